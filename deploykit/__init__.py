@@ -1,0 +1,1 @@
+"""Deploys Laravel apps over SSH without hurting their queues."""

@@ -1,0 +1,1 @@
+"""Acting on a host, through a process that can finish without us."""

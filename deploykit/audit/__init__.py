@@ -1,0 +1,1 @@
+"""Judging waiting payloads against the code that will run them."""

@@ -1,0 +1,93 @@
+"""What a workflow says while it runs, and what it returns. Any thread may emit."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from deploykit.findings import Report
+
+
+@dataclass(frozen=True)
+class StepStarted:
+    name: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where the running step stands. Each one replaces the last."""
+
+    text: str
+    done: int | None = None
+    total: int | None = None
+
+
+@dataclass(frozen=True)
+class Output:
+    """A line that a build command, hook or migration printed, with secrets masked."""
+
+    host: str
+    line: str
+
+
+@dataclass(frozen=True)
+class StepEnded:
+    name: str
+    detail: str
+    seconds: float
+    ok: bool
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something to know that does not stop the workflow."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Audited:
+    """All that the audit has found so far. Each one replaces the last."""
+
+    report: Report
+
+
+Event = StepStarted | Progress | Output | StepEnded | Notice | Audited
+Emit = Callable[[Event], None]
+
+
+class HostOutcome(Struct, frozen=True, kw_only=True):
+    host: str
+    release: str | None
+    workers: int  # seen on that release
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """How a deploy, rollback or recovery ended, when it ended well."""
+
+    action: str  # deploy, rollback or recover
+    dry_run: bool = False
+    release: str | None = None
+    commit: str | None = None
+    hosts: tuple[HostOutcome, ...] = ()
+    held: float | None = None  # seconds for which the queues were held
+    plan: tuple[str, ...] = ()  # of a dry run: what a real one would do next
+
+
+@dataclass
+class Step:
+    detail: str = ""
+
+
+@contextmanager
+def step(emit: Emit, name: str) -> Iterator[Step]:
+    """Announces and times a step. Steps do not nest."""
+    running, started, ok = Step(), time.monotonic(), False
+    emit(StepStarted(name))
+    try:
+        yield running
+        ok = True
+    finally:
+        emit(StepEnded(name, running.detail, time.monotonic() - started, ok))

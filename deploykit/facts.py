@@ -1,0 +1,69 @@
+"""What a booted app, a queue or a host reports about itself."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+
+class RedisServer(Struct, frozen=True, kw_only=True):
+    """One of the app's Redis connections, as seen from its host."""
+
+    host: str  # a path, for a Unix socket
+    port: int
+    database: int
+    prefix: str
+    tls: bool = False
+    cluster: bool = False
+    username: str | None = None
+    password: str | None = None
+
+    @property
+    def place(self) -> str:
+        """Where its keys live. Two connections with one place hold the same jobs."""
+        return f"{self.host}:{self.port}/{self.database} with prefix '{self.prefix}'"
+
+    def __repr__(self) -> str:
+        return f"RedisServer({self.place})"
+
+
+class QueueConnection(Struct, frozen=True, kw_only=True):
+    name: str
+    driver: str
+    queue: str = "default"
+    retry_after: float | None = None
+    block_for: float | None = None
+    redis: RedisServer | None = None
+
+
+class CacheStore(Struct, frozen=True, kw_only=True):
+    name: str
+    driver: str
+    prefix: str
+    redis: RedisServer | None = None
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """A release's resolved configuration."""
+
+    laravel: str
+    base_path: str
+    default_connection: str
+    connections: dict[str, QueueConnection]
+    cache: CacheStore
+    pausable: bool  # workers look for the global pause key
+    restartable: bool  # workers look for the restart key
+    pcntl: bool
+    sqlite_files: dict[str, str]  # by connection, resolved; only the connections in use
+    configured_at: float  # when the file that these settings come from last changed
+    reload_commands: tuple[str, ...]  # what packages ask `artisan reload` to run
+
+
+JobState = Literal["pending", "delayed", "reserved", "failed"]
+
+
+class Page(NamedTuple):
+    """Some of one queue's payloads, as stored."""
+
+    queue: str  # "connection:queue"
+    state: JobState
+    payloads: list[bytes]

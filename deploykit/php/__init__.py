@@ -1,0 +1,1 @@
+"""Reading what PHP writes: serialized values and source code."""

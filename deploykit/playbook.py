@@ -1,0 +1,67 @@
+"""A playbook: one environment, in strict TOML."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class HostSpec(Table, frozen=True, kw_only=True):
+    host: str  # an ssh_config alias, or [user@]name[:port]
+    path: str
+    php: str = "php"
+    roles: tuple[str, ...] = ()
+
+
+class Hook(Table, frozen=True, kw_only=True):
+    run: str
+    once: bool = False
+    roles: tuple[str, ...] = ()
+    local: bool = False
+
+
+class Hooks(Table, frozen=True, kw_only=True):
+    before_pause: tuple[Hook, ...] = ()
+    before_migrate: tuple[Hook, ...] = ()
+    before_switch: tuple[Hook, ...] = ()
+    after_switch: tuple[Hook, ...] = ()
+    after_resume: tuple[Hook, ...] = ()
+    on_success: tuple[Hook, ...] = ()
+    on_failure: tuple[Hook, ...] = ()
+
+
+class Migrate(Table, frozen=True, kw_only=True):
+    run: tuple[str, ...] | None = None  # None: `artisan migrate`, if it has any pending
+    paths: tuple[str, ...] = ()  # `run` is skipped while these are unchanged
+    when: Literal["paused", "before_pause", "never"] = "paused"
+
+
+class Queue(Table, frozen=True, kw_only=True):
+    drain_timeout: float = 120
+    lease: float = 30
+    let_finish: tuple[str, ...] = ()  # "queue" or "connection:queue"
+    connections: tuple[str, ...] = ()  # in use, besides those that deploykit finds
+
+
+class Playbook(Table, frozen=True, kw_only=True):
+    file: Path
+    repository: str
+    hosts: tuple[HostSpec, ...]
+    ref: str = "HEAD"
+    ssh_config: Path | None = None
+    forward_agent: bool = False
+    env: dict[str, str] = {}
+    build: tuple[str, ...] | None = None
+    shared: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    web_user: str | None = None
+    keep: int = 5
+    migrate: Migrate = Migrate()
+    reload: tuple[Hook, ...] = ()
+    health_url: str | None = None
+    queue: Queue = Queue()
+    hooks: Hooks = Hooks()

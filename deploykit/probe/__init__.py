@@ -1,0 +1,1 @@
+"""Asking a booted app about itself."""

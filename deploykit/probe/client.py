@@ -1,0 +1,45 @@
+"""The Python end of a probe: a PHP process that has booted one release and answers questions."""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+from importlib.resources import files
+from typing import Any, TypeVar
+
+import msgspec
+
+from deploykit.facts import Settings
+
+T = TypeVar("T")
+
+
+class ProbeError(Exception):
+    """The app threw while answering. The text is PHP's own message."""
+
+
+class ProbeDied(ProbeError):
+    """PHP ended, as it does on a fatal error. The next question boots the app again."""
+
+
+class BootFailed(ProbeError):
+    """The release does not boot."""
+
+
+class Probe:
+    def __init__(self, send: Callable[[str, dict[str, Any]], Any]) -> None:
+        self._send = send
+
+    def ask(self, question: str, answer: type[T], /, **arguments: Any) -> T:
+        """Calls `Deploykit\\Probe\\<question>(array $arguments)`. It costs one round trip."""
+        return msgspec.convert(self._send(question, arguments), answer, strict=False)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.ask("settings", Settings)
+
+
+@cache
+def php_sources() -> list[str]:
+    """Every file of the probe. The one that runs the loop comes last."""
+    found = files(__package__).joinpath("php").iterdir()
+    ordered = sorted(found, key=lambda file: (file.name == "main.php", file.name))
+    return [file.read_text(encoding="utf-8") for file in ordered]

@@ -1,0 +1,1 @@
+"""The layout of a site on a host, and the shell scripts that maintain it."""

@@ -1,0 +1,1 @@
+"""Finding, stopping and verifying worker processes."""

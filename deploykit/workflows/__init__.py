@@ -1,0 +1,1 @@
+"""The sequences that users run. They print nothing: they emit events."""
