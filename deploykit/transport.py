@@ -30,3 +30,17 @@ class Transport(Protocol):
 
     def close(self) -> None:
         """Frees every blocked call. Any thread may call it, more than once."""
+
+
+class Tail:
+    """The end of a stream, for `Pipe.errors`."""
+
+    def __init__(self, limit: int = 8192) -> None:
+        self._limit = limit
+        self._kept = b""
+
+    def add(self, data: bytes) -> None:
+        self._kept = (self._kept + data)[-self._limit :]
+
+    def __str__(self) -> str:
+        return self._kept.decode(errors="replace")
