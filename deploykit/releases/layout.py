@@ -1,0 +1,65 @@
+"""Where things are on a host."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+# Inside a release
+UNRELEASED = ".deploykit-unreleased"  # there from the start of the build until the switch
+BAD_RELEASE = "BAD_RELEASE"  # the release was rolled back
+REVISION = "REVISION"
+VIEWS = "bootstrap/cache/views"  # its own compiled views, which no other build can empty
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    commit: str
+    scratch: bool = False  # built to be looked at, never to go live
+
+
+@dataclass(frozen=True)
+class Layout:
+    path: str
+
+    @property
+    def root(self) -> str:
+        return str(PurePosixPath(self.path))
+
+    @property
+    def releases(self) -> str:
+        return self._under("releases")
+
+    @property
+    def shared(self) -> str:
+        return self._under("shared")
+
+    @property
+    def current(self) -> str:
+        return self._under("current")
+
+    @property
+    def state(self) -> str:
+        """deploykit's own files."""
+        return self._under(".deploykit")
+
+    @property
+    def scratch(self) -> str:
+        return f"{self.state}/scratch"
+
+    @property
+    def mirrors(self) -> str:
+        return f"{self.state}/git"
+
+    @property
+    def switches(self) -> str:
+        """A line for each switch: the format (1), since, until, and the release that was left."""
+        return f"{self.state}/switches"
+
+    def release(self, name: str) -> str:
+        return f"{self.releases}/{name}"
+
+    def folder(self, release: Release) -> str:
+        return f"{self.scratch}/{release.name}" if release.scratch else self.release(release.name)
+
+    def _under(self, name: str) -> str:
+        return str(PurePosixPath(self.path, name))

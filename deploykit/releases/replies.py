@@ -1,0 +1,46 @@
+"""How a script is given values, and how it answers.
+
+Values go in as quoted assignments, so the scripts themselves are constants. Answers are marked
+lines, because login profiles and tools print to the same stream.
+"""
+
+from collections.abc import Iterator
+from shlex import quote
+
+from deploykit.shell import Script
+
+MARK = "@deploykit"
+
+# Hex keeps tabs, newlines and bytes that are not UTF-8 in one piece.
+_FUNCTIONS = rf"""
+say() {{
+  printf '\n{MARK} %s %s\n' "$1" "$(shift; printf '%s\0' "$@" | od -An -v -tx1 | tr -d ' \n')"
+}}
+refuse() {{ say refuse "$1" "$2"; exit 1; }}
+"""
+
+
+def assignments(**values: str) -> str:
+    return "".join(f"{name}={quote(value)}\n" for name, value in values.items())
+
+
+def script(text: str, env: dict[str, str] | None = None, **values: str) -> Script:
+    """`text`, with `values` as its variables. It can `say KIND FIELD...` or `refuse CAUSE FIX`."""
+    return Script(_FUNCTIONS + assignments(**values) + text, env=env or {})
+
+
+def said(output: str, kind: str) -> Iterator[list[str]]:
+    """The fields of each `say` of this kind."""
+    for line in output.split("\n"):
+        match line.split():
+            case [mark, found, digits] if (mark, found) == (MARK, kind):
+                try:
+                    yield bytes.fromhex(digits).decode(errors="replace").split("\0")[:-1]
+                except ValueError:
+                    continue  # some other program's line
+
+
+def last_lines(output: str, count: int = 20) -> str:
+    """The end of what the script's tools printed."""
+    lines = [line for line in output.splitlines() if line.strip() and not line.startswith(MARK)]
+    return "\n".join(lines[-count:])

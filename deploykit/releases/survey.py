@@ -1,0 +1,97 @@
+"""What a host holds, found without changing it."""
+
+from dataclasses import dataclass
+
+from deploykit.errors import Refused
+from deploykit.releases.layout import BAD_RELEASE, REVISION, UNRELEASED, Layout
+from deploykit.releases.replies import last_lines, said, script
+from deploykit.shell import Script
+
+
+@dataclass(frozen=True)
+class SurveyedRelease:
+    name: str
+    commit: str | None
+    ever_live: bool
+    bad: bool
+    built: int = 0  # by the host's clock; 0 if unknown
+
+
+@dataclass(frozen=True)
+class Survey:
+    root: str  # with links resolved
+    current: str | None
+    releases: tuple[SurveyedRelease, ...]  # oldest first
+
+
+_SURVEY = rf"""
+if [ -d "$current" ] && [ ! -L "$current" ]; then
+  refuse "$current is a real directory, so it cannot be switched." \
+    "Move it to $releases/1 and make current a link to it."
+elif [ -L "$current" ] && [ ! -e "$current" ]; then
+  : # it serves nothing, so the host is as good as empty
+elif [ -e "$current" ]; then
+  live=$(readlink -f "$current")
+  [ -d "$live" ] && [ "$live" -ef "$releases/${{live##*/}}" ] ||
+    refuse "$current does not lead to a folder in $releases." \
+      "Move what it serves to $releases/1 and make current a link to that."
+  say current "${{live##*/}}"
+fi
+for folder in "$releases"/*; do
+  [ -d "$folder" ] && [ "${{folder##*/}}" != lost+found ] || continue
+  commit= built=0 flags=
+  if [ -r "$folder/{REVISION}" ]; then
+    read -r commit < "$folder/{REVISION}" || :
+    built=$(stat -c %Y "$folder/{REVISION}")
+  elif [ -r "$folder" ] && [ -z "$(ls -A "$folder")" ]; then
+    flags=unreleased
+  fi
+  [ ! -e "$folder/{UNRELEASED}" ] || flags=unreleased
+  [ ! -e "$folder/{BAD_RELEASE}" ] || flags="$flags bad"
+  say release "${{folder##*/}}" "$commit" "$built" "$flags"
+done
+missing=
+while [ ! -e "$root" ] && [ "$root" != . ]; do
+  missing=/${{root##*/}}$missing root=$(dirname "$root")
+done
+root=$(readlink -f "$root")
+say root "${{root%/}}$missing"
+"""
+
+
+def survey(layout: Layout) -> Script:
+    return script(_SURVEY, root=layout.root, releases=layout.releases, current=layout.current)
+
+
+def parse_survey(output: str) -> Survey:
+    """Raises Refused if the host cannot take releases as it is, or the survey did not finish."""
+    for cause, fix in said(output, "refuse"):
+        raise Refused(cause, fix=fix)
+    root = next((path for (path,) in said(output, "root")), None)
+    if root is None:
+        raise Refused(
+            "The releases on the host could not be listed.",
+            fix="Check that the SSH user can read the playbook's `path`.",
+            output=last_lines(output),
+        )
+    current = next((name for (name,) in said(output, "current")), None)
+    releases = (
+        SurveyedRelease(
+            name,
+            commit.strip() or None,
+            ever_live=name == current or "unreleased" not in flags,
+            bad="bad" in flags,
+            built=int(built),
+        )
+        for name, commit, built, flags in said(output, "release")
+    )
+    return Survey(root, current, tuple(sorted(releases, key=_age)))
+
+
+def release_number(name: str) -> int | None:
+    return int(name) if name.isascii() and name.isdigit() else None
+
+
+def _age(release: SurveyedRelease) -> tuple[int, int, str]:
+    """deploykit numbers its releases, so those with other names came before it."""
+    return release_number(release.name) or 0, release.built, release.name
