@@ -1,0 +1,132 @@
+"""An Invoke task that runs a workflow, and is strict about the words that follow its name.
+
+Left alone, Invoke would deploy for real on `deploy --skip-host`, `deploy --ref --dry`,
+`deploy --version`, `deploy -r v2` and `deploy -- --dry-run`.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from invoke import Argument, Context, Task
+
+from deploykit.cli.ending import Result
+from deploykit.cli.running import run
+from deploykit.errors import UsageError
+from deploykit.events import Emit
+from deploykit.spelling import nearest
+
+INVOKES_DRY = ("--dry", "-R")
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    value: str | None  # what the help calls its value; None for a switch
+    help: str
+    repeats: bool = False
+
+    @property
+    def parameter(self) -> str:
+        return self.name.replace("-", "_")
+
+    @property
+    def default(self) -> object:
+        return [] if self.repeats else None if self.value else False
+
+    @property
+    def usage(self) -> str:
+        return f"--{self.name} {self.value}" if self.value else f"--{self.name}"
+
+
+JSON = Flag("json", None, "Print one JSON document on standard output.")
+
+
+class Command(Task[Any]):
+    """Its body takes `emit` and a parameter for each flag, and returns the workflow's result."""
+
+    def __init__(self, body: Callable[..., Result], flags: Sequence[Flag], switches: bool) -> None:
+        super().__init__(body, positional=[], auto_shortflags=False)
+        self.flags = (*flags, JSON)
+        self.switches = switches  # whether it can change what is live
+
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        return [
+            Argument(
+                flag.name,
+                attr_name=flag.parameter if "-" in flag.name else None,
+                kind=list if flag.repeats else str if flag.value else bool,
+                default=flag.default,
+                help=flag.help,
+            )
+            for flag in self.flags
+        ]
+
+    def __call__(self, context: Context, /, **given: Any) -> None:
+        options = {flag.parameter: flag.default for flag in self.flags} | given
+        as_json = bool(options.pop("json"))
+        if "dry_run" in options and context.config.run.dry:
+            options["dry_run"] = True
+
+        def work(emit: Emit) -> Result:
+            self.check(self.own_words(sys.argv[1:]))
+            for flag in self.flags:
+                value = options.get(flag.parameter)
+                for word in value if isinstance(value, list) else [value]:
+                    if isinstance(word, str):
+                        self.check_value(flag, word)
+            result: Result = self.body(emit, **options)
+            return result
+
+        run(work, as_json=as_json, switches=self.switches)
+
+    def own_words(self, argv: Sequence[str]) -> Sequence[str]:
+        """What follows this command's name; nothing if a project's own task called it."""
+        for index, word in enumerate(argv):
+            if word.rpartition(".")[2] == self.name:
+                return argv[index + 1 :]
+        return ()
+
+    def check(self, words: Sequence[str]) -> None:
+        flags = {f"--{flag.name}": flag for flag in self.flags}
+        seen: set[Flag] = set()
+        rest = iter(words)
+        for word in rest:
+            if word in INVOKES_DRY:
+                continue
+            name, equals, value = word.partition("=")
+            if name not in flags:
+                raise self.unknown(name)
+            flag = flags[name]
+            if flag.value is None:
+                if equals:
+                    raise UsageError(
+                        f"{name} takes no value.", fix=f"Write {name}, or leave it out."
+                    )
+                continue
+            if flag in seen and not flag.repeats:
+                raise UsageError(f"{name} is given twice.", fix="Give it once.")
+            seen.add(flag)
+            self.check_value(flag, value if equals else next(rest, ""))
+
+    def check_value(self, flag: Flag, value: str) -> None:
+        if not value.strip() or value.startswith("-"):
+            raise UsageError(
+                f"--{flag.name} needs a value.",
+                fix=f"Write {flag.usage}. If that is a shell variable, check that it is set.",
+            )
+
+    def unknown(self, word: str) -> UsageError:
+        guess = nearest(word.lstrip("-"), (flag.name for flag in self.flags))
+        listed = f"`deploykit {self.name} --help` lists the flags."
+        if word.startswith("-"):
+            cause, fix = f"{self.name} has no flag {word}.", listed
+        else:
+            cause = f"{self.name} takes only flags, and `{word}` is not one."
+            fix = f"To name a playbook, write --playbook {word}. {listed}"
+        return UsageError(cause, fix=f"Did you mean --{guess}?" if guess else fix)
+
+
+def command(*flags: Flag, switches: bool = True) -> Callable[[Callable[..., Result]], Command]:
+    return lambda body: Command(body, flags, switches)

@@ -1,0 +1,104 @@
+"""How a command ended: its exit code and its JSON document."""
+
+import traceback
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+from msgspec import to_builtins
+
+from deploykit import errors
+from deploykit.errors import DeploykitError
+from deploykit.events import Outcome
+from deploykit.findings import Report
+
+Result = Outcome | Report
+
+SCHEMA = 1
+LEFT_ALONE = (
+    "If the queues were held, the hosts finish or undo the switch on their own, "
+    "and release the queues and the lock within the playbook's lease."
+)
+ONLY_READ = "An audit changes nothing that is live."
+
+
+class ExitCode(IntEnum):
+    DONE = 0
+    USAGE_OR_BUG = 1
+    REFUSED = 2
+    BLOCKED = 3
+    ABANDONED = 4
+    LOCKED = 5
+    NEEDS_A_PERSON = 6
+
+
+CODES: dict[type, ExitCode] = {
+    errors.Refused: ExitCode.REFUSED,
+    errors.Blocked: ExitCode.BLOCKED,
+    errors.Abandoned: ExitCode.ABANDONED,
+    errors.Locked: ExitCode.LOCKED,
+    errors.NeedsAPerson: ExitCode.NEEDS_A_PERSON,
+}
+
+
+@dataclass(frozen=True)
+class Ending:
+    seconds: float = 0
+    report: Report | None = None  # of the last audit that finished
+    outcome: Outcome | None = None
+    error: DeploykitError | None = None
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.error is not None:
+            known = (CODES[kind] for kind in type(self.error).__mro__ if kind in CODES)
+            return next(known, ExitCode.USAGE_OR_BUG)
+        if self.outcome is None and self.verdict == "blocked":
+            return ExitCode.BLOCKED
+        return ExitCode.DONE
+
+    @property
+    def verdict(self) -> str | None:
+        if isinstance(self.error, errors.Blocked):
+            return "blocked"
+        if self.report is None:
+            return None
+        return "blocked" if self.report.blocked else "safe"
+
+    def document(self) -> dict[str, object]:
+        error = self.error and {
+            part: getattr(self.error, part) for part in ("cause", "state", "fix", "output")
+        }
+        return {
+            "schema": SCHEMA,
+            "verdict": self.verdict,
+            **to_builtins(self.report or Report()),
+            **(to_builtins(self.outcome) or {}),
+            **({"error": error} if error else {}),
+            "seconds": round(self.seconds, 3),
+            "exit_code": int(self.exit_code),
+        }
+
+
+def explain(error: BaseException, *, switches: bool) -> DeploykitError:
+    """Words whatever escaped a workflow as a cause, a state and a fix."""
+    if isinstance(error, DeploykitError):
+        return error
+    if isinstance(error, errors.Interrupted):
+        cause = f"Interrupted by {error}."
+        if not switches:
+            return errors.Abandoned(cause, state=ONLY_READ, fix="Run the audit again.")
+        return errors.NeedsAPerson(
+            cause,
+            state=LEFT_ALONE,
+            fix="Once the lease has passed, run `deploykit recover` to check every host.",
+        )
+    # The exception's own text could quote a payload or a secret, so it is left to the traceback.
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{Path(frame.filename).name}:{frame.lineno}"
+    return DeploykitError(
+        f"A bug in deploykit: {type(error).__name__} at {place}.",
+        state=LEFT_ALONE if switches else ONLY_READ,
+        fix=("Run `deploykit recover` to check every host. " if switches else "")
+        + "Please report this; DEPLOYKIT_DEBUG=1 prints the traceback.",
+    )

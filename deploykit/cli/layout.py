@@ -1,0 +1,204 @@
+"""Events, findings and errors as lines of text. All text from elsewhere passes through `inert`."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from rich.text import Text
+
+from deploykit.cli.ending import Ending, ExitCode
+from deploykit.errors import DeploykitError
+from deploykit.events import Outcome, Output, Progress, StepEnded
+from deploykit.findings import FailedJobs, Finding, Report, Severity
+
+Width = int | None  # None: do not wrap
+
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+CI_COMMAND = re.compile(r"##(?=(vso)?\[)")  # a CI runner obeys these anywhere in a line
+SEVERITY_STYLES = {
+    Severity.BREAKS: "bold red",
+    Severity.CHANGES: "bold red",
+    Severity.UNKNOWN: "bold magenta",
+    Severity.WARNING: "bold yellow",
+}
+HEADLINES = {
+    ExitCode.USAGE_OR_BUG: "Error",
+    ExitCode.REFUSED: "Refused",
+    ExitCode.BLOCKED: "Blocked",
+    ExitCode.ABANDONED: "Abandoned",
+    ExitCode.LOCKED: "Locked",
+    ExitCode.NEEDS_A_PERSON: "Needs a person",
+}
+STEP_NAME_WIDTH = 10
+INDENT = " " * 9
+
+
+def inert(text: str) -> str:
+    """Spells out whatever a terminal or a CI runner would obey instead of showing."""
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return CI_COMMAND.sub(r"#\\x23", text)
+
+
+def printed(line: str) -> str:
+    """A command's line as its last redraw left it, without colours."""
+    return inert(COLOUR_CODE.sub("", line).rstrip().rpartition("\r")[2].expandtabs())
+
+
+def verbatim(text: str, margin: str = "") -> Iterator[Text]:
+    for line in text.rstrip().split("\n"):
+        yield Text.assemble((margin, "dim"), printed(line))
+
+
+def hanging(
+    head: Text, body: str, width: Width, *, style: str = "", lines: bool = True
+) -> Iterator[Text]:
+    """`body` wrapped beside `head`. A word is never broken, so neither is a class name or path."""
+    indent = Text(" " * head.cell_len)
+    for paragraph in body.split("\n") if lines else [body]:
+        text = inert(paragraph)
+        if width:
+            room = max(width - head.cell_len, 20)
+            pieces = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
+        else:
+            pieces = [text]
+        for piece in pieces or [""]:
+            # At the start of a line, even an indented one, :: is a command to GitHub Actions.
+            line = Text.assemble(head, (re.sub(r"^(\s*):(?=:)", r"\1\\x3a", piece), style))
+            line.rstrip()
+            yield line
+            head = indent
+
+
+def label(word: str, style: str = "dim") -> Text:
+    return Text.assemble((word.ljust(len(INDENT) - 1), style), " ")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.2f}s" if seconds < 0.995 else f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s"
+
+
+def step_head(mark: Text, name: str, seconds: float) -> Text:
+    name = inert(name).ljust(STEP_NAME_WIDTH)
+    return Text.assemble(mark, " ", (name, "bold"), (f" {duration(seconds):>6}  ", "dim"))
+
+
+def step_ended(step: StepEnded, width: Width) -> Iterator[Text]:
+    mark = Text.assemble(("ok  ", "green") if step.ok else ("FAIL", "bold red"))
+    return hanging(step_head(mark, step.name, step.seconds), step.detail, width)
+
+
+def progress(event: Progress) -> str:
+    if event.done is None:
+        return inert(event.text)
+    total = "" if event.total is None else f"/{event.total:,}"
+    return f"{inert(event.text)} ({event.done:,}{total})"
+
+
+def output(event: Output) -> str:
+    return f"{inert(event.host)} | {printed(event.line)}"
+
+
+def notice(text: str, width: Width) -> Iterator[Text]:
+    return hanging(Text.assemble(("note", "yellow"), " "), text, width)
+
+
+def closing(ending: Ending, width: Width) -> Iterator[Text]:
+    report = ending.report or Report()
+    yield from findings(report.findings, width)
+    if report.failed:
+        yield from failed_jobs(report.failed, width)
+    if ending.report or ending.outcome:
+        yield Text()
+    if ending.error:
+        yield from failure(ending.error, HEADLINES[ending.exit_code], width)
+    elif ending.outcome:
+        yield from summary(ending.outcome, ending.seconds, width)
+    else:
+        yield from verdict(report, width)
+
+
+def findings(found: Iterable[Finding], width: Width) -> Iterator[Text]:
+    order = list(Severity)
+    for each in sorted(found, key=lambda it: (not it.blocks(), order.index(it.severity))):
+        yield Text()
+        yield from finding(each, width)
+
+
+def finding(found: Finding, width: Width) -> Iterator[Text]:
+    subject = found.class_name or found.rule
+    if found.property:
+        subject += f", property {found.property}"
+    if found.allowed:
+        subject += " (allowed)"
+    head = label(found.severity.value, SEVERITY_STYLES[found.severity])
+    yield from hanging(head, subject, width, style="bold", lines=False)
+
+    jobs = count(found.count, "job") if found.count else "no job waiting"
+    if found.queues:
+        jobs += f" on {', '.join(found.queues)}"
+    place = found.file and found.file + (f":{found.line}" if found.line else "")
+    rows = (("jobs", jobs), ("at", place), ("problem", found.problem), ("fix", found.fix))
+    for name, text in rows:
+        if text:
+            yield from hanging(label(f"  {name}".ljust(10)), text, width, lines=False)
+
+
+def failed_jobs(failed: FailedJobs, width: Width) -> Iterator[Text]:
+    yield Text()
+    text = f"{failed.retryable:,} of {failed.jobs:,} could be retried on the candidate."
+    yield from hanging(Text.assemble(("Failed jobs:", "bold"), " "), text, width)
+    yield from findings(failed.findings, width)
+
+
+def verdict(report: Report, width: Width) -> Iterator[Text]:
+    blocking = sum(each.blocks() for each in report.findings)
+    allowed = sum(each.allowed for each in report.findings)
+    parts = [f"{count(report.jobs, 'waiting job')} read"]
+    if blocking:
+        parts.append(count(blocking, "blocking finding"))
+    if allowed:
+        parts.append(f"{count(allowed, 'finding')} allowed")
+    if warnings := len(report.findings) - blocking - allowed:
+        parts.append(count(warnings, "warning"))
+    head = ("Blocked:", "bold red") if blocking else ("Safe:", "bold green")
+    return hanging(Text.assemble(head, " "), ", ".join(parts) + ".", width)
+
+
+def failure(error: DeploykitError, headline: str, width: Width) -> Iterator[Text]:
+    yield from hanging(Text.assemble((f"{headline}:", "bold red"), " "), error.cause, width)
+    if error.output.strip():
+        yield from verbatim(error.output, "  | ")
+    yield from hanging(label("  state"), error.state, width)
+    yield from hanging(label("  fix"), error.fix, width)
+
+
+def summary(outcome: Outcome, seconds: float, width: Width) -> Iterator[Text]:
+    release = f"release {outcome.release}" if outcome.release else "no release"
+    if outcome.commit:
+        release += f" ({outcome.commit[:10]})"
+    if outcome.dry_run:
+        text = f"{outcome.action} to {release}. Nothing live was changed."
+        yield from hanging(Text.assemble(("Dry run:", "bold green"), " "), text, width)
+        if outcome.plan:
+            yield Text(f"A real {outcome.action} would go on to:")
+        for number, line in enumerate(outcome.plan, 1):
+            yield from hanging(Text(f"{number:>3}. "), line, width)
+        return
+
+    done = {"deploy": "Deployed", "rollback": "Rolled back to", "recover": "Recovered on"}
+    head = Text.assemble((done.get(outcome.action, "Done:"), "bold green"), " ")
+    held = "were not held" if outcome.held is None else f"were held for {duration(outcome.held)}"
+    yield from hanging(head, f"{release} in {duration(seconds)}.", width)
+    names = [inert(host.host) for host in outcome.hosts]
+    for name, host in zip(names, outcome.hosts, strict=True):
+        text = f"{count(host.workers, 'worker')} on {host.release or 'no release'}"
+        yield from hanging(Text(f"  {name.ljust(max(map(len, names)))}  "), text, width)
+    yield Text(f"The queues {held}.")

@@ -1,0 +1,86 @@
+"""The `deploykit` command: the collection's tasks, one at a time, without Invoke's own flags."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+
+from invoke import Program
+
+from deploykit.cli.command import INVOKES_DRY, Command
+from deploykit.cli.running import fail
+from deploykit.cli.streams import Stream
+from deploykit.cli.tasks import namespace
+from deploykit.errors import UsageError
+from deploykit.spelling import nearest
+
+COMMANDS: dict[str, Command] = dict(namespace.tasks)
+
+
+class Deploykit(Program):
+    def parse_core(self, argv: list[str] | None) -> None:
+        # Invoke turns the bytecode cache off, which would slow every later import, every time.
+        before = sys.dont_write_bytecode
+        super().parse_core(argv)
+        sys.dont_write_bytecode = before
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    if answer := help_or_version(words):
+        Stream(sys.stdout).write(answer + "\n")
+        return
+    try:
+        check(words)
+    except UsageError as error:
+        fail(error, as_json="--json" in words)
+    Deploykit(namespace=namespace, name="deploykit", binary="deploykit").run()
+
+
+def help_or_version(words: Sequence[str]) -> str | None:
+    if not words or words[0] in ("help", "--list", "-l") or {"--help", "-h"} & set(words):
+        named = [COMMANDS[word] for word in words if word in COMMANDS]
+        return command_help(named[0]) if named else overview()
+    if {"--version", "-V"} & set(words):
+        from importlib.metadata import version  # slow to import
+
+        return f"deploykit {version('deploykit')}"
+    return None
+
+
+def check(words: Sequence[str]) -> None:
+    name = next((word for word in words if word not in INVOKES_DRY), words[0])
+    if name not in COMMANDS:
+        guess = nearest(name, COMMANDS)
+        raise UsageError(
+            f"`{name}` is not a command.",
+            fix=f"Did you mean {guess}?" if guess else f"Start with one of {', '.join(COMMANDS)}.",
+        )
+    COMMANDS[name].check(words[words.index(name) + 1 :])
+
+
+def overview() -> str:
+    return "\n".join(
+        [
+            "Deploys Laravel apps over SSH without hurting their queues.",
+            "",
+            "Usage: deploykit COMMAND [FLAGS]",
+            "",
+            *(f"  {name:<9} {docstring(each)[0]}" for name, each in COMMANDS.items()),
+            "",
+            "Example:",
+            "  deploykit deploy --playbook production --dry-run",
+            "",
+            "`deploykit COMMAND --help` lists its flags; `deploykit --version` the version.",
+        ]
+    )
+
+
+def command_help(command: Command) -> str:
+    summary, *example = docstring(command)
+    flags = [f"  {flag.usage:<16}  {flag.help}" for flag in command.flags]
+    usage = f"Usage: deploykit {command.name} [FLAGS]"
+    return "\n".join([summary, "", usage, "", *flags, *example])
+
+
+def docstring(command: Command) -> list[str]:
+    return (inspect.getdoc(command.body) or command.name).splitlines()
