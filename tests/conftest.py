@@ -1,0 +1,51 @@
+import contextlib
+import os
+
+import pytest
+
+from tests.lab.fleet import Fleet
+from tests.lab.root import LabUnavailable, ensure_root, php_shim
+from tests.lab.valkey import Valkey
+
+
+@pytest.fixture(scope="session")
+def root():
+    try:
+        return ensure_root()
+    except LabUnavailable as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.fixture(scope="session")
+def php(root):
+    return php_shim(root)
+
+
+@pytest.fixture
+def valkey(root):
+    with Valkey(root) as server:
+        yield server
+
+
+@pytest.fixture
+def make_fleet(root):
+    """Starts a fleet that lasts as long as the test. See `tests.lab.fleet.Options`."""
+    with contextlib.ExitStack() as fleets:
+        yield lambda **options: fleets.enter_context(Fleet(root, **options))
+
+
+def _fail_a_skip_under_ci(report):
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped under CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_a_skip_under_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_a_skip_under_ci((yield))

@@ -1,0 +1,122 @@
+"""The Debian root that supplies PHP, Laravel, Valkey, sshd and Supervisor to the lab."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+SUITE = "forky"  # Laravel 13 on PHP 8.4
+PACKAGES = (
+    "acl", "composer", "curl", "git", "nginx", "nodejs", "npm", "openssh-client",
+    "openssh-server", "php-cli", "php-fpm", "php-igbinary", "php-laravel-framework",
+    "php-mbstring", "php-mysql", "php-pgsql", "php-redis", "php-sqlite3", "php-xml", "procps",
+    "rsync", "supervisor", "unzip", "valkey-server",
+)  # fmt: skip
+FILES = {
+    # No name but localhost resolves, so nothing in the lab finds its way out by accident.
+    "etc/hosts": "127.0.0.1 localhost\n",
+    "etc/nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files\n",
+    "etc/resolv.conf": "",
+    "etc/gitconfig": "[safe]\ndirectory = *\n",
+}
+CACHE = Path(os.environ.get("DEPLOYKIT_LAB_CACHE", "/var/cache/deploykit-lab"))
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_TOOLS = ("git", "mmdebstrap", "nsenter", "setpriv", "ssh", "ssh-keygen", "unshare")
+
+
+class LabUnavailable(Exception):
+    """This machine cannot run the lab. The text says why."""
+
+
+def root_path():
+    recipe = repr((SUITE, PACKAGES, FILES)).encode()
+    return CACHE / f"{SUITE}-{hashlib.sha256(recipe).hexdigest()[:12]}"
+
+
+def ensure_root():
+    """The root, built on first use. Parallel callers wait for one build."""
+    _require_a_suitable_machine()
+    root = root_path()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with root.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not root.exists():
+            partial = root.with_suffix(".partial")
+            _bootstrap(partial)
+            _finish(partial, root)
+    return root
+
+
+def _require_a_suitable_machine():
+    if sys.platform != "linux":
+        raise LabUnavailable("the lab needs Linux")
+    if os.geteuid() != 0:
+        raise LabUnavailable("the lab needs root; bin/test and bin/demo use sudo")
+    if missing := [tool for tool in _TOOLS if not shutil.which(tool)]:
+        raise LabUnavailable(f"the lab needs {', '.join(missing)}, which bin/setup installs")
+    trial = subprocess.run(["unshare", "--mount", "--pid", "--uts", "true"], capture_output=True)
+    if trial.returncode:
+        raise LabUnavailable("the lab needs namespaces; a container must be privileged")
+
+
+def _bootstrap(folder):
+    subprocess.run(["rm", "-rf", "--one-file-system", folder], check=True)
+    built = subprocess.run(
+        [
+            "mmdebstrap",
+            "--variant=apt",
+            f"--keyring={_KEYRING}",
+            # A mirror's snapshot may have an expired Release file. Signatures are still checked.
+            '--aptopt=Acquire::Check-Valid-Until "false"',
+            f"--include={','.join(PACKAGES)}",
+            SUITE,
+            folder,
+        ],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if built.returncode:
+        raise RuntimeError(f"mmdebstrap could not build the lab:\n{built.stdout[-4000:]}")
+
+
+def _finish(folder, root):
+    # Laravel looks for its base config four folders above Foundation/Bootstrap.
+    (folder / "usr/share/config").symlink_to("php/Illuminate/config")
+    for name, text in FILES.items():
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).write_text(text)
+    shim = folder / "outside/php"
+    shim.parent.mkdir()
+    shim.write_text(f'#!/bin/sh\nexec {shlex.join(in_root(root, "/usr/bin/php"))} "$@"\n')
+    shim.chmod(0o755)
+    folder.rename(root)
+
+
+def in_root(root, *argv):
+    """A command line that runs one of the root's programs on this machine's files.
+
+    Only /etc and /usr are the root's. Other paths, the working directory, the environment, open
+    files and the pid stay as they are.
+    """
+    script = 'mount -n -r --bind "$0/etc" /etc; mount -n -r --bind "$0/usr" /usr; exec "$@"'
+    return ["unshare", "--mount", "/bin/sh", "-ec", script, str(root), *map(str, argv)]
+
+
+def php_shim(root):
+    """An executable named `php`, alone in its folder, that runs the root's PHP."""
+    return root / "outside/php"
+
+
+if __name__ == "__main__":
+    if not root_path().exists():
+        print(f"Building the lab in {root_path()}. This takes a minute or two, once.", flush=True)
+    try:
+        ensure_root()
+    except (LabUnavailable, RuntimeError) as problem:
+        sys.exit(str(problem))
