@@ -114,9 +114,13 @@ def php_shim(root):
 
 
 if __name__ == "__main__":
+    try:
+        _require_a_suitable_machine()
+    except LabUnavailable:
+        sys.exit()  # whatever needs the lab will give the reason
     if not root_path().exists():
         print(f"Building the lab in {root_path()}. This takes a minute or two, once.", flush=True)
     try:
         ensure_root()
-    except (LabUnavailable, RuntimeError) as problem:
+    except RuntimeError as problem:
         sys.exit(str(problem))

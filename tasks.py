@@ -1,0 +1,40 @@
+"""deploykit's commands, and those of this checkout. `invoke --list` shows them."""
+
+from pathlib import Path
+
+from invoke import Collection, Exit, task
+
+from deploykit.cli import tasks as commands
+
+CHECKS = ("ruff check .", "ruff format --check .", "mypy deploykit", "lint-imports")
+
+
+@task
+def check(context):
+    """Run the linter, the formatter's check, the type checker and the import rules."""
+    with context.cd(Path(__file__).parent):
+        ran = [context.run(line, echo=True, warn=True, in_stream=False) for line in CHECKS]
+    if not all(ran):
+        raise Exit(code=1)
+
+
+@task
+def demo(context):
+    """Start two hosts here, deploy under load, see a rename stopped, and clean up."""
+    from tests.lab.demo import show
+
+    in_the_lab(context, show)
+
+
+def in_the_lab(context, work):
+    from tests.lab.root import LabUnavailable, ensure_root
+
+    if context.config.run.dry:
+        return
+    try:
+        work(ensure_root())
+    except (LabUnavailable, AssertionError) as problem:
+        raise Exit(str(problem)) from None
+
+
+namespace = Collection(*commands.namespace.tasks.values(), check, demo)

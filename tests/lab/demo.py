@@ -1,0 +1,64 @@
+"""What `invoke demo` shows: the real command against real hosts, with every claim checked."""
+
+import subprocess
+import time
+from collections import Counter
+
+from rich.console import Console
+
+from tests.lab.deployer import DEPLOYKIT
+from tests.lab.fleet import Fleet
+
+console = Console(highlight=False, markup=False)
+
+
+def show(root):
+    heading("Starting two hosts, each with sshd, Supervisor and two Laravel workers")
+    with Fleet(root, files={"app/Jobs/SendBill.php": Fleet.job_source("SendBill")}) as fleet:
+        deploy_under_load(fleet)
+        stop_a_rename(fleet)
+    heading("Done. The hosts are gone. The README shows how to deploy your own app.")
+
+
+def deploy_under_load(fleet):
+    heading("1. A deploy with a migration, while jobs arrive all the time")
+    fleet.commit(fleet.migration(1))
+    with fleet.producing(every=0.02, ms=20) as jobs:
+        since = time.time()
+        deploy(fleet, expected_exit_code=0)
+        until = time.time()
+        fleet.wait_for_jobs(fleet.push(50, ms=20))
+    fleet.assert_jobs_unharmed()
+    runs = Counter(run.release for run in fleet.stamps())
+    split = " and ".join(f"{count} on release {release}" for release, count in runs.items())
+    console.print(
+        f"\nThe jobs' own log: {runs.total()} ran, {split}. Each ran exactly once; none failed, "
+        "ran during the migration, or started on the old release after the switch. The longest "
+        f"gap between two jobs was {fleet.stall(since, until, jobs):.2f} s."
+    )
+
+
+def stop_a_rename(fleet):
+    heading("2. A commit renames SendBill to SendInvoice, while 200 SendBill jobs wait")
+    live = fleet.current("host1")
+    fleet.push(200, queue="billing", job="SendBill")
+    renamed = {"app/Jobs/SendInvoice.php": fleet.job_source("SendInvoice")}
+    fleet.commit(renamed, delete=["app/Jobs/SendBill.php"])
+    deploy(fleet, expected_exit_code=3)
+    assert {fleet.current(host) for host in fleet.hosts} == {live}, "a host was switched"
+    assert not fleet.paused(), "the queues are paused"
+    console.print(
+        f"\nExit code 3. Release {live} is still live, and {fleet.pending('billing')} jobs that "
+        "would have failed are still waiting."
+    )
+
+
+def deploy(fleet, expected_exit_code):
+    playbook = fleet.playbook(build=None)
+    console.print(f"$ deploykit deploy --playbook {playbook.name}\n", style="dim")
+    code = subprocess.call([DEPLOYKIT, "deploy", "--playbook", playbook.name], cwd=fleet.dir)
+    assert code == expected_exit_code, f"deploykit exited {code}, not {expected_exit_code}"
+
+
+def heading(text):
+    console.print(f"\n{text}", style="bold")
