@@ -1,0 +1,1 @@
+"""Holds the audit to what a real Laravel worker does with jobs that older code queued."""
