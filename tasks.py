@@ -1,5 +1,7 @@
 """deploykit's commands, and those of this checkout. `invoke --list` shows them."""
 
+import os
+import sys
 from pathlib import Path
 
 from invoke import Collection, Exit, task
@@ -12,8 +14,9 @@ CHECKS = ("ruff check .", "ruff format --check .", "mypy deploykit", "lint-impor
 @task
 def check(context):
     """Run the linter, the formatter's check, the type checker and the import rules."""
+    env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with context.cd(Path(__file__).parent):
-        ran = [context.run(line, echo=True, warn=True, in_stream=False) for line in CHECKS]
+        ran = [context.run(c, env=env, echo=True, warn=True, in_stream=False) for c in CHECKS]
     if not all(ran):
         raise Exit(code=1)
 

@@ -239,6 +239,14 @@ class Fleet:
         """For each worker in its loop, the release that it loaded."""
         return [one.release() for one in self.host(host).workers().values() if one.looping]
 
+    def assert_all_on(self, release):
+        """Every host that is up has this release as `current`, and all its workers run it."""
+        self.settle()
+        for host in self.hosts:
+            if self.host(host).up:
+                found = {self.current(host), *self.worker_releases(host)}
+                assert found == {release}, f"{host} is on {found}, not on {release}"
+
     def signal(self, host, pid, number):
         os.kill(self.host(host).processes()[pid].outside_pid, number)
 
