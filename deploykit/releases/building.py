@@ -1,0 +1,88 @@
+"""The scripts that come before and after a release's build commands."""
+
+from collections.abc import Iterable
+
+from deploykit.playbook import HostSpec, Playbook
+from deploykit.releases.git import EXPORT, Repository
+from deploykit.releases.layout import BAD_RELEASE, REVISION, UNRELEASED, VIEWS, Layout, Release
+from deploykit.releases.permissions import set_permissions
+from deploykit.releases.processes import LIST_PROCESSES
+from deploykit.releases.recipe import DESCRIBE
+from deploykit.releases.replies import script
+from deploykit.releases.scripts import READABLE
+from deploykit.releases.shared import link_shared
+from deploykit.shell import Script
+
+# The folder stays closed until `finish` has protected the secrets that the build caches in it.
+_CREATE = rf"""
+mkdir -p "${{folder%/*}}"
+mkdir -m 700 "$folder"
+: > "$folder/{UNRELEASED}"
+"""
+
+_STAMP = rf"""
+[ -f "$folder/artisan" ] || refuse "Commit $commit has no \`artisan\` at its root." \
+  "Check that \`repository\` and \`ref\` name a Laravel app, and that it is not export-ignored."
+rm -f "$folder/{REVISION}" "$folder/{BAD_RELEASE}"
+env printf '%s\n' "$commit" > "$folder/{REVISION}"
+# Caches that were committed by mistake would hide the host's own settings.
+rm -f "$folder"/bootstrap/cache/*.php
+mkdir -p "$folder/{VIEWS}" "$folder/public" "$folder/resources/views"
+"""
+
+_CHECK_VITE = r"""
+cd "$folder"
+if grep -qs laravel vite.config.* || grep -rqsE '(^|[^@])@vite *\(' resources/views; then
+  [ -s public/build/manifest.json ] || [ -n "$(
+    find public*/ -mindepth 2 -maxdepth 4 -name '*manifest*.json' ! -path '*/.vite/*' \
+      ! -path 'public*/vendor/*' -exec grep -l '"file"' {} + 2> /dev/null
+  )" ] || refuse "The app uses Vite, but the build left no public/build/manifest.json." \
+    "Add a build script to package.json, or \`npm ci && npm run build\` to your own \`build\`. \
+If the app has no assets, remove vite.config.js and @vite."
+  if [ -f public/hot ]; then
+    rm public/hot
+    say notice "public/hot was left out, because it points every page at a Vite dev server."
+  fi
+fi
+"""
+
+# Blade takes a view that was compiled in the same second as its source was written for stale, and
+# the web user may not be able to touch it.
+_OPEN = rf"""
+[ ! -d "$folder/{VIEWS}" ] ||
+  find "$folder/{VIEWS}" -type f -user "$me" -exec touch -d "@$(($(date +%s) + 1))" {{}} +
+chmod go+rx "$folder"
+"""
+
+
+def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook) -> Script:
+    """Puts the code and the shared paths in place, and reports what decides the next steps."""
+    repository = Repository(playbook.repository)
+    parts = [READABLE, repository.functions(layout), _CREATE, EXPORT, _STAMP]
+    parts += [link_shared(playbook.shared, scratch=release.scratch), DESCRIBE]
+    if not release.scratch and playbook.web_user is None:
+        parts.append(LIST_PROCESSES)
+    return script(
+        "".join(parts),
+        playbook.env | repository.env,
+        folder=layout.folder(release),
+        commit=release.commit,
+        root=layout.root,
+        releases=layout.releases,
+        shared=layout.shared,
+        current=layout.current,
+        php=spec.php,
+    )
+
+
+def finish(
+    layout: Layout, release: Release, playbook: Playbook, users: Iterable[str], *, new_env: bool
+) -> Script:
+    """Checks what was built and, unless it is scratch, opens it to the web user."""
+    opening = "" if release.scratch else set_permissions(users, playbook.writable) + _OPEN
+    return script(
+        READABLE + _CHECK_VITE + opening,
+        folder=layout.folder(release),
+        named=playbook.web_user or "",
+        new_env="yes" if new_env else "",
+    )

@@ -1,0 +1,151 @@
+"""Lets the web user write where it must, and keeps cached secrets as private as .env."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from shlex import join
+
+from deploykit.releases.processes import Process
+from deploykit.releases.shared import inside_release
+
+
+@dataclass(frozen=True)
+class WebUsers:
+    names: tuple[str, ...]
+    undecided: tuple[str, ...] = ()  # one of these serves the site, but which is unknown
+
+
+def find_web_users(processes: Sequence[Process], me: str) -> WebUsers:
+    """Who runs this site. Another site's pool must never be given its secrets."""
+    others = [process for process in processes if process.user not in ("root", "0")]
+    workers = {p.user for p in others if p.ours and p.runs_php}
+    pools = {p.user for p in others if p.serves_php} or {p.user for p in others if p.serves_web}
+    if len(pools) <= 1:
+        return WebUsers(tuple(sorted(workers | pools)))
+    if pools & (workers | {me}):
+        return WebUsers(tuple(sorted(workers | (pools & {me}))))
+    return WebUsers(tuple(sorted(workers)), undecided=tuple(sorted(pools)))
+
+
+_FUNCTIONS = r"""
+me=$(id -u) uids= names=
+for user; do
+  uid=$(id -u -- "$user" 2> /dev/null) || [ -z "$named" ] ||
+    refuse "There is no user $user." "Correct \`web_user\` in the playbook."
+  case $uid in '' | 0 | "$me") ;; *) uids="$uids $uid" names="${names:+$names and }$user" ;; esac
+done
+
+in_group() { case " $(id -G "$1") " in *" $2 "*) ;; *) return 1 ;; esac; }
+
+# The first group that we may hand files to and that holds every web user.
+group=
+for gid in $(for uid in $uids; do id -G "$uid"; done); do
+  [ "$me" = 0 ] || in_group "$me" "$gid" || continue
+  for uid in $uids; do in_group "$uid" "$gid" || continue 2; done
+  group=$gid
+  break
+done
+
+# allowed PATH BITS: whether every web user has these bits (4 read, 2 write) on the path.
+allowed() {
+  set -- "$1" "$2" $(stat -Lc '%u %g 0%a' "$1")
+  acl=$(getfacl -cnpe -- "$1" 2> /dev/null) || acl=
+  for uid in $uids; do
+    if [ "$uid" = "$3" ]; then bits=$(($5 >> 6))
+    elif in_group "$uid" "$4" || printf '%s\n' "$acl" | grep -q "^user:$uid:r"; then
+      bits=$(($5 >> 3))
+    else bits=$(($5)); fi
+    [ $((bits & $2)) = "$2" ] || return 1
+  done
+}
+
+# Each way marks the top folder last, and what is made later inherits from its folder. So a marked
+# folder, which may hold millions of files, is not walked again.
+by_acl() {
+  entries= fresh=
+  acl=$(getfacl -cnp -- "$1" 2> /dev/null) || return 1
+  for uid in $uids; do
+    entries="$entries,u:$uid:rwX"
+    printf '%s\n' "$acl" | grep -q "^default:user:$uid:rwx" || fresh=yes
+  done
+  [ -n "$fresh" ] || return 0
+  entries=${entries#,}
+  setfacl -m "$entries" -- "$1" 2> /dev/null || return 1
+  [ -d "$1" ] || return 0
+  inherit=$(printf %s "u:$me:rwX,$entries" | sed 's/u:/d:u:/g')
+  find "$1" -mindepth 1 -user "$me" \( -type f -exec setfacl -m "$entries" {} + \
+    -o -type d -exec setfacl -m "$entries,$inherit" {} + \) 2> /dev/null || :
+  setfacl -m "$inherit" -- "$1"
+}
+
+by_group() {
+  [ -n "$group" ] || return 1
+  if [ -n "$(find "$1" -maxdepth 0 -group "$group" -perm -2070)" ]; then
+    # A group is inherited but its write bit is not, and `artisan` may have started today's log.
+    [ ! -d "$1/logs" ] ||
+      find "$1/logs" -maxdepth 1 -type f -user "$me" ! -perm -020 -exec chmod g+w {} +
+    return 0
+  fi
+  chgrp "$group" "$1" 2> /dev/null || return 1
+  find "$1" -depth -user "$me" ! -type l -exec chgrp "$group" {} + -exec chmod g+rwX {} + \
+    2> /dev/null || :
+  find "$1" -depth -user "$me" -type d -exec chmod g+s {} + 2> /dev/null || :
+}
+
+writable() {
+  [ -n "$uids" ] || return 0
+  [ -e "$folder/$1" ] || mkdir -p "$folder/$1"
+  target=$(readlink -f "$folder/$1")
+  by_acl "$target" || by_group "$target" || allowed "$target" 2 || {
+    cause="$names cannot write to $1: ACLs are not available there, and we share no group."
+    fix="Install the acl package, or add $(id -un) to the group of $names."
+    [ -z "$named" ] || [ "$1" = bootstrap/cache ] || refuse "$cause" "$fix"
+    say notice "$cause $fix"
+  }
+}
+
+# The folder is closed as well as the file, which covers a config:cache that is run later.
+seal() {
+  guard=$(readlink -f "$folder/.env")
+  if [ $((0$(stat -c %a "$guard") & 4)) != 0 ]; then
+    guard=${guard%/*}
+    [ $((0$(stat -c %a "$guard") & 1)) = 0 ] || return 0
+  fi
+  set -- "$folder/bootstrap/cache"
+  [ ! -f "$1/config.php" ] || set -- "$1" "$1/config.php"
+  chmod go= "$@"
+  if readers=$(getfacl -cnpe -- "$guard" 2> /dev/null) && setfacl -b "$@" 2> /dev/null; then
+    readers=$(printf '%s\n' "$readers" |
+      sed -n -e '/#effective:-/d' -e 's/^\([ug]\)[a-z]*:\([0-9]*\):r.*/\1:\2/p' |
+      sed "s/^u:$/u:$(stat -c %u "$guard")/; s/^g:$/g:$(stat -c %g "$guard")/")
+    for reader in $readers; do
+      [ "$reader" = "u:$me" ] || setfacl -m "$reader:rX" "$@"
+    done
+  elif [ $((0$(stat -c %a "$guard") & 040)) != 0 ] &&
+    chgrp "$(stat -c %g "$guard")" "$@" 2> /dev/null; then
+    chmod g+rX "$@"
+  elif [ -z "$group" ] && [ "$(stat -c %u "$guard") $((0$(stat -c %a "$guard") & 040))" != "$me 0" ]
+  then
+    # Someone else reads .env, and nothing lets us give the cache to them alone.
+    rm -f "$folder/bootstrap/cache/config.php"
+    chmod go+rx "$1"
+    say notice "The config is not cached, because it could not be kept as private as .env." \
+      "Install the acl package, or add $(id -un) to the group of .env."
+  fi
+}
+
+if [ -n "$new_env" ] && [ -n "$uids" ]; then
+  for uid in $uids; do
+    setfacl -m "u:$uid:r" "$folder/.env" 2> /dev/null ||
+      { [ -n "$group" ] && chgrp "$group" "$folder/.env" && chmod g+r "$folder/.env"; } || :
+  done
+fi
+seal
+"""
+
+
+def set_permissions(users: Iterable[str], writable: Iterable[str]) -> str:
+    """Shell that needs $folder, and $named and $new_env (each empty for no)."""
+    listed = (str(inside_release("writable", text)) for text in writable)
+    paths = dict.fromkeys(["storage", "bootstrap/cache", *listed])
+    calls = "".join(join(["writable", path]) + "\n" for path in paths)
+    return join(["set", "--", *users]) + _FUNCTIONS + calls

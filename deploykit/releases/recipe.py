@@ -1,0 +1,133 @@
+"""Which commands build a release."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from deploykit.errors import Refused
+from deploykit.releases.replies import said
+
+
+@dataclass(frozen=True)
+class Command:
+    label: str
+    text: str
+
+
+# Needs $folder.
+DESCRIBE = r"""
+set --
+for file in composer.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock \
+  .yarnrc.yml bun.lock bun.lockb; do
+  [ ! -f "$folder/$file" ] || set -- "$@" "$file"
+done
+say files "$@"
+set --
+for tool in composer npm pnpm yarn bun; do
+  ! command -v "$tool" > /dev/null || set -- "$@" "$tool"
+done
+say tools "$@"
+[ ! -f "$folder/package.json" ] || say package "$(cat "$folder/package.json")"
+"""
+
+_COMPOSER = "composer install --no-dev --optimize-autoloader --no-interaction --no-progress"
+
+# Vite is a dev dependency, and most of these leave those out under NODE_ENV=production.
+_INSTALL_BY_LOCK_FILE = {
+    "pnpm-lock.yaml": "pnpm install --frozen-lockfile --prod=false",
+    "yarn.lock": "yarn install --frozen-lockfile --production=false",
+    "bun.lock": "bun install --frozen-lockfile",
+    "bun.lockb": "bun install --frozen-lockfile",
+    "package-lock.json": "npm ci --include=dev --no-audit --no-fund",
+    "npm-shrinkwrap.json": "npm ci --include=dev --no-audit --no-fund",
+}
+_INSTALL_UNLOCKED = {
+    "npm": "npm install --include=dev --no-audit --no-fund",
+    "pnpm": "pnpm install --prod=false",
+    "yarn": "NODE_ENV=development yarn install",
+    "bun": "bun install",
+}
+
+# `optimize` ignores the exit status of its parts, and Laravel 13 even prints DONE for a failed
+# one. This runs the app's own `artisan optimize` with each status checked.
+_OPTIMIZE = r"""php << 'PHP'
+<?php
+use Illuminate\Foundation\Console\OptimizeCommand;
+use Symfony\Component\Console\Output\{BufferedOutput, OutputInterface};
+
+require getcwd() . '/vendor/autoload.php';
+
+Illuminate\Console\Application::starting(function ($artisan) {
+    $checked = function ($command) {
+        return get_class($command) !== OptimizeCommand::class ? $command :
+            new class extends OptimizeCommand {
+                protected function runCommand($command, array $arguments, OutputInterface $output)
+                {
+                    $views = realpath((string) config('view.compiled'));
+                    if ($command === 'view:cache' && strpos("$views", base_path() . '/') !== 0) {
+                        $this->line("skipped: the live release also uses $views");
+                        return 0;
+                    }
+                    $status = parent::runCommand($command, $arguments, $said = new BufferedOutput);
+                    if ($status) {
+                        echo "\n", $said->fetch(), "$command failed with exit status $status.\n";
+                        exit(1);
+                    }
+                    return 0;
+                }
+            };
+    };
+    $artisan->getLaravel()->extend(OptimizeCommand::class, $checked);
+    $artisan->getLaravel()->extend('command.optimize', $checked);
+});
+
+$_SERVER['argv'] = $argv = ['artisan', 'optimize'];
+$_SERVER['argc'] = $argc = 2;
+require getcwd() . '/artisan';
+PHP"""
+
+
+def build_commands(custom: Sequence[str] | None, described: str) -> list[Command]:
+    """The playbook's own commands, or else the default ones for what DESCRIBE found."""
+    texts = _default(described) if custom is None else custom
+    return [
+        Command(text, _OPTIMIZE if text.split() == ["php", "artisan", "optimize"] else text)
+        for text in texts
+    ]
+
+
+def _default(described: str) -> list[str]:
+    files, tools = (next(said(described, kind), []) for kind in ("files", "tools"))
+    texts = [_COMPOSER] if "composer.json" in files else []
+    for (package,) in said(described, "package"):
+        texts += asset_commands(package, files)
+    for tool in (text.removeprefix("NODE_ENV=development ").split()[0] for text in texts):
+        if tool not in tools:
+            raise Refused(
+                f"The build needs {tool}, which is not on the login PATH.",
+                fix=f"Install {tool}, add it to PATH in ~/.profile, or set your own `build`.",
+            )
+    return [*texts, "php artisan storage:link", "php artisan optimize"]
+
+
+def asset_commands(package_json: str, files: Collection[str]) -> list[str]:
+    try:
+        package = json.loads(package_json.encode())  # as bytes, it may start with a BOM
+    except (ValueError, RecursionError) as error:
+        raise Refused(
+            f"package.json is not valid JSON: {error}.", fix="Correct it and push again."
+        ) from None
+    match package:
+        case {"scripts": {"build": str()}}:
+            declared, _, version = str(package.get("packageManager")).partition("@")
+        case _:
+            return []
+    locked = [text for file, text in _INSTALL_BY_LOCK_FILE.items() if file in files]
+    if declared in _INSTALL_UNLOCKED:
+        tool = declared
+    else:
+        tool, version = locked[0].split()[0] if locked else "npm", "1."
+    install = next((text for text in locked if text.split()[0] == tool), _INSTALL_UNLOCKED[tool])
+    if tool == "yarn" and "yarn.lock" in files and (".yarnrc.yml" in files or version[:2] != "1."):
+        install = "yarn install --immutable"  # Yarn 2 and later reject the flags of Yarn 1
+    return [install, f"{tool} run build"]

@@ -1,0 +1,166 @@
+"""Files and folders that outlive releases."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+from shlex import join
+
+from deploykit.errors import Refused
+from deploykit.releases.layout import REVISION, VIEWS
+
+# A build rewrites these, so sharing one would change the live release under its feet.
+_PER_RELEASE = ("artisan", "vendor", REVISION, "bootstrap/cache/config.php", VIEWS)
+
+
+def inside_release(key: str, text: str) -> PurePosixPath:
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise Refused(
+            f"{text!r} in `{key}` is not a path inside the release.",
+            fix='Write it from the root of the app, like "public/uploads".',
+        )
+    return path
+
+
+def shared_paths(listed: Iterable[str]) -> dict[str, str]:
+    """Each outermost path, and whether to start it as a "file" or a "folder" if none exists."""
+    kinds = {PurePosixPath(".env"): "file", PurePosixPath("storage"): "folder"}
+    for text in listed:
+        path = inside_release("shared", text)
+        if any(PurePosixPath(own).is_relative_to(path) for own in _PER_RELEASE):
+            raise Refused(
+                f"{text!r} cannot be shared: building a release would rewrite the live one's.",
+                fix="Remove it from `shared` in the playbook.",
+            )
+        kinds.setdefault(path, "file" if "." in path.name and text[-1] != "/" else "folder")
+    return {
+        str(path): kind for path, kind in kinds.items() if kinds.keys().isdisjoint(path.parents)
+    }
+
+
+_COMMON = r"""
+is_sqlite() { [ -f "$1" ] && [ "$(head -c 15 "$1" | tr -d '\0')" = 'SQLite format 3' ]; }
+
+# Replacing the release's copy must not reach through a link that the repository holds.
+make_room() {
+  parent=$1
+  while parent=$(dirname "./${parent#./}") && [ "$parent" != . ]; do
+    [ ! -L "$folder/$parent" ] || refuse "$1 is inside ${parent#./}, a link in the repository." \
+      "Name the place that the link leads to in \`shared\`, or remove the link."
+  done
+  mkdir -p "$(dirname "$folder/$1")"
+}
+
+start_empty() { if [ "$2" = folder ]; then mkdir -p "$1"; else : > "$1"; fi; }
+"""
+
+_SKELETON = r"""
+for part in app/public framework/cache/data framework/sessions framework/views logs; do
+  mkdir -p "$folder/storage/$part"
+done
+"""
+
+_SHARE = r"""
+# The live release keeps using the data, so it is moved, not copied, and a link takes its place.
+# A file is never absent; a folder only between two system calls.
+carry_over() {
+  ! is_sqlite "$live" || refuse "The live release holds the SQLite database $1." \
+    "Stop what uses it, move it to $kept, and leave a link in its place."
+  "$php" -r '
+    list(, $live, $kept) = $argv;
+    $link = "$live.deploykit-" . getmypid();
+    if (!symlink($kept, $link)) exit(1);
+    if (!(is_dir($live) ? rename($live, $kept) : link($live, $kept))) exit(1 | unlink($link));
+    if (rename($link, $live)) exit(0);
+    is_dir($kept) ? rename($kept, $live) : unlink($kept);
+    exit(1 | unlink($link));
+  ' -- "$live" "$kept" ||
+    refuse "The live release holds $1, and it could not be moved to $kept." \
+      "Move it there yourself, and leave a link in its place."
+  say notice "$1 was moved from the live release to $kept, and a link left in its place."
+}
+
+# Both exist. That is harmless only if the live one holds nothing that would be left behind.
+require_nothing_lost() {
+  lost=$(find -H "$live" -type f ! -name .gitignore -exec sh -c '
+    live=$1 kept=$2 new=$3; shift 3
+    for file; do
+      rest=${file#"$live"}
+      cmp -s "$file" "$kept$rest" || cmp -s "$file" "$new$rest" || { printf "%s\n" "$file"; exit; }
+    done' sh "$live" "$kept" "$folder/$1" {} + || echo "$live")
+  [ -z "$lost" ] ||
+    refuse "The live release has its own $1, and $kept lacks this: $(echo "$lost" | head -n 1)." \
+      "Merge $live into $kept, then replace it with a link to that."
+}
+
+share() {
+  kept=$shared/$1 live=$current/$1
+  make_room "$1"
+  mkdir -p "$(dirname "$kept")"
+  [ -e "$kept" ] || [ ! -L "$kept" ] ||
+    refuse "$kept is a link that leads nowhere." "Restore what it points to, or remove it."
+  if [ -e "$live" ] && [ ! "$live" -ef "$kept" ]; then
+    live=$(readlink -f "$live")
+    if [ -e "$kept" ]; then
+      require_nothing_lost "$1"
+    else
+      case $live in
+        "$(readlink -f "$releases")"/*) carry_over "$1" ;;
+        *) ln -s "$live" "$kept" ;; # it already lives outside the releases
+      esac
+    fi
+  fi
+  if [ ! -e "$kept" ]; then
+    if [ -e "$folder/$1" ]; then
+      rm -rf "$kept.deploykit-seed"
+      cp -RH "$folder/$1" "$kept.deploykit-seed"
+      mv -T "$kept.deploykit-seed" "$kept"
+    else
+      start_empty "$kept" "$2"
+    fi
+    if [ "$1" = .env ]; then chmod 600 "$kept"; say new-env "$kept"; fi
+  fi
+  rm -rf "$folder/$1"
+  # A relative link survives a move of the whole site, but not releases/ being a link itself.
+  ln -s "../../$(printf %s "$1" | tr -cd / | sed 's|/|../|g')shared/$1" "$folder/$1"
+  [ "$folder/$1" -ef "$kept" ] || ln -sfn "$kept" "$folder/$1"
+}
+"""
+
+# A scratch build gets copies, so that no command of it writes to shared data. A database is
+# linked, because a copy of one in use may be torn.
+_BORROW = r"""
+borrow() {
+  mkdir -p "$(dirname "$2")"
+  rm -rf "$2"
+  if is_sqlite "$1"; then ln -s "$1" "$2"; else cp "$1" "$2"; fi
+}
+
+share() {
+  kept=$shared/$1
+  [ -e "$kept" ] || kept=$current/$1
+  make_room "$1"
+  [ ! -L "$folder/$1" ] || rm "$folder/$1"
+  if [ -f "$kept" ]; then
+    borrow "$kept" "$folder/$1"
+  elif [ -d "$kept" ]; then
+    mkdir -p "$folder/$1"
+    # Of a folder, only what an app may need in order to boot: databases, keys and credentials.
+    for file in "$kept"/*.sqlite* "$kept"/*/*.sqlite* "$kept"/*.db "$kept"/*/*.db \
+      "$kept"/*.key "$kept"/*/*.key "$kept"/*.pem "$kept"/*/*.pem "$kept"/*.json "$kept"/app/*.json
+    do
+      if [ -f "$file" ] && [ -r "$file" ]; then borrow "$file" "$folder/$1${file#"$kept"}"; fi
+    done
+  elif [ ! -e "$folder/$1" ]; then
+    start_empty "$folder/$1" "$2"
+  fi
+}
+"""
+
+
+def link_shared(listed: Iterable[str], *, scratch: bool) -> str:
+    """Shell that needs $folder, $shared, $current, $releases and $php."""
+    paths = shared_paths(listed)
+    calls = [join(["share", path, kind]) for path, kind in paths.items()]
+    if "auth.json" not in paths:
+        calls.append('[ ! -f "$shared/auth.json" ] || share auth.json file')
+    return _COMMON + (_BORROW if scratch else _SHARE) + "\n".join(calls) + _SKELETON

@@ -1,0 +1,121 @@
+"""From a ref to a built release on every host."""
+
+from collections.abc import Callable, Sequence
+from secrets import token_hex
+
+from msgspec.structs import replace
+
+from deploykit.errors import Refused
+from deploykit.events import Notice, Progress
+from deploykit.releases.building import finish, prepare
+from deploykit.releases.failures import explain
+from deploykit.releases.git import Repository, chosen_commit, fetch_ref, next_name
+from deploykit.releases.layout import Release
+from deploykit.releases.permissions import find_web_users
+from deploykit.releases.processes import parse_processes
+from deploykit.releases.recipe import Command, build_commands
+from deploykit.releases.replies import said
+from deploykit.releases.scripts import command
+from deploykit.shell import Ran, Script
+from deploykit.workflows.fleet import Fleet, Host
+
+_STATE = "Nothing was switched, and the queues were not touched."
+_RETRY = "Correct what the output shows, then deploy again."
+
+
+def resolve(
+    fleet: Fleet, ref: str, *, scratch: bool = False, hosts: Sequence[Host] | None = None
+) -> Release:
+    """Fetches on every host. The first one's answer counts, so a push meanwhile splits nothing."""
+    repository = Repository(fleet.playbook.repository)
+
+    def fetch(host: Host) -> str:
+        script = fetch_ref(host.layout, repository, ref)
+        return _run(
+            fleet,
+            host,
+            replace(script, env=fleet.playbook.env | script.env),
+            doing=f"Fetching {ref!r} from {repository.url}",
+            fix="Check `repository` in the playbook, and that the host can reach it.",
+        )
+
+    fleet.emit(Progress(f"fetching {ref}"))
+    outputs = fleet.each(fetch, hosts)
+    name = f"scratch-{token_hex(6)}" if scratch else next_name(outputs)
+    return Release(name, chosen_commit(outputs[0], repository, ref), scratch)
+
+
+def build(
+    fleet: Fleet,
+    release: Release,
+    hosts: Sequence[Host] | None = None,
+    before_commands: Callable[[Host], None] | None = None,
+) -> None:
+    """`before_commands` is called for each host once the code and the links are in place."""
+    fleet.each(lambda host: _build_on(fleet, host, release, before_commands), hosts)
+
+
+def _build_on(
+    fleet: Fleet, host: Host, release: Release, before_commands: Callable[[Host], None] | None
+) -> None:
+    playbook, layout = fleet.playbook, host.layout
+    fleet.emit(Progress(f"{host.name}: checking out {release.commit[:10]}"))
+    prepared = _run(
+        fleet, host, prepare(layout, release, host.spec, playbook), doing="Checking out the code"
+    )
+    new_env = any(said(prepared, "new-env"))
+    if new_env:
+        _notice(fleet, host, f"{layout.shared}/.env is new. Put the app's settings in it.")
+    commands = _plan(fleet, host, prepared)
+    if before_commands is not None:
+        before_commands(host)
+
+    for done, step in enumerate(commands):
+        fleet.emit(Progress(f"{host.name}: {fleet.mask(step.label)}", done, len(commands)))
+        ran = host.run(command(layout, release, host.spec, step.text, playbook.env))
+        _require(fleet, host, ran, f"The build command `{step.label}`", _RETRY)
+
+    users = _web_users(fleet, host, prepared)
+    script = finish(layout, release, playbook, users, new_env=new_env)
+    _run(fleet, host, script, doing="Setting permissions")
+
+
+def _plan(fleet: Fleet, host: Host, prepared: str) -> list[Command]:
+    try:
+        return build_commands(fleet.playbook.build, prepared)
+    except Refused as error:
+        raise Refused(f"On {host.name}: {error.cause}", fix=error.fix, state=_STATE) from None
+
+
+def _web_users(fleet: Fleet, host: Host, prepared: str) -> tuple[str, ...]:
+    if fleet.playbook.web_user is not None:
+        return (fleet.playbook.web_user,)
+    (me,) = next(said(prepared, "me"), [""])
+    users = find_web_users(parse_processes(prepared), me)
+    if users.undecided:
+        _notice(
+            fleet,
+            host,
+            f"any of {', '.join(users.undecided)} may serve this site, so none was given access."
+            " Set `web_user` in the playbook.",
+        )
+    return users.names
+
+
+def _run(fleet: Fleet, host: Host, script: Script, *, doing: str, fix: str = _RETRY) -> str:
+    """Runs a script of our own, whose output is for us and not for the terminal."""
+    ran = host.agent.run(script)
+    for sentences in said(ran.output, "notice"):
+        _notice(fleet, host, " ".join(sentences))
+    _require(fleet, host, ran, doing, fix)
+    return ran.output
+
+
+def _require(fleet: Fleet, host: Host, ran: Ran, doing: str, fix: str) -> None:
+    if ran.status != 0:
+        masked = replace(ran, output=fleet.mask(ran.output))
+        raise explain(masked, host=host.name, doing=fleet.mask(doing), fix=fix, state=_STATE)
+
+
+def _notice(fleet: Fleet, host: Host, text: str) -> None:
+    fleet.emit(Notice(f"On {host.name}: {text}"))
