@@ -65,12 +65,14 @@ class Command(Task[Any]):
 
     def __call__(self, context: Context, /, **given: Any) -> None:
         options = {flag.parameter: flag.default for flag in self.flags} | given
+        # Invoke passes every flag. A project's own task passes a few, and argv is its business.
+        words = self.own_words(sys.argv[1:]) if given.keys() == options.keys() else ()
         as_json = bool(options.pop("json"))
         if "dry_run" in options and context.config.run.dry:
             options["dry_run"] = True
 
         def work(emit: Emit) -> Result:
-            self.check(self.own_words(sys.argv[1:]))
+            self.check(words)
             for flag in self.flags:
                 value = options.get(flag.parameter)
                 for word in value if isinstance(value, list) else [value]:
@@ -82,7 +84,6 @@ class Command(Task[Any]):
         run(work, as_json=as_json, switches=self.switches)
 
     def own_words(self, argv: Sequence[str]) -> Sequence[str]:
-        """What follows this command's name; nothing if a project's own task called it."""
         for index, word in enumerate(argv):
             if word.rpartition(".")[2] == self.name:
                 return argv[index + 1 :]

@@ -37,6 +37,10 @@ class Interruptions:
         echo = self._last is not None and (
             number == signal.SIGHUP or now - self._last < ECHO_SECONDS
         )
-        if self.armed and not echo:
-            self._last = now
+        if echo:
+            return
+        self._last = now
+        if self.armed:
             raise Interrupted(signal.Signals(number).name)
+        # Only the result is left to print. If its reader has stalled, the next signal ends us.
+        signal.signal(number, signal.SIG_DFL)

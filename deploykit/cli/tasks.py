@@ -1,6 +1,8 @@
 """The commands, as one Invoke collection. A project's tasks.py needs one line:
 
-    from deploykit.cli.tasks import namespace
+    from deploykit.cli.tasks import *
+
+`namespace` is left out of `__all__`: where Invoke finds one, it ignores the module's other tasks.
 
 Workflows are imported inside the bodies, so that --help loads neither redis nor Fabric.
 """
@@ -15,7 +17,7 @@ from deploykit.events import Emit, Outcome
 from deploykit.findings import Report
 from deploykit.loader import load_playbook
 
-__all__ = ["audit", "deploy", "namespace", "recover", "rollback"]
+__all__ = ["audit", "deploy", "recover", "rollback"]
 
 PLAYBOOK = Flag("playbook", "P", "A path, or a name under ./playbooks/. Default: the only one.")
 REF = Flag("ref", "REF", "A branch, tag or commit. Default: the playbook's ref.")
@@ -33,7 +35,7 @@ def deploy(
     allow: list[str],
     skip_host: list[str],
 ) -> Outcome:
-    """Build a release, audit the waiting jobs against it, and switch to it.
+    """Build a release, audit waiting jobs against it, and switch to it.
 
     Example:
       deploykit deploy --playbook production --ref v1.4.2
@@ -103,7 +105,7 @@ def audit(
     failed: bool,
     allow: list[str],
 ) -> Report:
-    """Say whether the waiting jobs would survive a deploy. Switches nothing.
+    """Say whether waiting jobs would survive a deploy. Switches nothing.
 
     Example:
       deploykit audit --playbook production --ref my-branch
