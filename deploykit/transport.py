@@ -1,7 +1,9 @@
 """How we reach a machine, whether over SSH or because it is this one."""
 
+import queue
 import socket
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 
@@ -32,15 +34,48 @@ class Transport(Protocol):
         """Frees every blocked call. Any thread may call it, more than once."""
 
 
-class Tail:
-    """The end of a stream, for `Pipe.errors`."""
+class Outputs:
+    """The reading half of a Pipe. Each reader gives the next bytes, and none at the end.
 
-    def __init__(self, limit: int = 8192) -> None:
-        self._limit = limit
-        self._kept = b""
+    Both streams are read to the very end, even after `close`, so that no write stalls or kills
+    the process.
+    """
 
-    def add(self, data: bytes) -> None:
-        self._kept = (self._kept + data)[-self._limit :]
+    def __init__(self, output: Callable[[], bytes], errors: Callable[[], bytes]) -> None:
+        self.closed = False
+        self._received: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._last_errors = b""
+        self._error_reader = in_background(self._read_errors, errors)
+        in_background(self._read_output, output)
 
-    def __str__(self) -> str:
-        return self._kept.decode(errors="replace")
+    def receive(self) -> bytes:
+        data = b"" if self.closed else self._received.get()
+        if not data:
+            self._received.put(b"")  # for the next caller
+        return data
+
+    def errors(self) -> str:
+        return self._last_errors.decode(errors="replace")
+
+    def close(self) -> None:
+        self.closed = True
+        self._received.put(b"")
+
+    def _read_output(self, read: Callable[[], bytes]) -> None:
+        while data := read():
+            if not self.closed:
+                self._received.put(data)
+        # Its last words belong with its end, unless a child of it holds the stream open.
+        self._error_reader.join(0.5)
+        self._received.put(b"")
+
+    def _read_errors(self, read: Callable[[], bytes]) -> None:
+        while data := read():
+            self._last_errors = (self._last_errors + data)[-8192:]
+
+
+def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    """A thread that never keeps the program from ending."""
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,169 @@
+"""From a target to a link: the wire, the handshake, and what to say when either fails."""
+
+import os
+import socket
+import subprocess
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from typing import Any
+
+import fabric
+import paramiko
+import tenacity
+
+from deploykit.errors import HostLost, Refused
+from deploykit.ssh.config import Target
+from deploykit.ssh.hostkeys import KnownHost
+from deploykit.ssh.identities import SIGN_SECONDS, HungUp, Keyring
+from deploykit.ssh.link import LINK_ERRORS, Link, deadline, shut
+from deploykit.transport import Outputs, in_background
+
+ATTEMPTS = 4
+
+
+class _Passing(HostLost):
+    """A failure that may be over in a moment: sshd is restarting, or is shedding logins."""
+
+
+class Wire:
+    """The bytes under one SSH connection: TCP, a jump host's channel or a ProxyCommand."""
+
+    def __init__(self, target: Target, jump: Link | None) -> None:
+        self.proxy_errors: Callable[[], str] = str
+        self._proxy: subprocess.Popen[bytes] | None = None
+        if jump:
+            self.socket = jump.dial(target.host, target.port)
+        elif target.proxy_command:
+            self.socket = self._start_proxy(target.proxy_command)
+        else:
+            self.socket = socket.create_connection((target.host, target.port), target.timeout)
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def hang_up(self) -> None:
+        shut(self.socket)
+        if self._proxy:
+            self._proxy.terminate()
+
+    def _start_proxy(self, command: str) -> socket.socket:
+        """Paramiko's ProxyCommand uses no shell, and would die of our Ctrl-C."""
+        near, far = socket.socketpair()
+        with far:
+            self._proxy = subprocess.Popen(
+                [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {command}"],
+                bufsize=0,
+                stdin=far.fileno(),
+                stdout=far.fileno(),
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        assert self._proxy.stderr
+        said = Outputs(bytes, partial(self._proxy.stderr.read, 4096))
+        self.proxy_errors = lambda: (said.receive(), said.errors())[1].strip()
+        in_background(self._proxy.wait)
+        return near
+
+
+def log_in(
+    target: Target, open_wire: Callable[[], Wire], *, compress: bool, forward_agent: bool
+) -> Link:
+    known = KnownHost(target)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_Passing),
+        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        wait=tenacity.wait_exponential(multiplier=0.2) + tenacity.wait_random(0, 0.2),
+        reraise=True,
+    )
+
+    def attempt() -> Link:
+        try:
+            wire = open_wire()
+        except OSError as error:
+            raise _unreachable(target, error) from None
+        connection = _shake_hands(target, wire, known, keys, compress)
+        return Link(target, connection, wire.hang_up, forward_agent)
+
+    with closing(Keyring(target)) as keys:
+        while True:  # each turn uses up a key or more
+            with suppress(HungUp):
+                return retrying(attempt)
+
+
+def _shake_hands(
+    target: Target, wire: Wire, known: KnownHost, keys: Keyring, compress: bool
+) -> Any:
+    late = threading.Event()
+
+    def give_up() -> None:
+        late.set()
+        wire.hang_up()
+
+    class Steps:
+        """Paramiko's hooks, in the order that it calls them."""
+
+        def transport(self, *arguments: Any, **options: Any) -> Any:
+            transport = paramiko.Transport(*arguments, **options)
+            security = transport.get_security_options()
+            security.key_types = known.known_first(security.key_types)
+            return transport
+
+        def authenticate(self, transport: Any) -> None:
+            timer.cancel()  # each key has a limit of its own
+            keys.authenticate(transport)
+
+    steps = Steps()
+    connection = fabric.Connection(
+        target.host,
+        user=target.user,
+        port=target.port,
+        config=fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True),
+        connect_kwargs={
+            "sock": wire.socket,
+            "compress": compress,
+            "transport_factory": steps.transport,
+            "auth_strategy": steps,
+            "banner_timeout": target.timeout + 1,
+            "auth_timeout": SIGN_SECONDS,
+        },
+    )
+    connection.client.set_missing_host_key_policy(known)
+    with ExitStack() as undo:
+        undo.callback(wire.socket.close)
+        undo.callback(connection.client.close)
+        undo.callback(wire.hang_up)
+        try:
+            with deadline(target.timeout, give_up) as timer:
+                connection.open()
+        except paramiko.ssh_exception.IncompatiblePeer as error:
+            raise Refused(
+                f"Cannot agree on encryption with {target.name}: {error}.",
+                fix="Let its sshd offer curve25519 or ECDH, AES, and an Ed25519, ECDSA or RSA key.",
+            ) from None
+        except LINK_ERRORS as error:
+            cause = TimeoutError() if late.is_set() or type(error) is TimeoutError else EOFError()
+            raise _unreachable(target, cause, wire.proxy_errors()) from None
+        undo.pop_all()
+    return connection
+
+
+def _unreachable(target: Target, error: Exception, output: str = "") -> HostLost:
+    fix = f"Check that the host is up and that `{target.command}` works."
+    passing = isinstance(error, EOFError | ConnectionRefusedError | ConnectionResetError)
+    why = getattr(error, "strerror", None) or str(error)
+    if isinstance(error, TimeoutError):
+        why = f"no answer in {target.timeout:g}s"
+    elif isinstance(error, EOFError):
+        why = "the connection ended before the SSH login did"
+    elif isinstance(error, socket.gaierror):
+        passing = error.errno == socket.EAI_AGAIN
+        why = f"its name cannot be resolved ({why})"
+        fix = "Check its spelling in the playbook, and its HostName in your ssh config."
+    elif isinstance(error, PermissionError) and target.jump:
+        fix = (
+            f"Allow it with AllowTcpForwarding and PermitOpen in sshd_config on {target.jump.name}."
+        )
+    way = f" through {target.jump.name}" if target.jump else ""
+    way += " through its ProxyCommand" if target.proxy_command else ""
+    cause = f"Cannot reach {target.name} ({target.host}, port {target.port}){way}: {why}."
+    return (_Passing if passing else HostLost)(cause, fix=fix, output=output)

@@ -1,0 +1,106 @@
+"""All the SSH connections of one run."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Self
+
+from deploykit.errors import HostLost, Refused
+from deploykit.ssh.config import Target, resolve
+from deploykit.ssh.identities import connect_to_agent
+from deploykit.ssh.link import Link
+from deploykit.ssh.login import Wire, log_in
+from deploykit.transport import Transport
+
+LOGINS_AT_ONCE = 8  # sshd starts dropping them at 10
+
+# Without a handler, Python prints the tracebacks that Paramiko logs from its own thread.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+class Network:
+    def __init__(self, ssh_config: Path | None = None, forward_agent: bool = False) -> None:
+        self._ssh_config = ssh_config
+        self._forward_agent = forward_agent
+        self._logins = threading.Semaphore(LOGINS_AT_ONCE)
+        self._lock = threading.Lock()
+        self._jumps: dict[Target, Future[Link]] = {}
+        self._closers: list[Callable[[], None]] = []
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def connect(self, destination: str) -> Transport:
+        """A new connection. Any thread may call it. Raises HostLost or Refused."""
+        target = resolve(destination, self._ssh_config)
+        if self._forward_agent:
+            _require_agent(target)
+        return self._log_in(target, is_jump=False)
+
+    def close(self) -> None:
+        """Ends every connection, and the logins that are under way."""
+        with self._lock:
+            self._closed = True
+            closers, self._closers = self._closers, []
+        for close in reversed(closers):
+            close()
+
+    def _log_in(self, target: Target, *, is_jump: bool) -> Link:
+        jump = self._jump(target.jump) if target.jump else None
+
+        def open_wire() -> Wire:
+            self._require_open(target)
+            wire = Wire(target, jump)
+            self._adopt(target, wire.hang_up)
+            return wire
+
+        with self._logins:
+            link = log_in(
+                target,
+                open_wire,
+                compress=not is_jump,  # what a jump host carries is already encrypted
+                forward_agent=self._forward_agent and not is_jump,
+            )
+        self._adopt(target, link.close)
+        return link
+
+    def _jump(self, target: Target) -> Link:
+        """Hosts share one login to a jump host, and those that waited for it share its failure."""
+        with self._lock:
+            shared = self._jumps.get(target)
+            if shared and shared.done() and (shared.exception() or not shared.result().alive):
+                shared = None
+            mine = shared is None
+            shared = self._jumps[target] = shared or Future()
+        if mine:
+            try:
+                shared.set_result(self._log_in(target, is_jump=True))
+            except BaseException as error:
+                shared.set_exception(error)
+        return shared.result()
+
+    def _adopt(self, target: Target, close: Callable[[], None]) -> None:
+        with self._lock:
+            self._closers.append(close)
+        self._require_open(target)
+
+    def _require_open(self, target: Target) -> None:
+        if self._closed:
+            self.close()
+            raise HostLost(f"The login to {target.name} was called off.", fix="Try again.")
+
+
+def _require_agent(target: Target) -> None:
+    try:
+        connect_to_agent(target.agent_to_forward or "").close()
+    except OSError:
+        raise Refused(
+            f"forward_agent is set, but there is no SSH agent to forward to {target.name}.",
+            fix="Run `eval $(ssh-agent); ssh-add`, or drop forward_agent from the playbook.",
+        ) from None
