@@ -100,6 +100,8 @@ def explain(error: str, text: str) -> Invalid:
         return Invalid(f"line {number} holds a NUL byte.", "Save the file as UTF-8 text.")
     if "\r" in line.rstrip("\r"):
         return Invalid("its lines end in a lone CR.", "Save it with LF or CRLF line endings.")
+    if line.lstrip().startswith("```"):
+        return Invalid(f"line {number} is a Markdown code fence.", "Delete the lines with ```.")
     if YAML_LINE.fullmatch(line) or text.lstrip().startswith("{"):
         return Invalid(
             f"line {number} looks like YAML or JSON, but a playbook is TOML.",

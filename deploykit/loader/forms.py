@@ -194,7 +194,7 @@ QUEUE: Keys = {
     "connections": names,
 }
 TOP: Keys = {
-    "repository": values.name,
+    "repository": values.git_url,
     "hosts": list_of(host, REQUIRED["hosts"]),
     "path": values.site_path,
     "ref": values.name,

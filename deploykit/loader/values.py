@@ -144,20 +144,23 @@ def site_path(value: object, key: str) -> str:
 
 
 def release_path(value: object, key: str) -> str:
-    path = PurePosixPath(name(value, key))
+    """A final slash is kept: it says that a shared path with a dot in its name is a folder."""
+    written = name(value, key)
+    path = PurePosixPath(written)
     if path.is_absolute() or ".." in path.parts or not path.parts or path.parts[0] == "~":
         raise Invalid(
             f"`{key}` must be a path inside the release, but it is {value}.",
             'Write it from the app\'s root, like "public/uploads".',
         )
-    return str(path)
+    return f"{path}/" if written.endswith("/") else str(path)
 
 
 def separate_paths(*always: str) -> Reader[tuple[str, ...]]:
     """Paths in a release, none inside another. Those in `always` go without saying."""
 
     def read(value: object, key: str) -> tuple[str, ...]:
-        paths = dict.fromkeys(list_of(release_path, '["public/uploads"]')(value, key))
+        listed = list_of(release_path, '["public/uploads"]')(value, key)
+        paths = {path.rstrip("/"): path for path in listed}
         in_order = sorted({*always, *paths}, key=lambda path: path.split("/"))
         for outer, inner in pairwise(in_order):
             if inner.startswith(f"{outer}/"):
@@ -165,9 +168,21 @@ def separate_paths(*always: str) -> Reader[tuple[str, ...]]:
                     f"`{key}` lists {inner}, which is inside {outer}.",
                     f"Remove {inner}: {outer} is {key} already, with all that it holds.",
                 )
-        return tuple(path for path in paths if path not in always)
+        return tuple(written for path, written in paths.items() if path not in always)
 
     return read
+
+
+def git_url(value: object, key: str) -> str:
+    url = name(value, key)
+    try:
+        urlsplit(url)
+    except ValueError:
+        raise Invalid(
+            f"`{key}` is not a valid URL.",
+            "Percent-encode the special characters of a token or password in it.",
+        ) from None
+    return url
 
 
 def http_url(value: object, key: str) -> str:

@@ -84,7 +84,7 @@ def test_a_command_is_a_string_or_a_table(load):
         ("false", Migrate(when="never")),
         ('["m"]', Migrate(run=("m",))),
         ('{when = "before_pause"}', Migrate(when="before_pause")),
-        ('{run = ["m"], paths = ["./db/"]}', Migrate(run=("m",), paths=("db",))),
+        ('{run = ["m"], paths = ["./db/"]}', Migrate(run=("m",), paths=("db/",))),
     ],
 )
 def test_the_forms_of_migrate(load, written, meant):
@@ -92,8 +92,8 @@ def test_the_forms_of_migrate(load, written, meant):
 
 
 def test_shared_paths_are_tidied_and_those_always_shared_are_dropped(load):
-    playbook = load('shared = ["./a/b/", "storage", ".env", "a/b", "a/b-c", "storage2"]')
-    assert playbook.shared == ("a/b", "a/b-c", "storage2")
+    playbook = load('shared = ["./a/b/", "storage/", ".env", "a/b-c", "a/b-c", "storage2"]')
+    assert playbook.shared == ("a/b/", "a/b-c", "storage2")
 
 
 def test_env_takes_variables_from_this_machine_and_expands_them_once(load, monkeypatch):
@@ -178,6 +178,8 @@ MISTAKES = {
     'build = ["App\\billing"]': "single backslash",
     "ref = \u201cmain\u201d": "curly quotes",
     'ref\u00a0= "main"': "invisible character (U+00A0)",
+    "```": "Markdown code fence",
+    f'repository = "https://me:[{SECRET}@example.com/a"': "`repository` is not a valid URL",
     "keep = 1\nkeep = 2": "line 5 repeats a key",
     "[renames]\n'A' = 'B'": "`renames` is not supported yet",
 }
