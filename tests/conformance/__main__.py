@@ -4,13 +4,17 @@ Exits 0 if all agree, 1 if not, and 2 if a case could not be read.
 """
 
 import argparse
+import re
 import sys
 from collections import Counter
 
-from tests.conformance import auditor, worker
-from tests.conformance.case import BrokenCase, load_cases
+from tests.conformance import auditor, crowd, worker
+from tests.conformance.case import BrokenCase, format_case, load_cases
+from tests.conformance.generator import generate
 from tests.lab.root import ensure_root, php_shim
 from tests.lab.valkey import Valkey
+
+CROWD = 200  # generated cases in one pair of apps
 
 
 def judge(options, php, valkey):
@@ -46,6 +50,46 @@ def audit(options, php, valkey):
     return _sum_up(counts)
 
 
+def compare(options, php, valkey):
+    """Run generated cases past both a real worker and the audit, and print the counts."""
+    counts = Counter()
+    for start in range(0, options.count, CROWD):
+        numbers = range(start, min(start + CROWD, options.count))
+        cases = [generate(options.seed, number) for number in numbers]
+        for result in crowd.compare(cases, php, valkey, crowd.CACHE):
+            counts[result.status] += 1
+            if result.status in ("harmful passed", "fine blocked"):
+                print(result.status.upper(), auditor.describe(*result))
+    passed, blocked = counts["harmful passed"], counts["fine blocked"]
+    harmful, fine = passed + counts["harmful blocked"], blocked + counts["fine passed"]
+    print(f"seed {options.seed}: {harmful + fine} judged, {counts['no verdict']} without a verdict")
+    print(f"harmful passed: {passed} of {harmful} (none may)")
+    print(f"fine blocked:   {blocked} of {fine} (1% may)")
+    return not passed and blocked * 100 <= fine
+
+
+def show(options, php, valkey):
+    """Print one generated case as a case file, then judge and audit it on its own."""
+    case = generate(*options.name)
+    outcome = worker.judge(case, php, valkey)
+    print(format_case(case._replace(recorded=outcome)))
+    answer = auditor.audit(case, php, valkey)
+    print(auditor.describe(case, outcome, answer), file=sys.stderr)
+    return not auditor.disagreement(case, outcome, answer)
+
+
+def _generated_name(text):
+    if not (found := re.fullmatch(r"S(\d+)N(\d+)", text)):
+        raise argparse.ArgumentTypeError("a generated case has a name like S1N25")
+    return int(found[1]), int(found[2])
+
+
+def _natural(text):
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError("must be a whole number")
+    return int(text)
+
+
 def _sum_up(counts):
     print(", ".join(f"{count} {status}" for status, count in counts.most_common()))
     return set(counts) == {"ok"}
@@ -65,6 +109,10 @@ def _parser():
     auditing = command(audit)
     auditing.add_argument("names", **names)
     auditing.add_argument("-v", "--verbose", action="store_true", help="print agreements too")
+    comparing = command(compare)
+    comparing.add_argument("--seed", type=_natural, default=1)
+    comparing.add_argument("--count", type=_natural, default=1200)
+    command(show).add_argument("name", type=_generated_name, help="as `compare` prints it")
     return parser
 
 

@@ -55,6 +55,10 @@ def disagreement(case, outcome, answer):
 
 
 def names(finding, culprit):
+    return any(_names(finding, choice) for choice in culprit.split(" or "))
+
+
+def _names(finding, culprit):
     """A rename has two property names, and `property` holds one, so the sentence counts too."""
     class_name, _, property_name = culprit.partition("::$")
     if finding["class"] != class_name:

@@ -9,7 +9,7 @@ def snapshot(valkey):
     saved = []
     for database in DATABASES:
         client = valkey.client(database)
-        saved += [(database, k, max(client.pttl(k), 0), client.dump(k)) for k in client.keys()]
+        saved += [(database, k, max(client.pttl(k), 0), client.dump(k)) for k in client.keys("*")]
     return saved
 
 

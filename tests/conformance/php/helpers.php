@@ -13,7 +13,8 @@ function show(mixed $value): string
         is_null($value), is_bool($value) => var_export($value, true),
         is_scalar($value) => "'{$value}'",
         is_array($value) => json_encode(array_map('show', $value)),
-        $value instanceof UnitEnum => "case {$value->name}",
+        // By position, which a new name or backing value leaves alone.
+        $value instanceof UnitEnum => 'case '.array_search($value, $value::cases(), true),
         $value instanceof DateTimeInterface => $value->format('c'),
         $value instanceof Illuminate\Database\Eloquent\Model => "row {$value->getKey()}",
         $value instanceof Illuminate\Support\Collection => 'collection '.show($value->all()),
