@@ -32,6 +32,7 @@ class QueueConnection(Struct, frozen=True, kw_only=True):
     queue: str = "default"
     retry_after: float | None = None
     block_for: float | None = None
+    members: tuple[str, ...] = ()  # of a failover connection
     redis: RedisServer | None = None
 
 
@@ -54,8 +55,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     restartable: bool  # workers look for the restart key
     pcntl: bool
     sqlite_files: dict[str, str]  # by connection, resolved; only the connections in use
-    configured_at: float  # when the file that these settings come from last changed
-    reload_commands: tuple[str, ...]  # what packages ask `artisan reload` to run
+    config_cached: bool = False
+    config_file: str = ""  # the config cache, or else .env
+    reload_commands: tuple[str, ...] = ()  # what packages ask `artisan reload` to run
 
 
 JobState = Literal["pending", "delayed", "reserved", "failed"]
@@ -67,3 +69,21 @@ class Page(NamedTuple):
     queue: str  # "connection:queue"
     state: JobState
     payloads: list[bytes]
+
+
+class Process(Struct, frozen=True, kw_only=True):
+    """A row of a host's process table. What belongs to another user is None."""
+
+    pid: int
+    ppid: int
+    name: str
+    argv: tuple[str, ...]
+    started: float  # by the host's clock
+    cwd: str | None = None
+    folder: str | None = None  # where its path to artisan leads now
+    files: tuple[str, ...] | None = None  # open ones
+    variables: tuple[str, ...] = ()  # the names in its environment
+    caught: int = 0  # a bit for each signal that has a handler
+    namespaces: int = 1  # more than one in a container
+    cgroup: str = ""
+    parent: "Process | None" = None

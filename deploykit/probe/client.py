@@ -38,8 +38,8 @@ class Probe:
 
 
 @cache
-def php_sources() -> list[str]:
-    """Every file of the probe. The one that runs the loop comes last."""
-    found = files(__package__).joinpath("php").iterdir()
+def php_sources(package: str) -> list[str]:
+    """Every file of a package's PHP program. The one that runs the loop comes last."""
+    found = files(package).joinpath("php").iterdir()
     ordered = sorted(found, key=lambda file: (file.name == "main.php", file.name))
     return [file.read_text(encoding="utf-8") for file in ordered]

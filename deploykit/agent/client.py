@@ -1,0 +1,241 @@
+"""The Python end of a host's agent: requests go out, and replies come back in any order."""
+
+import itertools
+import queue
+import shlex
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.steps import Step
+from deploykit.errors import DeploykitError, HostLost, Refused
+from deploykit.facts import Process
+from deploykit.probe.client import BootFailed, Probe, ProbeDied, ProbeError, php_sources
+from deploykit.shell import Ran, Script
+from deploykit.transport import Pipe, Transport
+
+Reply = Future[list[Any]]
+
+MARK = b"\x1edeploykit "
+STARTUP_SECONDS = 30
+ANSWER_SECONDS = 300
+
+# PHP reads the rest of the program from its input, so nothing is written to the host.
+_AGENT_FLAGS = ["disable_functions=", "open_basedir=", "memory_limit=-1", "display_errors=stderr"]
+_AGENT = [
+    *(f"-d{flag}" for flag in _AGENT_FLAGS),
+    "-r",
+    "foreach (json_decode(fgets(STDIN)) as $s) eval(substr($s, 5)); // deploykit agent",
+]
+_PROBE = [
+    "-dmemory_limit=-1",
+    "-r",
+    '$input = fopen("php://fd/3", "r");'
+    " foreach (json_decode(fgets($input)) as $s) eval(substr($s, 5)); // deploykit probe",
+]
+
+
+class StepFailed(Exception):
+    """A step could not be carried out. The text is the host's own message."""
+
+
+class ScriptFailed(StepFailed):
+    """A checked script ended with an error. The text is its output."""
+
+
+_ERRORS = {
+    "step": StepFailed,
+    "script": ScriptFailed,
+    "probe": ProbeError,
+    "died": ProbeDied,
+    "boot": BootFailed,
+}
+
+
+class _Message(msgspec.Struct):
+    id: int
+    results: list[Any] | None = None
+    lines: list[str] = []
+    error: str = ""
+    kind: str | None = None
+
+
+@dataclass
+class _Request:
+    reply: Reply
+    on_line: Callable[[str], None] | None
+
+
+class Agent:
+    def __init__(self, pipe: Pipe, host: str, php: str, lease: float) -> None:
+        self.host = host
+        self.lost: DeploykitError | None = None
+        self._pipe, self._php, self._lease = pipe, php, lease
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, _Request] = {}
+        self._guard = threading.Lock()
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._heard: float | None = None
+        self._leaving = False
+        self._ended = threading.Event()
+
+    @classmethod
+    def start(
+        cls,
+        transport: Transport,
+        *,
+        host: str,
+        php: str = "php",
+        lease: float = 30,
+        login: bool = True,
+    ) -> Self:
+        """Returns without waiting for the agent: the first reply shows whether it started."""
+        argv = [php, *_AGENT]
+        if login:
+            argv = ["sh", "-c", 'exec "${SHELL:-sh}" -lc "$0"', f"exec {shlex.join(argv)}"]
+        try:
+            agent = cls(transport.spawn(argv), host, php, lease)
+        except OSError as error:
+            raise _cannot_start(host, php, str(error)) from error
+        agent._outbox.put(msgspec.json.encode(php_sources("deploykit.agent")) + b"\n")
+        agent.send(
+            {
+                "do": "configure",
+                "patience": lease / 3,
+                "probeCommand": _PROBE,
+                "probeSources": php_sources("deploykit.probe"),
+            }
+        )
+        for job in (agent._write, agent._read, agent._keep_alive):
+            threading.Thread(target=job, name=f"{host} {job.__name__}", daemon=True).start()
+        return agent
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.leave()
+        self.wait_until_gone()
+
+    def send(
+        self, *plan: Step, ordered: bool = False, on_line: Callable[[str], None] | None = None
+    ) -> Reply:
+        """Starts the steps, one after another. Ordered requests wait for those before them."""
+        request = _Request(Future(), on_line)
+        with self._guard:
+            if self.lost or self._leaving:
+                request.reply.set_exception(self.lost or _gone(self.host, "was let go"))
+            else:
+                number = next(self._ids)
+                self._waiting[number] = request
+                message = {"id": number, "ordered": ordered, "steps": plan}
+                self._outbox.put(msgspec.json.encode(message) + b"\n")
+        return request.reply
+
+    def run(self, script: Script, on_line: Callable[[str], None] | None = None) -> Ran:
+        reply = self.send(steps.run(script, stream=on_line is not None), on_line=on_line)
+        try:
+            return msgspec.convert(reply.result()[0], Ran)
+        except StepFailed as error:
+            return Ran(126, str(error))
+
+    def processes(self, pattern: str) -> list[Process]:
+        return msgspec.convert(self.send(steps.processes(pattern)).result()[0], list[Process])
+
+    def probe(self, name: str, release_dir: str, env: Mapping[str, str] | None = None) -> Probe:
+        """Starts booting the app in that folder. Plans can ask it by its name."""
+
+        def send(question: str, arguments: dict[str, Any]) -> Any:
+            return self.send(steps.ask(name, question, ANSWER_SECONDS, **arguments)).result()[0]
+
+        self.send(
+            steps.start_probe(name, release_dir, env or {}),
+            steps.ask(name, "ready", ANSWER_SECONDS),
+        )
+        return Probe(send)
+
+    def leave(self) -> None:
+        """Ends the agent's input, so that it carries out its `when_alone` steps and exits."""
+        with self._guard:
+            self._leaving = True
+            self._outbox.put(None)
+
+    def wait_until_gone(self) -> None:
+        self._ended.wait(self._lease / 3)
+
+    def _write(self) -> None:
+        with suppress(OSError):  # the reader sees the end, and says why
+            for data in iter(self._outbox.get, None):
+                self._pipe.send(data)
+        self._pipe.close()
+
+    def _read(self) -> None:
+        unfinished = bytearray()
+        while data := self._pipe.receive():
+            unfinished += data
+            if self._heard is not None or MARK in unfinished:
+                self._heard = time.monotonic()
+            if b"\n" in data:
+                *lines, unfinished = unfinished.split(b"\n")
+                for line in lines:
+                    if message := line.partition(MARK)[2]:
+                        self._deliver(msgspec.json.decode(message, type=_Message))
+        if self._heard is None:
+            self._lose(_cannot_start(self.host, self._php, self._pipe.errors()))
+        else:
+            self._lose(_gone(self.host, "closed the connection", self._pipe.errors()))
+
+    def _deliver(self, message: _Message) -> None:
+        final = message.results is not None or message.kind is not None
+        with self._guard:
+            request = (self._waiting.pop if final else self._waiting.get)(message.id, None)
+        if request is None:
+            return
+        if message.kind:
+            request.reply.set_exception(_ERRORS[message.kind](message.error))
+        elif message.results is not None:
+            request.reply.set_result(message.results)
+        elif request.on_line:
+            for line in message.lines:
+                request.on_line(line)
+
+    def _keep_alive(self) -> None:
+        started = time.monotonic()
+        while not self._ended.wait(min(1, self._lease / 15)) and not self._leaving:
+            limit = STARTUP_SECONDS if self._heard is None else self._lease / 3
+            if time.monotonic() - (self._heard or started) > limit:
+                self._lose(_gone(self.host, f"has not answered for {limit:.0f} s"))
+            self._outbox.put(b"{}\n")
+
+    def _lose(self, error: DeploykitError) -> None:
+        with self._guard:
+            self.lost = self.lost or error
+            waiting, self._waiting = self._waiting, {}
+        self._outbox.put(None)
+        self._ended.set()
+        for request in waiting.values():
+            request.reply.set_exception(self.lost)
+
+
+def _gone(host: str, how: str, output: str = "") -> HostLost:
+    return HostLost(
+        f"{host} {how}.",
+        fix=f"Check the host and the link to it, then try again. If it is down for good, "
+        f"pass --skip-host {host}.",
+        output=output,
+    )
+
+
+def _cannot_start(host: str, php: str, output: str) -> Refused:
+    return Refused(
+        f"`{php}` did not run on {host}.",
+        fix="Put PHP 7.4 or later on the PATH there, or name it with `php` in the playbook.",
+        output=output,
+    )

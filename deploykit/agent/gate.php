@@ -1,0 +1,43 @@
+#!/usr/bin/env php
+<?php
+
+// deploykit gate, format 1. During a deploy this stands in for artisan, which is kept beside it
+// as .artisan.ungated. Queue workers wait here for as long as the lease file's time is in the
+// future, and then become workers of the current release. Every other command runs as usual.
+
+(static function (array $gate): void {
+    $arguments = array_slice($_SERVER['argv'] ?? [], 1);
+    if (! preg_grep("~^(?:{$gate['commands']})$~", $arguments)) {
+        return;
+    }
+    for ($waited = false; @filemtime($gate['lease']) > time(); $waited = true) {
+        $waited || @file_put_contents('/proc/self/comm', $gate['name']);
+        usleep(5000);
+        clearstatcache();
+    }
+    clearstatcache(true);
+    if (! $waited && realpath($gate['current']) === __DIR__) {
+        return;
+    }
+    if (! function_exists('pcntl_exec')) {
+        exit(0); // the process manager starts it again
+    }
+
+    // The same command line, PHP's own flags included.
+    $command = explode("\0", substr(file_get_contents('/proc/self/cmdline'), 0, -1));
+    $script = array_search($_SERVER['argv'][0], $command, true);
+    if (getcwd() === __DIR__) {
+        chdir($gate['current']);
+    }
+    if (realpath($command[$script]) !== realpath("{$gate['current']}/artisan")) {
+        $command[$script] = "{$gate['current']}/artisan";
+    }
+    // PHP keeps its script open across exec, which would look like a worker on two releases.
+    $stale = array_filter(range(3, 9), fn ($fd) => strpos((string) @readlink("/proc/self/fd/$fd"), __FILE__) === 0);
+    $close = implode(' ', array_map(fn ($fd) => "$fd<&-", $stale));
+    $shell = '[ "$(command -v "$1")" -ef "$0" ] || { shift; set -- "$0" "$@"; }; exec "$@" '.$close;
+    pcntl_exec('/bin/sh', array_merge(['-c', $shell, PHP_BINARY], $command));
+    exit(1);
+})(json_decode(base64_decode('@SETTINGS@'), true));
+
+eval(preg_replace('~^.*?<\?php~s', '', base64_decode('@ORIGINAL@'), 1));

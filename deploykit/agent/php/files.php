@@ -1,0 +1,82 @@
+<?php
+
+// The files that the agent keeps: the lock, the record and the gate.
+
+namespace Deploykit\Agent;
+
+/** Null once the lock is ours, or else what its holder wrote. The kernel frees it when we end. */
+function lock(object $step): \Generator
+{
+    static $file;
+    is_dir(dirname($step->path)) || @mkdir(dirname($step->path), 0777, true) || is_dir(dirname($step->path))
+        || fail('cannot create '.dirname($step->path));
+    if (! $file) {
+        // Deploys may log in as different users, who then share this file.
+        $mask = umask(0002);
+        $file = @fopen($step->path, 'c+e');
+        umask($mask);
+        $file || fail("cannot write $step->path");
+    }
+    for ($until = now() + $step->seconds; ! flock($file, LOCK_EX | LOCK_NB); yield 0.02) {
+        if (now() >= $until && ($holder = file_get_contents($step->path)) !== '' || now() > $until + 1) {
+            return $holder ?? '';
+        }
+    }
+    ftruncate($file, 0);
+    fwrite($file, $step->holder);
+
+    return null;
+}
+
+function fail(string $what): void
+{
+    throw new Failure($what.': '.preg_replace('/^.*: /', '', error_get_last()['message'] ?? 'failed'));
+}
+
+/** Appends a line of JSON, with this host's time in `at`. */
+function append(object $step): void
+{
+    is_dir(dirname($step->path)) || mkdir(dirname($step->path));
+    file_put_contents($step->path, encode((array) $step->entry + ['at' => round(microtime(true), 3)])."\n", FILE_APPEND);
+}
+
+/** Moves a file's time `seconds` into the future. Any user may look at it. */
+function extend(object $step): void
+{
+    // Through a rename, because a file that is being created has the present time for a moment.
+    touch("$step->path.new", (int) ceil(microtime(true) + $step->seconds));
+    rename("$step->path.new", $step->path);
+    clearstatcache();
+    @chmod(dirname($step->path), fileperms(dirname($step->path)) | 0111);
+}
+
+function remove(object $step): void
+{
+    clearstatcache();
+    file_exists($step->path) && unlink($step->path);
+}
+
+/** Replaces a PHP script with a wrapper that carries its code. The original stays as `backup`. */
+function wrap(object $step): void
+{
+    clearstatcache();
+    if (! file_exists($step->backup) && ! @link($step->path, $step->backup)) {
+        copy($step->path, "$step->backup.new");
+        chmod("$step->backup.new", fileperms($step->path));
+        rename("$step->backup.new", $step->backup);
+    }
+    $original = base64_encode(file_get_contents($step->backup));
+    file_put_contents("$step->backup.new", str_replace($step->placeholder, $original, $step->wrapper));
+    chmod("$step->backup.new", fileperms($step->backup) | 0444);
+    rename("$step->backup.new", $step->path);
+}
+
+function unwrap(object $step): void
+{
+    clearstatcache();
+    if (file_exists($step->backup)) {
+        rename($step->backup, $step->path);
+        @unlink($step->backup); // rename() leaves both names if the wrapper never took its place
+    }
+    @unlink("$step->backup.new");
+}

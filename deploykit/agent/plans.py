@@ -1,0 +1,142 @@
+"""One host's part in a switch, as steps that its agent can finish without us."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from deploykit.agent import steps
+from deploykit.agent.gate import Gate
+from deploykit.agent.steps import Step, Steps
+
+STORE = "store"  # the probe that reaches the cache and the queue that the live workers use
+STORE_SECONDS = 10
+COMMIT, ABANDON, OPEN, MIGRATING, UNKNOWN = "commit", "abandon", "open", "migrating", "missing"
+
+
+@dataclass(frozen=True)
+class CommitRecord:
+    """The one record, in the queue's store, that says whether a switch happens."""
+
+    id: str
+    connection: str
+    host: str  # who is asking
+
+    def create(self) -> Step:
+        return self._advance([UNKNOWN], OPEN)
+
+    def read(self) -> Step:
+        return self._advance([], OPEN)
+
+    def claim(self, seconds: float) -> Step:
+        """While this is renewed, no other host can decide."""
+        return self._advance([OPEN, MIGRATING], MIGRATING, claim=seconds)
+
+    def decide(self, wish: str, patience: float) -> Step:
+        """Gives the verdict of whoever came first, waiting out another host's migration."""
+        ask = self._advance([OPEN, MIGRATING], wish)
+        return steps.until(ask, COMMIT, ABANDON, UNKNOWN, failing_for=patience, otherwise="silent")
+
+    def _advance(self, sources: list[str], to: str, **more: float) -> Step:
+        arguments = {"from": sources, "to": to, **vars(self), **more}
+        return ask_store("advance_record", **arguments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    token: str
+    lease: float
+    gate: Gate
+    record: CommitRecord | None  # without one, the deployer's word is the verdict
+    use_pause_key: bool
+    before_switch: Steps
+    switch: Steps
+    after_switch: Steps
+    after_resume: Steps
+    on_resume: Steps
+    on_abandon: Steps
+    on_end: Steps
+
+    def hold(self) -> list[Step]:
+        """Keeps new workers and new jobs from starting, and tells the old workers to exit."""
+        pause = [
+            self._on_pause_key("pause"),
+            steps.every("pause", self.lease / 6, self._on_pause_key("renew_pause")),
+        ]
+        # The gate comes first, so that it holds the replacement of every worker that exits.
+        return [*self.gate.close(), *(pause if self.use_pause_key else []), ask_store("restart")]
+
+    def let_go(self) -> Step:
+        """Lifts the pause before the gate, since a worker that meets the pause goes to sleep."""
+        resume = steps.until(self._on_pause_key("resume"), None, failing_for=self.lease / 6)
+        return steps.attempt(
+            *([steps.stop("pause"), resume] if self.use_pause_key else []),
+            *self.gate.open(),
+            *self.on_resume,
+        )
+
+    def migrate(self, commands: Steps, *, then: str) -> Step:
+        """Once the commands have worked, an agent that is left alone wishes for `then`."""
+        run = [*commands, self.if_left_alone(then)]
+        if self.record is None:
+            return steps.branch(MIGRATING, migrating=run)
+        claim = self.record.claim(self.lease / 2)
+        return steps.branch(claim, migrating=[steps.every("claim", self.lease / 10, claim), *run])
+
+    def commit(self, *, resume: bool) -> Step:
+        """Gives the verdict; after a commit, the second result lists what the switch failed at."""
+        return steps.branch(
+            self._verdict(COMMIT, self.lease), commit=self.switch_over(resume=resume)
+        )
+
+    def switch_over(self, *, resume: bool) -> list[Step]:
+        return [
+            steps.when_alone(*self._finish()),
+            steps.attempt(*self.switch),
+            *([self.let_go()] if resume else []),
+        ]
+
+    def abandon(self) -> Step:
+        """Gives the verdict, which is `commit` if a migration's host got there first."""
+        return steps.branch(self._verdict(ABANDON, self.lease))
+
+    def undo(self) -> list[Step]:
+        """For when the verdict cannot be `commit`."""
+        tell = [self.record.decide(ABANDON, 0.001)] if self.record else []
+        return [steps.when_alone(*self._undo()), self.let_go(), *tell]
+
+    def if_left_alone(self, wish: str) -> Step:
+        # While the store is down no job can run either, so waiting longer costs nothing.
+        verdict = self._verdict(wish, 20 * self.lease)
+        return steps.when_alone(
+            steps.branch(
+                verdict,
+                commit=[steps.attempt(*self._finish())],
+                abandon=[steps.attempt(*self._undo())],
+            ),
+            self.let_go(),
+            *self.on_end,
+        )
+
+    def _finish(self) -> list[Step]:
+        # A slow hook must not hold the queues, or the lock, past the lease.
+        patience = self.lease / 8
+        return [
+            steps.within(patience, *self.before_switch),
+            *self.switch,
+            steps.within(patience, *self.after_switch),
+            self.let_go(),
+            steps.within(patience, *self.after_resume),
+            *self.on_end,
+        ]
+
+    def _undo(self) -> list[Step]:
+        return [steps.interrupt(), self.let_go(), *self.on_abandon, *self.on_end]
+
+    def _verdict(self, wish: str, patience: float) -> Step | str:
+        return self.record.decide(wish, patience) if self.record else wish
+
+    def _on_pause_key(self, question: str) -> Step:
+        return ask_store(question, token=self.token, seconds=self.lease)
+
+
+def ask_store(question: str, /, **arguments: Any) -> Step:
+    return steps.ask(STORE, question, STORE_SECONDS, **arguments)

@@ -1,0 +1,144 @@
+"""The steps that an agent can carry out. Each names a function in the agent's PHP."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from deploykit.shell import Script
+
+Step = dict[str, Any]
+Steps = Sequence[Step]
+
+
+def when_alone(*steps: Step) -> Step:
+    """What to attempt, and then end, at the end of input or after too long a silence."""
+    return {"do": "when_alone", "steps": steps}
+
+
+def attempt(*steps: Step) -> Step:
+    return {"do": "attempt", "steps": steps}
+
+
+def branch(on: Step | str, **cases: Steps) -> Step:
+    """Gives the value, and the results of the steps that it chose."""
+    return {"do": "branch", "on": on, "cases": cases}
+
+
+def until(step: Step, *among: object, failing_for: float, otherwise: object = None) -> Step:
+    return {
+        "do": "until",
+        "step": step,
+        "among": among,
+        "seconds": failing_for,
+        "otherwise": otherwise,
+    }
+
+
+def once(name: str, step: Step) -> Step:
+    return {"do": "once", "name": name, "step": step}
+
+
+def within(seconds: float, *steps: Step) -> Step:
+    return {"do": "within", "seconds": seconds, "steps": steps}
+
+
+def every(name: str, seconds: float, *steps: Step) -> Step:
+    return {"do": "every", "name": name, "seconds": seconds, "steps": steps}
+
+
+def stop(timer: str) -> Step:
+    return every(timer, 0)
+
+
+def run(
+    script: Script, *, stream: bool = False, check: bool = False, interruptible: bool = True
+) -> Step:
+    return {
+        "do": "run",
+        "script": script,
+        "stream": stream,
+        "check": check,
+        "interruptible": interruptible,
+    }
+
+
+def interrupt() -> Step:
+    return {"do": "interrupt"}
+
+
+def start_probe(name: str, folder: str, env: Mapping[str, str]) -> Step:
+    return {"do": "start_probe", "name": name, "folder": folder, "env": env}
+
+
+def ask(probe: str, question: str, seconds: float, /, **arguments: Any) -> Step:
+    return {
+        "do": "ask",
+        "probe": probe,
+        "question": question,
+        "seconds": seconds,
+        "arguments": arguments,
+    }
+
+
+def lock(path: str, holder: str, seconds: float) -> Step:
+    return {"do": "lock", "path": path, "holder": holder, "seconds": seconds}
+
+
+def append(path: str, entry: object) -> Step:
+    return {"do": "append", "path": path, "entry": entry}
+
+
+def extend(path: str, seconds: float) -> Step:
+    return {"do": "extend", "path": path, "seconds": seconds}
+
+
+def remove(path: str) -> Step:
+    return {"do": "remove", "path": path}
+
+
+def wrap(path: str, *, backup: str, wrapper: str, placeholder: str) -> Step:
+    return {
+        "do": "wrap",
+        "path": path,
+        "backup": backup,
+        "wrapper": wrapper,
+        "placeholder": placeholder,
+    }
+
+
+def unwrap(path: str, *, backup: str) -> Step:
+    return {"do": "unwrap", "path": path, "backup": backup}
+
+
+def processes(pattern: str) -> Step:
+    return {"do": "processes", "pattern": pattern}
+
+
+def await_exit(
+    pattern: str, *, unless_named: str, but: Iterable[int], seconds: float, meanwhile: Steps
+) -> Step:
+    return {
+        "do": "await_exit",
+        "pattern": pattern,
+        "unless": unless_named,
+        "except": list(but),
+        "meanwhile": meanwhile,
+        "seconds": seconds,
+    }
+
+
+def terminate_sleepers(pattern: str, pids: Iterable[int], *, unless: Step) -> Step:
+    return {
+        "do": "signal_sleepers",
+        "pattern": pattern,
+        "pids": list(pids),
+        "unless": unless,
+        "signal": 15,
+    }
+
+
+def knock(*paths: str) -> Step:
+    return {"do": "knock", "paths": paths}
+
+
+def fetch(url: str, seconds: float) -> Step:
+    return {"do": "fetch", "url": url, "seconds": seconds}

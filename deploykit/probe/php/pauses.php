@@ -1,0 +1,60 @@
+<?php
+
+// Pauses that people have set, and putting them back after the cache has been flushed.
+
+namespace Deploykit\Probe;
+
+use Illuminate\Cache\RedisStore;
+
+/**
+ * The pauses that are set now, each with the time at which it ends, or null.
+ *
+ * While there are any, a canary sits in the cache. When it is gone too, the pauses did not end
+ * by `queue:resume` but by a flush, and they are set again.
+ */
+function keep_pauses(array $arguments): object
+{
+    static $keys, $known = [];
+    $keys ??= pause_keys($arguments['queues']);
+    $canary = "deploykit:canary:{$arguments['token']}";
+    $set = array_filter(cache()->many($keys), fn ($value) => $value && $value !== $arguments['token']);
+    if ($known && ! cache()->has($canary)) {
+        add_pauses(['pauses' => $known, 'token' => $arguments['token']]);
+    } else {
+        $known = array_map(__NAMESPACE__.'\expiry', array_combine(array_keys($set), array_keys($set)));
+    }
+    $known && cache()->put($canary, 1, 600);
+
+    return (object) $known;
+}
+
+function add_pauses(array $arguments): void
+{
+    foreach ($arguments['pauses'] as $key => $ends) {
+        if (in_array(cache()->get($key), [null, $arguments['token']], true) && ($ends ?? INF) > time()) {
+            cache()->put($key, true, $ends ? (int) ceil($ends - time()) : null);
+        }
+    }
+}
+
+function pause_keys(array $queues): array
+{
+    $keys = array_merge([PAUSE_KEY], preg_filter('/^/', 'illuminate:queue:paused:', $queues));
+    $store = cache()->getStore();
+    if ($store instanceof RedisStore && ! ($server = redis_server(cache_connection() ?? 'default'))['cluster']) {
+        $prefix = $server['prefix'].$store->getPrefix();
+        foreach (scan($store->connection(), addcslashes($prefix, '*?[]\\').'illuminate:queue:paused:*') as $key) {
+            $keys[] = substr($key, strlen($prefix));
+        }
+    }
+
+    return array_values(array_unique($keys));
+}
+
+function expiry(string $key): ?int
+{
+    $store = cache()->getStore();
+    $left = $store instanceof RedisStore ? $store->connection()->ttl($store->getPrefix().$key) : -1;
+
+    return $left < 0 ? null : time() + $left;
+}

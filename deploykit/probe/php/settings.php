@@ -1,0 +1,139 @@
+<?php
+
+// The app's resolved configuration.
+
+namespace Deploykit\Probe;
+
+use Illuminate\Queue\QueueManager;
+use Illuminate\Queue\Worker;
+use Illuminate\Support\ConfigurationUrlParser;
+use Illuminate\Support\ServiceProvider;
+
+function settings(): array
+{
+    $connections = [];
+    foreach (array_filter((array) config('queue.connections'), 'is_array') as $name => $config) {
+        $driver = $config['driver'] ?? 'null';
+        $connections[$name] = [
+            'name' => (string) $name,
+            'driver' => $driver,
+            'queue' => (string) ($config['queue'] ?? 'default'),
+            'retry_after' => (float) ($config['retry_after'] ?? 60),
+            'block_for' => isset($config['block_for']) ? (float) $config['block_for'] : null,
+            'redis' => $driver === 'redis' ? redis_server($config['connection'] ?? 'default') : null,
+            'members' => $driver === 'failover' ? array_values($config['connections'] ?? []) : [],
+        ];
+    }
+    $connections += ['null' => ['name' => 'null', 'driver' => 'null']];
+    $store = config('cache.default') ?? 'null';
+    $cache = config("cache.stores.$store") ?? [];
+    $source = app()->configurationIsCached() ? app()->getCachedConfigPath() : app()->environmentFilePath();
+
+    return [
+        'laravel' => app()->version(),
+        'base_path' => base_path(),
+        'default_connection' => config('queue.default') ?? 'null',
+        'connections' => $connections,
+        'cache' => [
+            'name' => $store,
+            'driver' => $cache['driver'] ?? 'null',
+            'prefix' => (string) ($cache['prefix'] ?? config('cache.prefix')),
+            'redis' => ($cache['driver'] ?? null) === 'redis' ? redis_server($cache['connection'] ?? 'default') : null,
+        ],
+        'pausable' => method_exists(QueueManager::class, 'pauseAll') && (Worker::$pausable ?? true),
+        'restartable' => Worker::$restartable ?? true,
+        'pcntl' => extension_loaded('pcntl'),
+        'sqlite_files' => (object) sqlite_files($cache),
+        'config_cached' => app()->configurationIsCached(),
+        'config_file' => $source,
+        'reload_commands' => array_values(ServiceProvider::$reloadCommands ?? []),
+    ];
+}
+
+function redis_server(string $name): ?array
+{
+    $all = (array) config('database.redis');
+    $cluster = ! isset($all[$name]) && isset($all['clusters'][$name][0]);
+    if (! $cluster && ! isset($all[$name])) {
+        return null;
+    }
+    $own = (new ConfigurationUrlParser)->parseConfiguration($cluster ? $all['clusters'][$name][0] : $all[$name]);
+    $config = array_merge($own, $all['options'] ?? [], $own['options'] ?? [], array_intersect_key($own, ['prefix' => 1]));
+    $host = (string) (($config['scheme'] ?? null) === 'unix' ? $config['path'] ?? $config['host'] : $config['host'] ?? '127.0.0.1');
+    $schemes = [$config['scheme'] ?? null, $config['driver'] ?? null, strstr($host, '://', true)];
+    $password = $config['password'] ?? null;
+    [$username, $password] = is_array($password) ? array_pad(array_values($password), -2, null) : [$config['username'] ?? null, $password];
+
+    return [
+        'host' => preg_replace('~^\w+://~', '', $host),
+        'port' => (int) ($config['port'] ?? 6379),
+        'database' => (int) ($config['database'] ?? 0),
+        'prefix' => (string) ($config['prefix'] ?? ''),
+        'tls' => (bool) array_intersect($schemes, ['tls', 'ssl', 'rediss']),
+        'cluster' => $cluster,
+        'username' => $password && $username ? (string) $username : null,
+        'password' => $password ? (string) $password : null,
+    ];
+}
+
+function sqlite_files(array $cache): array
+{
+    $used = [
+        config('database.default'),
+        config('queue.failed.database'),
+        ($cache['driver'] ?? null) === 'database' ? $cache['connection'] ?? null : null,
+        config('session.driver') === 'database' ? config('session.connection') : null,
+    ];
+    $files = [];
+    foreach (array_filter($used) as $name) {
+        $config = (new ConfigurationUrlParser)->parseConfiguration(config("database.connections.$name") ?? []);
+        $file = (string) ($config['database'] ?? '');
+        if (($config['driver'] ?? null) === 'sqlite' && $file !== '' && ! preg_match('/:memory:|mode=memory/', $file)) {
+            $files[$name] = real_path($file[0] === '/' ? $file : base_path($file));
+        }
+    }
+
+    return $files;
+}
+
+/** Like realpath(), for a file that may not exist yet. */
+function real_path(string $path, int $links = 8): string
+{
+    if (is_link($path) && $links) {
+        $target = readlink($path);
+
+        return real_path($target[0] === '/' ? $target : dirname($path)."/$target", $links - 1);
+    }
+
+    return realpath($path) ?: real_path(dirname($path), $links).'/'.basename($path);
+}
+
+function existing_files(array $arguments): array
+{
+    return array_values(array_filter($arguments['paths'], 'file_exists'));
+}
+
+/** The names of `queue:work` and of the commands that extend it. */
+function worker_commands(): array
+{
+    $commands = app(\Illuminate\Contracts\Console\Kernel::class)->all();
+
+    return array_keys(array_filter($commands, fn ($command) => $command instanceof \Illuminate\Queue\Console\WorkCommand));
+}
+
+function pending_migrations(): array
+{
+    $migrator = app('migrator');
+    $names = array_keys($migrator->getMigrationFiles(array_merge($migrator->paths(), [database_path('migrations')])));
+    $dumps = array_map('basename', glob(database_path('schema/*-schema.*')) ?: []);
+    $sqlite = sqlite_files([])[config('database.default')] ?? null;
+    if (! $names && ! $dumps) {
+        return [];
+    }
+    app('db')->purge(); // the last answer may be from before a long migration
+    if ($sqlite && ! is_file($sqlite) || ! $migrator->repositoryExists()) {
+        return $names ?: $dumps;
+    }
+
+    return array_values(array_diff($names, $migrator->getRepository()->getRan()));
+}

@@ -1,0 +1,131 @@
+<?php
+
+// What a deploy writes to the app's own stores: the pause, the restart key and the commit record.
+
+namespace Deploykit\Probe;
+
+use Illuminate\Cache\RedisStore;
+use Illuminate\Queue\Events\QueuesPaused;
+use Illuminate\Queue\Events\QueuesResumed;
+
+const PAUSE_KEY = 'illuminate:queues:paused';
+
+/** Runs `$use` on a Redis connection. One that failed is dropped, so the next call reconnects. */
+function with_redis(?string $name, \Closure $use)
+{
+    try {
+        return $use(app('redis')->connection($name));
+    } catch (\Throwable $e) {
+        app('redis')->purge($name);
+        throw $e;
+    }
+}
+
+/** Scripts return no nil, because phpredis gives false both for that and for an error. */
+function lua(?string $name, string $script, array $keys, array $values = [])
+{
+    return with_redis($name, function ($redis) use ($script, $keys, $values) {
+        $result = $redis->eval($script, count($keys), ...$keys, ...array_map('strval', $values));
+        if ($result === false) {
+            throw new \RuntimeException('Redis refused a script: '.$redis->client()->getLastError());
+        }
+
+        return $result;
+    });
+}
+
+function cache_connection(): ?string
+{
+    return (fn () => $this->connection)->call(cache()->getStore());
+}
+
+function queue_connection(string $name): ?string
+{
+    return config("queue.connections.$name.connection");
+}
+
+/** Runs a script on the pause key, with the token in the store's own encoding as ARGV[1]. */
+function on_pause_key(string $script, array $arguments): bool
+{
+    $store = cache()->getStore();
+    $encode = fn ($token) => method_exists($this, 'pack') ? $this->pack($token, $this->connection()) : $this->serialize($token);
+    $values = [$encode->call($store, $arguments['token']), (int) (($arguments['seconds'] ?? 0) * 1000)];
+
+    return (bool) lua(cache_connection(), $script, [$store->getPrefix().PAUSE_KEY], $values);
+}
+
+function events_due(?object $add = null): array
+{
+    static $due = [];
+    [$now, $due] = $add ? [[], [...$due, $add]] : [$due, []];
+
+    return $now;
+}
+
+/** Sets the pause key, unless anyone has. */
+function pause(array $arguments): void
+{
+    on_pause_key("return redis.call('set', KEYS[1], ARGV[1], 'nx', 'px', ARGV[2]) and 1 or 0", $arguments)
+        && events_due(new QueuesPaused);
+}
+
+function renew_pause(array $arguments): void
+{
+    on_pause_key("return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('pexpire', KEYS[1], ARGV[2]) or 0", $arguments);
+}
+
+function resume(array $arguments): void
+{
+    on_pause_key("return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('del', KEYS[1]) or 0", $arguments)
+        && events_due(new QueuesResumed);
+}
+
+/** Fires the events of `pause` and `resume`. It is a question of its own since listeners take time. */
+function announce(): void
+{
+    array_map('event', events_due());
+}
+
+/** Unlike `queue:restart`, this never writes the same value twice. */
+function restart(): void
+{
+    $write = fn () => cache()->forever('illuminate:queue:restart', sprintf('%.6F', microtime(true)));
+    cache()->getStore() instanceof RedisStore ? with_redis(cache_connection(), $write) : $write();
+}
+
+function interrupt_schedule(): void
+{
+    cache()->put('illuminate:schedule:interrupt', true, now()->endOfMinute());
+}
+
+function reach_cache(): void
+{
+    cache()->get(PAUSE_KEY);
+}
+
+function reach_queue(array $arguments): void
+{
+    app('queue')->connection($arguments['connection'])->size();
+}
+
+/**
+ * Moves the commit record from the state `from` to `to`, and returns the state that it is in.
+ * A record that names a host is that host's to change, until the time that it names.
+ */
+function advance_record(array $arguments): string
+{
+    $script = <<<'LUA'
+        local clock = redis.call('time')
+        local now, host, to = clock[1] + clock[2] / 1e6, ARGV[1], ARGV[3]
+        local record = cjson.decode(redis.call('get', KEYS[1]) or '{"state": "missing"}')
+        local claimed = record.host and record.host ~= host and record.expires > now
+        if claimed or not string.find(ARGV[2], record.state, 1, true) then return record.state end
+        record = {format = 1, state = to}
+        if ARGV[4] ~= '' then record.host, record.expires = host, now + ARGV[4] end
+        redis.call('set', KEYS[1], cjson.encode(record), 'ex', 30 * 86400)
+        return to
+        LUA;
+    $values = [$arguments['host'], implode(' ', $arguments['from']), $arguments['to'], $arguments['claim'] ?? ''];
+
+    return lua(queue_connection($arguments['connection']), $script, ["deploykit:commit:{$arguments['id']}"], $values);
+}

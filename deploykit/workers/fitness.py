@@ -1,0 +1,87 @@
+"""Whether a worker can be replaced: stopped without harm, and started again on the new release."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from deploykit.facts import Settings
+from deploykit.releases.layout import Layout
+from deploykit.workers.table import Artisan, release_in
+
+_MANAGERS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|pm2|monit", re.IGNORECASE)
+_SETTINGS = re.compile(r"APP_NAME|APP_ENV|(REDIS|CACHE|QUEUE)_\w+")
+_PRIVATE_CACHES = ("array", "null", "apc", "octane")  # what is put there reaches no other process
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: str
+    fix: str
+
+
+def faults(
+    worker: Artisan, settings: Settings, layout: Layout, hazards: Sequence[str]
+) -> Iterator[Fault]:
+    through_current = f"`php {layout.current}/artisan {worker.command}`"
+    if worker.short_lived:
+        return
+    if re.search(r"/releases/[^/]+/artisan$", worker.script):
+        yield Fault(
+            f"is started from {worker.script}, so it would come back on the old release",
+            f"Have its process manager run {through_current}.",
+        )
+    if is_orphan(worker) and not worker.number("max-time"):
+        yield Fault(
+            "has no process manager, so nothing would restart it",
+            f"Stop it, and have Supervisor or systemd run {through_current}.",
+        )
+    if is_deaf(settings) and (reason := why_not_signal(worker, settings, hazards)):
+        yield Fault(
+            f"does not hear `queue:restart`, and cannot be sent a signal instead: {reason}",
+            "Use a cache store that processes share, such as Redis, and do not call "
+            "Queue::withoutInterruptionPolling(). Restart the workers once by hand.",
+        )
+
+
+def is_orphan(worker: Artisan) -> bool:
+    parent = worker.process.parent
+    if parent is None:
+        return worker.process.ppid == 0  # otherwise the parent is only hidden from us
+    if parent.name == "systemd":
+        return not re.search(r"\.service$", worker.process.cgroup, re.MULTILINE)
+    command = " ".join(parent.argv)
+    return parent.pid == 1 and not _MANAGERS.search(command) and "artisan" not in command
+
+
+def is_deaf(settings: Settings) -> bool:
+    return not settings.restartable or settings.cache.driver in _PRIVATE_CACHES
+
+
+def is_stale(worker: Artisan, settings: Settings, configured_at: float) -> bool:
+    """Whether the worker may be using other settings than the app has now."""
+    overridden = "env" in worker.options or any(map(_SETTINGS.fullmatch, worker.process.variables))
+    return worker.process.started < configured_at or (overridden and not settings.config_cached)
+
+
+def why_not_signal(worker: Artisan, settings: Settings, hazards: Sequence[str]) -> str | None:
+    """A signal cuts a job's sleep short, so it needs proof that no job is running.
+
+    An empty `reserved` set is such proof only if every running job is sure to be in it.
+    """
+    connection = settings.connections.get(worker.connection(settings))
+    if not worker.ours_to_signal:
+        return "it belongs to another user"
+    if not settings.pcntl:
+        return "PHP has no pcntl extension"
+    if connection is None or connection.redis is None:
+        return "its queue is not in Redis"
+    if not 0 < worker.number("timeout", 60) < (connection.retry_after or 0):
+        return "its --timeout reaches retry_after"
+    return next(iter(hazards), None)
+
+
+def stays_behind(worker: Artisan, root: str, release: str) -> bool:
+    """Whether what starts this worker sits in another release, and will start the next one there."""
+    parent = worker.process.parent
+    home = release_in(parent.cwd if parent else None, root)
+    return not worker.script.startswith("/") and home not in (None, release)

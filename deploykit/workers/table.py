@@ -1,0 +1,134 @@
+"""Which rows of a process table belong to this app, and what each is doing."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from deploykit.agent.gate import BACKUP, GATED
+from deploykit.facts import Process, Settings
+
+ARTISAN = r"^[^\x00]*php[^\x00/]*\x00(?:[^\x00]*\x00)*?(?:[^\x00]*/)?artisan\x00"
+SIGCONT_BIT = 1 << 17  # only the worker's loop handles SIGCONT
+_TAKE_A_VALUE = re.compile(
+    "--(name|queue|stop-when-empty-for|delay|backoff|max-jobs|max-time|memory|sleep|rest"
+    "|timeout|tries|env)"
+)
+
+Kind = tuple[str | None, str | None]  # the connection and the queues, as the command spells them
+
+
+@dataclass(frozen=True)
+class Artisan:
+    """An artisan process of this app."""
+
+    process: Process
+    script: str  # its path to artisan, as given
+    command: str
+    arguments: tuple[str, ...]
+    options: dict[str, str]
+    release: str | None  # the one it has loaded, if we may look
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    @property
+    def kind(self) -> Kind:
+        return next(iter(self.arguments), None), self.options.get("queue") or None
+
+    @property
+    def gated(self) -> bool:
+        return self.process.name == GATED
+
+    @property
+    def in_loop(self) -> bool:
+        return bool(self.process.caught & SIGCONT_BIT)
+
+    @property
+    def ours_to_signal(self) -> bool:
+        return self.process.files is not None
+
+    @property
+    def short_lived(self) -> bool:
+        """It is meant to end, so nobody expects it back."""
+        return "once" in self.options or "stop-when-empty" in self.options
+
+    def number(self, option: str, default: float = 0) -> float:
+        try:
+            return float(self.options[option])
+        except (KeyError, ValueError):
+            return default
+
+    def connection(self, settings: Settings) -> str:
+        return self.kind[0] or settings.default_connection
+
+    def queues(self, settings: Settings) -> list[str]:
+        configured = settings.connections.get(self.connection(settings))
+        return (self.kind[1] or (configured.queue if configured else "default")).split(",")
+
+
+def artisans(table: Iterable[Process], root: str) -> list[Artisan]:
+    """The processes that run from a release under `root`, which has its links resolved."""
+    found = []
+    for process in table:
+        loaded = _loaded_folder(process)
+        if (parsed := parse(process)) and release_in(loaded or process.folder, root):
+            found.append(Artisan(process, *parsed, release=release_in(loaded, root)))
+    return found
+
+
+def unplaceable(table: Iterable[Process], commands: str) -> list[Process]:
+    """Other users' workers that were started by a relative path, and so could be any app's."""
+    return [
+        process
+        for process in table
+        if (parsed := parse(process))
+        and re.fullmatch(commands, parsed[1])
+        and process.files is None
+        and not parsed[0].startswith("/")
+    ]
+
+
+def workers(running: Sequence[Artisan], commands: str) -> list[Artisan]:
+    return [artisan for artisan in running if re.fullmatch(commands, artisan.command)]
+
+
+def command_pattern(names: Iterable[str]) -> str:
+    """Matches the commands, and `queue:work` also in the short forms that Symfony accepts."""
+    others = sorted(re.escape(name) for name in set(names) - {"queue:work"})
+    return "|".join(["q(?:u|ue|ueu|ueue)?:w(?:o|or|ork)?", *others])
+
+
+def worker_pattern(commands: str) -> str:
+    return rf"{ARTISAN}(?:[^\x00]*\x00)*?(?:{commands})\x00"
+
+
+def release_in(folder: str | None, root: str) -> str | None:
+    path = PurePosixPath((folder or "").removesuffix(" (deleted)"))
+    return path.name if path.parent == PurePosixPath(root, "releases") else None
+
+
+def parse(process: Process) -> tuple[str, str, tuple[str, ...], dict[str, str]] | None:
+    """The script, command, arguments and options of an artisan process on the host itself."""
+    words = iter(process.argv)
+    script = next((word for word in words if PurePosixPath(word).name == "artisan"), None)
+    if script is None or process.namespaces > 1:
+        return None
+    positional, options = [], {}
+    for word in words:
+        if word.startswith("-"):
+            name, equals, value = word.partition("=")
+            separate = not equals and _TAKE_A_VALUE.fullmatch(name)
+            options[name.lstrip("-")] = next(words, "") if separate else value
+        else:
+            positional.append(word)
+    command, *arguments = positional or ["list"]
+    return script, command, tuple(arguments), options
+
+
+def _loaded_folder(process: Process) -> str | None:
+    """PHP keeps its script open, even after the link that led to it has moved on."""
+    paths = [PurePosixPath(file.removesuffix(" (deleted)")) for file in process.files or ()]
+    scripts = [path for path in paths if path.name in ("artisan", BACKUP)]
+    return str(scripts[-1].parent) if scripts else None
