@@ -13,6 +13,10 @@ class RedisServer(Struct, frozen=True, kw_only=True):
     database: int
     prefix: str
     tls: bool = False
+    tls_ca: str | None = None  # PEM, where the app names its own authority
+    tls_verify: bool = True
+    tls_verify_name: bool = True
+    tls_name: str | None = None  # the name on the certificate, if not `host`
     cluster: bool = False
     username: str | None = None
     password: str | None = None
