@@ -10,7 +10,7 @@ from deploykit.releases.processes import LIST_PROCESSES
 from deploykit.releases.recipe import DESCRIBE
 from deploykit.releases.replies import script
 from deploykit.releases.scripts import READABLE
-from deploykit.releases.shared import link_shared
+from deploykit.releases.shared import NOTICE_DROPPED_LINKS, link_shared
 from deploykit.shell import Script
 
 # The folder stays closed until `finish` has protected the secrets that the build caches in it.
@@ -30,9 +30,13 @@ rm -f "$folder"/bootstrap/cache/*.php
 mkdir -p "$folder/{VIEWS}" "$folder/public" "$folder/resources/views"
 """
 
+# Laravel's welcome page looks for the manifest before it uses @vite, so it does not count.
 _CHECK_VITE = r"""
 cd "$folder"
-if grep -qs laravel vite.config.* || grep -rqsE '(^|[^@])@vite *\(' resources/views; then
+if grep -qs laravel vite.config.* || [ -n "$(
+  grep -rlsE '(^|[^@])@vite *\(' resources/views |
+    while IFS= read -r view; do grep -q manifest.json "$view" || echo "$view"; done
+)" ]; then
   [ -s public/build/manifest.json ] || [ -n "$(
     find public*/ -mindepth 2 -maxdepth 4 -name '*manifest*.json' ! -path '*/.vite/*' \
       ! -path 'public*/vendor/*' -exec grep -l '"file"' {} + 2> /dev/null
@@ -79,9 +83,13 @@ def finish(
     layout: Layout, release: Release, playbook: Playbook, users: Iterable[str], *, new_env: bool
 ) -> Script:
     """Checks what was built and, unless it is scratch, opens it to the web user."""
-    opening = "" if release.scratch else set_permissions(users, playbook.writable) + _OPEN
+    parts = [READABLE, _CHECK_VITE]
+    if not release.scratch:
+        parts += [NOTICE_DROPPED_LINKS, set_permissions(users, playbook.writable), _OPEN]
     return script(
-        READABLE + _CHECK_VITE + opening,
+        "".join(parts),
+        shared=layout.shared,
+        current=layout.current,
         folder=layout.folder(release),
         named=playbook.web_user or "",
         new_env="yes" if new_env else "",

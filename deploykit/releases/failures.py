@@ -19,7 +19,7 @@ _SIGNS = (
         "Check the server's key and add it to ~/.ssh/known_hosts on the host.",
     ),
     (
-        r"Permission denied \(|Authentication failed|could not read (Username|Password)"
+        r"Permission denied \(|Authentication failed for '|could not read (Username|Password)"
         r"|returned error: 40[13]|URL required authentication",
         "a repository refused access",
         "Give the host a deploy key, or set `forward_agent = true` and load your key with ssh-add."

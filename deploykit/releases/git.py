@@ -73,9 +73,14 @@ fetch() (
   timeout 600 flock 9 || refuse "Another fetch has held $mirror.lock for ten minutes." \
     "End the git process that has this file open."
   [ ! -d "$mirror" ] || find "$mirror" -type f \( -name '*.lock' -o -name 'tmp_*' \) -delete
-  git init --quiet --bare --template= "$mirror" || exit
-  mirror fetch --quiet --force --prune --no-tags --no-recurse-submodules -- "$url" "$@"
+  update "$@" && exit
+  # A crash or a full disk can damage the mirror, which is only a cache.
+  ! mirror fsck --connectivity-only > /dev/null 2>&1 && rm -rf "$mirror" && update "$@"
 )
+update() {
+  git init --quiet --bare --template= "$mirror" &&
+    mirror fetch --quiet --force --prune --no-tags --no-recurse-submodules -- "$url" "$@"
+}
 fetch_all() { fetch '+refs/heads/*:refs/heads/*' '+refs/tags/*:refs/tags/*' "$@"; }
 """
 

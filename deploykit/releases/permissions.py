@@ -17,7 +17,7 @@ class WebUsers:
 def find_web_users(processes: Sequence[Process], me: str) -> WebUsers:
     """Who runs this site. Another site's pool must never be given its secrets."""
     others = [process for process in processes if process.user not in ("root", "0")]
-    workers = {p.user for p in others if p.ours and p.runs_php}
+    workers = {p.user for p in others if p.ours and p.is_daemon}
     pools = {p.user for p in others if p.serves_php} or {p.user for p in others if p.serves_web}
     if len(pools) <= 1:
         return WebUsers(tuple(sorted(workers | pools)))
@@ -140,6 +140,9 @@ if [ -n "$new_env" ] && [ -n "$uids" ]; then
   done
 fi
 seal
+[ -f "$folder/bootstrap/cache/config.php" ] || allowed "$folder/.env" 4 ||
+  say notice "$names cannot read .env, and the config is not cached." \
+    "Let them read it, or add \`php artisan optimize\` to \`build\`."
 """
 
 

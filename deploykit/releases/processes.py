@@ -7,6 +7,7 @@ from deploykit.releases.replies import MARK, said
 
 _PHP_SERVER = re.compile(r"(\S*/)?(php-?fpm|php[\d.]*-(fpm|cgi)|lsphp|frankenphp)")
 _WEB_SERVER = re.compile(r"(\S*/)?(apache2|httpd|nginx)\b")
+_DAEMON = re.compile(r"\bartisan (queue:(work|listen)|horizon|schedule:|octane:|reverb:)")
 _PHP = re.compile(r"(\S*/)?php[\d.]*( |$)|.*\bartisan\b", re.S)
 
 
@@ -26,6 +27,10 @@ class Process:
     @property
     def serves_web(self) -> bool:
         return self.serves_php or bool(_WEB_SERVER.match(self.title))
+
+    @property
+    def is_daemon(self) -> bool:
+        return bool(_DAEMON.search(self.title))
 
     @property
     def runs_php(self) -> bool:
@@ -67,7 +72,7 @@ foreach (glob('/proc/[0-9]*') as $proc) {{
         'process',
         $user ? $user['name'] : $uid[1],
         $boot ? $boot[1] + intdiv((int) $ticks, 100) : 0,
-        substr(strtr($line, "\0", ' '), 0, 200),
+        substr(strtr($line, "\0", ' '), 0, 400),
         (int) ($cwd !== false),
         $current,
         $app ? preg_match($folder, $app) : ''

@@ -62,7 +62,11 @@ for lock in "$mirrors"/*.lock; do
   [ -z "$(find "$lock" -mtime +30 2> /dev/null)" ] || set -- "$@" "${lock%.lock}" "$lock"
 done
 cd /
-(trap '' HUP; for old; do erase "$old" || :; done) < /dev/null > /dev/null 2>&1 &
+(
+  exec < /dev/null > /dev/null 2>&1 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-
+  trap '' HUP
+  for old; do erase "$old" || :; done
+) &
 """
 
 
@@ -134,7 +138,7 @@ def _is_named(name: str, used: Iterable[str]) -> bool:
 def _live_at_start(process: Process, found: Survey, terms: Sequence[Term]) -> set[str]:
     earliest, latest = process.started - _CLOCK_SLACK, process.started + 2 * _CLOCK_SLACK
     during = [i for i, term in enumerate(terms) if term.since <= latest and earliest <= term.until]
-    if "queue:work" in process.title or "horizon" in process.title:
+    if process.is_daemon:
         # A worker that waited in the gate started before the switch and runs the release after it.
         during += [i + 1 for i in during if i + 1 < len(terms)]
     names = {terms[i].release for i in during}

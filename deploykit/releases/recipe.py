@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from shlex import join
 
 from deploykit.errors import Refused
 from deploykit.releases.replies import said
@@ -35,9 +36,9 @@ _COMPOSER = "composer install --no-dev --optimize-autoloader --no-interaction --
 # Vite is a dev dependency, and most of these leave those out under NODE_ENV=production.
 _INSTALL_BY_LOCK_FILE = {
     "pnpm-lock.yaml": "pnpm install --frozen-lockfile --prod=false",
-    "yarn.lock": "yarn install --frozen-lockfile --production=false",
     "bun.lock": "bun install --frozen-lockfile",
     "bun.lockb": "bun install --frozen-lockfile",
+    "yarn.lock": "yarn install --frozen-lockfile --production=false",
     "package-lock.json": "npm ci --include=dev --no-audit --no-fund",
     "npm-shrinkwrap.json": "npm ci --include=dev --no-audit --no-fund",
 }
@@ -50,8 +51,7 @@ _INSTALL_UNLOCKED = {
 
 # `optimize` ignores the exit status of its parts, and Laravel 13 even prints DONE for a failed
 # one. This runs the app's own `artisan optimize` with each status checked.
-_OPTIMIZE = r"""php << 'PHP'
-<?php
+_OPTIMIZE = r"""
 use Illuminate\Foundation\Console\OptimizeCommand;
 use Symfony\Component\Console\Output\{BufferedOutput, OutputInterface};
 
@@ -84,14 +84,15 @@ Illuminate\Console\Application::starting(function ($artisan) {
 $_SERVER['argv'] = $argv = ['artisan', 'optimize'];
 $_SERVER['argc'] = $argc = 2;
 require getcwd() . '/artisan';
-PHP"""
+"""
 
 
 def build_commands(custom: Sequence[str] | None, described: str) -> list[Command]:
     """The playbook's own commands, or else the default ones for what DESCRIBE found."""
     texts = _default(described) if custom is None else custom
+    checked = join(["php", "-r", _OPTIMIZE])
     return [
-        Command(text, _OPTIMIZE if text.split() == ["php", "artisan", "optimize"] else text)
+        Command(text, checked if text.split() == ["php", "artisan", "optimize"] else text)
         for text in texts
     ]
 

@@ -117,4 +117,6 @@ def command(
     if spec.php != "php":
         folder = f"{layout.state}/bin/{sha256(spec.php.encode()).hexdigest()[:12]}"
         prelude += assignments(php=spec.php, bin=folder) + _HOST_PHP
+    # Without this, Composer run as root silently leaves out the app's plugins.
+    env = {"COMPOSER_ALLOW_SUPERUSER": "1"} | env
     return Script(f"{prelude}{text}\n", cwd=layout.folder(release), env=env)

@@ -60,6 +60,10 @@ done
 """
 
 _SHARE = r"""
+in_a_release() {
+  case $(readlink -f "$1") in "$(readlink -f "$releases")"/*) ;; *) return 1 ;; esac
+}
+
 # The live release keeps using the data, so it is moved, not copied, and a link takes its place.
 # A file is never absent; a folder only between two system calls.
 carry_over() {
@@ -98,15 +102,16 @@ share() {
   mkdir -p "$(dirname "$kept")"
   [ -e "$kept" ] || [ ! -L "$kept" ] ||
     refuse "$kept is a link that leads nowhere." "Restore what it points to, or remove it."
+  ! in_a_release "$kept" || refuse "$kept leads into a release, and would be pruned with it." \
+    "Move the data itself to $kept, and leave a link in the release."
   if [ -e "$live" ] && [ ! "$live" -ef "$kept" ]; then
     live=$(readlink -f "$live")
     if [ -e "$kept" ]; then
       require_nothing_lost "$1"
+    elif in_a_release "$live"; then
+      carry_over "$1"
     else
-      case $live in
-        "$(readlink -f "$releases")"/*) carry_over "$1" ;;
-        *) ln -s "$live" "$kept" ;; # it already lives outside the releases
-      esac
+      ln -s "$live" "$kept"
     fi
   fi
   if [ ! -e "$kept" ]; then
@@ -154,6 +159,20 @@ share() {
     start_empty "$folder/$1" "$2"
   fi
 }
+"""
+
+# What users write to such a path would be pruned. Needs $folder, $shared and $current.
+NOTICE_DROPPED_LINKS = r"""
+[ ! -d "$current" ] || (
+  cd "$current"
+  find . -maxdepth 3 \( -name vendor -o -name node_modules \) -prune -o -type l -print |
+    while IFS= read -r link; do
+      case $(readlink -f "$link") in "$(readlink -f "$shared")"/*) ;; *) continue ;; esac
+      [ "$link" -ef "$folder/$link" ] ||
+        say notice "${link#./} leads into shared/ in the live release, but not in the new one." \
+          "If it is still needed, add it to \`shared\`, or have \`build\` make the link."
+    done
+)
 """
 
 

@@ -38,13 +38,15 @@ elif [ -e "$current" ]; then
   say current "${{live##*/}}"
 fi
 for folder in "$releases"/*; do
-  [ -d "$folder" ] && [ "${{folder##*/}}" != lost+found ] || continue
+  [ -d "$folder" ] || continue
   commit= built=0 flags=
   if [ -r "$folder/{REVISION}" ]; then
     read -r commit < "$folder/{REVISION}" || :
     built=$(stat -c %Y "$folder/{REVISION}")
-  elif [ -r "$folder" ] && [ -z "$(ls -A "$folder")" ]; then
-    flags=unreleased
+  elif [ -e "$folder/artisan" ] || [ -e "$folder/{UNRELEASED}" ] || [ "$folder" -ef "$current" ]
+  then :
+  else
+    continue # not a release, so not ours to prune
   fi
   [ ! -e "$folder/{UNRELEASED}" ] || flags=unreleased
   [ ! -e "$folder/{BAD_RELEASE}" ] || flags="$flags bad"

@@ -99,6 +99,8 @@ def _web_users(fleet: Fleet, host: Host, prepared: str) -> tuple[str, ...]:
             f"any of {', '.join(users.undecided)} may serve this site, so none was given access."
             " Set `web_user` in the playbook.",
         )
+    elif ["0"] in said(prepared, "sees-all") and not users.names:
+        _notice(fleet, host, "other users' processes are hidden. Set `web_user` in the playbook.")
     return users.names
 
 
