@@ -1,9 +1,21 @@
-"""What the audit and the drain need from a queue's store."""
+"""What the audit and the drain need from a queue's store, and which stores to read."""
 
-from collections.abc import Iterator
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from typing import Protocol
 
-from deploykit.facts import Page
+from deploykit.errors import Refused
+from deploykit.facts import Page, QueueConnection, RedisServer, Settings
+from deploykit.queues.redis.client import Client
+from deploykit.queues.redis.reader import RedisReader
+from deploykit.transport import Transport, in_background
+
+HOLD_NO_JOBS = frozenset({"sync", "null", "deferred", "background", "failover"})
+FIRST_CONTACT_SECONDS = 1.5  # of retrying, for a server in use
+SPARE_SECONDS = 1.5  # how much later than those in use a spare server may first answer
 
 
 class QueueReader(Protocol):
@@ -19,3 +31,105 @@ class QueueReader(Protocol):
         """Pending, delayed and reserved jobs together."""
 
     def close(self) -> None: ...
+
+
+def open_readers(
+    settings: Settings, transport: Transport, named: Iterable[str]
+) -> list[QueueReader]:
+    """For the default connection, the named ones, and any other on Redis that holds jobs."""
+    in_use = _with_members(settings, [settings.default_connection, *named])
+    for connection in in_use.values():
+        if obstacle := _obstacle(connection):
+            raise Refused(
+                f"The queue connection '{connection.name}' is in use, but {obstacle}, "
+                "so deploykit cannot check the jobs that wait on it.",
+                fix="deploykit reads Redis and Valkey queues over TCP, without clustering. "
+                "Point the connection at such a server in config/queue.php and .env.",
+            )
+    places: dict[object, list[QueueConnection]] = defaultdict(list)
+    for connection in (in_use | settings.connections).values():
+        if connection.redis and not _obstacle(connection):
+            places[_place(connection.redis)].append(connection)
+
+    stores = [_Store(each, transport, each[0].name in in_use) for each in places.values()]
+    with ExitStack() as undo:
+        for store in stores:
+            undo.callback(store.drop)
+        for store in stores:
+            if store.in_use:
+                store.count.result()
+        deadline = time.monotonic() + SPARE_SECONDS
+        kept = [store for store in stores if store.in_use or store.holds_jobs(deadline)]
+        undo.pop_all()
+    for store in stores:
+        if store in kept:
+            store.client.be_patient()
+        else:
+            store.drop()
+    return [store.reader for store in kept]
+
+
+class _Store:
+    """A place for jobs, being counted in the background."""
+
+    def __init__(
+        self, connections: list[QueueConnection], transport: Transport, in_use: bool
+    ) -> None:
+        assert connections[0].redis
+        self.in_use = in_use
+        self.client = Client(connections[0].redis, transport, FIRST_CONTACT_SECONDS * in_use)
+        self.reader = RedisReader(self.client, connections)
+        self.count: Future[int] = Future()
+        in_background(self._count)
+
+    def holds_jobs(self, deadline: float) -> bool:
+        """One that has begun to answer is waited for, however large it is."""
+        wait([self.count], max(0, deadline - time.monotonic()))
+        try:
+            return self.client.answered.is_set() and self.count.result() > 0
+        except Refused:
+            return False
+
+    def drop(self) -> None:
+        self.count.add_done_callback(lambda _: self.reader.close())
+
+    def _count(self) -> None:
+        try:
+            self.count.set_result(self.reader.count())
+        except Exception as error:
+            self.count.set_exception(error)
+
+
+def _with_members(settings: Settings, names: list[str]) -> dict[str, QueueConnection]:
+    found: dict[str, QueueConnection] = {}
+    while names:
+        if (name := names.pop(0)) not in settings.connections:
+            raise Refused(
+                f"The queue connection '{name}' is in use, but the app does not define it.",
+                fix="Correct QUEUE_CONNECTION, the worker's command or the playbook. "
+                f"config/queue.php has: {', '.join(settings.connections)}.",
+            )
+        if name not in found:
+            found[name] = settings.connections[name]
+            names += found[name].members
+    return found
+
+
+def _obstacle(connection: QueueConnection) -> str | None:
+    if connection.driver in HOLD_NO_JOBS:
+        return None
+    if connection.driver != "redis":
+        return f"its driver is '{connection.driver}'"
+    if not connection.redis:
+        return "config/database.php lacks the Redis connection that it names"
+    if connection.redis.cluster:
+        return "it is on a Redis cluster"
+    if connection.redis.host.startswith("/"):
+        return f"it reaches Redis through the Unix socket {connection.redis.host}"
+    return None
+
+
+def _place(server: RedisServer) -> object:
+    host = server.host.lower().strip("[]")
+    host = "localhost" if host in ("127.0.0.1", "::1") else host
+    return host, server.port, server.database, server.prefix

@@ -1,0 +1,1 @@
+"""Reading Redis and Valkey queues while they move, without writing anything."""

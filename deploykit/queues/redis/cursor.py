@@ -1,0 +1,175 @@
+"""How far one queue has been read, and what to ask for next. No I/O.
+
+Jobs go round: pending, reserved, delayed, pending. Read one after another, the three keys could
+each miss the same job. So a pass first repeats one atomic read of the *front* (the rest of the
+list and the low end of both sets) until that fits in a page. Any job that it did not see is then
+deep in a set, which it can leave only after all that is ahead of it. Those spans are read next,
+and if one of them has lost members meanwhile, the pass is not `settled`.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from deploykit.facts import JobState
+from deploykit.queues.redis.client import Word
+from deploykit.queues.redis.seen import Seen
+
+# The first three are as in read.lua.
+PIECE_JOBS, PIECE_BYTES, HASH = 1000, 1 << 20, 10
+FRONT_PIECES = 5
+
+Cut = tuple[bytes, bytes]  # a score, and the start of a member
+EDGE: Cut = (b"", b"")
+SETS: dict[JobState, int] = {"reserved": 2, "delayed": 3}  # their places in KEYS
+
+
+@dataclass(eq=False)
+class Span:
+    """A stretch of a sorted set, with a short hash of each member that it had when last read."""
+
+    state: JobState
+    start: Cut = EDGE
+    end: Cut = EDGE
+    hashes: bytes = b""
+    size: int = 0
+    changed: bool = False  # known to differ, so worth sending the hashes for
+    current: bool = False  # read in this pass
+
+    @property
+    def weight(self) -> float:
+        return max(len(self.hashes) / HASH / PIECE_JOBS, self.size / PIECE_BYTES)
+
+    def words(self, *, fetch: bool) -> list[Word]:
+        digest = f"{len(self.hashes) // HASH}:{hashlib.sha1(self.hashes).hexdigest()}"
+        return [SETS[self.state], *self.start, *self.end, digest, self.hashes if fetch else "?"]
+
+
+class Step(NamedTuple):
+    """One call of read.lua."""
+
+    cursor: "Cursor"
+    spans: list[Span]
+    front: bool
+
+    @property
+    def fetches(self) -> bool:
+        return self.front or self.spans[0].changed
+
+    def words(self) -> list[Word]:
+        spans = (word for span in self.spans for word in span.words(fetch=self.fetches))
+        return [int(self.front), *self.cursor.position, *spans]
+
+
+_START = (-1, b"", b"")  # the index and hash of the last job read, and the hash of the head
+
+
+class Cursor:
+    def __init__(self, key: bytes, seen: Seen) -> None:
+        self.keys = (key, key + b":reserved", key + b":delayed")
+        self.position: tuple[int, bytes, bytes] = _START
+        self._seen = seen
+        self._spans = {state: [Span(state)] for state in SETS}
+        self.begin_pass()
+
+    def begin_pass(self) -> None:
+        self.settled = True
+        self.stalls = 0  # reads that left more of the list unread, less those that gained on it
+        self._left = 0
+        self._front_read = self._begun = False
+        self._spans = {state: _merged(spans) for state, spans in self._spans.items()}
+
+    def steps(self) -> list[Step]:
+        """For the next round trip. Empty once the pass is over."""
+        if self._front_read:
+            return [Step(self, [span], False) for span in self._all() if not span.current]
+        front = [span for spans in self._spans.values() for span in _low_end(spans)]
+        steps = [Step(self, front, True)]
+        if not self._begun:  # the front is likely to fit, so check the rest right behind it
+            steps += [Step(self, [span], False) for span in self._all() if span not in front]
+        return steps
+
+    def take(self, step: Step, reply: list[Any]) -> Iterator[tuple[JobState, list[bytes]]]:
+        """Moves on past a step's reply, and gives the jobs in it that are new."""
+        pending, *parts = reply
+        whole = len(parts) == len(step.spans)
+        if step.front:
+            self._begun = True
+            jobs, caught_up = self._take_list(*pending)
+            whole &= caught_up
+            yield "pending", self._seen.keep_new(self.keys[0], jobs, in_list=True)
+        read: list[Span] = []
+        for span, part in zip(step.spans, parts, strict=False):
+            span.changed = part != 0
+            if isinstance(part, list):
+                pieces = self._split(span, part[1], step.front)
+                read += [piece for piece in pieces if not piece.changed]
+                whole &= not pieces[-1].changed
+                yield span.state, self._seen.keep_new(self.keys[0], part[0], in_list=False)
+            elif span.changed:
+                whole = False
+            else:
+                read.append(span)
+        if step.front:
+            self._front_read = whole
+        for span in read:
+            span.current = self._front_read
+
+    def _all(self) -> list[Span]:
+        return [span for spans in self._spans.values() for span in spans]
+
+    def _take_list(
+        self, index: int, last: bytes, head: bytes, first: bytes | None, left: int, new: list[bytes]
+    ) -> tuple[list[bytes], bool]:
+        if first is not None and not self._seen.has(self.keys[0], first):
+            # What was taken for the last job read is a copy of it, as `queue:retry` makes.
+            self.position = _START
+            return [], False
+        self.position = (index, last, head)
+        self.stalls = self.stalls + 1 if left and left >= self._left else max(self.stalls - 1, 0)
+        self._left = left
+        return new, left == 0
+
+    def _split(self, span: Span, reply: list[Any], in_front: bool) -> list[Span]:
+        pieces, start = [], span.start
+        for hashes, size, cut in reply:
+            end = (cut[0], cut[1]) if cut else span.end
+            pieces.append(Span(span.state, start, end, hashes, size))
+            start = end
+        found = {each for piece in pieces for each in _each(piece.hashes)} if span.hashes else ()
+        missing = b"".join(each for each in _each(span.hashes) if each not in found)
+        if reply[-1][2]:  # the page was full before the span's end
+            pieces.append(Span(span.state, start, span.end, missing, changed=True))
+        elif missing and not in_front:
+            self.settled = False
+        spans = self._spans[span.state]
+        at = spans.index(span)
+        spans[at : at + 1] = pieces
+        return pieces
+
+
+def _each(hashes: bytes) -> Iterator[bytes]:
+    return (hashes[at : at + HASH] for at in range(0, len(hashes), HASH))
+
+
+def _low_end(spans: list[Span]) -> Iterator[Span]:
+    weight = 0.0
+    for span in spans:
+        if weight >= FRONT_PIECES:
+            return
+        weight += span.weight
+        yield span
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    """Spans that have shrunk are joined to their neighbours. None is current."""
+    merged: list[Span] = []
+    for span in spans:
+        span.current = False
+        if merged and (last := merged[-1]).weight + span.weight <= 1:
+            last.end, last.hashes = span.end, last.hashes + span.hashes
+            last.size += span.size
+        else:
+            merged.append(span)
+    return merged

@@ -1,0 +1,126 @@
+"""Every queue under one prefix of one Redis database."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from itertools import islice
+from typing import Any
+
+from deploykit.errors import Refused
+from deploykit.facts import Page, QueueConnection
+from deploykit.queues.redis.client import Client, Lua
+from deploykit.queues.redis.cursor import Cursor
+from deploykit.queues.redis.keys import KeyFinder
+from deploykit.queues.redis.seen import Seen
+
+PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20  # for a round trip, shared among its calls
+LEAST_SHARE = 1 / 250
+CALLS_AT_ONCE = 2000
+MAX_PASSES = 6  # a set that is emptying never settles; its jobs are met in the list
+MAX_STALLS = 100
+
+_READ = files(__package__).joinpath("read.lua").read_text(encoding="utf-8")
+_COUNT = """
+local count = 0
+if redis.call('TYPE', KEYS[1]).ok == 'list'
+  and (KEYS[1]:sub(-7) ~= ':notify' or redis.call('LINDEX', KEYS[1], 0) ~= '1') then
+  count = redis.call('LLEN', KEYS[1])
+end
+for n = 2, 3 do
+  if redis.call('TYPE', KEYS[n]).ok == 'zset' then count = count + redis.call('ZCARD', KEYS[n]) end
+end
+return count
+"""
+_RESERVED = """
+return redis.call('TYPE', KEYS[2]).ok == 'zset' and redis.call('ZRANGE', KEYS[2], 0, -1) or {}
+"""
+
+
+class RedisReader:
+    """`connections` all keep their jobs in the client's place. The first one names the queues."""
+
+    def __init__(self, client: Client, connections: Sequence[QueueConnection]) -> None:
+        self._client, self._connections = client, connections
+        self._stem = f"{client.server.prefix}queues:".encode()
+        self._finder = KeyFinder(client, self._stem)
+        self._seen = Seen()
+        self._cursors: dict[bytes, Cursor] = {}
+        self._ready: deque[Page] = deque()  # kept here, in case the caller stops part way
+        self._lock = threading.Lock()
+        self._learn({self._stem + each.queue.encode() for each in connections})
+
+    def unread(self) -> Iterator[Page]:
+        for earlier_passes in range(MAX_PASSES):
+            with self._lock:
+                for cursor in self._cursors.values():
+                    cursor.begin_pass()
+            trips = 0
+            while self._read(find=not trips):
+                trips += 1
+                while self._ready:
+                    yield self._ready.popleft()
+            # Much may have moved during a long first pass, and new queues may have begun.
+            recent = earlier_passes or trips <= 2
+            if recent and all(cursor.settled for cursor in self._cursors.values()):
+                return
+
+    def reserved(self) -> list[Page]:
+        held = self._ask_each_queue(_RESERVED)
+        return [Page(self._label(key), "reserved", jobs) for key, jobs in held.items() if jobs]
+
+    def count(self) -> int:
+        return sum(self._ask_each_queue(_COUNT).values())
+
+    def close(self) -> None:
+        self._finder.close()
+        self._client.close()
+
+    def _read(self, *, find: bool) -> bool:
+        """One round trip, unless the pass is over."""
+        with self._lock:
+            wanted = (step for cursor in self._cursors.values() for step in cursor.steps())
+            if not (steps := list(islice(wanted, CALLS_AT_ONCE))):
+                return False
+            share = max(1 / (sum(step.fetches for step in steps) or 1), LEAST_SHARE)
+            budget = [int(PAGE_JOBS * share) or 1, int(PAGE_BYTES * share)]
+            calls = [Lua(_READ, step.cursor.keys, budget + step.words()) for step in steps]
+            replies = self._ask_and_learn(calls) if find else self._client.ask(calls)
+            for step, reply in zip(steps, replies, strict=True):
+                label = self._label(step.cursor.keys[0])
+                taken = step.cursor.take(step, reply)
+                self._ready += [Page(label, state, jobs) for state, jobs in taken if jobs]
+                if step.cursor.stalls > MAX_STALLS:
+                    raise Refused(
+                        f"Jobs arrive on {label} faster than deploykit can read them.",
+                        fix="Wait for the burst to end, or deploy from nearer to the hosts.",
+                    )
+            return True
+
+    def _ask_each_queue(self, script: str) -> dict[bytes, Any]:
+        def calls() -> list[Lua]:
+            return [Lua(script, cursor.keys) for cursor in self._cursors.values()]
+
+        with self._lock:
+            replies = self._ask_and_learn(calls())
+            replies += self._client.ask(calls()[len(replies) :])
+            return dict(zip(self._cursors, replies, strict=True))
+
+    def _ask_and_learn(self, calls: list[Lua]) -> list[Any]:
+        replies, keys = self._finder.ask_and_find(calls)
+        self._learn(keys)
+        return replies
+
+    def _learn(self, keys: set[bytes]) -> None:
+        """`a:delayed` is either part of the queue `a`, or a queue itself. Its type will tell."""
+        for key in sorted(keys):
+            base, _, suffix = key.rpartition(b":")
+            is_part = suffix in (b"delayed", b"reserved", b"notify") and base.startswith(self._stem)
+            for queue in (base, key) if is_part else (key,):
+                if queue not in self._cursors:
+                    self._cursors[queue] = Cursor(queue, self._seen)
+
+    def _label(self, key: bytes) -> str:
+        queue = key[len(self._stem) :].decode(errors="backslashreplace")
+        owners = (each for each in self._connections if each.queue == queue)
+        return f"{next(owners, self._connections[0]).name}:{queue}"
