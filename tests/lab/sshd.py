@@ -6,7 +6,8 @@ import subprocess
 import threading
 from pathlib import Path
 
-from deploykit.transport import in_background
+from tests.lab.processes import reserved_port, spawn
+from tests.lab.support import in_background
 
 _START = """
 mount --bind "$1" "$0/srv"; mount --rbind /dev "$0/dev"; mount --rbind /proc "$0/proc"
@@ -23,17 +24,13 @@ def keygen(path, kind="ed25519", passphrase=""):
     return Path(f"{path}.pub").read_text().strip()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
-
-
 class Sshd:
     """Lets root in with `identity`. It sees `folder` as /srv. `settings` come before its own."""
 
     def __init__(self, root, folder, settings="", host_keys=("ed25519",)):
         folder.mkdir()
-        self.root, self.folder, self.port = root, folder, free_port()
+        self.root, self.folder, self._held = root, folder, contextlib.ExitStack()
+        self.port = self._held.enter_context(reserved_port())
         self.identity, self.known_hosts = folder / "id", folder / "known_hosts"
         self.authorized_keys = folder / "authorized_keys"
         self.authorized_keys.write_text(keygen(self.identity) + "\n")
@@ -51,10 +48,9 @@ class Sshd:
         (folder / "sshd_config").write_text("\n".join(lines) + "\n")
 
     def __enter__(self):
-        tied = ["setpriv", "--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--kill-child"]
-        self._process = subprocess.Popen(
-            [*tied, "bash", "-ec", _START, self.root, self.folder],
-            stdin=subprocess.DEVNULL,
+        apart = ["unshare", "--mount", "--pid", "--kill-child"]
+        self._process = spawn(
+            [*apart, "bash", "-ec", _START, self.root, self.folder],
             stderr=subprocess.PIPE,
             text=True,
         )
@@ -67,6 +63,7 @@ class Sshd:
     def __exit__(self, *_):
         self._process.kill()
         self._process.wait()
+        self._held.close()
 
     def config(self, text="", **options):
         """An ssh config that reaches it by any name. `text` comes first; None drops an option."""

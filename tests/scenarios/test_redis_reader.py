@@ -321,6 +321,49 @@ def test_a_deep_delayed_job_that_falls_due_during_the_read_is_found(db, laravel,
     assert sorted(found) == sorted(pushed)
 
 
+def test_a_new_deep_job_that_falls_due_between_two_round_trips_is_found(
+    db, laravel, reader, monkeypatch
+):
+    db.zadd(f"{KEY}:delayed", dict.fromkeys(jobs(cursor.FRONT_PIECES * 2000), 1))
+    read(reader)
+    db.zadd(f"{KEY}:delayed", {(new := jobs(1)[0]): 2})
+    exchange = client.Client._exchange
+
+    def then_migrate(self, commands):
+        replies = exchange(self, commands)
+        laravel["migrateExpiredJobs"]([f"{KEY}:delayed", KEY, f"{KEY}:notify"], [2, -1])
+        return replies
+
+    monkeypatch.setattr(client.Client, "_exchange", then_migrate)
+    assert read(reader) == [new]
+
+
+def test_a_job_that_moves_before_every_command_cannot_dodge(db, laravel, reader, monkeypatch):
+    reserved, delayed, notify = f"{KEY}:reserved", f"{KEY}:delayed", f"{KEY}:notify"
+    exchange = client.Client._exchange
+
+    def going_round():
+        while True:
+            job = laravel["pop"]([KEY, reserved, notify], [1])[1]
+            yield
+            yield laravel["release"]([delayed, reserved], [job, 1])
+            yield laravel["migrateExpiredJobs"]([delayed, KEY, notify], [1, -1])
+
+    def one_at_a_time(self, commands):
+        replies = []
+        for command in commands:
+            list(itertools.islice(moves, pace))
+            replies += exchange(self, [command])
+        return replies
+
+    monkeypatch.setattr(client.Client, "_exchange", one_at_a_time)
+    for start, pace in itertools.product(range(3), (1, 2)):  # noqa: B007
+        db.flushdb()
+        db.rpush(KEY, *(pushed := jobs(1)))
+        list(itertools.islice(moves := going_round(), start))
+        assert uuids(read(reader)) == uuids(pushed)
+
+
 def test_a_retried_copy_of_the_last_job_read_hides_nothing(db, reader):
     first, last, new = jobs(3)
     db.rpush(KEY, first, last)

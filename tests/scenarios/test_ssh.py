@@ -16,13 +16,19 @@ from deploykit.local import LocalTransport
 from deploykit.ssh import link
 from deploykit.ssh.network import Network
 from tests.lab import wait_for
-from tests.lab.sshd import Relay, Sshd, free_port, keygen
+from tests.lab.processes import reserved_port
+from tests.lab.sshd import Relay, Sshd, keygen
 
 
 @pytest.fixture
 def stack():
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def closed_port(stack):
+    return stack.enter_context(reserved_port())
 
 
 @pytest.fixture
@@ -100,6 +106,14 @@ def test_binary_data_flows_both_ways_while_standard_error_floods(transport):
         pipe.send(data)
 
 
+def test_data_keeps_flowing_while_the_keys_are_renewed(make_sshd):
+    data = random.Random(2).randbytes(8_000_000)
+    with Network(make_sshd("RekeyLimit 1M").config()) as network:
+        pipe = network.connect("web").spawn(["head", "-c", str(len(data))])
+        pipe.send(data)
+        assert output(pipe) == data
+
+
 def test_closing_a_pipe_frees_a_sender_and_a_receiver(transport):
     pipe = transport.spawn(["sh", "-c", "head -c 1 >/dev/null; echo reading; exec sleep 5"])
     with ThreadPoolExecutor() as pool:
@@ -133,9 +147,9 @@ def test_a_dialled_socket_carries_bytes_until_the_transport_closes(transport):
             assert near.recv(9) == b""
 
 
-def test_dialling_a_closed_port_is_refused(transport):
+def test_dialling_a_closed_port_is_refused(transport, closed_port):
     with pytest.raises(ConnectionRefusedError):
-        transport.dial("127.0.0.1", free_port())
+        transport.dial("127.0.0.1", closed_port)
 
 
 def test_closing_frees_every_call_that_is_stuck_on_a_silent_link(sshd):
@@ -168,9 +182,9 @@ def test_spawning_on_a_silent_link_gives_up(sshd, monkeypatch):
 # Finding the way
 
 
-def test_an_included_alias_and_an_explicit_user_and_port_all_work(sshd, tmp_path):
+def test_an_included_alias_and_an_explicit_user_and_port_all_work(sshd, tmp_path, closed_port):
     (tmp_path / "more").write_text(f"Host web\n User root\n Port {sshd.port}\n ProxyJump none\n")
-    config = sshd.config(f"Include {tmp_path}/more", User="nobody", Port=free_port())
+    config = sshd.config(f"Include {tmp_path}/more", User="nobody", Port=closed_port)
     assert whoami(config) == "root"
     assert whoami(config, f"root@other:{sshd.port}") == "root"
 
@@ -193,8 +207,20 @@ def test_many_hosts_share_one_login_to_each_jump_host(sshd):
             links = list(pool.map(network.connect, [f"web{n}" for n in range(20)]))
             assert {output(each.spawn(["whoami"])) for each in links} == {b"root\n"}
         assert relay.connections == 1
-    assert sum("Accepted publickey" in line for line in sshd.log) == 22
+    assert wait_for(lambda: sum("Accepted publickey" in line for line in sshd.log) == 22)
     assert not any("MaxStartups" in line for line in sshd.log)
+
+
+def test_eight_logins_are_under_way_at_most_and_closing_ends_them(sshd):
+    with Relay(sshd.port) as relay, ThreadPoolExecutor(12) as pool:
+        relay.silent = True
+        with Network(sshd.config(Port=relay.port, ConnectTimeout=60)) as network:
+            logins = [pool.submit(network.connect, f"web{n}") for n in range(12)]
+            wait_for(lambda: relay.connections >= 8)
+            with pytest.raises(TimeoutError):
+                logins[-1].result(0.5)
+            assert relay.connections == 8
+        assert all("called off" in login.exception(30).cause for login in logins)
 
 
 def test_a_jump_host_has_its_key_checked_too(sshd):
@@ -230,8 +256,8 @@ def test_a_broken_or_missing_ssh_config_is_refused(tmp_path):
     assert "line 1" in refusal(tmp_path / "config").output
 
 
-def test_a_closed_port_is_an_unreachable_host(sshd):
-    error = refusal(sshd.config(Port=free_port()))
+def test_a_closed_port_is_an_unreachable_host(sshd, closed_port):
+    error = refusal(sshd.config(Port=closed_port))
     assert isinstance(error, HostLost)
     assert "Cannot reach web" in error.cause and "Connection refused" in error.cause
 
@@ -252,15 +278,6 @@ def test_a_silent_host_is_given_up_after_one_timeout(sshd):
         error = refusal(sshd.config(Port=relay.port, ConnectTimeout=1))
     assert "no answer in 1s" in error.cause
     assert relay.connections == 1
-
-
-def test_closing_the_network_ends_a_login_under_way(sshd):
-    with Relay(sshd.port) as relay, ThreadPoolExecutor() as pool:
-        relay.silent = True
-        with Network(sshd.config(Port=relay.port, ConnectTimeout=60)) as network:
-            login = pool.submit(network.connect, "web")
-            wait_for(lambda: relay.connections)
-        assert "called off" in login.exception(30).cause
 
 
 # Host keys
