@@ -1,0 +1,92 @@
+"""The shapes that a release could queue, made up from its classes' declarations."""
+
+from collections.abc import Iterator
+
+from deploykit.audit import shapes
+from deploykit.audit.code import ClassFacts, Code, Property
+from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, handler_of
+from deploykit.audit.payloads import MODEL_IDENTIFIER
+from deploykit.audit.restoring import way_of
+from deploykit.audit.shapes import Held, Part, Shape, an_object
+from deploykit.php.types import BUILTIN, SCALARS, alternatives
+
+_SHOULD_QUEUE = "Illuminate\\Contracts\\Queue\\ShouldQueue"
+_BROADCASTING = "Illuminate\\Contracts\\Broadcasting\\"
+
+
+def is_queueable(facts: ClassFacts) -> bool:
+    if facts.kind != "class" or facts.is_a(_BROADCASTING + "ShouldBroadcastNow"):
+        return False
+    return any(map(facts.is_a, (_SHOULD_QUEUE, MAILABLE, _BROADCASTING + "ShouldBroadcast")))
+
+
+def possible_shapes(name: str, code: Code) -> set[Shape]:
+    """One with every property given a value, and one with all that may be left out left out."""
+    facts = code.find(name)
+    if facts is None or facts.name != name or not is_queueable(facts):
+        return set()
+    return {_Maker(code, sparse).shape(facts) for sparse in (False, True)}
+
+
+class _Maker:
+    def __init__(self, code: Code, sparse: bool) -> None:
+        self.code, self.sparse = code, sparse
+        self.parts: set[Part] = set()
+        self.made: set[str] = set()
+
+    def shape(self, facts: ClassFacts) -> Shape:
+        roles = list(self._roles(facts))
+        self.parts.update(roles)
+        if not any(isinstance(role, shapes.Handler) for role in roles):
+            self.parts.add(shapes.Root(self._object(facts)))
+        return frozenset(self.parts)
+
+    def _roles(self, facts: ClassFacts) -> Iterator[Part]:
+        handler = handler_of(facts)
+        if facts.is_a(MAILABLE):
+            yield shapes.Mail(facts.name)
+        elif facts.is_a("Illuminate\\Notifications\\Notification"):
+            channels = (c for c, names in CHANNEL_METHODS.items() if facts.method(names[0]))
+            yield shapes.Notification(facts.name, tuple(channels))
+        elif facts.is_a(_BROADCASTING + "ShouldBroadcast"):
+            yield shapes.Broadcast(facts.name)
+        elif handler and self._is_listener(facts):
+            types = [parameter.type for parameter in handler.parameters]
+            arguments = tuple(self._value(declared, fetched=False) for declared in types)
+            self.parts.update(map(shapes.Root, arguments))
+            yield shapes.Handler("listener", facts.name, handler.name, arguments)
+        else:
+            yield shapes.Job(facts.name)
+
+    def _is_listener(self, facts: ClassFacts) -> bool:
+        return "\\Listeners\\" in facts.name or facts.name in self.code.app().listeners
+
+    def _object(self, facts: ClassFacts) -> Held:
+        if facts.name not in self.made:
+            self.made.add(facts.name)
+            self.parts.update(shapes.Case(facts.name, case) for case in facts.cases)
+            if facts.kind == "class":
+                self.parts.add(shapes.Instance(facts.name, tuple(self._fields(facts))))
+        return an_object(facts.name)
+
+    def _fields(self, facts: ClassFacts) -> Iterator[tuple[str, Held]]:
+        models = way_of(facts) == "models"
+        for found in facts.properties:
+            hidden = models and found.visibility == "private" and found.owner != facts.name
+            if not (found.static or found.virtual or hidden or (models and self._omitted(found))):
+                yield found.key, self._value(found.type, fetched=models)
+
+    def _omitted(self, found: Property) -> bool:
+        return self.sparse and found.default is not None
+
+    def _value(self, declared: str | None, *, fetched: bool) -> Held:
+        members = alternatives(declared or "mixed")
+        member = members[-1 if self.sparse else 0]
+        if member in SCALARS or member in ("null", "array"):
+            return Held(member)
+        facts = None if member in BUILTIN or "&" in member else self.code.find(member)
+        if facts is not None and facts.model and facts.kind == "class" and fetched:
+            return Held("object", frozenset({MODEL_IDENTIFIER}), shapes.Model(facts.name))
+        if facts is None or facts.kind not in ("class", "enum"):
+            return Held("mixed")
+        return an_object(facts.name) if facts.vendor else self._object(facts)

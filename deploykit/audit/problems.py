@@ -1,0 +1,51 @@
+"""What a rule says about a shape, before it is known how many jobs have it."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from deploykit.findings import Severity
+from deploykit.php.unserialize import Object, Value
+
+UNTIL_RUN = "until these jobs have run"
+
+
+class ValueTest(Struct, frozen=True):
+    """Narrows a problem to the payloads in which one property has certain values."""
+
+    name: str
+    key: str
+    test: Callable[[Value], bool]
+
+    def holds(self, objects: Iterable[Object]) -> bool:
+        key = self.key.encode()
+        return any(
+            found.name == self.name and key in found.fields and self.test(found.fields[key])
+            for found in objects
+        )
+
+
+class Place(Struct, frozen=True):
+    file: str | None = None
+    line: int | None = None
+
+
+class Problem(Struct, frozen=True):
+    rule: str
+    severity: Severity
+    name: str | None  # the class at fault, as the payload spells it
+    problem: str
+    fix: str
+    property: str | None = None
+    subject: str = ""  # tells apart one rule's problems with one class: a case, a method
+    place: Place = Place()
+    certain: bool = True  # False if it lies on a path that the job may never take
+    on_failure: bool = False
+    when: ValueTest | None = None
+
+    def key(self) -> tuple[str, str | None, str | None, str]:
+        return self.rule, self.name, self.property, self.subject
+
+
+def short(name: str) -> str:
+    return name.rpartition("\\")[2]

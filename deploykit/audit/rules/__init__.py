@@ -1,0 +1,48 @@
+"""The rules, by the part of a shape that each one judges. docs/audit-rules.md describes them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from deploykit.audit import shapes
+from deploykit.audit.problems import Problem
+from deploykit.audit.rules import (
+    classes,
+    commands,
+    envelope,
+    handlers,
+    models,
+    properties,
+    references,
+    restoration,
+    types,
+)
+from deploykit.audit.scene import Scene
+
+RULES: dict[type, tuple[Callable[[Any, Scene], Iterator[Problem]], ...]] = {
+    shapes.Instance: (
+        classes.object_class,
+        properties.unset_property,
+        properties.unreadable_property,
+        properties.lost_value,
+        properties.changed_default,
+        properties.added_or_renamed,
+        types.changed_type,
+        restoration.unwritable_property,
+        restoration.changed_restoration,
+        models.models_in_properties,
+    ),
+    shapes.Case: (classes.enum_case,),
+    shapes.Root: (models.models_elsewhere,),
+    shapes.Job: (handlers.job_handler, handlers.job_duties),
+    shapes.Handler: (handlers.built_handler,),
+    shapes.Mail: (handlers.mailable,),
+    shapes.Notification: (handlers.notification,),
+    shapes.Broadcast: (handlers.broadcast,),
+    shapes.Callback: (handlers.callback,),
+    shapes.Command: (commands.artisan_command,),
+    shapes.Closure: (classes.closure_scope, references.closure_parameters),
+    shapes.Setting: (envelope.missing_setting,),
+    shapes.Sealed: (envelope.application_key,),
+    shapes.Unreadable: (envelope.unreadable,),
+}
+WHOLE_SHAPE_RULES = (references.missing_members,)

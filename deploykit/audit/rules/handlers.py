@@ -1,0 +1,220 @@
+"""The method that a worker calls has to be there, and to take what it is given."""
+
+from collections.abc import Iterator
+
+from deploykit.audit import shapes
+from deploykit.audit.code import ClassFacts, Code, Method, Recipe
+from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, handler_of
+from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
+from deploykit.audit.rules.classes import absent
+from deploykit.audit.rules.container import injection, unresolvable, why_not_made
+from deploykit.audit.rules.types import admits, fetched
+from deploykit.audit.scene import Scene
+from deploykit.audit.shapes import Held, an_object
+from deploykit.audit.views import views_of
+from deploykit.findings import Severity
+from deploykit.php.types import SCALARS, alternatives
+
+
+def job_handler(job: shapes.Job, scene: Scene) -> Iterator[Problem]:
+    facts = scene.code.find(job.name)
+    if facts is None or facts.kind != "class":
+        return
+    if mapped := scene.code.app().handlers.get(facts.name):
+        yield from _built_and_called(mapped, ("handle", "__invoke"), (an_object(job.name),), scene)
+    elif (method := handler_of(facts)) and method.visibility == "public":
+        place = Place(method.file, method.line)
+        yield from injection(job.name, method.parameters, f"{method.name}()", place, scene.code)
+    else:
+        yield missing_handler(job.name, facts, "handle")
+    for name in job.middleware:
+        arguments = (an_object(job.name), Held("mixed"))
+        yield from _called(name, scene.code.find(name), ("handle", "__invoke"), arguments, scene)
+
+
+def job_duties(job: shapes.Job, scene: Scene) -> Iterator[Problem]:
+    """Chains, batches and through() work only by way of the job's own traits."""
+    facts = scene.code.find(job.name)
+    if facts is None or facts.kind != "class":
+        return
+    batch_traits = {"Illuminate\\Bus\\Batchable", "Illuminate\\Queue\\InteractsWithQueue"}
+    was = scene.live.find(job.name) if scene.live else None
+    if job.has_chain and not facts.method("dispatchNextJobInChain"):
+        harm, trait = "the rest of their chains would never run", "Queueable"
+    elif (
+        job.queued_again and not job.in_batch and was and _joins_chains(was) > _joins_chains(facts)
+    ):
+        harm, trait = "they cannot be dispatched from their chains", "Queueable"
+    elif job.in_batch and not batch_traits.issubset(facts.traits):
+        harm, trait = "their batches would never finish", "Batchable and InteractsWithQueue"
+    elif job.middleware and was and was.property("middleware") and _drops_middleware(facts):
+        harm, trait = "the middleware that they were given would not run", "Queueable"
+    else:
+        return
+    yield Problem(
+        "lost-queue-trait",
+        Severity.BREAKS,
+        job.name,
+        f"{short(job.name)} does not use {trait}, so {harm}.",
+        f"Keep {trait} on it {UNTIL_RUN}.",
+        place=Place(facts.file, facts.line),
+    )
+
+
+def built_handler(handler: shapes.Handler, scene: Scene) -> Iterator[Problem]:
+    """Only a middleware may have __invoke() in place of the method that the payload names."""
+    names = (handler.method, "__invoke") if handler.kind == "middleware" else (handler.method,)
+    yield from _built_and_called(handler.name, names, handler.arguments, scene)
+
+
+def callback(part: shapes.Callback, scene: Scene) -> Iterator[Problem]:
+    facts = scene.code.find(part.name)
+    if facts and not facts.method("__invoke"):
+        yield missing_handler(part.name, facts, "__invoke", on_failure=part.on_failure)
+
+
+def mailable(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
+    facts = scene.code.find(mail.name)
+    if facts is None:
+        return
+    if not facts.method("send"):
+        yield missing_handler(mail.name, facts, "send")
+    if facts.is_a(MAILABLE) and (build := facts.method("build")):
+        place = Place(build.file, build.line)
+        yield from injection(mail.name, build.parameters, "build()", place, scene.code)
+    for view in mail.views:
+        # A view that build() or content() names replaces the one in the payload.
+        if scene.code.view(view) is None and not any(views_of(facts, scene.code)):
+            yield Problem(
+                "missing-view",
+                Severity.BREAKS,
+                mail.name,
+                f"Waiting mail names the view '{view}', which does not exist.",
+                f"Keep that view {UNTIL_RUN}.",
+                subject=view,
+            )
+
+
+def notification(part: shapes.Notification, scene: Scene) -> Iterator[Problem]:
+    """Its channels were chosen when it was queued; via() is not asked again."""
+    facts = scene.code.find(part.name)
+    for channel in part.channels if facts else ():
+        if facts and channel in CHANNEL_METHODS:
+            notifiable = _notifiable(part, scene.code)
+            yield from _called(part.name, facts, CHANNEL_METHODS[channel], (notifiable,), scene)
+        elif scene.code.has_channel(channel):
+            continue
+        elif "\\" in channel or scene.code.find(channel):
+            arguments = (Held("mixed"), an_object(part.name))
+            yield from _built_and_called(channel, ("send",), arguments, scene)
+        else:
+            yield Problem(
+                "missing-channel",
+                Severity.BREAKS,
+                part.name,
+                f"Waiting notifications go to the channel '{channel}', which has no driver.",
+                f"Keep that channel's driver {UNTIL_RUN}.",
+                subject=channel,
+            )
+
+
+def broadcast(part: shapes.Broadcast, scene: Scene) -> Iterator[Problem]:
+    yield from _called(part.name, scene.code.find(part.name), ("broadcastOn",), (), scene)
+
+
+def missing_handler(
+    name: str, facts: ClassFacts, method: str, *, on_failure: bool = False
+) -> Problem:
+    return Problem(
+        "missing-handler",
+        Severity.BREAKS,
+        name,
+        f"The worker calls {short(name)}::{method}(), but there is no such public method.",
+        f"Keep {method}() {UNTIL_RUN}; it can call the new code.",
+        subject=method,
+        place=Place(facts.file, facts.line),
+        on_failure=on_failure,
+    )
+
+
+def arguments_fit(
+    name: str, method: Method, arguments: tuple[Held, ...], code: Code
+) -> Iterator[Problem]:
+    def problem(severity: Severity, what: str, subject: str) -> Problem:
+        return Problem(
+            "changed-signature",
+            severity,
+            name,
+            f"{short(method.owner)}::{method.name}() {what}.",
+            f"Let it take the old arguments as well {UNTIL_RUN}.",
+            subject=subject,
+            place=Place(method.file, method.line),
+            certain=severity is Severity.BREAKS,
+        )
+
+    if method.required > len(arguments):
+        what = f"needs {method.required} arguments, but waiting jobs give it {len(arguments)}"
+        yield problem(Severity.BREAKS, what, method.name)
+    for parameter, given in zip(method.parameters, arguments, strict=False):
+        if admits(parameter.type, given, method.owner, code):
+            continue
+        members = alternatives(parameter.type or "")
+        converts = given.type in SCALARS and not SCALARS.isdisjoint(members)
+        if converts and ("string" in members or (given.type == "int" and "float" in members)):
+            continue
+        what = f"takes {parameter.type}, but waiting jobs give it {given.name or given.type}"
+        yield problem(
+            Severity.UNKNOWN if converts else Severity.BREAKS, what, given.name or given.type
+        )
+
+
+def _built_and_called(
+    name: str, methods: tuple[str, ...], arguments: tuple[Held, ...], scene: Scene
+) -> Iterator[Problem]:
+    concrete, seen = name, {name}
+    while isinstance(recipe := scene.code.recipe(concrete), Recipe) and recipe.concrete:
+        if recipe.concrete in seen:
+            break
+        concrete = recipe.concrete
+        seen.add(concrete)
+    facts = scene.code.find(concrete)
+    if isinstance(recipe, Recipe) and recipe.bound:
+        if facts is None or facts.kind != "class":
+            return  # only the factory knows what it makes
+    elif concrete == name and (problem := absent(name, scene.code)):
+        yield problem
+    elif reason := why_not_made(name, scene.code):
+        place = Place(facts.file, facts.line) if facts else Place()
+        yield unresolvable(name, short(name), reason, place)
+    yield from _called(name, facts, methods, arguments, scene)
+
+
+def _called(
+    name: str,
+    facts: ClassFacts | None,
+    methods: tuple[str, ...],
+    arguments: tuple[Held, ...],
+    scene: Scene,
+) -> Iterator[Problem]:
+    if facts is None:
+        return
+    method = next(filter(None, map(facts.method, methods)), None)
+    if method is not None and method.visibility == "public":
+        yield from arguments_fit(name, method, arguments, scene.code)
+    elif not facts.method("__call"):
+        yield missing_handler(name, facts, methods[0])
+
+
+def _notifiable(part: shapes.Notification, code: Code) -> Held:
+    model = part.notifiables.model
+    if model is None:
+        return Held("mixed")
+    return fetched(Held("object", model=shapes.Model(model.name)), "mixed", code)
+
+
+def _joins_chains(facts: ClassFacts) -> bool:
+    return bool(facts.method("onConnection") and facts.method("onQueue"))
+
+
+def _drops_middleware(facts: ClassFacts) -> bool:
+    return facts.property("middleware") is None and facts.method("__unserialize") is not None

@@ -1,0 +1,163 @@
+"""A model travels as an identifier, and is fetched with its relations before the job runs."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from deploykit.audit.code import ClassFacts, Code, Method
+from deploykit.audit.fingerprints import changed_method
+from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
+from deploykit.audit.rules.classes import absent, unrestorable
+from deploykit.audit.scene import Scene
+from deploykit.audit.shapes import Instance, Model, Root
+from deploykit.findings import Severity
+from deploykit.php import tree
+
+COLLECTION = "Illuminate\\Database\\Eloquent\\Collection"
+_LOOKUP = (
+    "newQueryForRestoration",
+    "newQueryWithoutScopes",
+    "newModelQuery",
+    "getTable",
+    "getKeyName",
+    "getQualifiedKeyName",
+    "getConnection",
+    "getConnectionName",
+)
+
+
+def models_in_properties(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    after = scene.after(instance)
+    for slot in after.slots if after and after.fetches_models() else ():
+        if slot.held and slot.held.model:
+            yield from _fetching(slot.held.model, scene)
+
+
+def models_elsewhere(root: Root, scene: Scene) -> Iterator[Problem]:
+    """In Context, or captured by a closure."""
+    if root.held.model:
+        yield from _fetching(root.held.model, scene)
+
+
+def model_class(model: Model, code: Code) -> str | None:
+    return code.app().morph_map.get(model.name, model.name) if model.name else None
+
+
+def _fetching(model: Model, scene: Scene) -> Iterator[Problem]:
+    name = model_class(model, scene.code)
+    if name is None or model.name is None:
+        if model.collection and (problem := absent(model.collection, scene.code)):
+            yield problem
+        return
+    facts = scene.code.find(name)
+    if problem := absent(name, scene.code):
+        yield replace(problem, name=model.name)
+    elif facts and (reason := _refusal(facts)):
+        yield unrestorable(model.name, facts, reason)
+    elif facts:
+        yield from _missing_connection(model, facts, scene.code)
+        for path in model.relations:
+            yield from _missing_relation(model.name, facts, path, scene.code)
+        yield from _changed_lookup(model, facts, scene)
+
+
+def _refusal(facts: ClassFacts) -> str | None:
+    constructor = facts.method("__construct")
+    if facts.kind != "class" or not facts.method("newQueryForRestoration"):
+        return "is no longer a model that can be instantiated"
+    return "now needs constructor arguments" if constructor and constructor.required else None
+
+
+def _missing_connection(model: Model, facts: ClassFacts, code: Code) -> Iterator[Problem]:
+    connection = (model.connection or "").partition("::")[0]
+    overridden = any(not m.vendor for m in _methods(facts, ("getConnection", "getConnectionName")))
+    if connection and connection not in code.app().databases and not overridden:
+        yield Problem(
+            "missing-connection",
+            Severity.BREAKS,
+            model.name,
+            f"Waiting jobs fetch {short(facts.name)} from the database connection "
+            f"'{connection}', which is not configured.",
+            f"Keep '{connection}' in config/database.php {UNTIL_RUN}.",
+            subject=connection,
+            certain=False,  # an app may define connections as it runs, one for each tenant
+        )
+
+
+def _missing_relation(name: str, start: ClassFacts, path: str, code: Code) -> Iterator[Problem]:
+    facts: ClassFacts | None = start
+    for relation in path.partition(":")[0].split("."):
+        if facts is None or facts.model is None or relation in facts.model.dynamic_relations:
+            return
+        method = facts.method(relation)
+        if method is None or method.required or _gives_no_relation(method, facts, code):
+            yield Problem(
+                "missing-relation",
+                Severity.BREAKS,
+                name,
+                f"{short(name)} was queued with '{path}' loaded, but {short(facts.name)} has no "
+                f"relation {relation}(). It is loaded again even if the job never uses it.",
+                f"Keep the relation {relation}() {UNTIL_RUN}.",
+                subject=path,
+                place=Place(facts.file, facts.line),
+            )
+            return
+        if (related := _related(method, facts, code)) and (problem := absent(related, code)):
+            yield replace(problem, name=name, subject=related)
+        facts = code.find(related) if related else None
+
+
+def _gives_no_relation(method: Method, facts: ClassFacts, code: Code) -> bool:
+    """It is an accessor now, or returns a plain value."""
+    function = None if method.vendor else code.body(facts, method)
+    if function is None:
+        return False
+    nodes = tree.descendants(function)
+    accessor = any(
+        isinstance(node, tree.StaticCall | tree.New) and (node.owner or "").endswith("\\Attribute")
+        for node in nodes
+    )
+    calls = tree.MethodCall | tree.StaticCall | tree.New | tree.FunctionCall
+    return accessor or not any(isinstance(node, calls) for node in nodes)
+
+
+def _related(method: Method, facts: ClassFacts, code: Code) -> str | None:
+    """The class in `$this->hasMany(Line::class)`. None where only the rows can tell."""
+    function = code.body(facts, method)
+    for node in tree.descendants(function) if function else ():
+        if isinstance(node, tree.MethodCall) and node.target == tree.THIS and node.arguments:
+            first = node.arguments[0].value
+            if isinstance(first, tree.ClassName) and re.match("has|belongs|morph", node.name or ""):
+                return facts.name if first.name in ("self", "static") else first.name
+    return None
+
+
+def _changed_lookup(model: Model, after: ClassFacts, scene: Scene) -> Iterator[Problem]:
+    name = model_class(model, scene.live) if scene.live else None
+    before = scene.live.find(name) if scene.live and name else None
+    if not (scene.live and before and before.model and after.model):
+        return
+    old, new = ([m for m in _methods(facts, _LOOKUP) if not m.vendor] for facts in (before, after))
+    tables = before.model.table, after.model.table
+    renaming = r"""rename\(\s*['"]{}['"]\s*,\s*['"]{}['"]""".format(*map(re.escape, tables))
+    if method := changed_method(scene.live, before, old, scene.code, after, new):
+        what = f"{method.name}() has changed"
+    elif before.model.key != after.model.key:
+        what = "its primary key has changed"
+    elif tables[0] != tables[1] and not scene.code.mentions(renaming):
+        what = f"its table is now '{tables[1]}', and no migration renames '{tables[0]}' to that"
+    else:
+        return
+    yield Problem(
+        "changed-model-lookup",
+        Severity.UNKNOWN,
+        model.name,
+        f"Waiting jobs fetch {short(after.name)} by id, and {what}.",
+        f"Check that the same rows are still found, then pass --allow '{model.name}'.",
+        place=Place(after.file, after.line),
+    )
+
+
+def _methods(facts: ClassFacts, names: tuple[str, ...]) -> list[Method]:
+    return [method for method in map(facts.method, names) if method]

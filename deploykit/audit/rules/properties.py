@@ -1,0 +1,233 @@
+"""Properties that the code reads, and that an old payload no longer fills as it did."""
+
+from collections.abc import Iterator
+
+from deploykit.audit.code import Property
+from deploykit.audit.constructors import assigned_by_class, given_by_constructor
+from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
+from deploykit.audit.restoring import Restored, Slot
+from deploykit.audit.rules.reading import through
+from deploykit.audit.rules.types import admits, fetched
+from deploykit.audit.scene import Scene
+from deploykit.audit.shapes import Instance
+from deploykit.audit.trace import Need, Read
+from deploykit.findings import Severity
+from deploykit.php.types import SCALARS, alike
+from deploykit.php.unserialize import Value
+
+
+def unset_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    """No constructor runs on unserializing, so only a property's own default can fill a gap."""
+    after, before = scene.after(instance), scene.before(instance)
+    for slot in after.slots if after else ():
+        if after and (read := _fatal_read(slot, instance, scene)):
+            field = slot.property.name
+            old = before.slot_like(slot.property) if before else None
+            if before and old and old.key is not None:
+                why, fix = _why_not_found(old.property, slot.property, before, after)
+            elif old and old.property.default is not None:
+                why, fix = "they relied on its default", f"Keep the default of ${field}"
+            else:
+                why = "a constructor's default is never applied to them"
+                fix = f"Give ${field} a default where it is declared, or read it with ??,"
+            problem = Problem(
+                "unset-property",
+                Severity.BREAKS,
+                instance.name,
+                f"${field} is read, but waiting jobs leave it uninitialized: {why}.",
+                f"{fix} {UNTIL_RUN}.",
+                property=field,
+                place=scene.place_of(after.facts, field),
+            )
+            yield through(read, problem)
+
+
+def unreadable_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    """It was removed or hidden, but code that the job runs still reads it."""
+    after, before = scene.after(instance), scene.before(instance)
+    for old in before.slots if before else ():
+        field = old.property.name
+        if after is None or old in after.slots:
+            continue
+        new = after.slot_like(old.property)
+        if new is None and after.way == "native" and field in after.left_over:
+            continue  # it lives on as a dynamic property
+        key = new.property.key if new else field
+        reads = scene.trace().reads.get((instance.name, key), ())
+        if new is None or any(read.denied for read in reads):
+            read = scene.trace().strongest(instance.name, key, denied=new is not None)
+            if read and (read.need > Need.NOTHING or old.key or old.property.default_value):
+                state = f"is now {new.property.visibility}" if new else "is no longer declared"
+                problem = Problem(
+                    "unreadable-property",
+                    Severity.BREAKS if read.need > Need.NOTHING else Severity.CHANGES,
+                    instance.name,
+                    f"${field} {state}, but code that these jobs run still reads it.",
+                    f"Keep ${field} as it was {UNTIL_RUN}.",
+                    property=field,
+                    place=scene.place_of(after.facts, field),
+                )
+                yield through(read, problem)
+
+
+def lost_value(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    """The payload has a value, under a key that this release no longer looks for."""
+    after, before = scene.after(instance), scene.before(instance)
+    if after is None or before is None:
+        return
+    for old, slot, read in _read_without_value(before, after, scene):
+        if old is not None and old.key is not None:
+            why, fix = _why_not_found(old.property, slot.property, before, after)
+            problem = _changed("lost-value", old, slot.property, after, scene, why, fix)
+            yield through(read, problem)
+    for old in before.slots:
+        static = after.facts.property(old.property.name)
+        if static and static.static and _differs(old, static) and _was_read(old, instance, scene):
+            why, fix = "it is now static", f"Keep ${static.name} an instance property"
+            yield _changed("lost-value", old, static, after, scene, why, fix)
+
+
+def changed_default(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    """SerializesModels leaves out a value that equals its default, so the default is the value."""
+    after, before = scene.after(instance), scene.before(instance)
+    if after is None or before is None:
+        return
+    for old, slot, read in _read_without_value(before, after, scene):
+        if old is None or old.key is not None or old.is_uninitialized() or old.property.virtual:
+            continue
+        if _differs(old, slot.property):
+            field = slot.property.name
+            problem = Problem(
+                "changed-default",
+                Severity.CHANGES,
+                instance.name,
+                f"Waiting jobs rely on the default of ${field}, and would get another value.",
+                f"Keep the old default {UNTIL_RUN}, and set the new value in the constructor.",
+                property=field,
+                place=scene.place_of(after.facts, field),
+            )
+            yield through(read, problem)
+
+
+def added_or_renamed(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    """A new property that is read, where old payloads get its default and no error."""
+    after, before = scene.after(instance), scene.before(instance)
+    if after is None or before is None:
+        return
+    added = [(new, read) for old, new, read in _read_without_value(before, after, scene) if not old]
+    gone = [old for old in before.slots if not after.facts.property(old.property.name)]
+    for old in gone if added else ():
+        heirs = [pair for pair in added if _may_replace(pair[0], old, before, after, scene)]
+        if heirs and _was_read(old, instance, scene):
+            new, read = min(heirs, key=lambda pair: pair[0].property.type != old.property.type)
+            added.remove((new, read))
+            if _differs(old, new.property):
+                why = f"${new.property.name} seems to replace it"
+                fix = f"Keep the name ${old.property.name}"
+                problem = _changed("renamed-property", old, new.property, after, scene, why, fix)
+                yield through(read, problem)
+    for new, _ in added:
+        yield from _misses_its_constructor(new, after, scene)
+
+
+def _misses_its_constructor(slot: Slot, after: Restored, scene: Scene) -> Iterator[Problem]:
+    name, found = after.instance.name, slot.property
+    read = scene.trace().strongest(name, found.key, Need.VALUE)
+    if read is None or slot.is_uninitialized():
+        return
+    given = given_by_constructor(found.name, after.facts, scene.code)
+    if given is None:
+        return
+    if given.known:
+        differs = not alike(given.value, found.default_value)
+    else:  # any default that the author chose will do, but null is no choice
+        differs = found.default_value is None and not (given.may_be_null and found.type)
+    if differs or (read.need is Need.OBJECT and found.default_value is None):
+        null = found.default_value is None
+        problem = Problem(
+            "added-property",
+            Severity.BREAKS if null and read.need is Need.OBJECT else Severity.CHANGES,
+            name,
+            f"${found.name} is set by the constructor, which waiting jobs never run: "
+            f"they would read {'null' if null else 'its declared default'} instead.",
+            f"Declare ${found.name} with the default that old jobs need, or read it with ??.",
+            property=found.name,
+        )
+        yield through(read, problem)
+
+
+def _fatal_read(slot: Slot, instance: Instance, scene: Scene) -> Read | None:
+    if not slot.is_uninitialized() or slot.property.virtual:
+        return None
+    return scene.trace().strongest(instance.name, slot.property.key, Need.INITIALIZED)
+
+
+def _read_without_value(
+    before: Restored, after: Restored, scene: Scene
+) -> Iterator[tuple[Slot | None, Slot, Read]]:
+    """Changed properties that the payload does not fill, and that are read without an error."""
+    for slot in after.slots:
+        if slot.key is None and not slot.property.virtual and slot not in before.slots:
+            read = scene.trace().strongest(after.instance.name, slot.property.key)
+            fatal = _fatal_read(slot, after.instance, scene)
+            if read and not (fatal and not fatal.path.on_failure):
+                yield before.slot_like(slot.property), slot, read
+
+
+def _was_read(old: Slot, instance: Instance, scene: Scene) -> bool:
+    read = scene.live_trace().strongest(instance.name, old.property.key)
+    return read is not None and not read.path.on_failure
+
+
+def _may_replace(new: Slot, old: Slot, before: Restored, after: Restored, scene: Scene) -> bool:
+    """A property that nothing ever sets is a constant, and takes over no value."""
+    found = new.property
+    if old.held and found.type and old.held.type not in SCALARS | {"null"}:
+        held = fetched(old.held, found.type, scene.code)
+        if not admits(found.type, held, found.owner, scene.code):
+            return False
+    if assigned_by_class(found.name, after.facts, scene.code):
+        return True
+    set_from_outside = scene.live and not assigned_by_class(
+        old.property.name, before.facts, scene.live
+    )
+    return found.visibility == "public" and old.key is not None and bool(set_from_outside)
+
+
+def _differs(old: Slot, new: Property) -> bool:
+    """Whether the job's value may differ from the default that it would get."""
+    return old.key is not None or not alike(old.property.default_value, new.default_value)
+
+
+def _changed(
+    rule: str, old: Slot, new: Property, after: Restored, scene: Scene, why: str, fix: str
+) -> Problem:
+    name, default = after.instance.name, new.default_value
+
+    def test(value: Value) -> bool:
+        return not alike(value, default)
+
+    return Problem(
+        rule,
+        Severity.CHANGES,
+        name,
+        f"Waiting jobs would run without their value of ${old.property.name}: {why}.",
+        f"{fix} {UNTIL_RUN}.",
+        property=old.property.name,
+        place=scene.place_of(after.facts, new.name),
+        when=ValueTest(name, old.key, test) if old.key else None,
+    )
+
+
+def _why_not_found(
+    old: Property, new: Property, before: Restored, after: Restored
+) -> tuple[str, str]:
+    field = f"${old.name}"
+    if old.visibility != new.visibility and after.way != "native":
+        why = f"it was {old.visibility}, and SerializesModels looks values up by visibility"
+        return why, f"Keep {field} {old.visibility}"
+    if old.owner != new.owner:
+        why = f"they hold it as private to {short(old.owner)}, and it is now {short(new.owner)}'s"
+        return why, f"Keep {field} declared and used in a real class {short(old.owner)}"
+    why = "SerializesModels does not restore a parent's private properties"
+    return why, f"Keep {short(before.facts.name)} as it was"

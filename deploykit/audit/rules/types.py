@@ -1,0 +1,133 @@
+"""Whether a declared type takes what a payload holds."""
+
+from collections.abc import Iterator
+
+from deploykit.audit.code import ClassFacts, Code
+from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
+from deploykit.audit.restoring import Restored, Slot
+from deploykit.audit.rules.models import COLLECTION, model_class
+from deploykit.audit.rules.reading import through
+from deploykit.audit.scene import Scene
+from deploykit.audit.shapes import Held, Instance, an_object
+from deploykit.findings import Severity
+from deploykit.php.types import BUILTIN, SCALARS, Fit, alternatives, fit
+from deploykit.php.unserialize import Value
+
+
+def changed_type(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    """Native unserialize is strict. SerializesModels assigns by reflection, which converts."""
+    after = scene.after(instance)
+    if after is None or after.way == "custom":
+        return
+    for slot in after.slots:
+        if slot.held is None or slot.property.virtual:
+            continue
+        if after.way == "models" and "set" in slot.property.hooks:
+            hook = slot.property.hooks["set"]  # it may take more than the property holds
+            declared = hook.parameters[0].type if hook.parameters else slot.property.type
+        else:
+            declared = slot.property.type
+        if slot.held.model and after.way == "native":
+            yield from _identifier_left(slot, after, scene)
+        elif declared is not None and "mixed" not in (declared, slot.held.type):
+            yield from _assignment(declared, slot, after, scene)
+
+
+def admits(declared: str | None, held: Held, owner: str, code: Code) -> bool:
+    """Without any conversion. What is not known is admitted: another rule speaks for it."""
+    members = alternatives(declared or "mixed")
+    if "mixed" in members or held.type == "mixed":
+        return True
+    if held.type == "array":
+        return not {"array", "iterable", "callable"}.isdisjoint(members)
+    if held.name is None:
+        return held.type in members or (held.type == "string" and "callable" in members)
+    facts = code.find(held.name)
+    return facts is None or any(_is_a(facts, member, owner, code) for member in members)
+
+
+def fetched(held: Held, declared: str, code: Code) -> Held:
+    """What a model identifier turns into."""
+    model = held.model
+    if model is None:
+        return held
+    name = model_class(model, code)
+    if not model.many:
+        return an_object(name) if name else Held("mixed")
+    if name is None:
+        return an_object(model.collection or COLLECTION)
+    # The model chooses its collection's class, so any subclass may be the right one.
+    for member in alternatives(declared):
+        facts = None if member in BUILTIN else code.find(member)
+        if facts and facts.is_a(COLLECTION):
+            return an_object(member)
+    return an_object(COLLECTION)
+
+
+def _is_a(facts: ClassFacts, member: str, owner: str, code: Code) -> bool:
+    if "&" in member:
+        return all(_is_a(facts, part, owner, code) for part in member.split("&"))
+    if member in BUILTIN:
+        special = {"iterable": facts.is_a("Traversable"), "callable": "__invoke" in facts.methods}
+        return member == "object" or special.get(member, False)
+    if member == "parent" or facts.is_a(owner if member in ("self", "static") else member):
+        return True
+    if member == "Closure" and facts.name.startswith("Laravel\\SerializableClosure\\"):
+        return True
+    aliased = code.find(member)
+    return aliased is not None and facts.is_a(aliased.name)
+
+
+def _assignment(declared: str, slot: Slot, after: Restored, scene: Scene) -> Iterator[Problem]:
+    assert slot.held is not None and slot.key is not None
+    held = fetched(slot.held, declared, scene.code)
+    if admits(declared, held, slot.property.owner, scene.code):
+        return
+    name, field, members = after.instance.name, slot.property.name, alternatives(declared)
+    strict, was = after.way == "native", short(held.name or held.type)
+    facts = scene.code.find(held.name) if held.name else None
+    stringified = not strict and "string" in members and facts and facts.is_a("Stringable")
+
+    def problem(outcome: Fit) -> Problem:
+        def test(value: Value) -> bool:
+            return fit(value, members, strict=strict) is outcome
+
+        refused = outcome is Fit.REFUSED
+        result = "PHP refuses" if refused else "is converted with loss"
+        return Problem(
+            "changed-type",
+            Severity.BREAKS if refused else Severity.CHANGES,
+            name,
+            f"${field} is now {declared}, but waiting jobs hold {was}, which {result}.",
+            f"Let ${field} take {was} as well {UNTIL_RUN}, and convert it where it is used.",
+            property=field,
+            subject=outcome.value,
+            place=scene.place_of(after.facts, field),
+            when=ValueTest(name, slot.key or "", test) if held.type in SCALARS else None,
+        )
+
+    if not stringified:
+        yield problem(Fit.REFUSED)
+    converts = stringified or held.type in SCALARS
+    if converts and (read := scene.trace().strongest(name, slot.property.key)):
+        yield through(read, problem(Fit.ALTERED))
+
+
+def _identifier_left(slot: Slot, after: Restored, scene: Scene) -> Iterator[Problem]:
+    name, field, declared = after.instance.name, slot.property.name, slot.property.type
+    assert slot.held is not None
+    before = scene.before(after.instance)
+    was_fetched = before is not None and before.fetches_models()
+    problem = Problem(
+        "changed-type",
+        Severity.BREAKS,
+        name,
+        f"${field} holds a model's identifier, and without SerializesModels nothing fetches it.",
+        f"Keep SerializesModels on {short(name)} {UNTIL_RUN}.",
+        property=field,
+        place=scene.place_of(after.facts, field),
+    )
+    if not admits(declared, slot.held, slot.property.owner, scene.code):
+        yield problem
+    elif was_fetched and (read := scene.trace().strongest(name, slot.property.key)):
+        yield through(read, problem)

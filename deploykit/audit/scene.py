@@ -1,0 +1,128 @@
+"""One shape in front of one release: all that a rule may look at."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TypeVar
+
+from deploykit.audit import shapes
+from deploykit.audit.code import ClassFacts, Code, NotYetKnown
+from deploykit.audit.entries import trace_worker
+from deploykit.audit.problems import Place
+from deploykit.audit.restoring import Restored, restore
+from deploykit.audit.shapes import Instance, Shape
+from deploykit.audit.trace import Focus, Trace
+from deploykit.php.unserialize import unmangle
+
+T = TypeVar("T")
+
+
+class Scene:
+    def __init__(self, shape: Shape, code: Code, live: Code | None) -> None:
+        self.shape = shape
+        self.code = code  # the release that is to run the job
+        self.live = live  # the one that it is compared with
+        self._restored: dict[tuple[str, Instance], Restored] = {}
+        self._traces: dict[str, Trace | None] = {}
+
+    def parts(self, kind: type[T]) -> list[T]:
+        return [part for part in self.shape if isinstance(part, kind)]
+
+    def after(self, instance: Instance) -> Restored | None:
+        """None if the class cannot be restored at all, which is a class rule's business."""
+        return self._restore(self.code, instance)
+
+    def before(self, instance: Instance) -> Restored | None:
+        return self._restore(self.live, instance) if self.live else None
+
+    def trace(self) -> Trace:
+        """What the worker touches, of the members that are in question."""
+        return self._trace(self.code)
+
+    def live_trace(self) -> Trace:
+        return self._trace(self.live) if self.live else Trace()
+
+    def place_of(self, facts: ClassFacts, name: str) -> Place:
+        """Where a property is declared, or else where its class is."""
+        for file in facts.digests:
+            if file == facts.file or not file.startswith(("/", "vendor/")):
+                start = (facts.line or 0) if file == facts.file else 0
+                if line := self.code.source(facts, file).line_of_property(name, start):
+                    return Place(file, line)
+        return Place(facts.file, facts.line)
+
+    @cached_property
+    def kept(self) -> set[str]:
+        """The classes that something still holds once the payload is restored."""
+        holds: dict[str, set[str]] = {}
+        for instance in self.parts(Instance):
+            after = self.after(instance)
+            ignored = after.left_over if after and self._drops(after) else {}
+            held = (held.classes for key, held in instance.fields if key not in ignored)
+            holds.setdefault(instance.name, set()).update(*held)
+        return _reachable((n for root in self.parts(shapes.Root) for n in root.held.classes), holds)
+
+    def _drops(self, after: Restored) -> bool:
+        """Whether the values that no property takes are out of the code's reach."""
+        return after.way == "models" or (after.way == "native" and after.facts.file is not None)
+
+    def _restore(self, code: Code, instance: Instance) -> Restored | None:
+        if (code.name, instance) not in self._restored:
+            facts = code.find(instance.name)
+            if facts is None or facts.kind != "class":
+                return None
+            self._restored[code.name, instance] = restore(instance, facts)
+        return self._restored[code.name, instance]
+
+    def _trace(self, code: Code) -> Trace:
+        if code.name not in self._traces:
+            self._traces[code.name] = None  # stays so if facts are missing: once is enough to ask
+            restored = filter(None, (self._restore(code, i) for i in self.parts(Instance)))
+            self._traces[code.name] = trace_worker(self.shape, code, list(restored), self._focus)
+        trace = self._traces[code.name]
+        if trace is None:
+            raise NotYetKnown
+        return trace
+
+    @cached_property
+    def _focus(self) -> Focus:
+        """Following code is slow and needs its source, so only what may be affected is followed."""
+        properties: set[tuple[str, str]] = set()
+        methods: set[tuple[str, str]] = set()
+        holders: dict[str, set[str]] = {}
+        for instance in self.parts(Instance):
+            before, after = self.before(instance), self.after(instance)
+            if after is not None:
+                properties.update((instance.name, name) for name in _in_question(before, after))
+            if before is not None and after is not None:
+                lost = before.facts.methods.keys() - after.facts.methods.keys()
+                methods.update((instance.name, name) for name in lost)
+            for name in {name for _, held in instance.fields for name in held.classes}:
+                holders.setdefault(name, set()).add(instance.name)
+        captured = [
+            name
+            for closure in self.parts(shapes.Closure)
+            for held in (closure.this, *closure.arguments, *dict(closure.variables).values())
+            for name in held.classes
+        ]
+        affected = _reachable((name for name, _ in properties | methods), holders)
+        return Focus(frozenset(properties), frozenset(methods), frozenset(affected.union(captured)))
+
+
+def _in_question(before: Restored | None, after: Restored) -> Iterator[str]:
+    yield from (slot.property.name for slot in after.slots if slot.is_uninitialized())
+    if before is None:
+        return
+    for one, other in ((before, after), (after, before)):
+        yield from (slot.property.name for slot in one.slots if slot not in other.slots)
+    if before.way != after.way:
+        yield from (unmangle(key)[1] for key, _ in after.instance.fields)
+
+
+def _reachable(start: Iterable[str], edges: dict[str, set[str]]) -> set[str]:
+    found = set(start)
+    waiting = list(found)
+    while waiting:
+        new = edges.get(waiting.pop(), set()) - found
+        found |= new
+        waiting.extend(new)
+    return found

@@ -1,0 +1,91 @@
+"""Judges a shape on both releases. Only what the candidate makes worse can block."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from deploykit.audit.code import Code, NotYetKnown
+from deploykit.audit.problems import Problem
+from deploykit.audit.rules import RULES, WHOLE_SHAPE_RULES
+from deploykit.audit.scene import Scene
+from deploykit.audit.shapes import Shape
+from deploykit.findings import Severity
+from deploykit.php.unserialize import Object
+
+_NOTHING_OF_THE_CLASS_RUNS = {"missing-class", "unloadable-class", "unrestorable-class"}
+
+
+class Verdict:
+    def __init__(self, candidate: list[Problem], live: list[Problem]) -> None:
+        self._candidate, self._live = candidate, live
+        self._tests = [problem.when for problem in candidate + live if problem.when]
+        self._by_outcome: dict[tuple[bool, ...], list[Problem]] = {}
+
+    def problems(self, objects: Sequence[Object]) -> list[Problem]:
+        """For one payload of the shape. Its objects matter only where a rule tests a value."""
+        outcome = tuple(test.holds(objects) for test in self._tests)
+        if outcome not in self._by_outcome:
+            held = [test for test, holds in zip(self._tests, outcome, strict=True) if holds]
+            candidate, live = (
+                [problem for problem in problems if problem.when is None or problem.when in held]
+                for problems in (self._candidate, self._live)
+            )
+            self._by_outcome[outcome] = _compare(candidate, live)
+        return self._by_outcome[outcome]
+
+    def new_for_some_value(self) -> list[Problem]:
+        """For a job that does not exist yet, whose values could be anything."""
+        known = {problem.key() for problem in self._live}
+        return [p for p in self._candidate if p.key() not in known and not p.on_failure]
+
+
+def judge(shape: Shape, candidate: Code, live: Code | None) -> Verdict:
+    """Raises NotYetKnown after noting every fact that it can tell it will need."""
+    found = _apply_rules(Scene(shape, candidate, live))
+    return Verdict(found, _apply_rules(Scene(shape, live, live)) if found and live else [])
+
+
+def on_failure_only(problems: Iterable[Problem]) -> list[Problem]:
+    return [_warning(problem, "Only when a job fails: ") for problem in problems]
+
+
+def _apply_rules(scene: Scene) -> list[Problem]:
+    rules: list[Callable[[Scene], Iterable[Problem]]] = [*WHOLE_SHAPE_RULES]
+    rules += [partial(rule, part) for part in scene.shape for rule in RULES[type(part)]]
+    found: list[Problem] = []
+    complete = True
+    for rule in rules:
+        try:
+            found.extend(rule(scene))
+        except NotYetKnown:
+            complete = False
+    if not complete:
+        raise NotYetKnown
+    return found
+
+
+def _compare(candidate: list[Problem], live: list[Problem]) -> list[Problem]:
+    dead = {p.name for p in live if p.rule in _NOTHING_OF_THE_CLASS_RUNS and _is_sure(p)}
+    found: dict[object, Problem] = {}
+    # Of several that say the same, the gravest stands.
+    for problem in sorted(candidate, key=lambda p: (p.on_failure, not p.certain, p.problem)):
+        same = [p for p in live if p.key() == problem.key() and p.on_failure <= problem.on_failure]
+        if problem.name in dead or any(map(_is_sure, same)):
+            problem = _warning(problem, "Already so on the live release: ")
+        elif same and not _is_sure(problem):
+            continue  # as doubtful as it was, on code that has been running
+        elif problem.on_failure:
+            [problem] = on_failure_only([problem])
+        found.setdefault(problem.key(), problem)
+    return list(found.values())
+
+
+def _is_sure(problem: Problem) -> bool:
+    return problem.certain and not problem.on_failure
+
+
+def _warning(problem: Problem, because: str) -> Problem:
+    if problem.severity is Severity.WARNING:
+        return problem
+    return replace(problem, severity=Severity.WARNING, problem=because + problem.problem)

@@ -1,0 +1,331 @@
+"""Turns tree-sitter's syntax into the few node types of `tree`."""
+
+from tree_sitter import Node as Syntax
+
+from deploykit.php import tree
+from deploykit.php.tree import NOTHING, Argument, Group, If, IsSet, Node, Not, NotNull, OneOf
+
+_NAMES = {"name", "qualified_name", "relative_name", "relative_scope"}
+_LOOPS = {"while_statement", "for_statement"}
+_PRINTS = {"encapsed_string", "heredoc", "heredoc_body", "echo_statement", "print_intrinsic"}
+_JUMPS = {"throw_expression", "break_statement", "continue_statement", "exit_statement"}
+_PASSED = "..."  # stands for whatever a callable is called with
+
+
+def spelling(node: Syntax | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+class Names:
+    """The namespace and imports that give a class name its meaning."""
+
+    def __init__(self, namespace: str) -> None:
+        self.namespace = namespace
+        self.imports: dict[str, str] = {}
+
+    def add_imports(self, declaration: Syntax) -> None:
+        parts = _children(declaration)
+        prefix = ""
+        if parts and parts[-1].type == "namespace_use_group":
+            prefix, parts = spelling(parts[0]) + "\\", _children(parts[-1])
+        for clause in parts:
+            if clause.child_by_field_name("type") or declaration.child_by_field_name("type"):
+                continue  # a function or a constant
+            if clause.named_children:
+                name = (prefix + spelling(clause.named_children[0])).lstrip("\\")
+                alias = spelling(clause.child_by_field_name("alias")) or name.rpartition("\\")[2]
+                self.imports[alias.lower()] = name
+
+    def resolve(self, written: str) -> str:
+        if written.lower() in ("self", "static", "parent"):
+            return written.lower()
+        first, slash, rest = written.partition("\\")
+        if not first:
+            return rest
+        if first.lower() in self.imports:
+            return self.imports[first.lower()] + slash + rest
+        return f"{self.namespace}\\{rest if first == 'namespace' else written}".lstrip("\\")
+
+
+class Lowering:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    def function(self, node: Syntax) -> tree.Function:
+        declared = node.child_by_field_name("parameters")
+        parameters = tuple(map(self._parameter, _children(declared) if declared else ()))
+        written = node.child_by_field_name("body")
+        body = self.lower(written)
+        if written is not None and written.type != "compound_statement":
+            body = tree.Leave(body, returns=True)
+        return tree.Function(parameters, body)
+
+    def lower(self, node: Syntax | None) -> Node:
+        if node is None:
+            return NOTHING
+        if special := getattr(self, f"_on_{node.type}", None):
+            lowered: Node = special(node)
+            return lowered
+        parts = tuple(map(self.lower, _children(node)))
+        if node.type in _PRINTS:
+            if len(parts) == 1 and isinstance(parts[0], tree.Text):
+                return parts[0]
+            return tree.Printed(parts)
+        if node.type in _JUMPS:
+            return tree.Leave(Group(parts))
+        if node.type in _LOOPS:
+            return Group((*parts[:-1], OneOf((Group(parts[-1:]), NOTHING))))
+        return parts[0] if len(parts) == 1 else Group(parts)
+
+    def _field(self, node: Syntax, name: str) -> Node:
+        return self.lower(node.child_by_field_name(name))
+
+    def _class(self, node: Syntax | None) -> str | None:
+        return self.names.resolve(spelling(node)) if node and node.type in _NAMES else None
+
+    def _member(self, node: Syntax) -> tuple[str | None, Node]:
+        """A member's name, or the code that computes it."""
+        written = node.child_by_field_name("name")
+        if written is not None and written.type == "name":
+            return spelling(written), NOTHING
+        computed = self.lower(written)
+        return (computed.value, NOTHING) if isinstance(computed, tree.Text) else (None, computed)
+
+    def _parameter(self, node: Syntax) -> tree.Parameter:
+        declared = node.child_by_field_name("type")
+        written = spelling(declared).replace("?", "null|").split("|") if declared else []
+        builtin = "null bool int float string array iterable callable object mixed true false"
+        types = (
+            member.lower() if member.lower() in builtin.split() else self.names.resolve(member)
+            for member in (member.strip("() ").partition("&")[0].strip() for member in written)
+        )
+        has_default = node.child_by_field_name("default_value") is not None
+        return tree.Parameter(
+            spelling(node.child_by_field_name("name")).lstrip("&$"),
+            tuple(types),
+            optional=has_default or node.type == "variadic_parameter",
+            promoted=node.type == "property_promotion_parameter",
+            attributed=node.child_by_field_name("attributes") is not None,
+        )
+
+    def _arguments(self, node: Syntax) -> tuple[Argument, ...]:
+        found = []
+        for listed in (child for child in node.named_children if child.type == "arguments"):
+            for argument in _children(listed):
+                if argument.type == "variadic_placeholder":
+                    return (Argument(tree.Variable(_PASSED), spread=True),)
+                value = _children(argument)[-1]
+                name = spelling(argument.child_by_field_name("name")) or None
+                found.append(Argument(self.lower(value), name, value.type == "variadic_unpacking"))
+        return tuple(found)
+
+    def _on_variable_name(self, node: Syntax) -> Node:
+        return tree.Variable(spelling(node)[1:])
+
+    def _on_string_content(self, node: Syntax) -> Node:
+        return tree.Text(spelling(node))
+
+    def _on_null(self, node: Syntax) -> Node:
+        return tree.Null()
+
+    def _on_anonymous_class(self, node: Syntax) -> Node:
+        return NOTHING  # its $this is another object
+
+    _on_class_declaration = _on_function_definition = _on_anonymous_class
+
+    def _on_anonymous_function(self, node: Syntax) -> Node:
+        return self.function(node)
+
+    _on_arrow_function = _on_anonymous_function
+
+    def _on_member_access_expression(self, node: Syntax) -> Node:
+        name, computed = self._member(node)
+        target = self._field(node, "object")
+        target = target if name else Group((tree.Printed((computed,)), target))
+        return tree.Fetch(target, name, _line(node), node.type.startswith("nullsafe"))
+
+    _on_nullsafe_member_access_expression = _on_member_access_expression
+
+    def _on_member_call_expression(self, node: Syntax) -> Node:
+        name, computed = self._member(node)
+        target = self._field(node, "object")
+        target = target if name else Group((tree.Printed((computed,)), target))
+        nullsafe = node.type.startswith("nullsafe")
+        return _callable(
+            tree.MethodCall(target, name, self._arguments(node), _line(node), nullsafe)
+        )
+
+    _on_nullsafe_member_call_expression = _on_member_call_expression
+
+    def _on_scoped_call_expression(self, node: Syntax) -> Node:
+        scope = node.child_by_field_name("scope")
+        owner, (name, computed) = self._class(scope), self._member(node)
+        call = _callable(tree.StaticCall(owner, name, self._arguments(node), _line(node)))
+        return call if owner and name else Group((self.lower(scope), computed, call))
+
+    def _on_function_call_expression(self, node: Syntax) -> Node:
+        callee, arguments = node.child_by_field_name("function"), self._arguments(node)
+        if callee is None or callee.type not in _NAMES:
+            return tree.MethodCall(self.lower(callee), "__invoke", arguments, _line(node))
+        name = spelling(callee).lstrip("\\")
+        values = [argument.value for argument in arguments]
+        match name.lower(), values:
+            case "isset", [first, *others]:
+                test: Node = IsSet(first)
+                for other in others:
+                    test = tree.Both(test, IsSet(other))
+                return test
+            case "empty", [value]:
+                return Not(IsSet(value))
+            case "is_null" | "blank", [value]:
+                return Not(NotNull(value))
+            case "filled" | "is_string" | "is_int" | "is_array" | "is_object", [value]:
+                return NotNull(value)
+        return _callable(tree.FunctionCall(name, arguments, _line(node)))
+
+    def _on_object_creation_expression(self, node: Syntax) -> Node:
+        first = _children(node)[0]
+        arguments = self._arguments(first if first.type == "anonymous_class" else node)
+        created = tree.New(self._class(first), arguments, _line(node))
+        return created if created.owner else Group((self.lower(first), created))
+
+    def _on_class_constant_access_expression(self, node: Syntax) -> Node:
+        scope, member = _children(node)[0], _children(node)[-1]
+        owner = self._class(scope)
+        if owner is None:
+            return tree.Printed((self.lower(scope),)) if spelling(scope) != "$this" else NOTHING
+        if spelling(member) == "class":
+            return tree.ClassName(owner)
+        return tree.Constant(owner, spelling(member))
+
+    _on_scoped_property_access_expression = _on_class_constant_access_expression
+
+    def _on_subscript_expression(self, node: Syntax) -> Node:
+        target, *key = map(self.lower, _children(node))
+        return tree.Index(target, Group(tuple(key)))
+
+    def _on_array_creation_expression(self, node: Syntax) -> Node:
+        items = tuple(map(self.lower, _children(node)))
+        match items:
+            case (tree.THIS, tree.Text(method)) if method.isidentifier():
+                passed = (Argument(tree.Variable(_PASSED), spread=True),)
+                return _callable(tree.MethodCall(tree.THIS, method, passed, _line(node)))
+        return Group(items)
+
+    def _on_assignment_expression(self, node: Syntax) -> Node:
+        return tree.Assign(self._field(node, "left"), self._field(node, "right"))
+
+    _on_reference_assignment_expression = _on_assignment_expression
+
+    def _on_augmented_assignment_expression(self, node: Syntax) -> Node:
+        target, value = self._field(node, "left"), self._field(node, "right")
+        if spelling(node.child_by_field_name("operator")) == "??=":
+            return If(IsSet(target), target, tree.Assign(target, value))
+        return tree.Assign(target, Group((target, value)))
+
+    def _on_unset_statement(self, node: Syntax) -> Node:
+        return NOTHING
+
+    def _on_cast_expression(self, node: Syntax) -> Node:
+        value = self._field(node, "value")
+        if spelling(node.child_by_field_name("type")).lower() == "array":
+            return tree.FunctionCall("get_object_vars", (Argument(value),), _line(node))
+        return tree.Printed((value,))
+
+    def _on_unary_op_expression(self, node: Syntax) -> Node:
+        value = self.lower(_children(node)[-1])
+        return Not(value) if spelling(node.children[0]) == "!" else value
+
+    def _on_binary_expression(self, node: Syntax) -> Node:
+        operator = spelling(node.child_by_field_name("operator")).lower()
+        if operator == ".":
+            return self._concatenation(node)
+        left, right = self._field(node, "left"), self._field(node, "right")
+        if operator == "??":
+            return If(IsSet(left), left, right)
+        if operator in ("&&", "and"):
+            return tree.Both(left, right)
+        if operator in ("||", "or"):
+            return Not(tree.Both(Not(left), Not(right)))
+        if operator == "instanceof":
+            return NotNull(left)
+        if operator == "|>":
+            return tree.FunctionCall(
+                "call_user_func", (Argument(right), Argument(left)), _line(node)
+            )
+        if operator in ("==", "===", "!=", "!==") and tree.Null() in (left, right):
+            test = NotNull(left if right == tree.Null() else right)
+            return test if operator.startswith("!") else Not(test)
+        return Group((left, right))
+
+    def _concatenation(self, node: Syntax) -> Node:
+        """In a loop, because a long one is a deep tree."""
+        parts = []
+        rest: Syntax | None = node
+        while rest is not None and spelling(rest.child_by_field_name("operator")) == ".":
+            parts.append(self._field(rest, "right"))
+            rest = rest.child_by_field_name("left")
+        return tree.Printed((self.lower(rest), *reversed(parts)))
+
+    def _on_conditional_expression(self, node: Syntax) -> Node:
+        test = self._field(node, "condition")
+        then = self._field(node, "body") if node.child_by_field_name("body") else test
+        return If(test, then, self._field(node, "alternative"))
+
+    def _on_if_statement(self, node: Syntax) -> Node:
+        lowered: Node = NOTHING
+        for clause in reversed([node, *node.children_by_field_name("alternative")]):
+            body = self._field(clause, "body")
+            is_else = clause.type == "else_clause"
+            lowered = body if is_else else If(self._field(clause, "condition"), body, lowered)
+        return lowered
+
+    def _on_foreach_statement(self, node: Syntax) -> Node:
+        subject, target, *body = map(self.lower, _children(node))
+        each = tree.FunctionCall("iterator_to_array", (Argument(subject),), _line(node))
+        return Group((tree.Assign(target, each), OneOf((Group(tuple(body)), NOTHING))))
+
+    def _on_do_statement(self, node: Syntax) -> Node:
+        return OneOf((Group(tuple(map(self.lower, _children(node)))), NOTHING))
+
+    def _on_match_block(self, node: Syntax) -> Node:
+        return OneOf(tuple(map(self.lower, _children(node))) or (NOTHING,))
+
+    def _on_switch_block(self, node: Syntax) -> Node:
+        cases = _children(node)
+        arms: list[Node] = [
+            Group(tuple(self.lower(s) for s in _children(case) if s.type != "break_statement"))
+            for case in cases
+        ]
+        # Leaving a switch is not leaving the function, so one way out always stays open.
+        exhaustive = any(case.type == "default_statement" for case in cases)
+        jumps = any(isinstance(n, tree.Leave) for n in tree.descendants(Group(tuple(arms))))
+        return OneOf(tuple(arms if exhaustive and not jumps else [*arms, NOTHING]))
+
+    def _on_try_statement(self, node: Syntax) -> Node:
+        clauses = _children(node)[1:]
+        caught = [self._field(c, "body") for c in clauses if c.type == "catch_clause"]
+        always = [self._field(c, "body") for c in clauses if c.type == "finally_clause"]
+        body = self._field(node, "body")
+        return Group((OneOf((body, *caught)) if caught else body, *always))
+
+    def _on_return_statement(self, node: Syntax) -> Node:
+        return tree.Leave(Group(tuple(map(self.lower, _children(node)))), returns=True)
+
+    def _on_yield_expression(self, node: Syntax) -> Node:
+        return OneOf((self._on_return_statement(node), NOTHING))
+
+
+def _callable(call: tree.MethodCall | tree.StaticCall | tree.FunctionCall) -> Node:
+    """`f(...)` is a closure that makes the call later."""
+    if call.arguments and call.arguments[0].value == tree.Variable(_PASSED):
+        return tree.Function((tree.Parameter(_PASSED),), tree.Leave(call, returns=True))
+    return call
+
+
+def _children(node: Syntax) -> list[Syntax]:
+    return [child for child in node.named_children if child.type != "comment"]
+
+
+def _line(node: Syntax) -> int:
+    return (node.child_by_field_name("name") or node).start_point.row + 1

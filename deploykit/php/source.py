@@ -1,0 +1,108 @@
+"""Finds the functions in a PHP file, with tree-sitter."""
+
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+import tree_sitter
+import tree_sitter_php
+
+from deploykit.php.lowering import Lowering, Names, spelling
+from deploykit.php.tree import Function
+
+_DECLARATIONS = {"method_declaration", "property_hook", "function_definition"}
+
+
+@cache
+def _language() -> tree_sitter.Language:
+    return tree_sitter.Language(tree_sitter_php.language_php())
+
+
+class Source:
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        self._lowered: dict[tuple[str, int], Function | None] = {}
+
+    @cached_property
+    def root(self) -> tree_sitter.Node:
+        return tree_sitter.Parser(_language()).parse(self.text).root_node
+
+    def function(self, name: str, end: int) -> Function | None:
+        """By the line on which reflection says it ends, because a trait's may be aliased."""
+        if (name, end) not in self._lowered:
+            on_line = self._by_last_line.get(end, [])
+            named = [entry for entry in on_line if _name(entry[0]).lower() == name.lower()]
+            found = named or on_line
+            self._lowered[name, end] = _lower(*found[0]) if found else None
+        return self._lowered[name, end]
+
+    def line_of_property(self, name: str, start: int) -> int | None:
+        """Reflection gives no line for a property. `start` is where its class begins."""
+        for node in walk(self.root):
+            if node.type in ("property_element", "property_promotion_parameter"):
+                line = node.start_point.row + 1
+                if line >= start and spelling(node.child_by_field_name("name")) == f"${name}":
+                    return line
+        return None
+
+    @cached_property
+    def _by_last_line(self) -> dict[int, list[tuple[tree_sitter.Node, Names]]]:
+        found: dict[int, list[tuple[tree_sitter.Node, Names]]] = {}
+        names = Names("")
+        for node in walk(self.root, skip="compound_statement"):
+            if node.type == "namespace_definition":
+                names = Names(spelling(node.child_by_field_name("name")))
+            elif node.type == "namespace_use_declaration":
+                names.add_imports(node)
+            elif node.type in _DECLARATIONS:
+                found.setdefault(node.end_point.row + 1, []).append((node, names))
+        return found
+
+
+def parse_closure(code: bytes) -> Function | None:
+    """A queued closure's code, in which every class name is already qualified."""
+    for node in walk(Source(b"<?php " + code + b";").root):
+        if node.type in ("anonymous_function", "arrow_function"):
+            return _lower(node, Names(""))
+    return None
+
+
+def walk(root: tree_sitter.Node, skip: str = "") -> Iterator[tree_sitter.Node]:
+    """Named nodes in source order, without entering a function's children of type `skip`."""
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        inside = node.named_children
+        if node.type in _DECLARATIONS:
+            inside = [child for child in inside if child.type != skip]
+        waiting.extend(reversed(inside))
+
+
+def _name(node: tree_sitter.Node) -> str:
+    if node.type != "property_hook":
+        return spelling(node.child_by_field_name("name"))
+    assert node.parent is not None and node.parent.parent is not None
+    declared = next(n for n in walk(node.parent.parent) if n.type == "variable_name")
+    hook = next(n for n in node.named_children if n.type == "name")
+    return f"{spelling(declared)}::{spelling(hook)}"
+
+
+def _lower(node: tree_sitter.Node, names: Names) -> Function | None:
+    if node.has_error:
+        return None
+    try:
+        function = Lowering(names).function(node)
+    except RecursionError:
+        return None
+    return Function(function.parameters, function.body, _tokens(node.child_by_field_name("body")))
+
+
+def _tokens(body: tree_sitter.Node | None) -> bytes:
+    found, waiting = [], [body] if body else []
+    while waiting:
+        node = waiting.pop()
+        if node.children:
+            waiting.extend(reversed(node.children))
+        elif node.type not in ("comment", ","):
+            found.append(node.text or b"")
+    return b" ".join(found)

@@ -1,0 +1,93 @@
+"""What PHP does when a value meets a declared type."""
+
+import math
+import re
+from collections.abc import Collection
+from enum import Enum
+from typing import cast
+
+from deploykit.php.unserialize import Value
+
+SCALARS = frozenset({"bool", "int", "float", "string"})
+BUILTIN = SCALARS | {"null", "true", "false", "array", "iterable", "callable", "object", "mixed"}
+
+_SPACE = rb"[ \t\n\r\v\f]*+"
+_NUMERIC = re.compile(_SPACE + rb"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?" + _SPACE)
+_INTEGER = re.compile(_SPACE + rb"[+-]?\d{1,64}" + _SPACE)
+
+
+class Fit(Enum):
+    KEPT = "kept"
+    ALTERED = "altered"
+    REFUSED = "refused"
+
+
+def alternatives(declared: str) -> list[str]:
+    """The members of a union, as reflection prints it. An intersection stays one member."""
+    if declared.startswith("?"):
+        return [declared[1:], "null"]
+    return [member.strip("()") for member in declared.split("|")]
+
+
+def type_of(value: Value) -> str:
+    names = {type(None): "null", bytes: "string", dict: "array"}
+    return names.get(type(value), type(value).__name__.lower())
+
+
+def fit(value: Value, members: Collection[str], *, strict: bool) -> Fit:
+    """Assigns a scalar. A converted value counts as kept if it still prints the same."""
+    if type_of(value) in members or (isinstance(value, bool) and str(value).lower() in members):
+        return Fit.KEPT
+    if type(value) is int and "float" in members:
+        return Fit.KEPT if float(value) == value else Fit.ALTERED
+    if strict or not isinstance(value, int | float | bytes):
+        return Fit.REFUSED
+    converted = _convert(value, members)
+    if converted is None:
+        return Fit.REFUSED
+    return Fit.KEPT if _printed(converted) == _printed(value) else Fit.ALTERED
+
+
+def alike(one: Value, other: Value) -> bool:
+    """Equal, or one number written as two types. One side must be free of cycles."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return list(one) == list(other) and all(alike(one[key], other[key]) for key in one)
+    if type(one) in (int, float, bytes) and type(other) in (int, float, bytes):
+        return _printed(cast("float | bytes", one)) == _printed(cast("float | bytes", other))
+    return type(one) is type(other) and one == other
+
+
+def _convert(value: float | bytes, members: Collection[str]) -> float | bytes | None:
+    """Coercive typing tries int, float, string and bool, in that order."""
+    number = _number(value)
+    if number is not None:
+        if isinstance(value, bytes) and isinstance(number, float) and "float" in members:
+            return number
+        in_range = math.isfinite(number) and -(2**63) <= number < 2**63
+        if "int" in members and in_range:
+            alone = len(SCALARS.intersection(members)) == 1
+            if alone or number == int(number):
+                return int(number)
+        if "float" in members:
+            return float(number)
+    if "string" in members:
+        return _printed(value)
+    if "bool" in members:
+        return value not in (0, b"", b"0")
+    return None
+
+
+def _number(value: float | bytes) -> float | None:
+    if not isinstance(value, bytes):
+        return value
+    if _INTEGER.fullmatch(value) and -(2**63) <= int(value) < 2**63:
+        return int(value)
+    return float(value) if _NUMERIC.fullmatch(value) else None
+
+
+def _printed(value: float | bytes) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, bool):
+        return b"1" if value else b""
+    return repr(value).removesuffix(".0").encode()

@@ -1,0 +1,94 @@
+"""Asks a probe about its release's code and about the data that only the app can open."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from deploykit.audit.code import AppFacts, ClassFacts, CommandFacts, Question, Recipe, Unloadable
+from deploykit.audit.payloads import Signature
+from deploykit.facts import Page
+from deploykit.probe.client import Probe, ProbeDied, ProbeError
+
+_ANSWERS: dict[str, Any] = {
+    "app": AppFacts,
+    "channel": bool,
+    "class": ClassFacts | None,
+    "command": CommandFacts | None,
+    "function": bool,
+    "mention": bool,
+    "queueables": list[str],
+    "recipe": Recipe,
+    "source": bytes,
+    "view": bytes | None,
+}
+_ESSENTIAL = ("app", "queueables")
+_FAILED_JOBS_PER_PAGE = 1000
+
+# PHP's messages may quote anything, so only these parts of them are ever repeated.
+_REASONS = {
+    r'(Class|Interface|Trait|Enum) ["\']([\w\\]+)["\'] not found': r"\1 \2 is not found",
+    r"contains \d+ abstract method": "it leaves an abstract method unimplemented",
+    r"Declaration of ([\w\\]+::\w+)\(.* must be compatible": r"\1() does not match its parent's",
+    r"ParseError|syntax error": "it has a syntax error",
+    r"Undefined constant": "it uses a constant that is not defined",
+    r"cannot extend final class|may not inherit from final": "it extends a final class",
+    r"Failed (to open stream|opening)": "the autoloader names a file that is gone",
+    r"SQLSTATE|QueryException": "a database query failed",
+    r"define the same property": "it and a trait declare one property differently",
+}
+
+
+def answer(probe: Probe, questions: Sequence[Question]) -> dict[Question, object]:
+    """One round trip, unless a question kills PHP: then halving finds which one."""
+    try:
+        rows = probe.ask("code", list[tuple[str, str, Any, str | None]], questions=questions)
+    except ProbeDied as death:
+        if len(questions) > 1:
+            half = len(questions) // 2
+            return answer(probe, questions[:half]) | answer(probe, questions[half:])
+        rows = [(*questions[0], None, str(death))]
+    found: dict[Question, object] = {}
+    for topic, name, value, error in rows:
+        if error is not None and topic in _ESSENTIAL:
+            raise ProbeError(error)
+        found[Question(topic, name)] = (
+            msgspec.convert(value, _ANSWERS[topic]) if error is None else Unloadable(reason(error))
+        )
+    return found
+
+
+def reason(message: str) -> str:
+    for pattern, wording in _REASONS.items():
+        if found := re.search(pattern, message):
+            return found.expand(wording)
+    return "PHP stops with an error"
+
+
+def decrypt(probe: Probe, commands: Sequence[str]) -> list[bytes | None]:
+    return probe.ask("decrypt_commands", list[bytes | None], commands=commands) if commands else []
+
+
+def verify(probe: Probe, signatures: Sequence[Signature]) -> list[bool]:
+    encoded = [
+        [None if part is None else b64encode(part).decode() for part in signature]
+        for signature in signatures
+    ]
+    return probe.ask("verify_closures", list[bool], signatures=encoded) if signatures else []
+
+
+def batch_options(probe: Probe, ids: Sequence[str]) -> dict[str, bytes]:
+    return probe.ask("batch_options", dict[str, bytes], ids=ids)
+
+
+def failed_jobs(probe: Probe) -> Iterator[Page]:
+    after: int | str | None = None
+    row = tuple[int | str, str, bytes]
+    while rows := probe.ask("failed_jobs", list[row], after=after, limit=_FAILED_JOBS_PER_PAGE):
+        after = rows[-1][0]
+        by_queue: dict[str, list[bytes]] = {}
+        for _, queue, payload in rows:
+            by_queue.setdefault(queue, []).append(payload)
+        yield from (Page(queue, "failed", payloads) for queue, payloads in by_queue.items())

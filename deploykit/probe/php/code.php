@@ -1,0 +1,241 @@
+<?php
+
+// Facts about a release's code. Classes are loaded and reflected, never instantiated.
+
+namespace Deploykit\Probe;
+
+/** Answers many [topic, name] questions at once. One that throws does not stop the others. */
+function code(array $arguments)
+{
+    $found = [];
+    foreach ($arguments['questions'] as [$topic, $name]) {
+        try {
+            $found[] = [$topic, $name, call_user_func(__NAMESPACE__.'\about_'.$topic, $name), null];
+        } catch (\Throwable $error) {
+            $found[] = [$topic, $name, null, get_class($error).': '.$error->getMessage()];
+        }
+        // What the container would go on to make saves a round trip for each level.
+        foreach (recipes_behind($topic, end($found)[2]) as $behind => $recipe) {
+            $found[] = ['recipe', (string) $behind, $recipe, null];
+        }
+    }
+
+    return $found;
+}
+
+function reflect_class(string $name): ?\ReflectionClass
+{
+    $exists = class_exists($name) || interface_exists($name, false) || trait_exists($name, false);
+
+    return $exists ? new \ReflectionClass($name) : null;
+}
+
+function about_class(string $name): ?array
+{
+    if (! $class = reflect_class($name)) {
+        return null;
+    }
+    $isEnum = PHP_VERSION_ID >= 80100 && $class->isEnum();
+    $traits = array_values(class_uses_recursive($class->name));
+    $parents = array_values(class_parents($class->name));
+    $properties = $methods = $digests = $constants = [];
+
+    foreach (array_merge([$class->name], $parents, $traits) as $part) {
+        if ($file = (new \ReflectionClass($part))->getFileName()) {
+            $digests[release_path($file)] = file_digest($file);
+        }
+    }
+    foreach (array_merge([$class->name], $parents) as $level) {
+        $reflected = new \ReflectionClass($level);
+        foreach ($reflected->getProperties() as $property) {
+            if ($level === $class->name || $property->isPrivate()) {
+                $properties[] = describe_property($property);
+            }
+        }
+        foreach ($reflected->getMethods() as $method) {
+            if (! isset($methods[strtolower($method->name)])) {
+                $methods[strtolower($method->name)] = describe_method($method);
+            }
+        }
+    }
+    foreach ($class->getConstants() as $constant => $value) {
+        $constants[$constant] = md5(var_export($value, true));
+    }
+    $timeout = attribute_argument($class, 'Illuminate\Queue\Attributes\Timeout', 'timeout');
+
+    return [
+        'name' => $class->name,
+        'kind' => $isEnum ? 'enum' : ($class->isInterface() ? 'interface' : (
+            $class->isTrait() ? 'trait' : ($class->isAbstract() ? 'abstract class' : 'class')
+        )),
+        'parents' => $parents,
+        'interfaces' => $class->getInterfaceNames(),
+        'traits' => $traits,
+        'properties' => $properties,
+        'methods' => (object) $methods,
+        'constants' => (object) $constants,
+        'cases' => $isEnum ? array_column($class->name::cases(), 'name') : [],
+        'readonly' => PHP_VERSION_ID >= 80200 && $class->isReadOnly(),
+        'digests' => (object) $digests,
+        'timeout' => is_numeric($timeout) ? (float) $timeout : null,
+        'model' => $class->isSubclassOf('Illuminate\Database\Eloquent\Model') ? describe_model($class) : null,
+    ] + describe_place($class);
+}
+
+function describe_property(\ReflectionProperty $property): array
+{
+    $modern = PHP_VERSION_ID >= 80400;
+    $default = null;
+    if (PHP_VERSION_ID < 80000) {
+        $defaults = $property->getDeclaringClass()->getDefaultProperties();
+        $default = array_key_exists($property->name, $defaults) ? serialize($defaults[$property->name]) : null;
+    } elseif ($property->hasDefaultValue()) {
+        $default = serialize($property->getDefaultValue());
+    }
+
+    return array_filter([
+        'name' => $property->name,
+        'owner' => $property->class,
+        'visibility' => visibility_of($property),
+        'type' => $property->hasType() ? type_text($property->getType()) : null,
+        'default' => $default === null ? null : base64_encode($default),
+        'static' => $property->isStatic(),
+        'promoted' => PHP_VERSION_ID >= 80000 && $property->isPromoted(),
+        'virtual' => $modern && $property->isVirtual(),
+        'owner_sets' => $modern ? $property->isPrivateSet() : PHP_VERSION_ID >= 80100 && $property->isReadOnly(),
+        'hooks' => $modern ? array_map(__NAMESPACE__.'\describe_method', $property->getHooks()) : [],
+    ]);
+}
+
+function describe_method(\ReflectionMethod $method): array
+{
+    return array_filter([
+        'name' => $method->name,
+        'owner' => $method->class,
+        'visibility' => visibility_of($method),
+        'static' => $method->isStatic(),
+        'parameters' => array_map(__NAMESPACE__.'\describe_parameter', $method->getParameters()),
+        'end' => $method->getEndLine(),
+    ]) + describe_place($method);
+}
+
+function describe_parameter(\ReflectionParameter $parameter): array
+{
+    $default = null;
+    // Evaluating `= new Thing` would run a constructor.
+    if ($parameter->getDeclaringFunction()->name === '__construct'
+        && $parameter->isDefaultValueAvailable()
+        && ! preg_match('/\bnew |\bfunction\b|\.\.\.\)/', (string) $parameter)) {
+        try {
+            $default = base64_encode(serialize($parameter->getDefaultValue()));
+        } catch (\Throwable $error) {
+            // It names a constant that is gone, which matters only when the constructor runs.
+        }
+    }
+    $contextual = 'Illuminate\Contracts\Container\ContextualAttribute';
+
+    return array_filter([
+        'name' => $parameter->name,
+        'type' => $parameter->hasType() ? type_text($parameter->getType()) : null,
+        'service' => \Illuminate\Container\Util::getParameterClassName($parameter),
+        'optional' => $parameter->isOptional(),
+        'variadic' => $parameter->isVariadic(),
+        'supplied' => PHP_VERSION_ID >= 80000 && interface_exists($contextual)
+            && $parameter->getAttributes($contextual, \ReflectionAttribute::IS_INSTANCEOF),
+        'default' => $default,
+    ]);
+}
+
+function describe_model(\ReflectionClass $class): array
+{
+    $defaults = $class->getDefaultProperties();
+    $attribute = 'Illuminate\Database\Eloquent\Attributes\Table';
+    $resolvers = property_of('Illuminate\Database\Eloquent\Model', 'relationResolvers') ?? [];
+    $dynamic = [];
+    foreach (array_merge([$class->name], class_parents($class->name)) as $level) {
+        $dynamic = array_merge($dynamic, array_keys($resolvers[$level] ?? []));
+    }
+
+    return [
+        'table' => (string) ($defaults['table'] ?? attribute_argument($class, $attribute, 'name')
+            ?? \Illuminate\Support\Str::snake(\Illuminate\Support\Str::pluralStudly($class->getShortName()))),
+        'key' => json_encode(attribute_argument($class, $attribute, 'key', 1) ?? $defaults['primaryKey'] ?? null),
+        'dynamic_relations' => $dynamic,
+    ];
+}
+
+/** Where a class or method is written. Paths are relative, so that releases compare. */
+function describe_place($reflected): array
+{
+    if (! $file = $reflected->getFileName()) {
+        return ['vendor' => true];
+    }
+    $path = release_path($file);
+
+    return [
+        'file' => $path,
+        'line' => $reflected->getStartLine(),
+        'vendor' => $path[0] === '/' || strpos($path, 'vendor/') === 0,
+    ];
+}
+
+function release_path(string $file): string
+{
+    static $base;
+    $base = $base ?? realpath(base_path()).'/';
+
+    return strpos($file, $base) === 0 ? substr($file, strlen($base)) : $file;
+}
+
+function file_digest(string $file): string
+{
+    static $digests = [];
+
+    return $digests[$file] = $digests[$file] ?? (is_file($file) ? sha1_file($file) : $file);
+}
+
+function visibility_of($member): ?string
+{
+    return $member->isPrivate() ? 'private' : ($member->isProtected() ? 'protected' : null);
+}
+
+function type_text(\ReflectionType $type): string
+{
+    return PHP_VERSION_ID >= 80000 ? (string) $type : ($type->allowsNull() ? '?' : '').$type->getName();
+}
+
+/** An argument of the nearest such attribute on a class or its parents, without instantiating it. */
+function attribute_argument(\ReflectionClass $class, string $attribute, string $name, int $position = 0)
+{
+    for (; PHP_VERSION_ID >= 80000 && $class; $class = $class->getParentClass()) {
+        foreach ($class->getAttributes($attribute) as $found) {
+            return $found->getArguments()[$name] ?? $found->getArguments()[$position] ?? null;
+        }
+    }
+
+    return null;
+}
+
+/** A property of any visibility, of an object or a class; null if this Laravel has none. */
+function property_of($holder, string $name)
+{
+    if (! property_exists($holder, $name)) {
+        return null;
+    }
+    $property = new \ReflectionProperty($holder, $name);
+    if (PHP_VERSION_ID < 80100) {
+        $property->setAccessible(true);
+    }
+
+    return $property->getValue(is_object($holder) ? $holder : null);
+}
+
+function about_source(string $path): string
+{
+    return base64_encode(file_get_contents($path[0] === '/' ? $path : base_path($path)));
+}
+
+function about_function(string $name): bool
+{
+    return function_exists($name);
+}

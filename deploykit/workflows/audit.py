@@ -1,0 +1,254 @@
+"""Reads the waiting jobs, asks both releases what the rules need to know, and reports."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from deploykit.audit import hazards
+from deploykit.audit.code import Code, NotYetKnown
+from deploykit.audit.envelopes import read_batch, read_decrypted, read_payload
+from deploykit.audit.payloads import Payload
+from deploykit.audit.possible import possible_shapes
+from deploykit.audit.problems import Problem
+from deploykit.audit.shapes import Sealed, Shape, Unreadable
+from deploykit.audit.tally import Tally
+from deploykit.audit.verdicts import Verdict, judge, on_failure_only
+from deploykit.errors import Blocked, Refused
+from deploykit.events import Audited, Emit, Progress
+from deploykit.facts import Page
+from deploykit.findings import FailedJobs, Report, Severity
+from deploykit.php.source import Source
+from deploykit.probe import code as ask
+from deploykit.probe.client import BootFailed, Probe, ProbeError
+from deploykit.queues.reader import QueueReader
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+LIVE, CANDIDATE = "live", "candidate"
+_MAX_REMEMBERED = 20_000  # shapes, and batches; past that they are worked out again
+_JOBS_AT_ONCE = 2000  # small queues share their round trips up to this many
+
+
+class Audit:
+    def __init__(
+        self,
+        *,
+        live: Probe | None,
+        candidate: Probe,
+        readers: Sequence[QueueReader],
+        emit: Emit,
+        allow: Collection[str] = (),
+    ) -> None:
+        self._readers, self._emit, self._allow = readers, emit, allow
+        self._probes = {CANDIDATE: candidate} | ({LIVE: live} if live else {})
+        sources: dict[str, Source] = {}
+        self._candidate = Code(CANDIDATE, sources)
+        self._live = Code(LIVE, sources) if live else None
+        self._verdicts: dict[Shape, Verdict] = {}
+        self._batches: dict[str, list[Problem]] = {}
+        self._tally = Tally()
+        self._timeouts: set[float] = set()  # the least and the greatest among waiting jobs
+        self._possible: list[Problem] | None = None
+        self._failed: FailedJobs | None = None
+
+    @property
+    def may_harm_stragglers(self) -> bool:
+        """The live release can queue a job that the candidate would harm."""
+        return bool(self._possible)
+
+    def run(self) -> Report:
+        """Judges every waiting job the first time, and later those that have arrived since."""
+        with _probe_errors():
+            if self._possible is None:
+                self._emit(Progress("comparing the classes that can be queued"))
+                self._possible = self._judge_possible()
+            pages = (page for reader in self._readers for page in reader.unread())
+            for queue, payload, problems in self._judge_pages(pages):
+                self._tally.add(queue, problems)
+                if payload.timeout is not None and payload.timeout not in self._timeouts:
+                    seen = self._timeouts | {payload.timeout}
+                    self._timeouts = {min(seen), max(seen)}
+                if self._tally.jobs % _JOBS_AT_ONCE == 0:
+                    self._emit(Progress(f"{self._tally.jobs:,} jobs judged"))
+        return self._report()
+
+    def judge_failed(self) -> Report:
+        """Adds which rows of `failed_jobs` the candidate could retry."""
+        tally, retryable = Tally(), 0
+        pages = ask.failed_jobs(self._probes.get(LIVE, self._probes[CANDIDATE]))
+        with _probe_errors(doing="read the failed jobs"):
+            for queue, _, problems in self._judge_pages(pages):
+                tally.add(queue, problems)
+                retryable += all(problem.on_failure for problem in problems)
+        self._failed = FailedJobs(jobs=tally.jobs, retryable=retryable, findings=tally.findings(()))
+        return self._report()
+
+    def signal_hazards(self, retry_after: float) -> list[str]:
+        """Why a worker of the live release might be running a job that is not reserved."""
+        live = self._live
+        if live is None:
+            return ["the live release's jobs cannot be inspected"]
+        with _probe_errors():
+            names = self._work_out(lambda _: live.queueables(), [""])[""]
+            classes = [facts for facts in self._work_out(live.find, names).values() if facts]
+            by_name = {facts.name: facts for facts in classes}
+            let_go = self._work_out(lambda name: hazards.lets_go(by_name[name], live), by_name)
+            check = partial(
+                hazards.hazards, retry_after=retry_after, jobs_let_go=any(let_go.values())
+            )
+            found = self._work_out(lambda name: list(check(by_name[name], live)), by_name)
+        reasons = sorted(reason for reasons in found.values() for reason in reasons)
+        if not all(hazards.timeout_is_safe(timeout, retry_after) for timeout in self._timeouts):
+            reasons.append("a waiting job has a timeout that may reach retry_after")
+        return reasons
+
+    def _report(self) -> Report:
+        findings = self._tally.findings(self._allow, self._possible or ())
+        report = Report(jobs=self._tally.jobs, findings=findings, failed=self._failed)
+        self._emit(Audited(report))
+        return report
+
+    def _judge_possible(self) -> list[Problem]:
+        """This also fetches the facts that jobs arriving later will need."""
+        live = self._live
+        if live is None:
+            return []
+
+        def judge_class(name: str) -> list[Verdict]:
+            self._candidate.want(name)
+            return [self._judge(shape) for shape in possible_shapes(name, live)]
+
+        names = self._work_out(lambda _: live.queueables(), [""])[""]
+        judged = self._work_out(judge_class, names).values()
+        return [p for verdicts in judged for one in verdicts for p in one.new_for_some_value()]
+
+    def _judge_pages(self, pages: Iterable[Page]) -> Iterator[tuple[str, Payload, list[Problem]]]:
+        for jobs in _in_portions(pages):
+            payloads = [payload for _, payload in jobs]
+            self._decrypt([payload for payload in payloads if payload.encrypted is not None])
+            self._judge_batches({payload.batch for payload in payloads if payload.batch})
+            for (queue, payload), problems in zip(jobs, self._problems(payloads), strict=True):
+                of_batch = self._batches[payload.batch] if payload.batch else []
+                yield queue, payload, problems + of_batch
+
+    def _problems(self, payloads: Sequence[Payload]) -> list[list[Problem]]:
+        self._verify([payload for payload in payloads if payload.signatures])
+        if len(self._verdicts) > _MAX_REMEMBERED:
+            self._verdicts.clear()
+        found = [frozenset(payload.parts) for payload in payloads]
+        self._verdicts |= self._work_out(self._judge, set(found).difference(self._verdicts))
+        return [
+            self._verdicts[shape].problems(payload.objects)
+            for shape, payload in zip(found, payloads, strict=True)
+        ]
+
+    def _judge(self, shape: Shape) -> Verdict:
+        return judge(shape, self._candidate, self._live)
+
+    def _decrypt(self, payloads: list[Payload]) -> None:
+        for name in self._probes:  # the live release is asked only for what the candidate refuses
+            commands = [payload.encrypted or "" for payload in payloads]
+            opened = list(zip(payloads, ask.decrypt(self._probes[name], commands), strict=True))
+            for payload, plain in opened:
+                if plain is not None:
+                    read_decrypted(payload, plain, frozenset({name, LIVE}))
+            payloads = [payload for payload, plain in opened if plain is None]
+        for payload in payloads:
+            read_decrypted(payload, None, frozenset())
+
+    def _verify(self, payloads: list[Payload]) -> None:
+        for name in self._probes:
+            signatures = list({one for payload in payloads for one in payload.signatures})
+            valid = dict(zip(signatures, ask.verify(self._probes[name], signatures), strict=True))
+            refused = []
+            for payload in payloads:
+                if not all(valid[signature] for signature in payload.signatures):
+                    refused.append(payload)
+                elif name == LIVE:
+                    payload.parts.add(Sealed("signed", payload.name, frozenset({LIVE})))
+            payloads = refused
+        for payload in payloads:
+            payload.parts.add(Sealed("signed", payload.name, frozenset()))
+
+    def _judge_batches(self, ids: set[str]) -> None:
+        if len(self._batches) > _MAX_REMEMBERED:
+            self._batches.clear()
+        new = sorted(ids.difference(self._batches))
+        if not new:
+            return
+        try:
+            rows = ask.batch_options(self._probes.get(LIVE, self._probes[CANDIDATE]), new)
+            batches = [read_batch(rows[id_]) if id_ in rows else Payload() for id_ in new]
+        except BootFailed:
+            raise
+        except ProbeError:
+            unread = Payload()
+            unread.parts.add(Unreadable("batch", "their table could not be read"))
+            batches = [unread] * len(new)
+        for id_, batch, problems in zip(new, batches, self._problems(batches), strict=True):
+            self._batches[id_] = on_failure_only(problems) if batch.only_on_failure else problems
+
+    def _work_out(self, compute: Callable[[K], T], keys: Iterable[K]) -> dict[K, T]:
+        """Tries them all, fetches what they found missing in one go, and tries the rest again."""
+        done: dict[K, T] = {}
+        waiting = list(keys)
+        while waiting:
+            for key in waiting:
+                try:
+                    done[key] = compute(key)
+                except NotYetKnown:
+                    continue
+            waiting = [key for key in waiting if key not in done]
+            asking = [code for code in (self._candidate, self._live) if code and code.wanted]
+            assert asking or not waiting, "a rule waits for a fact that it did not ask for"
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(self._fetch, asking))
+        return done
+
+    def _fetch(self, code: Code) -> None:
+        code.known |= ask.answer(self._probes[code.name], sorted(code.wanted))
+        code.wanted.clear()
+
+
+def require_runnable(report: Report) -> None:
+    blocking = [finding for finding in report.findings if finding.blocks()]
+    if not blocking:
+        return
+    first = blocking[0]
+    jobs = f"{first.count:,} waiting job{'s' * (first.count != 1)} on {', '.join(first.queues)}"
+    verb = "might harm" if first.severity is Severity.UNKNOWN else "would harm"
+    more = f" There are {len(blocking)} such findings." if len(blocking) > 1 else ""
+    raise Blocked(
+        f"This release {verb} {jobs} ({first.class_name or first.rule}).{more}",
+        state="Nothing was switched.",
+        fix=f"{first.fix} To go ahead anyway: --allow '{first.class_name or first.rule}'.",
+    )
+
+
+def _in_portions(pages: Iterable[Page]) -> Iterator[list[tuple[str, Payload]]]:
+    portion: list[tuple[str, Payload]] = []
+    size = 0
+    for page in pages:
+        for raw in page.payloads:
+            portion.append((page.queue, read_payload(raw)))
+            size += len(raw)
+            if len(portion) >= _JOBS_AT_ONCE or size > _JOBS_AT_ONCE * 4096:
+                yield portion
+                portion, size = [], 0
+    if portion:
+        yield portion
+
+
+@contextmanager
+def _probe_errors(doing: str = "answer the audit") -> Iterator[None]:
+    """PHP's message is left out, because it may quote a payload."""
+    try:
+        yield
+    except ProbeError as error:
+        raise Refused(
+            f"The app could not {doing}: {ask.reason(str(error))}.",
+            fix="Check that `php artisan queue:failed` runs in both releases.",
+        ) from None
