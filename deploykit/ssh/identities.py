@@ -1,5 +1,6 @@
 """Which keys to offer, and in what order. Paramiko ignores IdentityAgent and IdentitiesOnly."""
 
+import io
 import os
 import socket
 from collections.abc import Iterator
@@ -9,6 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import paramiko
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+    load_ssh_private_key,
+)
 from paramiko.agent import AgentSSH
 
 from deploykit.errors import Refused
@@ -102,7 +112,7 @@ class Keyring:
     def _load(self, file: Path) -> list["_Key"]:
         try:
             signer = _private_key(file, file.stat().st_mtime_ns)
-        except (TypeError, paramiko.PasswordRequiredException):
+        except TypeError:
             self._notes.append(f"{file} has a passphrase, and is not in the agent.")
         except Exception:  # each format fails in a way of its own
             self._notes.append(f"{file} cannot be read as a private key, and is not in the agent.")
@@ -154,8 +164,19 @@ def connect_to_agent(path: str) -> socket.socket:
 
 @lru_cache
 def _private_key(file: Path, _changed: int) -> Any:
-    """Cached, because loading an RSA key takes longer than a login."""
-    return paramiko.PKey.from_path(file)
+    """Paramiko's own reader fails on PKCS#8, and on OpenSSH keys that need no padding.
+
+    Cached, because checking an RSA key takes longer than a login.
+    """
+    data = file.read_bytes()
+    load = load_ssh_private_key if b"BEGIN OPENSSH" in data else load_pem_private_key
+    key: Any = load(data, None)
+    if isinstance(key, RSAPrivateKey):
+        return paramiko.RSAKey(key=key)
+    if isinstance(key, EllipticCurvePrivateKey):
+        return paramiko.ECDSAKey(vals=(key, key.public_key()))
+    text = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
+    return paramiko.Ed25519Key(file_obj=io.StringIO(text))
 
 
 def _fingerprint(file: Path) -> str | None:

@@ -359,6 +359,18 @@ def test_a_key_with_a_passphrase_works_through_the_agent_and_never_prompts(sshd,
     assert whoami(sshd.config(IdentityAgent=held, IdentitiesOnly="yes")) == "root"
 
 
+@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa"])
+def test_a_key_works_however_it_was_saved(sshd, tmp_path, kind):
+    sshd.authorized_keys.write_text(keygen(key := tmp_path / "key", kind) + "\n")
+    config = sshd.config(IdentityFile=key)
+    paddings = [["-c", "-C", "x" * length] for length in range(8)]
+    for change in [*paddings, ["-p", "-N", "", "-m", "PEM"], ["-p", "-N", "", "-m", "PKCS8"]]:
+        subprocess.run(["ssh-keygen", "-q", *change, "-f", key], check=True, capture_output=True)
+        assert whoami(config) == "root"
+    key.write_bytes(key.read_bytes().replace(b"\n", b"\r\n").strip())
+    assert whoami(config) == "root"
+
+
 def test_a_host_that_wants_a_password_is_refused(make_sshd):
     sshd = make_sshd("PubkeyAuthentication no\nPasswordAuthentication yes")
     assert "wants password, and deploykit never prompts" in refusal(sshd.config()).cause
