@@ -83,6 +83,7 @@ class Process(Struct, frozen=True, kw_only=True):
     name: str
     argv: tuple[str, ...]
     started: float  # by the host's clock
+    age: float = 0
     cwd: str | None = None
     folder: str | None = None  # where its path to artisan leads now
     files: tuple[str, ...] | None = None  # open ones

@@ -51,9 +51,13 @@ class Plan:
     switch: Steps
     after_switch: Steps
     after_resume: Steps
+    on_begin: Steps
     on_resume: Steps
     on_abandon: Steps
     on_end: Steps
+
+    def begin(self) -> list[Step]:
+        return [self._if_left_alone(ABANDON), *self.on_begin]
 
     def hold(self) -> list[Step]:
         """Keeps new workers and new jobs from starting, and tells the old workers to exit."""
@@ -75,7 +79,7 @@ class Plan:
 
     def migrate(self, commands: Steps, *, then: str) -> Step:
         """Once the commands have worked, an agent that is left alone wishes for `then`."""
-        run = [*commands, self.if_left_alone(then)]
+        run = [*commands, self._if_left_alone(then)]
         if self.record is None:
             return steps.branch(MIGRATING, migrating=run)
         claim = self.record.claim(self.lease / 2)
@@ -103,7 +107,7 @@ class Plan:
         tell = [self.record.decide(ABANDON, 0.001)] if self.record else []
         return [steps.when_alone(*self._undo()), self.let_go(), *tell]
 
-    def if_left_alone(self, wish: str) -> Step:
+    def _if_left_alone(self, wish: str) -> Step:
         # While the store is down no job can run either, so waiting longer costs nothing.
         verdict = self._verdict(wish, 20 * self.lease)
         return steps.when_alone(

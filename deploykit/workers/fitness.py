@@ -53,6 +53,11 @@ def is_orphan(worker: Artisan) -> bool:
     return parent.pid == 1 and not _MANAGERS.search(command) and "artisan" not in command
 
 
+def is_supervised(worker: Artisan) -> bool:
+    parent = worker.process.parent
+    return parent is not None and "supervisord" in " ".join(parent.argv)
+
+
 def is_deaf(settings: Settings) -> bool:
     return not settings.restartable or settings.cache.driver in _PRIVATE_CACHES
 
@@ -81,7 +86,7 @@ def why_not_signal(worker: Artisan, settings: Settings, hazards: Sequence[str]) 
 
 
 def stays_behind(worker: Artisan, root: str, release: str) -> bool:
-    """Whether what starts this worker sits in another release, and will start the next one there."""
+    """Whether what starts this worker sits in another release, and starts the next there."""
     parent = worker.process.parent
     home = release_in(parent.cwd if parent else None, root)
     return not worker.script.startswith("/") and home not in (None, release)

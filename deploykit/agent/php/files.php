@@ -60,6 +60,9 @@ function remove(object $step): void
 function wrap(object $step): void
 {
     clearstatcache();
+    if (! file_exists($step->path)) {
+        return;
+    }
     if (! file_exists($step->backup) && ! @link($step->path, $step->backup)) {
         copy($step->path, "$step->backup.new");
         chmod("$step->backup.new", fileperms($step->path));

@@ -61,7 +61,8 @@ function find_keys(array $arguments): array
             $found[] = ['database' => (int) $database, 'key' => $key, 'known_job' => is_string($class) && class_exists($class)];
         }
     }
-    $redis->executeRaw(['SELECT', $arguments['database']]); // the connection may be a persistent one
+    // The connection may be a persistent one.
+    $redis->executeRaw(['SELECT', redis_server(queue_connection($arguments['connection']) ?? 'default')['database']]);
 
     return $found;
 }

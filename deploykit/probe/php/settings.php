@@ -61,6 +61,7 @@ function redis_server(string $name): ?array
     $config = array_merge($own, $all['options'] ?? [], $own['options'] ?? [], array_intersect_key($own, ['prefix' => 1]));
     $host = (string) (($config['scheme'] ?? null) === 'unix' ? $config['path'] ?? $config['host'] : $config['host'] ?? '127.0.0.1');
     $schemes = [$config['scheme'] ?? null, $config['driver'] ?? null, strstr($host, '://', true)];
+    $ssl = $config['context']['stream'] ?? $config['context']['ssl'] ?? $config['ssl'] ?? $config['context'] ?? [];
     $password = $config['password'] ?? null;
     [$username, $password] = is_array($password) ? array_pad(array_values($password), -2, null) : [$config['username'] ?? null, $password];
 
@@ -70,6 +71,10 @@ function redis_server(string $name): ?array
         'database' => (int) ($config['database'] ?? 0),
         'prefix' => (string) ($config['prefix'] ?? ''),
         'tls' => (bool) array_intersect($schemes, ['tls', 'ssl', 'rediss']),
+        'tls_ca' => is_readable($ssl['cafile'] ?? '') ? file_get_contents($ssl['cafile']) : null,
+        'tls_verify' => ($ssl['verify_peer'] ?? true) && ! ($ssl['allow_self_signed'] ?? false),
+        'tls_verify_name' => (bool) ($ssl['verify_peer_name'] ?? true),
+        'tls_name' => $ssl['peer_name'] ?? null,
         'cluster' => $cluster,
         'username' => $password && $username ? (string) $username : null,
         'password' => $password ? (string) $password : null,

@@ -1,0 +1,56 @@
+"""Changes of settings that would leave waiting jobs where no worker looks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from deploykit.facts import RedisServer, Settings
+from deploykit.workers.table import Artisan
+
+
+def moves(
+    live: Settings, candidate: Settings, connections: Iterable[str], workers: Sequence[Artisan]
+) -> Iterator[str]:
+    """Each way in which the candidate looks for jobs somewhere else."""
+    for name in connections:
+        before, after = _place(live, name), _place(candidate, name)
+        if before != after and _holds_jobs(live, name):
+            yield f"the queue connection '{name}' moves from {before} to {after}"
+    for worker in workers:
+        old, new = worker.connection(live), worker.connection(candidate)
+        if old != new and _place(live, old) != _place(candidate, new):
+            yield f"the default queue connection changes from '{old}' to '{new}'"
+        elif (queues := worker.queues(live)) != (others := worker.queues(candidate)):
+            yield f"the default queue changes from '{queues[0]}' to '{others[0]}'"
+
+
+def cache_moves(live: Settings, candidate: Settings) -> bool:
+    def place(settings: Settings) -> tuple[str, str, str | None]:
+        cache = settings.cache
+        return cache.driver, cache.prefix, cache.redis.place if cache.redis else None
+
+    return place(live) != place(candidate)
+
+
+def foreign_keys(found: Iterable[dict[str, Any]], ours: Sequence[RedisServer]) -> list[str]:
+    """Of the queue keys on a server, those with this app's jobs under a prefix it does not use."""
+    return sorted(
+        f"'{key['key']}' in database {key['database']}"
+        for key in found
+        if key["known_job"]
+        and not any(
+            key["database"] == server.database and key["key"].startswith(f"{server.prefix}queues:")
+            for server in ours
+        )
+    )
+
+
+def _holds_jobs(settings: Settings, name: str) -> bool:
+    connection = settings.connections.get(name)
+    return connection is not None and connection.driver not in ("sync", "null", "deferred")
+
+
+def _place(settings: Settings, name: str) -> str:
+    connection = settings.connections.get(name)
+    if connection is None:
+        return "nowhere"
+    return connection.redis.place if connection.redis else f"the {connection.driver} driver"

@@ -1,0 +1,51 @@
+"""One deploy at a time: a lock on every host, which ends with the agent that holds it."""
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.client import StepFailed
+from deploykit.errors import Locked, Refused
+from deploykit.events import step
+from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.records import Actor
+
+LOSER_LEAVES_SECONDS = 5
+
+
+def lock(fleet: Fleet, actor: Actor) -> None:
+    """Also surveys the hosts. Of two deploys at once, the one with the first host wins."""
+    with step(fleet.emit, "lock") as locking:
+        holders = dict(zip(fleet.hosts, fleet.each(lambda h: _try(h, actor, 0)), strict=True))
+        taken = sorted((h for h in holders if holders[h] is not None), key=lambda h: h.name)
+        if taken and taken[0].name != min(host.name for host in fleet.hosts):
+            waited = fleet.each(lambda host: _try(host, actor, LOSER_LEAVES_SECONDS), taken)
+            holders = dict(zip(taken, waited, strict=True))
+        for host in taken:
+            if (holder := holders[host]) is not None:
+                raise _locked(host, holder)
+        locking.detail = ", ".join(host.name for host in fleet.hosts)
+
+
+def _try(host: Host, actor: Actor, seconds: float) -> str | None:
+    holder = msgspec.json.encode(actor).decode()
+    try:
+        [other] = host.look(steps.lock(f"{host.layout.state}/lock", holder, seconds))
+    except StepFailed as error:
+        raise Refused(
+            f"The lock could not be taken on {host.name}: {error}.",
+            fix=f"Check that the disk has room and that the SSH user may write {host.layout.root}.",
+        ) from error
+    return None if other is None else str(other)
+
+
+def _locked(host: Host, holder: str) -> Locked:
+    try:
+        other = msgspec.json.decode(holder, type=Actor)
+        who = (
+            f"A {other.action} by {other.who} has held the lock on {host.name} since {other.since}."
+        )
+    except msgspec.DecodeError:
+        who = f"Another deploy holds the lock on {host.name}."
+    return Locked(
+        who, fix="Wait for it to end. If its deployer has died, the lock frees itself in `lease`."
+    )

@@ -1,0 +1,104 @@
+"""Writing each host's plan: what it does at the switch, with us or without."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from deploykit.agent import steps
+from deploykit.agent.gate import Gate
+from deploykit.agent.plans import CommitRecord, Plan, ask_store
+from deploykit.agent.steps import Step
+from deploykit.facts import Settings
+from deploykit.releases import scripts
+from deploykit.releases.layout import BAD_RELEASE, Release
+from deploykit.shell import Script
+from deploykit.workflows.drift import cache_moves
+from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.hooks import Hooks
+from deploykit.workflows.pauses import Pauses
+from deploykit.workflows.preflight import CANDIDATE, Checked
+from deploykit.workflows.records import Actor, note, note_once
+from deploykit.workflows.site import Site
+
+_RESTARTS_WORKERS = ("queue:restart", "horizon:terminate")
+
+
+@dataclass(frozen=True)
+class Planner:
+    fleet: Fleet
+    actor: Actor
+    release: Release
+    hooks: Hooks
+    checked: Checked
+    pauses: Pauses
+
+    def plan(self, site: Site) -> Plan:
+        host, actor, hooks = site.host, self.actor, self.hooks
+        lease, connection = self.fleet.playbook.queue.lease, self.checked.redis_connection
+        releases = tuple(dict.fromkeys(name for name in (site.live, self.release.name) if name))
+        return Plan(
+            token=token(actor),
+            lease=lease,
+            gate=Gate(host.layout, releases, site.commands, lease),
+            record=CommitRecord(actor.id, connection, host.name) if connection else None,
+            use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
+            before_switch=hooks.steps_for(host, "before_switch"),
+            switch=list(self._switch(site)),
+            after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
+            on_begin=[note(host.layout, actor, state="held", connection=connection)],
+            on_resume=[note_once(host.layout, actor, "resumed", state="resumed")],
+            after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
+            on_abandon=give_up(self.fleet, host, actor, self.release),
+            on_end=[
+                steps.within(lease / 8, ask_store("announce")),
+                note_once(host.layout, actor, "outcome", outcome="unattended"),
+            ],
+        )
+
+    def reload(self, site: Site) -> list[Step]:
+        """What `artisan reload` does, but for the workers, which have just been replaced."""
+        host, env = site.host, self.fleet.playbook.env
+        commands = [
+            steps.run(
+                scripts.command(host.layout, self.release, host.spec, f"php artisan {name}", env),
+                check=True,
+            )
+            for name in map(shlex.quote, _reload_commands(self.checked.candidate.settings))
+        ]
+        work = [ask_store("announce"), ask_store("interrupt_schedule"), *commands]
+        return [steps.once(f"{self.actor.id} reload", steps.attempt(*work))]
+
+    def _switch(self, site: Site) -> Sequence[Step]:
+        layout, actor = site.host.layout, self.actor
+        workers = [(*kind, count) for kind, count in site.expected.items()]
+        switch = scripts.switch(layout, self.release)
+        if actor.action == "rollback" and site.live not in (None, self.release.name):
+            bad = shlex.quote(f"{layout.release(str(site.live))}/{BAD_RELEASE}")
+            good = shlex.quote(f"{layout.release(self.release.name)}/{BAD_RELEASE}")
+            switch = Script(f"{switch.text}\ntouch {bad} || :\nrm -f {good} || :\n")
+        moved = self.pauses and cache_moves(site.settings, self.checked.candidate.settings)
+        carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=self.pauses, token=token(actor))
+        return [
+            note_once(layout, actor, "commit", verdict="commit", workers=workers),
+            *([steps.once(f"{actor.id} carry", carry)] if moved else []),
+            steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),
+        ]
+
+
+def token(actor: Actor) -> str:
+    return f"deploykit:{actor.id}"
+
+
+def give_up(fleet: Fleet, host: Host, actor: Actor, release: Release) -> list[Step]:
+    """Ends what is running, and removes the release if this deploy built it."""
+    built_here = all(release.name != known.name for known in host.survey.releases)
+    discard = steps.run(scripts.discard(host.layout, release), interruptible=False)
+    return [
+        steps.interrupt(),
+        *([] if release.scratch else [note(host.layout, actor, verdict="abandon")]),
+        *([steps.within(fleet.playbook.queue.lease / 4, discard)] if built_here else []),
+    ]
+
+
+def _reload_commands(settings: Settings) -> list[str]:
+    return [name for name in settings.reload_commands if name not in _RESTARTS_WORKERS]

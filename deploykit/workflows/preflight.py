@@ -1,0 +1,186 @@
+"""Everything that can be known to be wrong before a queue is touched."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from deploykit.agent.plans import OPEN, CommitRecord, ask_store
+from deploykit.errors import Refused
+from deploykit.events import Notice
+from deploykit.facts import QueueConnection, Settings
+from deploykit.probe.client import BootFailed, Probe, ProbeError
+from deploykit.queues.reader import QueueReader, open_readers
+from deploykit.releases.layout import Release
+from deploykit.workers.fitness import faults
+from deploykit.workers.table import unplaceable
+from deploykit.workflows import drift
+from deploykit.workflows.fleet import Fleet, in_parallel
+from deploykit.workflows.site import Site
+
+CANDIDATE = "candidate"
+
+
+@dataclass
+class Checked:
+    """A fleet on which the candidate boots. The first site leads."""
+
+    sites: list[Site]
+    candidate: Probe  # on the leader
+    connections: list[str]  # the queue connections in use
+    moves: list[str]  # ways in which the candidate looks for jobs elsewhere
+    readers: list[QueueReader]
+
+    @property
+    def leader(self) -> Site:
+        return self.sites[0]
+
+    @property
+    def in_use(self) -> list[QueueConnection]:
+        known = self.leader.settings.connections
+        return [known[name] for name in self.connections if name in known]
+
+    @property
+    def redis_connection(self) -> str | None:
+        """The connection that holds the commit record."""
+        return next((connection.name for connection in self.in_use if connection.redis), None)
+
+    def close(self) -> None:
+        for reader in self.readers:
+            reader.close()
+
+
+def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[Checked]:
+    candidate, *_ = in_parallel(lambda site: _boot(fleet, site, release), sites)
+    live, workers = sites[0].settings, [w for site in sites for w in site.workers]
+    named = [*fleet.playbook.queue.connections, *(w.connection(live) for w in workers)]
+    connections = list(dict.fromkeys([live.default_connection, *named]))
+    moves = list(dict.fromkeys(drift.moves(live, candidate.settings, connections, workers)))
+    readers = open_readers(live, sites[0].host.transport, connections)
+    return closing(Checked(sites, candidate, connections, moves, readers))
+
+
+def require_same_queues(checked: Checked, record_id: str) -> None:
+    """Creates the commit record, which every host must then be able to see."""
+    if (connection := checked.redis_connection) is None:
+        return
+    leader, *others = checked.sites
+    with reaching(leader, f"the queue connection '{connection}'"):
+        leader.host.agent.send(CommitRecord(record_id, connection, leader.name).create()).result()
+    read = CommitRecord(record_id, connection, "").read()
+    for site, reply in [(site, site.host.agent.send(read)) for site in others]:
+        with reaching(site, f"the queue connection '{connection}'"):
+            if reply.result() != [OPEN]:
+                raise Refused(
+                    f"{site.name} and {leader.name} do not share the queue connection "
+                    f"'{connection}': their Redis server, database or prefix differs.",
+                    fix="Give the hosts the same settings, or give each a playbook of its own.",
+                )
+
+
+def require_nothing_stranded(checked: Checked) -> None:
+    if checked.moves and (waiting := sum(reader.count() for reader in checked.readers)):
+        raise Refused(
+            f"{waiting} waiting jobs would be stranded: in the new release {checked.moves[0]}.",
+            fix="Keep the old value (REDIS_PREFIX pins a prefix that APP_NAME would change), or "
+            "deploy this change once the queues are empty.",
+        )
+    stale = next((s for s in checked.sites if any(map(s.is_stale, s.workers))), None)
+    if stale is None or (connection := checked.redis_connection) is None:
+        return
+    ours = [it.redis for it in stale.settings.connections.values() if it.redis]
+    with reaching(stale, f"the queue connection '{connection}'"):
+        search = ask_store("find_keys", connection=connection, pattern="*queues:*")
+        [found] = stale.host.agent.send(search).result()
+    if keys := drift.foreign_keys(found, ours):
+        raise Refused(
+            f"Jobs would be stranded in {keys[0]}. The workers on {stale.name} were started with "
+            f"other settings than the app has now, which put its queues at {ours[0].place}.",
+            fix="Put back the old APP_NAME, REDIS_PREFIX or REDIS_DB, or deploy once those jobs "
+            "have run. If they are another app's, restart the workers first.",
+        )
+
+
+def require_replaceable_workers(sites: Sequence[Site], hazards: Sequence[str]) -> None:
+    for site in sites:
+        for process in unplaceable(site.processes, site.commands):
+            raise Refused(
+                f"The worker with pid {process.pid} on {site.name} belongs to another user and was "
+                "started by a relative path, so it cannot be told whether it is this app's.",
+                fix="Have its process manager give the full path to artisan.",
+            )
+        for worker in site.workers:
+            for fault in faults(worker, site.settings, site.host.layout, hazards):
+                cause = f"The worker with pid {worker.pid} on {site.name} {fault.cause}."
+                raise Refused(cause, fix=fault.fix)
+        for other in site.running:
+            if other.command in ("horizon", "queue:listen"):
+                raise Refused(
+                    f"`{other.command}` runs on {site.name}, and would keep starting workers on "
+                    "the old release.",
+                    fix="deploykit replaces only `queue:work` workers. Run those instead.",
+                )
+
+
+def require_lasting_database(checked: Checked, release: Release, will_migrate: bool) -> None:
+    """A file that is nowhere yet, and that no migration is about to create, is not in use."""
+    site = checked.leader
+    folder = PurePosixPath(checked.candidate.settings.base_path)
+    for name, file in checked.candidate.settings.sqlite_files.items():
+        if not PurePosixPath(file).is_relative_to(folder):
+            continue
+        inside = str(PurePosixPath(file).relative_to(folder))
+        if release.scratch and inside.startswith("storage/"):
+            continue  # a real release links its storage to shared/
+        paths = [file, f"{site.host.layout.current}/{inside}"]
+        if will_migrate or checked.candidate.ask("existing_files", list[str], paths=paths):
+            raise Refused(
+                f"The SQLite database of the connection '{name}' is {inside}, inside the release "
+                "folder, so each release would start with an empty one.",
+                fix=f"Move the file to {site.host.layout.shared}/ and set DB_DATABASE in .env to "
+                "its full path.",
+            )
+
+
+@contextmanager
+def reaching(site: Site, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ProbeError as error:
+        env_file = f"{site.host.layout.shared}/.env"
+        raise Refused(
+            f"The app on {site.name} cannot reach {what}: {error}",
+            fix=f"Check that server, and its address and password in {env_file}.",
+        ) from error
+
+
+def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
+    folder = site.host.layout.folder(release)
+    probe = site.host.agent.probe(CANDIDATE, folder)
+    table = site.host.agent.send(site.look())
+    try:
+        settings = probe.settings
+    except BootFailed as error:
+        raise Refused(
+            f"The new release does not boot on {site.name}: {error}",
+            fix="Correct the code, or the settings in .env, and try again.",
+        ) from error
+    fleet.keep_secret(it.redis.password for it in settings.connections.values() if it.redis)
+    with reaching(site, f"its cache ({_cache_place(settings)})"):
+        probe.ask("reach_cache", type(None))
+    if (default := settings.connections.get(settings.default_connection)) and default.redis:
+        with reaching(site, f"its queue (Redis at {default.redis.host}:{default.redis.port})"):
+            probe.ask("reach_queue", type(None), connection=default.name)
+    if not site.works:
+        with reaching(site, "its settings"):
+            site.use_store_of(folder)
+    if site.broken:
+        reason = fleet.mask(site.broken)
+        fleet.emit(Notice(f"On {site.name}: the live release does not work ({reason})."))
+    site.saw(table.result()[0])
+    return probe
+
+
+def _cache_place(settings: Settings) -> str:
+    redis = settings.cache.redis
+    return f"Redis at {redis.host}:{redis.port}" if redis else f"the {settings.cache.name} store"

@@ -1,0 +1,89 @@
+"""The record of each deploy on a host: a file of JSON lines, each adding to the ones before."""
+
+import getpass
+import os
+import secrets
+import shlex
+import socket
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.steps import Step
+from deploykit.releases.layout import Layout
+from deploykit.shell import Script
+
+FORMAT = 1
+_RECENT = 20
+
+
+class Actor(msgspec.Struct, frozen=True):
+    """Who is doing what. The lock file holds one, and a record starts with one."""
+
+    format: int
+    id: str
+    action: str
+    who: str
+    since: str
+
+    @classmethod
+    def now(cls, action: str) -> Self:
+        now = datetime.now(UTC)
+        name = f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+        return cls(FORMAT, name, action, _who(), f"{now:%Y-%m-%dT%H:%M:%SZ}")
+
+
+class Record(msgspec.Struct, frozen=True):
+    """The lines of one record, merged. Fields that this version does not know are ignored."""
+
+    id: str
+    action: str
+    release: str
+    commit: str
+    at: float  # of its last line, by the host's clock
+    previous: str | None = None  # what this host had live before
+    connection: str | None = None  # the queue connection that holds its commit record
+    verdict: str | None = None
+    outcome: str | None = None
+    workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count
+
+
+def note(layout: Layout, actor: Actor, **facts: Any) -> Step:
+    """Adds a line. A full disk must not get in the way of the step that is being noted."""
+    return steps.attempt(steps.append(f"{layout.state}/records/{actor.id}.jsonl", facts))
+
+
+def note_once(layout: Layout, actor: Actor, name: str, /, **facts: Any) -> Step:
+    """Adds a line unless the deployer, or the agent on its own, has added that line already."""
+    return steps.once(f"{actor.id} note {name}", note(layout, actor, **facts))
+
+
+def read_recent(layout: Layout) -> Script:
+    folder = shlex.quote(f"{layout.state}/records")
+    return Script(
+        f"cd {folder} 2>/dev/null || exit 0\n"
+        f'ls -t | head -n {_RECENT} | while read -r name; do cat "./$name"; printf "\\f"; done'
+    )
+
+
+def parse_records(output: str) -> list[Record]:
+    """Newest first. A line that a crash or a full disk cut short is passed over."""
+    records = []
+    for text in output.split("\f"):
+        merged: dict[str, Any] = {}
+        for line in text.split("\n"):
+            with suppress(msgspec.DecodeError):
+                merged |= msgspec.json.decode(line, type=dict[str, Any])
+        with suppress(msgspec.ValidationError):
+            records.append(msgspec.convert(merged, Record))
+    return sorted(records, key=lambda record: record.at, reverse=True)
+
+
+def _who() -> str:
+    name = os.environ.get("GITHUB_ACTOR") or os.environ.get("GITLAB_USER_LOGIN")
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        name = name or getpass.getuser()
+    return f"{name or 'unknown'}@{socket.gethostname()}"

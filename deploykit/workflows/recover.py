@@ -1,0 +1,121 @@
+"""Recover: read the real state of the hosts, and bring them all to one release."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from deploykit.agent.gate import BACKUP
+from deploykit.agent.plans import ABANDON, COMMIT, CommitRecord
+from deploykit.errors import Refused
+from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
+from deploykit.playbook import Playbook
+from deploykit.probe.client import ProbeError
+from deploykit.releases.layout import Release
+from deploykit.shell import Script
+from deploykit.workers.comeback import census
+from deploykit.workflows.build import build, resolve
+from deploykit.workflows.records import Record, parse_records, read_recent
+from deploykit.workflows.rollback import refresh
+from deploykit.workflows.session import Session, session
+from deploykit.workflows.site import Site, workers_on_record
+
+
+def recover(
+    playbook: Playbook,
+    *,
+    dry_run: bool = False,
+    allow: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    emit: Emit,
+) -> Outcome:
+    with session(
+        playbook, "recover", dry_run=dry_run, allow=allow, skip_hosts=skip_hosts, emit=emit
+    ) as run:
+        with step(emit, "inspect") as inspecting:
+            release = _rightful_release(run)
+            faults = [fault for site in run.sites for fault in _faults(site, release)]
+            inspecting.detail = f"release {release.name} should be live"
+        if not faults:
+            run.quiet = True
+            emit(Notice("Nothing to do: every host and worker is on that release."))
+            return _as_found(run, release)
+        plan = (*faults, f"replace the workers, with every host on release {release.name}")
+        if dry_run:
+            return Outcome(action="recover", dry_run=True, release=release.name, plan=plan)
+        emit(Notice(f"Will {'; '.join(plan)}."))
+        run.aim_at(release)
+        _build_where_missing(run, release)
+        refresh(run.fleet, release)
+        return run.go_live(release, migrates=False)
+
+
+def _rightful_release(run: Session) -> Release:
+    """That of the last deploy that committed, unless another tool has switched the hosts since."""
+    hosts = run.fleet.hosts
+    outputs = run.fleet.each(lambda host: host.agent.run(read_recent(host.layout)).output)
+    records = sorted((r for text in outputs for r in parse_records(text)), key=lambda r: r.at)
+    live = {host.survey.current for host in hosts}
+    decided = {record.id for record in records if record.verdict}
+    for record in reversed(records):
+        undecided = record.id not in decided
+        if record.verdict == COMMIT or (undecided and _was_committed(run, record)):
+            if record.release in live or (record.previous in live and record.outcome != "success"):
+                return Release(record.release, record.commit)
+            break
+    current = [r for host in hosts for r in host.survey.releases if r.name == host.survey.current]
+    if not current:
+        raise Refused("No host has a live release.", fix="Run `deploykit deploy`.")
+    newest = max(current, key=lambda release: (release.built, release.name))
+    return Release(newest.name, newest.commit or "")
+
+
+def _was_committed(run: Session, record: Record) -> bool:
+    """Asks the store about a deploy whose hosts all stopped before they heard the verdict."""
+    leader = run.sites[0]
+    if not (leader.works and record.connection):
+        return False
+    stored = CommitRecord(record.id, record.connection, leader.name)
+    with suppress(ProbeError):
+        ask = stored.read() if run.dry_run else stored.decide(ABANDON, 1)
+        return leader.host.agent.send(ask).result() == [COMMIT]
+    return False
+
+
+def _faults(site: Site, release: Release) -> Iterator[str]:
+    host = site.host
+    site.saw(host.agent.send(site.look()).result()[0])
+    site.expected = workers_on_record(host)
+    if _lacks(site, release):
+        yield f"build release {release.name} on {site.name}"
+    if site.live != release.name:
+        yield f"switch {site.name} from release {site.live or 'none'}"
+    elif any(worker.release not in (None, release.name) for worker in site.workers):
+        yield f"stop the workers that run old code on {site.name}"
+    elif site.expected - census(site.workers):
+        yield f"wait for the workers that are missing on {site.name}"
+    elif host.agent.run(Script(f"test -e {BACKUP}", cwd=host.layout.current)).status == 0:
+        yield f"remove the gate that was left on {site.name}"
+
+
+def _lacks(site: Site, release: Release) -> bool:
+    return all(known.name != release.name for known in site.host.survey.releases)
+
+
+def _build_where_missing(run: Session, release: Release) -> None:
+    if hosts := [site.host for site in run.sites if _lacks(site, release)]:
+        with step(run.fleet.emit, "build"):
+            resolve(run.fleet, release.commit, hosts=hosts)
+            build(run.fleet, release, hosts)
+
+
+def _as_found(run: Session, release: Release) -> Outcome:
+    hosts = tuple(
+        HostOutcome(host=site.name, release=site.live, workers=census(site.workers).total())
+        for site in run.sites
+    )
+    return Outcome(
+        action="recover",
+        dry_run=run.dry_run,
+        release=release.name,
+        commit=release.commit,
+        hosts=hosts,
+    )

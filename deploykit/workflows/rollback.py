@@ -1,0 +1,106 @@
+"""Rollback: the same sequence, audit included, towards an earlier release."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from deploykit.errors import Abandoned, DeploykitError, NeedsAPerson, Refused
+from deploykit.events import Emit, Notice, Outcome, step
+from deploykit.playbook import Playbook
+from deploykit.releases.layout import Release
+from deploykit.releases.replies import last_lines
+from deploykit.releases.scripts import refresh_caches
+from deploykit.releases.survey import Survey
+from deploykit.workflows.fleet import Fleet
+from deploykit.workflows.records import Actor
+from deploykit.workflows.session import RolledBack, Session, session
+from deploykit.workflows.verify import REVIVE, CannotBoot, Unhealthy
+
+
+def rollback(
+    playbook: Playbook,
+    *,
+    to: str | None = None,
+    dry_run: bool = False,
+    allow: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    emit: Emit,
+) -> Outcome:
+    with session(
+        playbook, "rollback", dry_run=dry_run, allow=allow, skip_hosts=skip_hosts, emit=emit
+    ) as run:
+        release = choose({host.name: host.survey for host in run.fleet.hosts}, to)
+        emit(Notice("A rollback does not undo migrations."))
+        run.aim_at(release)
+        if not dry_run:
+            refresh(run.fleet, release)
+        return run.go_live(release, migrates=False)
+
+
+def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
+    """Takes back a deploy whose release does not work, and raises the account of both."""
+    fleet, failed = deploy.fleet, deploy.rollout
+    before = {site.live for site in deploy.sites}
+    if failed is None or failed.window is None or len(before) > 1 or None in before:
+        raise fault
+    fleet.require_every_host()
+    if isinstance(fault, CannotBoot):
+        failed.window.hold_new_workers()
+    fleet.emit(Notice(f"{fault.cause} Rolling back."))
+    fleet.each(lambda host: host.look())
+    release = choose({host.name: host.survey for host in fleet.hosts}, before.pop())
+    back = Session(fleet, Actor.now("rollback"), False, deploy.allow, deploy.skipped, quiet=True)
+    try:
+        with back.accounted_for():
+            back.aim_at(release)
+            for site in back.sites:
+                site.expected |= next(it.expected for it in deploy.sites if it.host is site.host)
+            back.go_live(release, migrates=False)
+    except DeploykitError as error:
+        cause = f"{fault.cause} The rollback failed too: {error.cause}"
+        fix = error.fix if REVIVE in error.fix else f"{error.fix} If workers are down: {REVIVE}"
+        raise RolledBack(NeedsAPerson(cause, state=error.state, fix=fix)) from None
+    state = f"Rolled back: release {release.name} is live again, and its workers were seen on it."
+    state += failed.migrations.aftermath() if failed.migrations else ""
+    raise RolledBack(Abandoned(fault.cause, state=state, fix=fault.fix))
+
+
+def choose(surveys: dict[str, Survey], wanted: str | None) -> Release:
+    """The named release, or the last good one before the live one. Every host must have it."""
+    first, *others = surveys.values()
+    usable = [
+        release
+        for release in first.releases
+        if release.ever_live
+        and all(any(it.name == release.name and it.ever_live for it in o.releases) for o in others)
+    ]
+    if wanted is None:
+        names = [release.name for release in first.releases]
+        live = [names.index(it.current) for it in surveys.values() if it.current in names]
+        earlier = names[: max(live, default=0)]
+        found = [release for release in usable if release.name in earlier and not release.bad]
+    else:
+        found = [release for release in usable if release.name == wanted]
+    if not found:
+        known = ", ".join(release.name for release in usable) or "none"
+        raise Refused(
+            f"Release {wanted} is not on every host, or was never live."
+            if wanted
+            else "There is no earlier release to roll back to.",
+            fix=f"Name one with --to (every host has: {known}), or deploy an earlier ref.",
+        )
+    return Release(found[-1].name, found[-1].commit or "")
+
+
+def refresh(fleet: Fleet, release: Release) -> None:
+    """The release's config cache may be from before .env last changed. A live one is left alone."""
+    with step(fleet.emit, "config") as refreshing:
+        hosts = [host for host in fleet.hosts if host.survey.current != release.name]
+        runs = fleet.each(lambda h: h.run(refresh_caches(h.layout, release, h.spec.php)), hosts)
+        for host, ran in zip(hosts, runs, strict=True):
+            if ran.status:
+                raise Refused(
+                    f"On {host.name}, release {release.name} could not rebuild its config cache.",
+                    fix="Correct what the output shows, or choose another release.",
+                    output=last_lines(ran.output),
+                )
+        refreshing.detail = f"release {release.name}"

@@ -1,0 +1,139 @@
+"""Seeing that the workers came back on the release, and that the site answers."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from deploykit.agent import steps
+from deploykit.errors import HostLost, NeedsAPerson
+from deploykit.events import Notice, Progress
+from deploykit.workers.comeback import Comeback, census
+from deploykit.workers.fitness import stays_behind
+from deploykit.workers.table import Artisan, Kind
+from deploykit.workflows.drain import WAKE_SUPERVISOR
+from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.site import Site
+
+REVIVE = (
+    "Start them with `sudo supervisorctl restart all`, or `sudo systemctl reset-failed` and "
+    "`sudo systemctl restart` their unit. Then run `deploykit recover`."
+)
+LEAST_PATIENCE = 10
+_HEALTH_SECONDS = 10
+_HEALTH_TRIES = 4
+
+
+class Unhealthy(NeedsAPerson):
+    """The release itself is at fault, so going back to the last one should help."""
+
+
+class CannotBoot(Unhealthy):
+    pass
+
+
+def await_workers(
+    fleet: Fleet, sites: Sequence[Site], release: str, finishing: Mapping[Site, list[Artisan]]
+) -> dict[Site, int]:
+    """How many workers were seen on the release, on each host that still answers."""
+    patience = max(fleet.playbook.queue.lease, LEAST_PATIENCE)
+    deadline = time.monotonic() + patience
+    comebacks = {
+        site: Comeback(
+            release,
+            expected=site.expected - census(finishing[site]),
+            old={worker.pid for worker in finishing[site]},
+            pcntl=site.settings.pcntl,
+        )
+        for site in sites
+    }
+    while True:
+        _look(comebacks)
+        for site, comeback in comebacks.items():
+            _require_on_course(site, comeback)
+        late = {site: it.missing for site, it in comebacks.items() if it.missing}
+        if not late:
+            return {site: census(it.present).total() for site, it in comebacks.items()}
+        missing = "; ".join(f"{_count(kinds)} on {site.name}" for site, kinds in late.items())
+        if time.monotonic() > deadline:
+            raise NeedsAPerson(
+                f"Workers did not come back within {patience:g} s: {missing}. They have no "
+                "process manager, or it does not restart them or has given up.",
+                fix=REVIVE,
+            )
+        fleet.emit(Progress(f"waiting for {missing}"))
+        time.sleep(0.03)
+
+
+def check_health(fleet: Fleet, sites: Sequence[Site], url: str) -> None:
+    hosts = [site.host for site in sites if not site.host.agent.lost]
+    web = [host for host in hosts if "web" in host.spec.roles] or hosts
+    for host, answer in zip(web, fleet.each(lambda host: _fetch(host, url), web), strict=True):
+        if answer is not None:
+            parts = urlsplit(url)  # its query or password may be a secret
+            raise Unhealthy(
+                f"On {host.name}, the health check {parts.hostname}{parts.path} failed: {answer}.",
+                fix="Look at the app's log on that host.",
+            )
+
+
+def report_leftovers(fleet: Fleet, sites: Sequence[Site], release: str) -> None:
+    replies = [(site, site.host.agent.send(site.look())) for site in sites]
+    for site, reply in replies:
+        with suppress(HostLost):
+            site.saw(reply.result()[0])
+            old = [it for it in site.running if _on_old_code(site, it, release)]
+            if names := ", ".join(f"`artisan {it.command}` (pid {it.pid})" for it in old):
+                fleet.emit(Notice(f"On {site.name}: still running on old code: {names}."))
+
+
+def _on_old_code(site: Site, process: Artisan, release: str) -> bool:
+    if process.release is None:  # another user's: judged by whether it was there before
+        return process.pid in site.first_seen and process not in site.workers
+    return process.release != release
+
+
+def _look(comebacks: dict[Site, Comeback]) -> None:
+    replies = [(site, site.host.agent.send(WAKE_SUPERVISOR, site.look())) for site in comebacks]
+    for site, reply in replies:
+        try:
+            site.saw(reply.result()[1])
+            comebacks[site].look(site.workers, time.monotonic())
+        except HostLost:
+            del comebacks[site]
+
+
+def _require_on_course(site: Site, comeback: Comeback) -> None:
+    root = site.host.survey.root
+    behind = [w for w in comeback.present if stays_behind(w, root, comeback.release)]
+    for worker in [*comeback.strays, *(w for w in behind if w.process.ppid in site.launchers)]:
+        raise NeedsAPerson(
+            f"The worker with pid {worker.pid} on {site.name} is started from an old release's "
+            "folder, so it comes back on old code.",
+            fix=f"Have its process manager run `php {site.host.layout.current}/artisan "
+            f"{worker.command}`, and restart the manager.",
+        )
+    if comeback.crashing:
+        raise CannotBoot(
+            f"Workers on {site.name} cannot boot on release {comeback.release}: they end as soon "
+            "as they start.",
+            fix="Look at the app's log, and at the process manager's, on that host.",
+        )
+
+
+def _count(kinds: Counter[Kind]) -> str:
+    return ", ".join(f"{n} for {queues or 'the default queue'}" for (_, queues), n in kinds.items())
+
+
+def _fetch(host: Host, url: str) -> str | None:
+    """What was wrong with the last try, unless one worked. A reload may drop the first."""
+    for attempt in range(_HEALTH_TRIES):
+        time.sleep(0.5 * attempt)
+        try:
+            [answer] = host.agent.send(steps.fetch(url, _HEALTH_SECONDS)).result()
+        except HostLost:
+            return None  # reported with the other lost hosts
+        if answer.isdigit() and answer.startswith("2"):
+            return None
+    return f"HTTP {answer}" if answer.isdigit() else str(answer)

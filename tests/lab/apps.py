@@ -1,0 +1,29 @@
+"""Variations on the lab's app, as files to commit."""
+
+from tests.lab.repository import job_source
+
+STORAGE = "/var/www/shop/shared/storage"
+RUNS_A_WORKER = "in_array('queue:work', $_SERVER['argv'] ?? [])"
+
+
+def booting_with(php):
+    """An app that runs this code each time it boots."""
+    provider = f"""<?php
+class LabProvider extends Illuminate\\Support\\ServiceProvider
+{{
+    public function boot(): void {{ {php} }}
+}}
+"""
+    providers = "<?php require_once __DIR__.'/provider.php'; return [LabProvider::class];"
+    return {"bootstrap/provider.php": provider, "bootstrap/providers.php": providers}
+
+
+def job(name, first=""):
+    """A job like Stamp that runs some PHP first."""
+    source = job_source(name).replace("Stamps::work(", f"{first} Stamps::work(")
+    return {f"app/Jobs/{name}.php": source}
+
+
+def waiting_hook(name):
+    """A hook that says when it has started, and ends when `fleet.let_go(name)` is called."""
+    return f"echo {name} is waiting; while [ -e {STORAGE}/hold-{name} ]; do sleep 0.02; done"

@@ -1,0 +1,78 @@
+"""Settings that differ between the running workers, the live release and the candidate."""
+
+import pytest
+
+from tests.lab.fleet import PAUSE_KEY
+
+CACHE_CONFIG = {"build": ["php artisan config:cache"]}
+
+
+def edit_env(fleet, line, hosts=None):
+    for host in hosts or fleet.hosts:
+        with (fleet.shop(host) / "shared/.env").open("a") as env:
+            env.write(f"{line}\n")
+
+
+@pytest.mark.parametrize("cached", [True, False], ids=["cached config", "read at each boot"])
+@pytest.mark.parametrize("line", ["APP_NAME=Store", "REDIS_DB=5"])
+def test_a_change_that_strands_waiting_jobs_is_refused(make_fleet, line, cached):
+    fleet = make_fleet(hosts=1)
+    if cached:
+        assert fleet.deploy(**CACHE_CONFIG).exit_code == 0
+    fleet.push(3, queue="later")
+    edit_env(fleet, line)
+    workers = fleet.worker_pids("host1")
+
+    result = fleet.deploy(**CACHE_CONFIG)
+
+    assert result.exit_code == 2
+    assert "stranded" in result.stderr
+    assert fleet.worker_pids("host1") == workers
+
+
+def test_the_queue_may_move_while_no_job_waits(make_fleet):
+    fleet = make_fleet(hosts=1)
+    assert fleet.deploy(**CACHE_CONFIG).exit_code == 0
+    edit_env(fleet, "REDIS_PREFIX=moved-")
+
+    assert fleet.deploy(**CACHE_CONFIG).exit_code == 0
+
+    fleet.artisan("host1", "lab:push", "1")
+    assert fleet.wait_for_jobs([1])[0].release == "3"
+
+
+@pytest.mark.parametrize("cached", [True, False], ids=["cached config", "read at each boot"])
+def test_workers_are_held_and_replaced_across_a_new_cache_prefix(make_fleet, cached):
+    fleet = make_fleet()
+    if cached:
+        assert fleet.deploy(**CACHE_CONFIG).exit_code == 0
+    edit_env(fleet, "CACHE_PREFIX=moved-")
+    fleet.commit(fleet.migration(1, ms=500))
+
+    with fleet.producing(every=0.05, ms=5):
+        result = fleet.deploy(**CACHE_CONFIG, queue={"drain_timeout": 20})
+
+    assert result.exit_code == 0
+    fleet.assert_jobs_unharmed()
+    fleet.assert_all_on(result.json["release"])
+
+
+def test_an_operators_pause_moves_with_the_cache(make_fleet):
+    fleet = make_fleet(hosts=1)
+    assert fleet.deploy(**CACHE_CONFIG).exit_code == 0
+    fleet.artisan("host1", "queue:pause", "--all")
+    edit_env(fleet, "CACHE_PREFIX=moved-")
+
+    assert fleet.deploy(**CACHE_CONFIG).exit_code == 0
+
+    assert fleet.cache.get(PAUSE_KEY.replace("shop-cache-", "moved-")) == b"b:1;"
+
+
+def test_hosts_that_do_not_share_their_queues_are_refused(make_fleet):
+    fleet = make_fleet()
+    edit_env(fleet, "REDIS_DB=5", ["host2"])
+
+    result = fleet.deploy()
+
+    assert result.exit_code == 2
+    assert "do not share the queue connection" in result.stderr

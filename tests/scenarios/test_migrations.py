@@ -1,0 +1,75 @@
+"""Migrations run once, with no job running."""
+
+import pytest
+
+from tests.lab import apps
+from tests.lab.support import wait_for
+
+
+def test_a_failed_migration_abandons_the_deploy_and_says_which_were_applied(make_fleet):
+    fleet = make_fleet()
+    fleet.commit(fleet.migration(1) | fleet.migration(2, then="throw new Exception('no room');"))
+    with fleet.producing():
+        result = fleet.deploy()
+
+    assert result.exit_code == 4
+    error = result.json["error"]
+    assert error["state"].endswith("applied and not undone: 2000_01_01_000001_step_1.")
+    assert "no room" in error["output"]
+    assert [run.id for run in fleet.runs("migrations")] == [1, 2]
+    fleet.assert_all_on("1")
+    fleet.assert_jobs_unharmed()
+
+
+def test_a_migration_outlives_its_deployer_and_keeps_the_queues_held(make_fleet):
+    fleet = make_fleet()
+    fleet.commit(fleet.migration(1, ms=9000))
+    after = {"after_switch": [f"touch {apps.STORAGE}/reloaded"]}
+    with fleet.producing():
+        deploy = fleet.start(queue={"lease": 6}, hooks=after)
+        deploy.wait_until(lambda: fleet.runs("migrations"))
+        deploy.kill()
+        wait_for(lambda: {fleet.current(host) for host in fleet.hosts} == {"2"})
+    fleet.assert_jobs_unharmed()
+    fleet.assert_all_on("2")
+    assert all((fleet.shop(host) / "shared/storage/reloaded").exists() for host in fleet.hosts)
+
+
+def test_custom_commands_run_unless_their_paths_are_unchanged(make_fleet):
+    fleet = make_fleet(files={"tenants/one.sql": ""})
+    log = fleet.shop("host1") / "shared/storage/tenants"
+    run = [f"echo ran >> {apps.STORAGE}/tenants"]
+
+    assert fleet.deploy(migrate={"run": run, "paths": ["tenants"]}).exit_code == 0
+    assert not log.exists()
+    fleet.commit({"tenants/two.sql": ""})
+    assert fleet.deploy(migrate={"run": run, "paths": ["tenants"]}).exit_code == 0
+    assert fleet.deploy(migrate=run).exit_code == 0
+
+    assert log.read_text() == "ran\nran\n"
+    assert not (fleet.shop("host2") / "shared/storage/tenants").exists()
+
+
+def test_migrations_can_run_before_the_pause_or_not_at_all(make_fleet):
+    fleet = make_fleet(hosts=1)
+    fleet.commit(fleet.migration(1))
+    assert fleet.deploy(migrate=False).exit_code == 0
+    assert fleet.runs("migrations") == []
+
+    fleet.hold(1)
+    deploy = fleet.start(migrate={"when": "before_pause"})
+    deploy.wait_until(lambda: fleet.runs("migrations"))
+    assert fleet.wait_for_jobs(fleet.push())[0].release == "2"
+    fleet.let_go(1)
+    assert deploy.wait().exit_code == 0
+
+
+@pytest.mark.parametrize("task", [(), ("--dry-run",)])
+def test_a_sqlite_database_inside_the_release_is_refused(make_fleet, task):
+    fleet = make_fleet(hosts=1, empty=True, env={"DB_DATABASE": "database/database.sqlite"})
+
+    result = fleet.deploy(*task)
+
+    assert result.exit_code == 2
+    assert "database/database.sqlite, inside the release folder" in result.stderr
+    assert fleet.deploy(*task, shared=["database/database.sqlite"]).exit_code == 0
