@@ -180,12 +180,16 @@ def failure(error: DeploykitError, headline: str, width: Width) -> Iterator[Text
     yield from hanging(label("  fix"), error.fix, width)
 
 
+def release_name(name: str | None, commit: str | None = None) -> str:
+    if not commit:
+        return f"release {name}" if name else "no release"
+    return f"release {name} ({commit[:10]})" if name else f"commit {commit[:10]}"
+
+
 def summary(outcome: Outcome, seconds: float, width: Width) -> Iterator[Text]:
-    release = f"release {outcome.release}" if outcome.release else "no release"
-    if outcome.commit:
-        release += f" ({outcome.commit[:10]})"
+    release = release_name(outcome.release, outcome.commit)
     if outcome.dry_run:
-        text = f"{outcome.action} to {release}. Nothing live was changed."
+        text = f"nothing live was changed. The target is {release}."
         yield from hanging(Text.assemble(("Dry run:", "bold green"), " "), text, width)
         if outcome.plan:
             yield Text(f"A real {outcome.action} would go on to:")
@@ -199,6 +203,6 @@ def summary(outcome: Outcome, seconds: float, width: Width) -> Iterator[Text]:
     yield from hanging(head, f"{release} in {duration(seconds)}.", width)
     names = [inert(host.host) for host in outcome.hosts]
     for name, host in zip(names, outcome.hosts, strict=True):
-        text = f"{count(host.workers, 'worker')} on {host.release or 'no release'}"
+        text = f"{count(host.workers, 'worker')} on {release_name(host.release)}"
         yield from hanging(Text(f"  {name.ljust(max(map(len, names)))}  "), text, width)
     yield Text(f"The queues {held}.")

@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Self
 
@@ -35,6 +36,8 @@ class View:
             case Progress():
                 self.progress = event
             case StepEnded():
+                if self.progress and not (event.ok or event.detail):  # keep where it stopped
+                    event = replace(event, detail=self.progress.text)
                 self.step = self.progress = None
                 self.screen.show(layout.step_ended(event, self.screen.width))
             case Notice(text):

@@ -241,7 +241,7 @@ def test_a_deploy_ends_with_how_long_the_queues_were_held(cli):
         return Outcome(action="deploy", release="8", hosts=hosts, held=0.42)
 
     assert cli("deploykit", "deploy", workflow=workflow).out.endswith(
-        "  web1  2 workers on 8\nThe queues were held for 0.42s.\n"
+        "  web1  2 workers on release 8\nThe queues were held for 0.42s.\n"
     )
     document = json.loads(cli("deploykit", "deploy", "--json", workflow=workflow).out)
     assert (document["verdict"], document["jobs"], document["held"]) == ("safe", 3, 0.42)

@@ -56,6 +56,25 @@ def test_a_log_throttles_counting_but_says_what_a_drain_waits_for():
     assert drain.count("ExportLedger on web1") == 1
 
 
+def test_a_step_that_fails_says_where_it_stopped():
+    events = (
+        StepStarted("drain"),
+        Progress("waiting for Export"),
+        StepEnded("drain", "", 2, False),
+    )
+    assert logged(*((0, event) for event in events)).endswith("2.0s  waiting for Export\n")
+
+
+def test_a_dry_run_names_its_commit_and_its_plan():
+    outcome = Outcome(action="deploy", dry_run=True, commit="a" * 40, plan=("pause", "switch"))
+    assert closing(Ending(outcome=outcome))[1:] == [
+        "Dry run: nothing live was changed. The target is commit aaaaaaaaaa.",
+        "A real deploy would go on to:",
+        "  1. pause",
+        "  2. switch",
+    ]
+
+
 def finding(**parts):
     return Finding(
         **{"rule": "r", "severity": Severity.BREAKS, "problem": "P.", "fix": "F."} | parts
