@@ -162,13 +162,15 @@ class Agent:
         return Probe(send)
 
     def leave(self) -> None:
-        """Ends the agent's input, so that it carries out its `when_alone` steps and exits."""
+        """Has the agent carry out its `when_alone` steps and exit."""
         with self._guard:
+            if not self._leaving:
+                self._outbox.put(b'{"leave": true}\n')
             self._leaving = True
-            self._outbox.put(None)
 
     def wait_until_gone(self) -> None:
         self._ended.wait(self._lease / 3)
+        self._outbox.put(None)
 
     def _write(self) -> None:
         with suppress(OSError):  # the reader sees the end, and says why
@@ -212,7 +214,9 @@ class Agent:
             limit = STARTUP_SECONDS if self._heard is None else self._lease / 3
             if time.monotonic() - (self._heard or started) > limit:
                 self._lose(_gone(self.host, f"has not answered for {limit:.0f} s"))
-            self._outbox.put(b"{}\n")
+            with self._guard:
+                if not self._leaving:
+                    self._outbox.put(b"{}\n")
 
     def _lose(self, error: DeploykitError) -> None:
         with self._guard:

@@ -113,6 +113,10 @@ def processes(pattern: str) -> Step:
     return {"do": "processes", "pattern": pattern}
 
 
+def ended(pids: Iterable[int]) -> Step:
+    return {"do": "ended", "pids": list(pids)}
+
+
 def await_exit(
     pattern: str, *, unless_named: str, but: Iterable[int], seconds: float, meanwhile: Steps
 ) -> Step:

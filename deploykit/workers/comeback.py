@@ -10,9 +10,14 @@ CRASHES_TO_GIVE_UP = 2  # Supervisor gives up for good after four
 
 
 def census(workers: Sequence[Artisan]) -> Counter[Kind]:
-    """How many lasting workers there are of each kind. A job's forks are not workers."""
+    """How many workers of each kind are meant to keep running."""
+    return Counter(worker.kind for worker in _lasting(workers))
+
+
+def _lasting(workers: Sequence[Artisan]) -> list[Artisan]:
+    """A fork, which a worker makes for each command that it runs, looks just like its parent."""
     pids = {worker.pid for worker in workers}
-    return Counter(w.kind for w in workers if not w.short_lived and w.process.ppid not in pids)
+    return [w for w in workers if not w.short_lived and w.process.ppid not in pids]
 
 
 @dataclass
@@ -23,16 +28,19 @@ class Comeback:
     pcntl: bool  # without it, nothing shows that a worker has reached its loop
     present: list[Artisan] = field(default_factory=list)
     strays: list[Artisan] = field(default_factory=list)
+    seen: dict[int, Kind] = field(default_factory=dict)
     _first_working: dict[int, float] = field(default_factory=dict)
-    _seen: dict[int, Kind] = field(default_factory=dict)
+    _ended: Collection[int] = ()
     _steady: dict[int, Kind] = field(default_factory=dict)
 
-    def look(self, workers: Sequence[Artisan], now: float) -> None:
-        new = [w for w in workers if w.pid not in self.old and not w.short_lived]
+    def look(self, workers: Sequence[Artisan], ended: Collection[int], now: float) -> None:
+        """`ended` are those of `seen` that are gone. One that is not listed may be in an exec."""
+        self._ended = ended
+        new = [worker for worker in _lasting(workers) if worker.pid not in self.old]
         self.strays = [w for w in new if w.in_loop and w.release not in (None, self.release)]
         self.present = [w for w in new if w not in self.strays]
         for worker in self.present:
-            self._seen[worker.pid] = worker.kind
+            self.seen[worker.pid] = worker.kind
             if not worker.gated and (worker.in_loop or not self.pcntl):
                 since = self._first_working.setdefault(worker.pid, now)
                 if now - since >= self._proof_seconds(worker):
@@ -45,8 +53,7 @@ class Comeback:
     @property
     def crashing(self) -> bool:
         """Whether workers of some kind keep ending, and none has stayed."""
-        alive = {worker.pid for worker in self.present}
-        ended = Counter(kind for pid, kind in self._seen.items() if pid not in alive)
+        ended = Counter(self.seen[pid] for pid in self._ended)
         working = set(self._steady.values())
         return any(n >= CRASHES_TO_GIVE_UP and kind not in working for kind, n in ended.items())
 

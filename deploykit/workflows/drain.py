@@ -137,7 +137,7 @@ class Drain:
                 " These workers may not hear the restart signal, and are stopped only while idle:"
                 " restart them once by hand, or deploy when the queue has a quiet moment."
             )
-        elif playbook.queue.let_finish and not self.let_finish:
+        if playbook.queue.let_finish and not self.let_finish:
             fix += " `let_finish` does not apply while a migration is pending."
         elif not playbook.queue.let_finish:
             fix += " Jobs of the queues in `let_finish` may end on the old release."

@@ -12,6 +12,7 @@ from deploykit.facts import Settings
 from deploykit.releases import scripts
 from deploykit.releases.layout import BAD_RELEASE, Release
 from deploykit.shell import Script
+from deploykit.workers.comeback import census
 from deploykit.workflows.drift import cache_moves
 from deploykit.workflows.fleet import Fleet, Host
 from deploykit.workflows.hooks import Hooks
@@ -70,7 +71,7 @@ class Planner:
 
     def _switch(self, site: Site) -> Sequence[Step]:
         layout, actor = site.host.layout, self.actor
-        workers = [(*kind, count) for kind, count in site.expected.items()]
+        workers = [(*kind, count) for kind, count in (site.expected | census(site.workers)).items()]
         switch = scripts.switch(layout, self.release)
         if actor.action == "rollback" and site.live not in (None, self.release.name):
             bad = shlex.quote(f"{layout.release(str(site.live))}/{BAD_RELEASE}")

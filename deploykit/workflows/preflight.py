@@ -1,5 +1,6 @@
 """Everything that can be known to be wrong before a queue is touched."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from deploykit.facts import QueueConnection, Settings
 from deploykit.probe.client import BootFailed, Probe, ProbeError
 from deploykit.queues.reader import QueueReader, open_readers
 from deploykit.releases.layout import Release
+from deploykit.shell import Script
 from deploykit.workers.fitness import faults
 from deploykit.workers.table import unplaceable
 from deploykit.workflows import drift
@@ -122,17 +124,14 @@ def require_replaceable_workers(sites: Sequence[Site], hazards: Sequence[str]) -
                 )
 
 
-def require_lasting_database(checked: Checked, release: Release, will_migrate: bool) -> None:
+def require_lasting_database(checked: Checked, shared: Sequence[str], will_migrate: bool) -> None:
     """A file that is nowhere yet, and that no migration is about to create, is not in use."""
     site = checked.leader
-    folder = PurePosixPath(checked.candidate.settings.base_path)
-    for name, file in checked.candidate.settings.sqlite_files.items():
-        if not PurePosixPath(file).is_relative_to(folder):
-            continue
-        inside = str(PurePosixPath(file).relative_to(folder))
-        if release.scratch and inside.startswith("storage/"):
-            continue  # a real release links its storage to shared/
-        paths = [file, f"{site.host.layout.current}/{inside}"]
+    settings = checked.candidate.settings
+    for name, inside in _sqlite_inside(settings).items():
+        if _is_shared(inside, shared):
+            continue  # only a scratch build has these inside
+        paths = [f"{settings.base_path}/{inside}", f"{site.host.layout.current}/{inside}"]
         if will_migrate or checked.candidate.ask("existing_files", list[str], paths=paths):
             raise Refused(
                 f"The SQLite database of the connection '{name}' is {inside}, inside the release "
@@ -165,6 +164,8 @@ def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
             f"The new release does not boot on {site.name}: {error}",
             fix="Correct the code, or the settings in .env, and try again.",
         ) from error
+    if release.scratch:
+        _borrow_databases(site, settings, fleet.playbook.shared)
     fleet.keep_secret(it.redis.password for it in settings.connections.values() if it.redis)
     with reaching(site, f"its cache ({_cache_place(settings)})"):
         probe.ask("reach_cache", type(None))
@@ -184,3 +185,27 @@ def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
 def _cache_place(settings: Settings) -> str:
     redis = settings.cache.redis
     return f"Redis at {redis.host}:{redis.port}" if redis else f"the {settings.cache.name} store"
+
+
+def _sqlite_inside(settings: Settings) -> dict[str, PurePosixPath]:
+    files = {name: PurePosixPath(file) for name, file in settings.sqlite_files.items()}
+    base = settings.base_path
+    return {
+        name: file.relative_to(base) for name, file in files.items() if file.is_relative_to(base)
+    }
+
+
+def _is_shared(path: PurePosixPath, shared: Sequence[str]) -> bool:
+    return any(path.is_relative_to(folder) for folder in ("storage", *shared))
+
+
+def _borrow_databases(site: Site, settings: Settings, shared: Sequence[str]) -> None:
+    """A scratch build has stand-ins for the shared paths, but must read the real database."""
+    for inside in _sqlite_inside(settings).values():
+        if _is_shared(inside, shared):
+            real, own = (
+                shlex.quote(f"{site.host.layout.shared}/{inside}"),
+                shlex.quote(f"./{inside}"),
+            )
+            link = f'[ ! -f {real} ] || {{ mkdir -p "$(dirname {own})"; ln -sf {real} {own}; }}'
+            site.host.agent.run(Script(link, cwd=settings.base_path))

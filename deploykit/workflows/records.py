@@ -48,6 +48,7 @@ class Record(msgspec.Struct, frozen=True):
     connection: str | None = None  # the queue connection that holds its commit record
     verdict: str | None = None
     outcome: str | None = None
+    finishing: list[int] = []  # the workers that were left to end their last job
     workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count
 
 

@@ -13,10 +13,10 @@ from deploykit.releases.layout import Release
 from deploykit.shell import Script
 from deploykit.workers.comeback import census
 from deploykit.workflows.build import build, resolve
-from deploykit.workflows.records import Record, parse_records, read_recent
+from deploykit.workflows.records import Record
 from deploykit.workflows.rollback import refresh
 from deploykit.workflows.session import Session, session
-from deploykit.workflows.site import Site, workers_on_record
+from deploykit.workflows.site import Site
 
 
 def recover(
@@ -51,8 +51,7 @@ def recover(
 def _rightful_release(run: Session) -> Release:
     """That of the last deploy that committed, unless another tool has switched the hosts since."""
     hosts = run.fleet.hosts
-    outputs = run.fleet.each(lambda host: host.agent.run(read_recent(host.layout)).output)
-    records = sorted((r for text in outputs for r in parse_records(text)), key=lambda r: r.at)
+    records = sorted((r for site in run.sites for r in site.records), key=lambda r: r.at)
     live = {host.survey.current for host in hosts}
     decided = {record.id for record in records if record.verdict}
     for record in reversed(records):
@@ -83,7 +82,7 @@ def _was_committed(run: Session, record: Record) -> bool:
 def _faults(site: Site, release: Release) -> Iterator[str]:
     host = site.host
     site.saw(host.agent.send(site.look()).result()[0])
-    site.expected = workers_on_record(host)
+    site.expected = site.workers_on_record
     if _lacks(site, release):
         yield f"build release {release.name} on {site.name}"
     if site.live != release.name:

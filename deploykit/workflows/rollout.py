@@ -16,7 +16,7 @@ from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.migrations import Migrations, find_pending
 from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.planning import Planner
-from deploykit.workflows.records import Actor
+from deploykit.workflows.records import Actor, note
 from deploykit.workflows.site import Site
 from deploykit.workflows.window import Window
 
@@ -74,7 +74,7 @@ class Rollout:
                     preflight.check(fleet, self.sites, release)
                 )
                 pending = find_pending(fleet, checked, release) if self.migrates else []
-                preflight.require_lasting_database(checked, release, will_migrate=bool(pending))
+                preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
                 self.migrations = Migrations(fleet, checked, release, pending)
                 workers = sum(len(site.workers) for site in self.sites)
                 checking.detail = f"{workers} workers, {len(pending) or 'no'} pending migrations"
@@ -124,6 +124,9 @@ class Rollout:
     def _switch(self, window: Window, audit: Audit, migrations: Migrations) -> None:
         stragglers = audit.may_harm_stragglers or migrations.in_window
         more = stragglers or self.hooks.at("reload") or self.hooks.at("after_switch")
+        for site, workers in window.drainer.finishing.items():
+            pids = [worker.pid for worker in workers]
+            site.host.agent.send(note(site.host.layout, self.actor, finishing=pids), ordered=True)
         with step(self.fleet.emit, "switch") as switching:
             window.switch(resume=not more)
             switching.detail = f"release {self.release.name}"
@@ -145,7 +148,7 @@ class Rollout:
             raise NeedsAPerson(
                 "The old release queued jobs in its last moment that this one will harm: "
                 f"{harmed}.",
-                fix="Apply the fix of each finding and deploy, then `php artisan queue:retry` them.",
+                fix="Deploy the fix that each finding gives, then `php artisan queue:retry` them.",
             )
 
     def _see_it_through(self, window: Window) -> Outcome:

@@ -16,8 +16,8 @@ from deploykit.workers import table
 from deploykit.workers.comeback import census
 from deploykit.workers.fitness import is_stale
 from deploykit.workers.table import Artisan, Kind
-from deploykit.workflows import records
 from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.records import Record, parse_records, read_recent
 
 
 @dataclass(eq=False)
@@ -27,6 +27,7 @@ class Site:
     broken: str | None = None  # why the live release does not work
     commands: str = table.command_pattern(())
     configured_at: float = 0
+    records: list[Record] = field(default_factory=list)  # newest first
     processes: list[Process] = field(default_factory=list)
     running: list[Artisan] = field(default_factory=list)
     expected: Counter[Kind] = field(default_factory=Counter)
@@ -46,8 +47,17 @@ class Site:
     def workers(self) -> list[Artisan]:
         return table.workers(self.running, self.commands)
 
+    @property
+    def workers_on_record(self) -> Counter[Kind]:
+        workers = next((it.workers for it in self.records if it.verdict == "commit"), [])
+        return Counter({(connection, queues): count for connection, queues, count in workers})
+
     def is_stale(self, worker: Artisan) -> bool:
-        """Whether the worker may be using settings that we cannot see."""
+        """Whether the worker may be using settings that we cannot see, and so not hear us."""
+        if any(
+            worker.pid in it.finishing and worker.process.started < it.at for it in self.records
+        ):
+            return False  # an earlier deploy has told it to exit after this job
         return (
             not self.works
             or worker.release not in (None, self.live)
@@ -86,6 +96,7 @@ def inspect(fleet: Fleet) -> list[Site]:
 
 def _inspect(host: Host) -> Site:
     site = Site(host, host.survey.current)
+    history = host.agent.send(steps.run(read_recent(host.layout)))
     if site.live is not None:
         try:
             site.use_store_of(host.layout.release(site.live))
@@ -94,12 +105,7 @@ def _inspect(host: Host) -> Site:
             site.configured_at = 0 if ran["status"] else float(ran["output"].replace(",", "."))
         except ProbeError as error:
             site.broken = str(error)
+    site.records = parse_records(history.result()[0]["output"])
     if site.broken:
-        site.expected = workers_on_record(host)  # they may have died with the release
+        site.expected = site.workers_on_record  # they may have died with the release
     return site
-
-
-def workers_on_record(host: Host) -> Counter[Kind]:
-    recent = records.parse_records(host.agent.run(records.read_recent(host.layout)).output)
-    workers = next((record.workers for record in recent if record.verdict == "commit"), [])
-    return Counter({(connection, queues): count for connection, queues, count in workers})

@@ -95,11 +95,15 @@ def _on_old_code(site: Site, process: Artisan, release: str) -> bool:
 
 
 def _look(comebacks: dict[Site, Comeback]) -> None:
-    replies = [(site, site.host.agent.send(WAKE_SUPERVISOR, site.look())) for site in comebacks]
+    replies = [
+        (site, site.host.agent.send(WAKE_SUPERVISOR, site.look(), steps.ended(comeback.seen)))
+        for site, comeback in comebacks.items()
+    ]
     for site, reply in replies:
         try:
-            site.saw(reply.result()[1])
-            comebacks[site].look(site.workers, time.monotonic())
+            _, rows, ended = reply.result()
+            site.saw(rows)
+            comebacks[site].look(site.workers, ended, time.monotonic())
         except HostLost:
             del comebacks[site]
 

@@ -119,7 +119,8 @@ def test_a_let_finish_job_ends_on_the_old_release_which_is_kept_for_it(make_flee
 
     assert fleet.deploy(**keys).exit_code == 0
     assert fleet.wait_for_jobs(fleet.push())[0].release == "2"
-    assert fleet.releases("host1") == ["1", "2"]
+    assert fleet.deploy(**keys).exit_code == 0
+    assert fleet.releases("host1") == ["1", "3"]
 
     fleet.commit(fleet.migration(1))
     keys["queue"]["drain_timeout"] = 1
@@ -129,7 +130,7 @@ def test_a_let_finish_job_ends_on_the_old_release_which_is_kept_for_it(make_flee
 
     later = fleet.push(queue="exports")
     assert fleet.finish(export).release == "1"
-    assert fleet.wait_for_jobs(later)[0].release == "2"
+    assert fleet.wait_for_jobs(later)[0].release == "3"
     fleet.assert_jobs_unharmed()
 
 

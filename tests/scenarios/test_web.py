@@ -44,7 +44,7 @@ def test_nginx_answers_every_request_during_a_deploy_and_then_serves_the_new_rel
 def test_a_failed_health_check_rolls_back_unless_the_audit_forbids_it(make_fleet):
     fleet = make_fleet(hosts=1, web=True)
     fleet.commit(
-        {"routes/web.php": "<?php Route::get('/', fn () => abort(500));"} | apps.job("New")
+        {"routes/web.php": "<?php Route::get('/', fn () => abort(500));"} | apps.job("Fresh")
     )
     url = f"{fleet.urls['host1']}?token=hunter2"
 
@@ -59,11 +59,11 @@ def test_a_failed_health_check_rolls_back_unless_the_audit_forbids_it(make_fleet
     fleet.hold("hook")
     deploy = fleet.start(health_url=url, hooks={"after_resume": [apps.waiting_hook("hook")]})
     deploy.wait_for_output("hook is waiting")
-    fleet.push(queue="later", job="New")
+    fleet.push(queue="later", job="Fresh")
     fleet.let_go("hook")
 
     assert deploy.wait().exit_code == 6
-    assert "App\\Jobs\\New" in deploy.output
+    assert "App\\Jobs\\Fresh" in deploy.output
     fleet.assert_all_on("3")
 
 

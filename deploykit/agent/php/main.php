@@ -70,7 +70,9 @@ final class Loop
         self::$inbox = array_pop($lines);
         foreach ($lines as $line) {
             $request = json_decode($line);
-            if (! isset($request->id)) {
+            if (isset($request->leave)) {
+                self::goOnAlone();
+            } elseif (! isset($request->id)) {
                 self::say(['id' => 0]);
             } elseif ($request->ordered) {
                 self::$lastOrdered = self::spawn(self::serve($request, self::$lastOrdered));

@@ -67,6 +67,11 @@ function processes(object $step): array
     }, $found);
 }
 
+function ended(object $step): array
+{
+    return array_values(array_filter($step->pids, fn ($pid) => proc($pid, 'comm') === ''));
+}
+
 /** Waits up to `seconds` until every matching process is in `except` or is named `unless`. */
 function await_exit(object $step, int $request): \Generator
 {
