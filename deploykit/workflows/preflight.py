@@ -1,6 +1,5 @@
 """Everything that can be known to be wrong before a queue is touched."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from deploykit.facts import QueueConnection, Settings
 from deploykit.probe.client import BootFailed, Probe, ProbeError
 from deploykit.queues.reader import QueueReader, open_readers
 from deploykit.releases.layout import Release
-from deploykit.shell import Script
 from deploykit.workers.fitness import faults
 from deploykit.workers.table import unplaceable
 from deploykit.workflows import drift
@@ -164,8 +162,6 @@ def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
             f"The new release does not boot on {site.name}: {error}",
             fix="Correct the code, or the settings in .env, and try again.",
         ) from error
-    if release.scratch:
-        _borrow_databases(site, settings, fleet.playbook.shared)
     fleet.keep_secret(it.redis.password for it in settings.connections.values() if it.redis)
     with reaching(site, f"its cache ({_cache_place(settings)})"):
         probe.ask("reach_cache", type(None))
@@ -197,15 +193,3 @@ def _sqlite_inside(settings: Settings) -> dict[str, PurePosixPath]:
 
 def _is_shared(path: PurePosixPath, shared: Sequence[str]) -> bool:
     return any(path.is_relative_to(folder) for folder in ("storage", *shared))
-
-
-def _borrow_databases(site: Site, settings: Settings, shared: Sequence[str]) -> None:
-    """A scratch build has stand-ins for the shared paths, but must read the real database."""
-    for inside in _sqlite_inside(settings).values():
-        if _is_shared(inside, shared):
-            real, own = (
-                shlex.quote(f"{site.host.layout.shared}/{inside}"),
-                shlex.quote(f"./{inside}"),
-            )
-            link = f'[ ! -f {real} ] || {{ mkdir -p "$(dirname {own})"; ln -sf {real} {own}; }}'
-            site.host.agent.run(Script(link, cwd=settings.base_path))
