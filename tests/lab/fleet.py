@@ -28,6 +28,7 @@ from tests.lab.valkey import Valkey
 from tests.lab.web import install_web
 
 __all__ = ["CACHE_PREFIX", "DEPLOY_PATH", "PAUSE_KEY", "QUEUE_PREFIX", "RESTART_KEY", "Fleet"]
+_STORAGE = ("app/public", "logs", "framework/cache/data", "framework/sessions", "framework/views")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +123,7 @@ class Fleet:
         write(host.shop / "shared/.env", self._dotenv())
         if not options.empty:
             storage = host.shop / "shared/storage"
-            for folder in ("app/public", "logs", "framework/cache/data", "framework/views"):
+            for folder in _STORAGE:
                 (storage / folder).mkdir(parents=True)
             (host.shop / "current").symlink_to("releases/1")
         hand_over(host.shop)
