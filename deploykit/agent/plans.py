@@ -105,7 +105,7 @@ class Plan:
     def undo(self) -> list[Step]:
         """For when the verdict cannot be `commit`."""
         tell = [self.record.decide(ABANDON, 0.001)] if self.record else []
-        return [steps.when_alone(*self._undo()), self.let_go(), *tell]
+        return [steps.when_alone(*self._undo()), steps.interrupt(), self.let_go(), *tell]
 
     def _if_left_alone(self, wish: str) -> Step:
         # While the store is down no job can run either, so waiting longer costs nothing.

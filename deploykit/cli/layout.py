@@ -10,6 +10,7 @@ from deploykit.cli.ending import Ending, ExitCode
 from deploykit.errors import DeploykitError
 from deploykit.events import Outcome, Output, Progress, StepEnded
 from deploykit.findings import FailedJobs, Finding, Report, Severity
+from deploykit.spelling import count
 
 Width = int | None  # None: do not wrap
 
@@ -72,10 +73,6 @@ def hanging(
 
 def label(word: str, style: str = "dim") -> Text:
     return Text.assemble((word.ljust(len(INDENT) - 1), style), " ")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

@@ -1,5 +1,6 @@
 """The Python end of a probe: a PHP process that has booted one release and answers questions."""
 
+import re
 from collections.abc import Callable
 from functools import cache, cached_property
 from importlib.resources import files
@@ -12,8 +13,16 @@ from deploykit.facts import Settings
 T = TypeVar("T")
 
 
+def without_env_values(text: str) -> str:
+    """Laravel quotes the value in .env that it cannot parse, which tends to be a password."""
+    return re.sub(r"(Failed to parse dotenv file\..*? at \[).*", r"\1***].", text)
+
+
 class ProbeError(Exception):
     """The app threw while answering. The text is PHP's own message."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_env_values(message))
 
 
 class ProbeDied(ProbeError):

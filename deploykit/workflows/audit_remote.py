@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from deploykit.events import Emit, step
 from deploykit.findings import Report
 from deploykit.playbook import Playbook
+from deploykit.spelling import count
 from deploykit.workflows import preflight
 from deploykit.workflows.deploy import build_ref
 from deploykit.workflows.fleet import connected
 from deploykit.workflows.records import Actor
-from deploykit.workflows.rollout import open_audit
+from deploykit.workflows.rehearsal import open_audit
 from deploykit.workflows.session import Session
 
 
@@ -30,5 +31,5 @@ def audit_ref(
         with step(emit, "audit") as auditing, preflight.check(fleet, run.sites, release) as checked:
             audit = open_audit(fleet, checked, allow)
             report = audit.run()
-            auditing.detail = f"{report.jobs} jobs read"
+            auditing.detail = f"{count(report.jobs, 'job')} read"
             return audit.judge_failed() if failed else report

@@ -15,6 +15,7 @@ from deploykit.agent.client import Agent
 from deploykit.errors import DeploykitError, UsageError
 from deploykit.events import Emit, Output
 from deploykit.playbook import HostSpec, Playbook
+from deploykit.probe.client import without_env_values
 from deploykit.releases.layout import Layout
 from deploykit.releases.survey import Survey, parse_survey, survey
 from deploykit.shell import Ran, Script
@@ -75,7 +76,7 @@ class Fleet:
     def mask(self, text: str) -> str:
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
-        return text
+        return without_env_values(text)
 
     def require_every_host(self) -> None:
         for host in self.hosts:

@@ -11,7 +11,7 @@ from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned
-from deploykit.events import Output, step
+from deploykit.events import Output, Progress, step
 from deploykit.playbook import Hook
 from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
@@ -40,6 +40,7 @@ class Hooks:
             return False
         with step(self.fleet.emit, "hooks") as running:
             running.detail = point
+            self.fleet.emit(Progress(point))
             for number, hook in enumerate(self.at(point)):
                 if not despite_lost_hosts:
                     self.fleet.require_every_host()

@@ -43,11 +43,10 @@ class Record(msgspec.Struct, frozen=True):
     action: str
     release: str
     commit: str
-    at: float  # of its last line, by the host's clock
-    previous: str | None = None  # what this host had live before
+    began: float  # the time of its first line, by the host's clock
+    at: float  # and of its last
     connection: str | None = None  # the queue connection that holds its commit record
     verdict: str | None = None
-    outcome: str | None = None
     finishing: list[int] = []  # the workers that were left to end their last job
     workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count
 
@@ -78,9 +77,10 @@ def parse_records(output: str) -> list[Record]:
         for line in text.split("\n"):
             with suppress(msgspec.DecodeError):
                 merged |= msgspec.json.decode(line, type=dict[str, Any])
+                merged.setdefault("began", merged.get("at"))
         with suppress(msgspec.ValidationError):
             records.append(msgspec.convert(merged, Record))
-    return sorted(records, key=lambda record: record.at, reverse=True)
+    return sorted(records, key=lambda record: record.began, reverse=True)
 
 
 def _who() -> str:

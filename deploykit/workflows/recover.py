@@ -51,13 +51,14 @@ def recover(
 def _rightful_release(run: Session) -> Release:
     """That of the last deploy that committed, unless another tool has switched the hosts since."""
     hosts = run.fleet.hosts
-    records = sorted((r for site in run.sites for r in site.records), key=lambda r: r.at)
+    records = sorted((r for site in run.sites for r in site.records), key=lambda r: r.began)
     live = {host.survey.current for host in hosts}
+    never_live = {r.name for host in hosts for r in host.survey.releases if not r.ever_live}
     decided = {record.id for record in records if record.verdict}
     for record in reversed(records):
         undecided = record.id not in decided
         if record.verdict == COMMIT or (undecided and _was_committed(run, record)):
-            if record.release in live or (record.previous in live and record.outcome != "success"):
+            if record.release in live | never_live:
                 return Release(record.release, record.commit)
             break
     current = [r for host in hosts for r in host.survey.releases if r.name == host.survey.current]

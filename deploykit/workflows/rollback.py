@@ -10,9 +10,10 @@ from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import refresh_caches
 from deploykit.releases.survey import Survey
+from deploykit.workflows.failures import RolledBack
 from deploykit.workflows.fleet import Fleet
 from deploykit.workflows.records import Actor
-from deploykit.workflows.session import RolledBack, Session, session
+from deploykit.workflows.session import Session, session
 from deploykit.workflows.verify import REVIVE, CannotBoot, Unhealthy
 
 
@@ -56,11 +57,13 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
                 site.expected |= next(it.expected for it in deploy.sites if it.host is site.host)
             back.go_live(release, migrates=False)
     except DeploykitError as error:
+        if not (back.rollout and back.rollout.window):
+            failed.window.let_go()
         cause = f"{fault.cause} The rollback failed too: {error.cause}"
         fix = error.fix if REVIVE in error.fix else f"{error.fix} If workers are down: {REVIVE}"
         raise RolledBack(NeedsAPerson(cause, state=error.state, fix=fix)) from None
     state = f"Rolled back: release {release.name} is live again, and its workers were seen on it."
-    state += failed.migrations.aftermath() if failed.migrations else ""
+    state += failed.migrations.aftermath()
     raise RolledBack(Abandoned(fault.cause, state=state, fix=fault.fix))
 
 

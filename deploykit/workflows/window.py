@@ -24,6 +24,7 @@ class Window:
     plans: Mapping[Site, Plan]  # the leader's first
     drainer: Drain
     committed: bool = False
+    abandoned: bool = False
     seconds: float | None = None  # for which the queues were held
     failures: dict[Site, str] = field(default_factory=dict)  # of hosts that did not switch
     _opened: float = 0
@@ -78,13 +79,14 @@ class Window:
         """Commits. With `resume`, each host lets its workers go without waiting for us again."""
         self.fleet.require_every_host()
         self._may_commit = True
+        self.committed = all(plan.record is None for plan in self.plans.values())
         answers = self._tell(lambda plan: [plan.commit(resume=resume)])
         verdicts = {site: results[0][0] for site, results in answers.items()}
         if COMMIT not in verdicts.values():
             self.fleet.require_every_host()
             if ABANDON in verdicts.values():
                 raise _overtaken()
-            raise _store_failed("it did not answer, or has lost the commit record")
+            raise _store_failed("it did not answer, or has lost the commit record.")
         self.committed = True
         late = [site for site in verdicts if verdicts[site] != COMMIT]
         done = {site: answers[site][0][1] for site in verdicts if site not in late}
@@ -96,11 +98,15 @@ class Window:
         """Keeps workers that cannot boot from using up their process manager's retries."""
         self._tell(lambda plan: plan.gate.close(), wait=False)
 
+    def let_go(self) -> None:
+        self._tell(lambda plan: [plan.let_go()])
+
     def _resume(self) -> None:
         if not self._switched:
             self._note_failures(self._tell(lambda plan: plan.switch_over(resume=False)))
         if self.seconds is None:
-            self._tell(lambda plan: [plan.let_go()])
+            with step(self.fleet.emit, "resume"):
+                self.let_go()
             self.seconds = time.monotonic() - self._opened
 
     def _back_out(self) -> None:
@@ -112,8 +118,10 @@ class Window:
                     self.committed, abandoning.detail = True, "too late: a host has committed"
                     return
                 if not _surely_abandoned(verdicts, len(self.plans)):
-                    raise _undecided()
+                    abandoning.detail = "no answer"
+                    return
             self._tell(lambda plan: plan.undo())
+            self.abandoned = True
 
     def _note_failures(self, results: Mapping[Site, list[Any]]) -> None:
         self._switched = True
@@ -150,9 +158,9 @@ def _store_failed(why: str) -> Abandoned:
     return Abandoned(f"Redis failed before the commit: {why}", fix="Check Redis, then try again.")
 
 
-def _undecided() -> NeedsAPerson:
+def undecided(cause: str) -> NeedsAPerson:
     return NeedsAPerson(
-        "Redis or the hosts stopped answering around the commit, so its outcome is not known here.",
-        state="Each host holds its workers until it can read the outcome, and then follows it.",
-        fix="When they answer again, run `deploykit recover`.",
+        f"{cause} Whether the deploy was committed could not be read from here.",
+        state="Each host holds its workers until it can read the verdict, and then follows it.",
+        fix="When Redis and the hosts answer, run `deploykit recover`.",
     )

@@ -76,3 +76,15 @@ def test_hosts_that_do_not_share_their_queues_are_refused(make_fleet):
 
     assert result.exit_code == 2
     assert "do not share the queue connection" in result.stderr
+
+
+@pytest.mark.parametrize("build", [["true"], ["php artisan config:cache"]])
+def test_a_password_that_breaks_dotenv_is_not_shown(make_fleet, build):
+    fleet = make_fleet(hosts=1, workers=0)
+    edit_env(fleet, "MAIL_PASSWORD=correct horse")
+
+    result = fleet.deploy(build=build)
+
+    assert result.exit_code == 2
+    assert "Failed to parse dotenv file" in result.stderr
+    assert "horse" not in result.stdout + result.stderr

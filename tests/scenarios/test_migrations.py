@@ -73,3 +73,20 @@ def test_a_sqlite_database_inside_the_release_is_refused(make_fleet, task):
     assert result.exit_code == 2
     assert "database/database.sqlite, inside the release folder" in result.stderr
     assert fleet.deploy(*task, shared=["database/database.sqlite"]).exit_code == 0
+
+
+def test_a_harmed_job_that_is_queued_during_the_migration_is_reported(make_fleet):
+    fleet = make_fleet(hosts=1, files=apps.job("Retired"))
+    fleet.commit(fleet.migration(1), delete=["app/Jobs/Retired.php"])
+    fleet.hold(1)
+    deploy = fleet.start()
+    deploy.wait_until(lambda: fleet.runs("migrations"))
+    fleet.push(job="Retired")
+    fleet.let_go(1)
+
+    result = deploy.wait()
+
+    assert result.exit_code == 6
+    assert "last moment" in result.json["error"]["cause"]
+    assert [it["class"] for it in result.json["findings"] if it["count"]] == ["App\\Jobs\\Retired"]
+    fleet.assert_all_on("2")

@@ -1,0 +1,105 @@
+"""Preflight and the full audit: the slow checks, made while the queues still flow."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from deploykit.errors import NeedsAPerson
+from deploykit.events import Notice, step
+from deploykit.findings import Report
+from deploykit.releases.layout import Release
+from deploykit.spelling import count
+from deploykit.workers.comeback import census
+from deploykit.workflows import preflight
+from deploykit.workflows.audit import Audit, require_runnable
+from deploykit.workflows.fleet import Fleet
+from deploykit.workflows.migrations import Migrations, find_pending
+from deploykit.workflows.preflight import Checked
+from deploykit.workflows.site import Site
+
+
+@dataclass
+class Rehearsal:
+    fleet: Fleet
+    checked: Checked
+    migrations: Migrations
+    auditor: Audit
+    hazards: Sequence[str] = ()  # reasons why a running job may be missing from `reserved`
+    report: Report = field(default_factory=Report)
+
+    def audit(self) -> None:
+        """Judges the jobs that have not been judged yet."""
+        with self._reading():
+            require_runnable(self.report)
+
+    @property
+    def may_have_stragglers(self) -> bool:
+        """Whether a job that the old web code queues just before the switch could come to harm."""
+        moved = bool(self.checked.moves)
+        return self.auditor.may_harm_stragglers or self.migrations.in_window or moved
+
+    def judge_stragglers(self) -> None:
+        with self._reading():
+            blocking = {it.class_name or "?" for it in self.report.findings if it.blocks()}
+            if harmed := ", ".join(sorted(blocking)):
+                raise NeedsAPerson(
+                    f"In its last moment the old code queued jobs that the new harms: {harmed}.",
+                    fix="Deploy each finding's fix, then `php artisan queue:retry` those jobs.",
+                )
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with step(self.fleet.emit, "audit") as auditing:
+            preflight.require_nothing_stranded(self.checked)
+            before, self.report = self.report.jobs, self.auditor.run()
+            auditing.detail = (
+                f"{count(self.report.jobs - before, 'new job' if before else 'job')} read"
+            )
+            yield
+
+
+@contextmanager
+def rehearse(
+    fleet: Fleet, sites: list[Site], release: Release, *, allow: Sequence[str], migrates: bool
+) -> Iterator[Rehearsal]:
+    with ExitStack() as stack:
+        with step(fleet.emit, "preflight") as checking:
+            checked = stack.enter_context(preflight.check(fleet, sites, release))
+            pending = find_pending(fleet, checked, release) if migrates else []
+            preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
+            workers = sum(census(site.workers).total() for site in sites)
+            checking.detail = f"{count(workers, 'worker')}, {count(len(pending), 'migration')}"
+        _mention_missing_workers(fleet, checked)
+
+        migrations = Migrations(fleet, checked, release, pending)
+        rehearsal = Rehearsal(fleet, checked, migrations, open_audit(fleet, checked, allow))
+        rehearsal.audit()
+        waits = [it.retry_after or 0 for it in checked.in_use if it.redis]
+        if waits and any(site.workers for site in sites):
+            rehearsal.hazards = rehearsal.auditor.signal_hazards(min(waits))
+        preflight.require_replaceable_workers(sites, rehearsal.hazards)
+        yield rehearsal
+
+
+def open_audit(fleet: Fleet, checked: Checked, allow: Sequence[str]) -> Audit:
+    leader, live = checked.leader, None
+    if leader.works and leader.live:
+        live = leader.host.agent.probe("live", leader.host.layout.release(leader.live))
+    return Audit(
+        live=live,
+        candidate=checked.candidate,
+        readers=checked.readers,
+        emit=fleet.emit,
+        allow=allow,
+    )
+
+
+def _mention_missing_workers(fleet: Fleet, checked: Checked) -> None:
+    if checked.readers and not any(site.workers for site in checked.sites):
+        fleet.emit(Notice("No worker is running on these hosts, so none will be restarted."))
+        return
+    for site in checked.sites:
+        now, then = census(site.workers).total(), site.workers_on_record.total()
+        if now < then:
+            text = f"{count(now, 'worker')} running, where the last deploy saw {then}."
+            fleet.emit(Notice(f"On {site.name}: {text}"))
