@@ -115,8 +115,9 @@ def _run(fleet: Fleet, host: Host, script: Script, *, doing: str, fix: str = _RE
 
 def _require(fleet: Fleet, host: Host, ran: Ran, doing: str, fix: str) -> None:
     if ran.status != 0:
-        masked = replace(ran, output=fleet.mask(ran.output))
-        raise explain(masked, host=host.name, doing=fleet.mask(doing), fix=fix, state=_STATE)
+        error = explain(ran, host=host.name, doing=fleet.mask(doing), fix=fix, state=_STATE)
+        error.output = fleet.mask(error.output)  # only now, or it could garble the script's answer
+        raise error
 
 
 def _notice(fleet: Fleet, host: Host, text: str) -> None:

@@ -2,8 +2,8 @@
 
 import json
 import os
+import shutil
 import subprocess
-import threading
 import urllib.request
 
 import pytest
@@ -12,7 +12,7 @@ from deploykit.errors import Refused
 from deploykit.playbook import HostSpec
 from deploykit.releases import scripts
 from tests.lab.fleet import Fleet
-from tests.lab.host import keygen
+from tests.lab.host import hand_over, keygen
 from tests.lab.processes import spawn
 from tests.lab.site import names_in
 from tests.lab.support import APP, DEPLOY_PATH, wait_for, write
@@ -82,9 +82,7 @@ def test_the_default_build_makes_a_site_that_answers_throughout_the_next_deploy(
     compiled = {file: file.stat().st_mtime_ns for file in shop.glob("releases/1/**/views/*.php")}
     assert [file for file in compiled if "Greeter" in file.read_text() and "cache" in file.parts]
     second, pages = fleet.start(**keys), []
-    while second.running:
-        pages.append(get(url))
-        threading.Event().wait(0.02)
+    wait_for(lambda: pages.append(get(url)) or not second.running, 180, "the deploy to end")
     assert second.wait().exit_code == 0, second.output
     assert pages and all("Hello" in page for page in pages)
     assert {file: file.stat().st_mtime_ns for file in compiled} == compiled
@@ -201,23 +199,44 @@ def test_a_missing_tool_is_named(make_fleet, tool):
 
 def test_an_unwritable_folder_and_a_full_disk_are_named(make_fleet):
     fleet = make_fleet(hosts=1, workers=0)
-    releases, state = f"{DEPLOY_PATH}/releases", f"{DEPLOY_PATH}/.deploykit"
+    host = fleet.host("host1")
 
-    def as_root(text):
-        fleet.run("host1", "sh", "-ec", text, user="root")
+    def put_on_a_small_disk(folder):
+        """The mount is the host's own, so from outside the folder looks as it did."""
+        inside = ["nsenter", "--mount", f"--target={host.processes()[1].outside_pid}"]
+        mount = 'mount -t tmpfs -o size=512k tmpfs "$1"; cp -a "$0/." "$1"'
+        paths = [host.shop / folder, f"{host.dir}/view{DEPLOY_PATH}/{folder}"]
+        subprocess.run([*inside, "sh", "-ec", mount, *paths], check=True)
 
-    as_root(f"chmod a-w {releases}")
+    (host.shop / "releases").chmod(0o555)
     assert_refused(fleet, fleet.deploy(), "permission was denied", "Let the SSH user write")
+    (host.shop / "releases").chmod(0o755)
 
-    # The mount is the host's own, so from outside the folder looks as it did.
-    as_root(f"mount -t tmpfs -o size=1m tmpfs /mnt; cp -a {releases}/1 /mnt")
-    as_root(f"mount --bind /mnt {releases}")
+    put_on_a_small_disk("releases")
     fleet.commit({"big.txt": os.urandom(1 << 20).hex()})
-    assert_refused(fleet, fleet.deploy(), "the disk is full", "Free some space")
-    assert fleet.run("host1", "ls", releases).stdout == "1\n"
+    assert_refused(fleet, fleet.deploy(), "Checking out the code failed", "Free some space")
+    assert fleet.run("host1", "ls", f"{DEPLOY_PATH}/releases").stdout == "1\n"
 
-    as_root(f"mount -t tmpfs -o size=256k tmpfs {state}/git; chown deploy {state}/git")
+    shutil.rmtree(next(host.shop.glob(".deploykit/git/*/")))
+    put_on_a_small_disk(".deploykit/git")
     assert_refused(fleet, fleet.deploy(), "the disk is full", "Free some space")
+
+
+def test_hosts_with_different_pasts_and_odd_paths_get_the_same_release(make_fleet):
+    fleet = make_fleet(workers=0)
+    odd = fleet.shop("host2") / 'it\'s $(a) "shop"'
+    write(odd / "releases/9/artisan", "")
+    write(odd / "shared/.env", (fleet.shop("host2") / "shared/.env").read_text())
+    hand_over(odd)
+    commit = fleet.commit()
+
+    hosts = ["host1", {"host": "host2", "path": f"{DEPLOY_PATH}/{odd.name}"}]
+    result = fleet.deploy(hosts=hosts, build=["php artisan optimize"])
+
+    assert result.exit_code == 0, result
+    for path in (fleet.shop("host1"), odd):
+        assert (path / "current").readlink().name == "10"
+        assert (path / "current/REVISION").read_text() == f"{commit}\n"
 
 
 def test_a_forwarded_agent_opens_a_private_repository(make_fleet):

@@ -151,7 +151,7 @@ def test_lfs_pointers_are_refused_without_git_lfs(site):
 def test_a_repository_that_is_no_laravel_app_is_refused(site):
     site.commit(delete=["artisan"])
     with pytest.raises(Refused, match="no `artisan`"):
-        site.build()
+        site.build(env={"MASKED": "deploy"})
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def fleet(make_fleet):
 
 @pytest.mark.parametrize(
     "host_setup",
-    ["true", "rm /usr/bin/[gs]etfacl; usermod -aG www-data deploy"],
+    ["true", "rm /usr/bin/[gs]etfacl; sed -i '/^www-data:/s/$/deploy/' /etc/group"],
     ids=["by ACL", "by group"],
 )
 def test_the_web_user_writes_and_reads_what_it_must_and_others_cannot(fleet, host_setup):
