@@ -9,6 +9,7 @@ import re
 from deploykit.audit.code import ClassFacts, Method, NotYetKnown, Recipe
 from deploykit.audit.flow import Call, Flow, Frame, Settled, declared, meet, union
 from deploykit.audit.heap import NONE, Heap, Thing, Things
+from deploykit.audit.problems import short
 from deploykit.audit.trace import Need
 from deploykit.php import tree
 
@@ -16,7 +17,7 @@ NEXT = Thing("$next")  # what a middleware calls to let the job run
 
 _MAX_DEPTH = 24
 _MAX_CALLS = 20_000
-_MAKES = {"app", "resolve", "make"}
+_MAKES = {"app", "resolve", "make", "makeWith"}
 # These read whichever properties are initialized, and fail on none.
 _DUMPS = {"json_encode", "get_object_vars", "serialize", "print_r", "var_export", "var_dump"}
 _DUMPS |= {"logger", "info", "http_build_query", "toarray", "tojson", "jsonserialize"}
@@ -26,6 +27,7 @@ _HANDS_BACK = re.compile(
     r"|count|collect|tap|with|optional|value|reset|end|current|head|last|min|max|in_array|data_get"
     r"|method_exists|property_exists|throw_if|throw_unless|assert|rescue|retry|transform"
 )
+_RUNS_AT_ONCE = {"transaction", "tap", "retry", "withoutEvents", "unguarded"}
 _ENTRY_POINTS = {"handle", "__invoke", "failed", "middleware"}
 _NEVER_FROM_OUTSIDE = {"__construct", "__destruct", "__wakeup", "__unserialize", "__get", "__set"}
 _NEVER_FROM_OUTSIDE |= {"__serialize", "__sleep", "__call"}
@@ -46,7 +48,9 @@ class Calls(Flow):
         if isinstance(node, tree.FunctionCall):
             return self._function_call(node, frame)
         given = self._arguments(node, NONE, frame)
-        owner = self.resolve(node.owner, frame) if node.owner else None
+        owner = self.resolve(node.owner, frame) if isinstance(node.owner, str) else None
+        if not isinstance(node.owner, str):
+            self._make(self.run(node.owner, frame), frame, node.line)
         if isinstance(node, tree.New):
             return self._new(node, owner, given, frame)
         return self._static_call(node, owner, given, frame)
@@ -79,6 +83,7 @@ class Calls(Flow):
             if facts is None or key in self._escaped or not self._has_question(thing):
                 continue
             self._escaped.add(key)
+            self.heap.note_write(thing, None)
             self.read_all(thing, Need.NOTHING, outside)
             for owner, name in sorted(self.heap.focus.properties):
                 found = facts.property(name) if owner == thing.name else None
@@ -103,6 +108,9 @@ class Calls(Flow):
     ) -> Things:
         """A method of one class, if there is reason to look into it."""
         passed = union(given)
+        lost = thing.stored and (thing.name, name.lower()) in self.heap.focus.lost_methods
+        if isinstance(node, tree.MethodCall) and (lost or frame.stored_code):
+            self.use("call", thing.name, name, _count(node), frame.perhaps(), node.line)
         if not self.heap.matters(passed | {thing}):
             return NONE
         thing = self._concrete(thing)
@@ -111,10 +119,7 @@ class Calls(Flow):
         if facts and frame.scope and frame.scope != facts.name and facts.is_a(frame.scope):
             own = (self.heap.facts(frame.scope) or facts).method(name)
             method = own if own and own.visibility == "private" else method
-        lost = (thing.name, name.lower()) in self.heap.focus.lost_methods
-        if node and thing.stored and (lost or (frame.stored_code and method)):
-            self.use("call", thing.name, name, _count(node), frame, node.line)
-        if method is None and thing.stored and facts and not facts.method("__call"):
+        if method is None and thing.stored and not (facts and facts.method("__call")):
             return NONE  # the variable holds another class here
         if method is None or facts is None or not self._worth_following(thing, facts, method):
             unseen = NONE if thing.stored and method else frozenset({thing})
@@ -138,11 +143,7 @@ class Calls(Flow):
         return any(owner == thing.name for owner, _ in self.heap.focus.properties)
 
     def _is_used_somewhere(self, name: str, facts: ClassFacts) -> bool:
-        try:
-            return facts.vendor or self.heap.code.mentions(rf"(?<!\$this)->{re.escape(name)}\b")
-        except NotYetKnown:
-            self.heap.incomplete = True
-            return False
+        return facts.vendor or self.heap.mentions(rf"(?<!\$this)->{re.escape(name)}\b")
 
     def _concrete(self, thing: Thing) -> Thing:
         facts = None if thing.stored else self.heap.facts(thing.name)
@@ -210,6 +211,7 @@ class Calls(Flow):
             frame.variables[parameter.name] = things or declared(parameter.types)
             if parameter.promoted and frame.this:
                 self.heap.put(frame.this, parameter.name, things)
+                self.heap.note_write(frame.this, parameter.name)
                 self.settle(frame.this, parameter.name, frame)
 
     def _arguments(self, node: Call, receiver: Things, frame: Frame) -> list[Things]:
@@ -217,15 +219,18 @@ class Calls(Flow):
         values = [argument.value for argument in node.arguments]
         plain = [NONE if isinstance(v, tree.Function) else self.run(v, frame) for v in values]
         offered = receiver | union(plain)
+        surely = not isinstance(node, tree.New) and node.name in _RUNS_AT_ONCE
         return [
-            self.run_closure(value, offered, frame) if isinstance(value, tree.Function) else things
+            self.run_closure(value, offered, frame, surely=surely)
+            if isinstance(value, tree.Function)
+            else things
             for value, things in zip(values, plain, strict=True)
         ]
 
     def _method_call(self, node: tree.MethodCall, frame: Frame) -> Things:
         targets = self.run(node.target, frame, Need.INITIALIZED if node.nullsafe else Need.OBJECT)
         containers = frozenset(filter(self.heap.is_container, targets))
-        made_here = isinstance(node.target, tree.FunctionCall | tree.MethodCall | tree.Variable)
+        made_here = not isinstance(node.target, tree.Fetch)
         # collect($this->lines) is a collection too, though only its items are known.
         listlike = bool(containers) or (made_here and self._none_has(targets, node.name))
         given = self._arguments(node, targets if listlike else NONE, frame)
@@ -236,9 +241,10 @@ class Calls(Flow):
             self.escape(targets | union(given), frame)
             return NONE
         found = self._collection_call(node, targets, given, frame) if listlike else NONE
-        if node.name in _MAKES and not any(thing.stored for thing in targets):
-            found |= union(given[:1])
-        if not targets:
+        if node.name in _MAKES and not listlike:
+            found |= self._make(union(given[:1]), frame, node.line)
+        # A variable that holds a closure stands for what the closure returns.
+        if not targets or (listlike and node.name == "__invoke"):
             self.escape(union(given), frame)
         for thing in sorted(targets):
             facts = self.heap.facts(thing.name) if thing in containers else None
@@ -283,11 +289,15 @@ class Calls(Flow):
         name, passed = node.name.lower(), union(given)
         if frame.stored_code and name != "iterator_to_array":
             self.use("function", "", node.name, None, frame)
+        if name == "context":
+            return self.heap.context
         if name == "compact":
             texts = [n.value for n in tree.descendants(node) if isinstance(n, tree.Text)]
             return union(frame.variables.get(text, NONE) for text in texts)
         if name == "func_get_args":
             return union(frame.variables.values())
+        if name == "get_object_vars":
+            self._read_as_keys(passed, frame, node.line)
         if name in _DUMPS or (name == "iterator_to_array" and passed == {frame.this}):
             return self.dump(passed, frame, node.line)
         if name == "iterator_to_array":
@@ -300,7 +310,23 @@ class Calls(Flow):
             return passed
         else:
             self.escape(passed, frame)
-        return union(given[:1]) if name in _MAKES else NONE
+        return self._make(union(given[:1]), frame, node.line) if name in _MAKES else NONE
+
+    def _make(self, named: Things, frame: Frame, line: int) -> Things:
+        """The code takes these for the names of classes."""
+        for thing in named:
+            if thing.name in self.heap.focus.lost_classes or (
+                frame.stored_code and not thing.stored
+            ):
+                self.use("make", thing.name, "", None, frame.perhaps(), line)
+        return frozenset(thing for thing in named if not thing.stored)
+
+    def _read_as_keys(self, things: Things, frame: Frame, line: int) -> None:
+        """An uninitialized property is missing from the array, which matters if its key is used."""
+        for owner, name in sorted(self.heap.focus.properties):
+            key = rf"""['"]{re.escape(name)}['"]|\bextract\("""
+            if Thing(owner, True) in things and self.heap.mentions(key):
+                self.read(Thing(owner, True), name, Need.VALUE, frame.perhaps(vague=True), line)
 
     def _new(self, node: tree.New, owner: str | None, given: list[Things], frame: Frame) -> Things:
         if owner and frame.stored_code:
@@ -320,7 +346,9 @@ class Calls(Flow):
         if owner and node.name and frame.stored_code:
             self.use("static call", owner, node.name, _count(node), frame)
         own = frame.this is not None and node.owner in ("self", "static", "parent")
-        if (owner or "").rpartition("\\")[2] == "Log":
+        if short(owner or "") == "Context":
+            return self.heap.context
+        if short(owner or "") == "Log":
             return self.dump(passed, frame, node.line)
         if owner in ("Illuminate\\Support\\Arr", "Illuminate\\Support\\Collection"):
             return self._collection_call(node, passed, given, frame)
@@ -331,7 +359,7 @@ class Calls(Flow):
             if not method.vendor or (this.stored and self._worth_following(this, facts, method)):
                 return self.invoke(this, method, given, frame, node.arguments)
         self.escape(passed, frame)
-        return union(given[:1]) if node.name in _MAKES else NONE
+        return self._make(union(given[:1]), frame, node.line) if node.name in _MAKES else NONE
 
 
 def _count(node: Call) -> int | None:

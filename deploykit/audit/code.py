@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias, cast
 
 from msgspec import Struct
 
-from deploykit.php.source import Source
+from deploykit.php.source import Declaration, Source
 from deploykit.php.tree import Function
 from deploykit.php.unserialize import Value, unserialize
 
@@ -72,6 +72,7 @@ class ModelFacts(Struct, frozen=True):
 class ClassFacts(Struct, frozen=True, dict=True):
     name: str  # as declared, which for an alias is another name
     kind: Literal["class", "abstract class", "interface", "trait", "enum"]
+    autoloads: bool = True  # False if only loading some other class defines it
     parents: tuple[str, ...] = ()  # nearest first
     interfaces: tuple[str, ...] = ()
     traits: tuple[str, ...] = ()
@@ -90,6 +91,10 @@ class ClassFacts(Struct, frozen=True, dict=True):
     @cached_property
     def _types(self) -> frozenset[str]:
         return frozenset(name.lower() for name in (self.name, *self.parents, *self.interfaces))
+
+    def own_files(self) -> list[str]:
+        """Those of the app, among its own, its parents' and its traits'."""
+        return [file for file in self.digests if not file.startswith(("/", "vendor/"))]
 
     def is_a(self, name: str) -> bool:
         return name.lower() in self._types
@@ -133,6 +138,7 @@ class AppFacts(Struct, frozen=True):
     queues: tuple[str, ...] = ()
     morph_map: dict[str, str] = {}  # empty unless model identifiers use it
     handlers: dict[str, str] = {}  # Bus::map()
+    bound_methods: frozenset[str] = frozenset()  # as Class@method
     listeners: frozenset[str] = frozenset()
 
 
@@ -202,6 +208,13 @@ class Code:
             found = self._get("source", file)
             self._sources[digest] = Source(found if isinstance(found, bytes) else b"")
         return self._sources[digest]
+
+    def declaration(self, facts: ClassFacts, name: str) -> tuple[str | None, Declaration | None]:
+        for file in dict.fromkeys([facts.file, *facts.own_files()] if facts.file else []):
+            start = (facts.line or 0) if file == facts.file else 0
+            if found := self.source(facts, file).declaration(name, start):
+                return file, found
+        return facts.file, None
 
     def body(self, facts: ClassFacts, method: Method) -> Function | None:
         """None for a method of PHP's own, or one that the parser cannot read."""

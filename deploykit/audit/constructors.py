@@ -46,6 +46,16 @@ def assigned_by_class(name: str, facts: ClassFacts, code: Code) -> bool:
     return any(True for method in methods for _ in _assignments(name, method, facts, code))
 
 
+def undeclared(facts: ClassFacts, code: Code) -> set[str]:
+    """Dynamic properties that the constructors create."""
+    bodies = filter(None, (code.body(facts, method) for method in _constructors(facts, code)))
+    targets = (
+        n.target for body in bodies for n in tree.descendants(body) if isinstance(n, tree.Assign)
+    )
+    names = {t.name for t in targets if isinstance(t, tree.Fetch) and t.target == tree.THIS}
+    return {name for name in names if name and not facts.property(name)}
+
+
 def _from_parameter(parameter: Parameter) -> Given:
     if parameter.default is not None:
         return Given(known=True, value=unserialize(parameter.default))

@@ -22,6 +22,18 @@ _WITH_CHANNEL = {
     "broadcast": ("broadcastOn", "broadcastWith", "broadcastType", "broadcastAs"),
 }
 _ON_DISPATCH = ("displayName", "tries", "backoff", "retryUntil", "messageGroup", "deduplicationId")
+_READS_CONTEXT = (
+    r"(?i)Context(::|\(\)->|->)(get|pull|all|only|except|pop)|\bcontext\(['\"]|Context\\Repository"
+)
+# What these do is written out below, so their own code is not followed.
+_WRAPPERS = {
+    "Illuminate\\Broadcasting\\BroadcastEvent",
+    "Illuminate\\Events\\CallQueuedListener",
+    "Illuminate\\Mail\\SendQueuedMailable",
+    "Illuminate\\Notifications\\SendQueuedNotifications",
+    "Illuminate\\Queue\\CallQueuedClosure",
+    "Illuminate\\Bus\\ChainedBatch",
+}
 _UNIQUE = "Illuminate\\Contracts\\Queue\\ShouldBeUnique"
 
 
@@ -29,6 +41,10 @@ def trace_worker(shape: Shape, code: Code, restored: list[Restored], focus: Focu
     heap = Heap(code, restored, focus)
     jobs = frozenset(part.name for part in shape if isinstance(part, shapes.Job))
     worker = _Worker(Calls(heap, jobs))
+    contexts = (part for part in shape if isinstance(part, shapes.Root) and part.in_context)
+    heap.context = union(heap.stored(root.held) for root in contexts)
+    if heap.matters(heap.context) and heap.mentions(_READS_CONTEXT):
+        worker.calls.escape(heap.context, Frame())  # any code at all can ask for it
     for one in restored:
         if one.instance.name in focus.classes:
             worker.restore(one)
@@ -50,9 +66,12 @@ class _Worker:
     def __init__(self, calls: Calls) -> None:
         self.calls, self.heap = calls, calls.heap
         self.restored = Frame()
+        self.with_gaps: set[str] = set()  # classes that are left with an uninitialized property
 
     def restore(self, one: Restored) -> None:
         thing = Thing(one.instance.name, True)
+        if any(slot.is_uninitialized() for slot in one.slots):
+            self.with_gaps.add(thing.name)
         if one.way == "models":
             for slot in one.slots:
                 if slot.key is not None and "set" in slot.property.hooks:
@@ -82,7 +101,7 @@ class _Worker:
         names = {part.name}
         if isinstance(part, shapes.Notification):
             names |= part.notifiables.classes
-        return not self.heap.focus.classes.isdisjoint(names)
+        return self.heap.matters(self.heap.context) or not self.heap.focus.classes.isdisjoint(names)
 
     def _frame(self, *, on_failure: bool = False) -> Frame:
         return Frame(self.restored.settled, Path(on_failure=on_failure))
@@ -90,7 +109,9 @@ class _Worker:
     def _call(self, thing: Thing, name: str, frame: Frame, *given: Things) -> Things:
         facts = self.heap.facts(thing.name)
         method = facts.method(name) if facts else None
-        if method is None or _is_modelled(method):
+        if method is None or method.owner == MAILABLE:
+            return NONE
+        if method.owner in _WRAPPERS and thing.name not in self.with_gaps:
             return NONE
         return self.calls.invoke(thing, method, list(given), frame)
 
@@ -100,6 +121,8 @@ class _Worker:
             self._call(thing, name, self._frame())
         if job.queued_again and facts.is_a(_UNIQUE):
             self._call(thing, "uniqueFor", self._frame())
+        for name in ("debounceId", "debounceVia") if job.debounced else ():
+            self._call(thing, name, frame)
         pipes = self._call(thing, "middleware", frame)
         self._through(pipes | {Thing(name, True) for name in job.middleware}, itself, frame)
         if mapped := self.heap.code.app().handlers.get(facts.name):
@@ -134,6 +157,7 @@ class _Worker:
             facts = self.heap.facts(handler.name)
             if facts and facts.is_a(_UNIQUE):
                 self._call(listener, "uniqueVia", self._frame(), *given)
+            self._call(listener, "debounceVia", self._frame().perhaps(), *given)
 
     def _closure(self, closure: shapes.Closure) -> None:
         frame = self._frame(on_failure=closure.on_failure)
@@ -216,9 +240,3 @@ class _Worker:
             sent = self.calls.read_all(thing, Need.VALUE, frame)
             self.calls.call_if_there(sent, "toArray", frame)
         self.calls.dump(sent, frame)
-
-
-def _is_modelled(method: Method) -> bool:
-    """The framework's own wrappers are not followed: this module says what they do."""
-    wrappers = ("Mail", "Notifications", "Broadcasting", "Events", "Queue", "Bus", "Foundation")
-    return method.vendor and method.owner.startswith(tuple(f"Illuminate\\{n}\\" for n in wrappers))

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from deploykit.audit.payloads import Payload
+from deploykit.audit.payloads import CLOSURE, Payload
 from deploykit.audit.shapes import Handler, Held, Sealed, Unreadable
 from deploykit.php.unserialize import MAX_BYTES, LimitExceeded, is_name
 
@@ -55,6 +55,7 @@ def read_decrypted(payload: Payload, plain: bytes | None, opens_on: frozenset[st
 def read_batch(options: bytes) -> Payload:
     """The callbacks in a row of `job_batches`."""
     payload = Payload()
+    payload.name = CLOSURE  # if its signature is wrong, there is no job's class to blame
     payload.add_batch_options(payload.parse(options))
     return payload
 
@@ -82,7 +83,7 @@ def _read_envelope(envelope: _Envelope, payload: Payload) -> None:
             entries = section.values() if isinstance(section, dict) else section
             for entry in entries if isinstance(section, dict | list) else ():
                 if isinstance(entry, str):
-                    payload.add_root(payload.parse(entry.encode()))
+                    payload.add_root(payload.parse(entry.encode()), in_context=True)
 
 
 def _read_string_job(envelope: _Envelope, payload: Payload) -> None:

@@ -93,6 +93,13 @@ class Flow(ABC):
             case tree.OneOf(arms):
                 before = frame.settled
                 return self._branch([(arm, before) for arm in arms], frame)
+            case tree.Finally(body, always):
+                entry, earlier = frame.settled, len(frame.exits)
+                self.run(body, frame)
+                if frame.settled is None:
+                    left = meet(*frame.exits[earlier:])
+                    self.run(always, replace(frame, settled=entry if left is None else left))
+                self.run(always, frame)
             case tree.Leave(value, returns):
                 things = self.run(value, frame)
                 if returns:
@@ -109,7 +116,9 @@ class Flow(ABC):
                 return self.call(node, frame)
         return NONE
 
-    def run_closure(self, closure: tree.Function, offered: Things, frame: Frame) -> Things:
+    def run_closure(
+        self, closure: tree.Function, offered: Things, frame: Frame, *, surely: bool = False
+    ) -> Things:
         """Where it is written, with any of `offered` for each parameter that could take it."""
         inner = frame.perhaps()
         inner.variables = dict(frame.variables)
@@ -117,6 +126,8 @@ class Flow(ABC):
             fitting = (thing for thing in offered if self._may_be(thing, parameter.types))
             inner.variables[parameter.name] = frozenset(fitting) or declared(parameter.types)
         self.run(closure.body, inner)
+        if surely and (settled := meet(inner.settled, *inner.exits)) is not None:
+            frame.settled = settled
         return inner.returned
 
     def call_if_there(self, things: Things, name: str, frame: Frame) -> Things:
@@ -136,13 +147,14 @@ class Flow(ABC):
         found = None if found and found.static else found
         denied = found is not None and not visible(found, facts, frame.scope, self.heap)
         if (found is None or denied) and (magic := facts.method("__get")) and frame.method != magic:
-            return self.invoke(thing, magic, [], frame.perhaps()) | self.heap.get(thing, name)
+            self.invoke(thing, magic, [], frame.perhaps())
+            frame = frame.perhaps(vague=True)  # __get() may stand in for it, or may not
         hook = found.hooks.get("get") if found else None
         if hook is not None and not _in_hook_of(name, frame):
             return self.invoke(thing, hook, [], frame)
         key = (thing.name, found.key if found else name)
         in_question = thing.stored and (thing.name, name) in self.heap.focus.properties
-        if in_question and key not in frame.settled:
+        if in_question and key not in (frame.settled or ()):
             read = Read(need, frame.path, frame.place(line), denied)
             self.trace.reads.setdefault(key, set()).add(read)
         if not thing.stored and found and found.type:
@@ -182,9 +194,13 @@ class Flow(ABC):
         of_target = Need.INITIALIZED if node.nullsafe else Need.OBJECT
         targets = self.run(node.target, frame, need if need == Need.NOTHING else of_target)
         found = NONE
+        classes = filter(None, (self.heap.facts(thing.name) for thing in targets if thing.stored))
+        is_property = any(facts.property(node.name or "") for facts in classes)
         for thing in sorted(targets):
+            if frame.stored_code and node.name:
+                self.use("attribute", thing.name, node.name, None, frame.perhaps(), node.line)
             if self.heap.is_container(thing):
-                found |= targets  # as in $items->each->send()
+                found |= NONE if is_property else targets  # as in $items->each->send()
             elif not self.heap.matters(frozenset({thing})) and thing != frame.this:
                 continue
             if node.name is None:
@@ -214,8 +230,11 @@ class Flow(ABC):
                     self.escape(things, frame)
                 for thing in sorted(holders):
                     self.heap.put(thing, name or "", things)
+                    self.heap.note_write(thing, name)
                     if name is not None:
-                        self.write(thing, name, things, frame)
+                        # Setting it on one item of a list says nothing of the others.
+                        is_item = not isinstance(holder, tree.Variable | tree.Fetch)
+                        self.write(thing, name, things, frame.perhaps() if is_item else frame)
             case tree.Constant():
                 self.escape(things, frame)
 
@@ -241,6 +260,10 @@ class Flow(ABC):
         value = node.value if isinstance(node, tree.IsSet | tree.NotNull) else node
         need = Need.NOTHING if isinstance(node, tree.IsSet) else Need.INITIALIZED
         self.run(value, frame, need)
+        if isinstance(value, tree.Fetch) and value.name:
+            holders, only_null = self._peek(value.target, frame), value is not node
+            if holders and all(self.heap.is_empty(t, value.name, only_null) for t in holders):
+                return None, frame.settled  # code behind a new flag is not for old jobs
         proven = frame.perhaps()
         while isinstance(value, tree.Fetch | tree.Index | tree.MethodCall):
             if isinstance(value, tree.Fetch) and value.name:

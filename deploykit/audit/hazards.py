@@ -14,8 +14,7 @@ _SETS_TIMEOUT = re.compile(rb"\$this\s*->\s*timeout\s*=(?!=)\s*([^;]*);")
 
 
 def own_sources(facts: ClassFacts, code: Code) -> list[Source]:
-    files = [file for file in facts.digests if not file.startswith(("/", "vendor/"))]
-    return [code.source(facts, file) for file in files]
+    return [code.source(facts, file) for file in facts.own_files()]
 
 
 def lets_go(facts: ClassFacts, code: Code) -> bool:

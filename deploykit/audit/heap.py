@@ -7,7 +7,7 @@ from deploykit.audit.code import ClassFacts, Code, NotYetKnown
 from deploykit.audit.restoring import Restored
 from deploykit.audit.shapes import Held
 from deploykit.audit.trace import Focus
-from deploykit.php.unserialize import unmangle
+from deploykit.php.unserialize import Value, unmangle
 
 
 class Thing(NamedTuple):
@@ -20,14 +20,24 @@ NONE: Things = frozenset()
 
 
 class Heap:
-    def __init__(self, code: Code, restored: Iterable[Restored], focus: Focus) -> None:
+    def __init__(self, code: Code, restored: list[Restored], focus: Focus) -> None:
         self.code, self.focus = code, focus
         self.incomplete = False  # some fact has yet to be fetched
+        self.context = NONE  # what Context holds
         self._fields: dict[Thing, dict[str, set[Thing]]] = {}
+        self._defaults = _untouched_defaults(restored, focus)
         for one in restored:
             for key, held in one.instance.fields:
-                things = (Thing(name, True) for name in held.classes & focus.classes)
-                self.put(Thing(one.instance.name, True), unmangle(key)[1], frozenset(things))
+                self.put(Thing(one.instance.name, True), unmangle(key)[1], self._things(held))
+
+    def is_empty(self, thing: Thing, name: str, only_null: bool) -> bool:
+        default = self._defaults.get((thing.name, name), True)
+        return thing.stored and (default is None if only_null else not default)
+
+    def note_write(self, thing: Thing, name: str | None) -> None:
+        for member in list(self._defaults):
+            if member[0] == thing.name and name in (None, member[1]):
+                del self._defaults[member]
 
     def facts(self, name: str) -> ClassFacts | None:
         """Carries on without a missing fact, so that one pass asks for all that it can."""
@@ -37,8 +47,21 @@ class Heap:
             self.incomplete = True
             return None
 
+    def mentions(self, pattern: str) -> bool:
+        try:
+            return self.code.mentions(pattern)
+        except NotYetKnown:
+            self.incomplete = True
+            return False
+
     def stored(self, held: Held) -> Things:
-        return self._opened(Thing(name, True) for name in held.classes & self.focus.classes)
+        return self._opened(self._things(held))
+
+    def _things(self, held: Held) -> Things:
+        if held.model and held.model.name and not held.model.many:
+            return frozenset({Thing(held.model.name)})
+        names = (held.classes & self.focus.classes) | (held.spelled & self.focus.lost_classes)
+        return frozenset(Thing(name, True) for name in names)
 
     def put(self, holder: Thing, name: str, things: Things) -> None:
         if things:
@@ -78,3 +101,17 @@ class Heap:
                 found |= new
                 waiting.extend(new)
         return frozenset(found)
+
+
+def _untouched_defaults(restored: list[Restored], focus: Focus) -> dict[tuple[str, str], Value]:
+    """The properties in question that every object of the payload starts with at their default."""
+    defaults, replaced = {}, set()
+    for one in restored:
+        runs_code = one.way == "custom" or (one.way == "native" and one.facts.method("__wakeup"))
+        for found, key, _ in one.slots:
+            member = (one.instance.name, found.name)
+            if key is not None or runs_code or found.hooks or found.name == "job":  # the worker's
+                replaced.add(member)
+            elif member in focus.properties:
+                defaults[member] = found.default_value
+    return {member: value for member, value in defaults.items() if member not in replaced}

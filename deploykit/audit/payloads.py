@@ -1,5 +1,6 @@
 """Takes a payload's values apart into a shape, knowing where Laravel keeps what."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,11 +22,12 @@ from deploykit.php.unserialize import (
 
 MODEL_IDENTIFIER = "Illuminate\\Contracts\\Database\\ModelIdentifier"
 _CHAINED_BATCH = "Illuminate\\Bus\\ChainedBatch"
-_CLOSURE = "Laravel\\SerializableClosure\\SerializableClosure"
+CLOSURE = "Laravel\\SerializableClosure\\SerializableClosure"
 _SIGNED = "Laravel\\SerializableClosure\\Serializers\\Signed"
 _NATIVE = "Laravel\\SerializableClosure\\Serializers\\Native"
-_WRAPPERS = {_CLOSURE, _SIGNED, "Laravel\\SerializableClosure\\UnsignedSerializableClosure"}
+_WRAPPERS = {CLOSURE, _SIGNED, "Laravel\\SerializableClosure\\UnsignedSerializableClosure"}
 _SCALARS = {type(value): Held(type_of(value)) for value in (None, True, 0, 0.0, b"")}
+_CLASS_NAME = re.compile(rb"[A-Z]\w{0,63}(?:\\[A-Z]\w{0,127}){2,12}|App\\[A-Z]\w{0,127}")
 # Strings inside strings are parsed again, so this bounds the work on one payload.
 _MAX_PARSED_BYTES = 256 * 1024 * 1024
 
@@ -87,8 +89,8 @@ class Payload:
         self._jobs.append((job, False))
         self._add_jobs()
 
-    def add_root(self, value: Value) -> None:
-        self.parts.add(shapes.Root(self._held(value)))
+    def add_root(self, value: Value, *, in_context: bool = False) -> None:
+        self.parts.add(shapes.Root(self._held(value), in_context))
         self._walk(value, _PLAIN)
 
     def add_batch_options(self, options: Value) -> None:
@@ -127,7 +129,10 @@ class Payload:
             pipe.name for pipe in middleware if isinstance(pipe, Object) and not _is_closure(pipe)
         )
         in_batch = isinstance(get(b"batchId"), bytes)
-        self.parts.add(shapes.Job(job.name, queued_again, bool(chain), in_batch, through))
+        debounced = bool(get(b"debounceOwner"))
+        self.parts.add(
+            shapes.Job(job.name, queued_again, bool(chain), in_batch, debounced, through)
+        )
         if job.name.startswith("Illuminate\\") or b"mailable" in job.fields:
             self._add_wrapped(job)
         elif b"notifiables" in job.fields and b"notification" in job.fields:
@@ -225,7 +230,7 @@ class Payload:
             case Object(fields={b"serializable": bytes() as signed, b"hash": bytes() as digest}):
                 self.signatures.append(Signature(signed, digest))
                 inner = self.parse(signed)
-            case _ if wrapper.name == _CLOSURE:
+            case _ if wrapper.name == CLOSURE:
                 self.signatures.append(Signature(b"", None))
         code = inner.fields.get(b"function") if isinstance(inner, Object) else None
         if not isinstance(inner, Object) or not isinstance(code, bytes):
@@ -252,11 +257,15 @@ class Payload:
             return an_object(value.name)
         if isinstance(value, EnumCase):
             return an_object(value.enum)
+        if isinstance(value, bytes) and _CLASS_NAME.fullmatch(value):
+            return Held("string", spelled=frozenset({text(value)}))
         if not isinstance(value, dict):
             return _SCALARS[type(value)]
         if id(value) not in self._arrays:
-            names = {i.name if isinstance(i, Object) else i.enum for i in _objects_in(value)}
-            self._arrays[id(value)] = value, Held("array", frozenset(names))
+            items = [self._held(item) for item in _leaves(value)]
+            classes = frozenset(name for item in items for name in item.classes)
+            spelled = frozenset(name for item in items for name in item.spelled)
+            self._arrays[id(value)] = value, Held("array", classes, None, spelled)
         return self._arrays[id(value)][1]
 
 
@@ -264,13 +273,13 @@ def _is_closure(found: Object) -> bool:
     return found.name == _NATIVE or found.name in _WRAPPERS
 
 
-def _objects_in(array: Array) -> Iterator[Object | EnumCase]:
+def _leaves(array: Array) -> Iterator[Value]:
     waiting, seen = [array], {id(array)}
     while waiting:
         for value in waiting.pop().values():
-            if isinstance(value, Object | EnumCase):
+            if not isinstance(value, dict):
                 yield value
-            elif isinstance(value, dict) and id(value) not in seen:
+            elif id(value) not in seen:
                 seen.add(id(value))
                 waiting.append(value)
 

@@ -8,6 +8,13 @@ from deploykit.findings import Severity
 from deploykit.php.unserialize import Object, Value
 
 UNTIL_RUN = "until these jobs have run"
+_EVERYDAY: dict[str, tuple[Value, ...]] = {
+    "null": (None,),
+    "bool": (True, False),
+    "int": (0, 42),
+    "float": (1.0, 19.75),
+    "string": (b"", b"text", b"007"),
+}
 
 
 class ValueTest(Struct, frozen=True):
@@ -15,6 +22,7 @@ class ValueTest(Struct, frozen=True):
 
     name: str
     key: str
+    type: str
     test: Callable[[Value], bool]
 
     def holds(self, objects: Iterable[Object]) -> bool:
@@ -23,6 +31,10 @@ class ValueTest(Struct, frozen=True):
             found.name == self.name and key in found.fields and self.test(found.fields[key])
             for found in objects
         )
+
+    def could_hold(self) -> bool:
+        """For an everyday value of the type."""
+        return self.type not in _EVERYDAY or any(map(self.test, _EVERYDAY[self.type]))
 
 
 class Place(Struct, frozen=True):

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from deploykit.audit import shapes
 from deploykit.audit.code import ClassFacts, Code, NotYetKnown
+from deploykit.audit.constructors import undeclared
 from deploykit.audit.entries import trace_worker
 from deploykit.audit.problems import Place
 from deploykit.audit.restoring import Restored, restore
-from deploykit.audit.shapes import Instance, Shape
+from deploykit.audit.shapes import Held, Instance, Shape
 from deploykit.audit.trace import Focus, Trace
 from deploykit.php.unserialize import unmangle
 
@@ -41,14 +42,21 @@ class Scene:
     def live_trace(self) -> Trace:
         return self._trace(self.live) if self.live else Trace()
 
+    def new_dynamic(self, instance: Instance) -> set[str]:
+        """Undeclared properties that a changed constructor creates, and that this object lacks."""
+        before, after = self.before(instance), self.after(instance)
+        if not before or not after or before.facts.digests == after.facts.digests:
+            return set()
+        if after.facts.method("__set") or self.live is None:
+            return set()
+        new = undeclared(after.facts, self.code) - undeclared(before.facts, self.live)
+        new -= {slot.property.name for slot in before.slots}
+        return new - after.left_over.keys() if after.way == "native" else new
+
     def place_of(self, facts: ClassFacts, name: str) -> Place:
         """Where a property is declared, or else where its class is."""
-        for file in facts.digests:
-            if file == facts.file or not file.startswith(("/", "vendor/")):
-                start = (facts.line or 0) if file == facts.file else 0
-                if line := self.code.source(facts, file).line_of_property(name, start):
-                    return Place(file, line)
-        return Place(facts.file, facts.line)
+        file, found = self.code.declaration(facts, name)
+        return Place(file, found.line if found else facts.line)
 
     @cached_property
     def kept(self) -> set[str]:
@@ -92,11 +100,14 @@ class Scene:
         for instance in self.parts(Instance):
             before, after = self.before(instance), self.after(instance)
             if after is not None:
-                properties.update((instance.name, name) for name in _in_question(before, after))
+                names = self.new_dynamic(instance).union(_in_question(before, after))
+                properties.update((instance.name, name) for name in names)
             if before is not None and after is not None:
                 lost = before.facts.methods.keys() - after.facts.methods.keys()
                 methods.update((instance.name, name) for name in lost)
-            for name in {name for _, held in instance.fields for name in held.classes}:
+            for name in {
+                name for _, held in instance.fields for name in held.classes | held.spelled
+            }:
                 holders.setdefault(name, set()).add(instance.name)
         captured = [
             name
@@ -104,8 +115,20 @@ class Scene:
             for held in (closure.this, *closure.arguments, *dict(closure.variables).values())
             for name in held.classes
         ]
-        affected = _reachable((name for name, _ in properties | methods), holders)
-        return Focus(frozenset(properties), frozenset(methods), frozenset(affected.union(captured)))
+        spelled = {name for held in self._all_held() for name in held.spelled}
+        for name in spelled:
+            self.code.want(name)
+        lost_classes = frozenset(filter(self._is_lost, spelled))
+        affected = _reachable([*lost_classes, *(name for name, _ in properties | methods)], holders)
+        classes = frozenset(affected.union(captured))
+        return Focus(frozenset(properties), frozenset(methods), lost_classes, classes)
+
+    def _all_held(self) -> Iterator[Held]:
+        yield from (held for instance in self.parts(Instance) for _, held in instance.fields)
+        yield from (root.held for root in self.parts(shapes.Root))
+
+    def _is_lost(self, name: str) -> bool:
+        return self.code.find(name) is None and bool(self.live and self.live.find(name))
 
 
 def _in_question(before: Restored | None, after: Restored) -> Iterator[str]:

@@ -25,6 +25,7 @@ class Held(Struct, frozen=True, cache_hash=True):
     type: str  # null, bool, int, float, string, array, object, or mixed when it is not known
     classes: frozenset[str] = frozenset()  # an object's own, or those anywhere in an array
     model: Model | None = None
+    spelled: frozenset[str] = frozenset()  # strings in it that may be the names of classes
 
     @property
     def name(self) -> str | None:
@@ -50,6 +51,7 @@ class Root(Struct, frozen=True):
     """A value that no property holds: the job, a Context entry, a closure's variable."""
 
     held: Held
+    in_context: bool = False
 
 
 class Job(Struct, frozen=True):
@@ -57,6 +59,7 @@ class Job(Struct, frozen=True):
     queued_again: bool = False  # a later link of a chain, which the worker itself dispatches
     has_chain: bool = False
     in_batch: bool = False
+    debounced: bool = False
     middleware: tuple[str, ...] = ()  # classes of the objects given to through()
 
 

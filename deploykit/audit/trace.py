@@ -12,6 +12,7 @@ class Focus(NamedTuple):
 
     properties: frozenset[tuple[str, str]]
     lost_methods: frozenset[tuple[str, str]]
+    lost_classes: frozenset[str]  # that a string in the payload spells
     classes: frozenset[str]
 
 
@@ -42,7 +43,7 @@ class Read(NamedTuple):
 class Use(NamedTuple):
     """A call or reference, by a stored closure or of a method that is gone."""
 
-    kind: str  # call, static call, new, constant or function
+    kind: str  # call, static call, new, make, attribute, constant or function
     owner: str
     member: str
     arguments: int | None  # None if they are spread

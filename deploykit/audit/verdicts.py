@@ -37,7 +37,8 @@ class Verdict:
     def new_for_some_value(self) -> list[Problem]:
         """For a job that does not exist yet, whose values could be anything."""
         known = {problem.key() for problem in self._live}
-        return [p for p in self._candidate if p.key() not in known and not p.on_failure]
+        new = [p for p in self._candidate if p.key() not in known and not p.on_failure]
+        return [problem for problem in new if problem.when is None or problem.when.could_hold()]
 
 
 def judge(shape: Shape, candidate: Code, live: Code | None) -> Verdict:
@@ -47,7 +48,10 @@ def judge(shape: Shape, candidate: Code, live: Code | None) -> Verdict:
 
 
 def on_failure_only(problems: Iterable[Problem]) -> list[Problem]:
-    return [_warning(problem, "Only when a job fails: ") for problem in problems]
+    return [
+        _warning(replace(problem, on_failure=True), "Only when a job fails: ")
+        for problem in problems
+    ]
 
 
 def _apply_rules(scene: Scene) -> list[Problem]:

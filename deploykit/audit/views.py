@@ -58,7 +58,7 @@ def mentions_in(names: set[str], code: Code) -> tuple[set[Mention], bool]:
 def _view_arguments(node: tree.Node) -> list[tree.Node]:
     if isinstance(node, tree.MethodCall) and node.name in _NAMING[:3]:
         return [argument.value for argument in node.arguments[:1]]
-    if isinstance(node, tree.New) and (node.owner or "").endswith("\\Content"):
+    if isinstance(node, tree.New) and str(node.owner).endswith("\\Content"):
         return [
             argument.value
             for position, argument in enumerate(node.arguments)

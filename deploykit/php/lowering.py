@@ -160,8 +160,10 @@ class Lowering:
     def _on_scoped_call_expression(self, node: Syntax) -> Node:
         scope = node.child_by_field_name("scope")
         owner, (name, computed) = self._class(scope), self._member(node)
-        call = _callable(tree.StaticCall(owner, name, self._arguments(node), _line(node)))
-        return call if owner and name else Group((self.lower(scope), computed, call))
+        call = _callable(
+            tree.StaticCall(owner or self.lower(scope), name, self._arguments(node), _line(node))
+        )
+        return call if name else Group((computed, call))
 
     def _on_function_call_expression(self, node: Syntax) -> Node:
         callee, arguments = node.child_by_field_name("function"), self._arguments(node)
@@ -186,8 +188,7 @@ class Lowering:
     def _on_object_creation_expression(self, node: Syntax) -> Node:
         first = _children(node)[0]
         arguments = self._arguments(first if first.type == "anonymous_class" else node)
-        created = tree.New(self._class(first), arguments, _line(node))
-        return created if created.owner else Group((self.lower(first), created))
+        return tree.New(self._class(first) or self.lower(first), arguments, _line(node))
 
     def _on_class_constant_access_expression(self, node: Syntax) -> Node:
         scope, member = _children(node)[0], _children(node)[-1]
@@ -307,7 +308,7 @@ class Lowering:
         caught = [self._field(c, "body") for c in clauses if c.type == "catch_clause"]
         always = [self._field(c, "body") for c in clauses if c.type == "finally_clause"]
         body = self._field(node, "body")
-        return Group((OneOf((body, *caught)) if caught else body, *always))
+        return tree.Finally(OneOf((body, *caught)) if caught else body, Group(tuple(always)))
 
     def _on_return_statement(self, node: Syntax) -> Node:
         return tree.Leave(Group(tuple(map(self.lower, _children(node)))), returns=True)

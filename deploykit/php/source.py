@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import tree_sitter
 import tree_sitter_php
@@ -15,6 +16,11 @@ _DECLARATIONS = {"method_declaration", "property_hook", "function_definition"}
 @cache
 def _language() -> tree_sitter.Language:
     return tree_sitter.Language(tree_sitter_php.language_php())
+
+
+class Declaration(NamedTuple):
+    line: int
+    has_default: bool  # in writing; reflection cannot tell `$x = null` from `$x`
 
 
 class Source:
@@ -35,13 +41,13 @@ class Source:
             self._lowered[name, end] = _lower(*found[0]) if found else None
         return self._lowered[name, end]
 
-    def line_of_property(self, name: str, start: int) -> int | None:
-        """Reflection gives no line for a property. `start` is where its class begins."""
+    def declaration(self, name: str, start: int) -> Declaration | None:
+        """What reflection does not tell of a property. `start` is where its class begins."""
         for node in walk(self.root):
             if node.type in ("property_element", "property_promotion_parameter"):
                 line = node.start_point.row + 1
                 if line >= start and spelling(node.child_by_field_name("name")) == f"${name}":
-                    return line
+                    return Declaration(line, node.child_by_field_name("default_value") is not None)
         return None
 
     @cached_property

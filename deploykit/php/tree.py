@@ -59,14 +59,14 @@ class MethodCall(Struct, frozen=True):
 
 
 class StaticCall(Struct, frozen=True):
-    owner: str | None
+    owner: "str | Node"  # a name, or the code that computes one
     name: str | None
     arguments: tuple[Argument, ...]
     line: int
 
 
 class New(Struct, frozen=True):
-    owner: str | None
+    owner: "str | Node"
     arguments: tuple[Argument, ...]
     line: int
 
@@ -111,6 +111,11 @@ class OneOf(Struct, frozen=True):
     """Exactly one arm runs. A loop is its body or nothing."""
 
     arms: tuple["Node", ...]
+
+
+class Finally(Struct, frozen=True):
+    body: "Node"
+    always: "Node"
 
 
 class Leave(Struct, frozen=True):
@@ -165,6 +170,7 @@ Node: TypeAlias = (
     | Both
     | If
     | OneOf
+    | Finally
     | Leave
     | Group
     | Printed

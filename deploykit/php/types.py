@@ -29,13 +29,19 @@ def alternatives(declared: str) -> list[str]:
     return [member.strip("()") for member in declared.split("|")]
 
 
+def widens(old: str | None, new: str | None) -> bool:
+    """Whether the new type takes all that the old one did, going by their text."""
+    members = set(alternatives(new or "mixed"))
+    return "mixed" in members or members.issuperset(alternatives(old or "mixed"))
+
+
 def type_of(value: Value) -> str:
     names = {type(None): "null", bytes: "string", dict: "array"}
     return names.get(type(value), type(value).__name__.lower())
 
 
 def fit(value: Value, members: Collection[str], *, strict: bool) -> Fit:
-    """Assigns a scalar. A converted value counts as kept if it still prints the same."""
+    """Assigns a scalar. 42, 42.0 and "42" count as one value; true and 1 do not."""
     if type_of(value) in members or (isinstance(value, bool) and str(value).lower() in members):
         return Fit.KEPT
     if type(value) is int and "float" in members:
@@ -45,7 +51,7 @@ def fit(value: Value, members: Collection[str], *, strict: bool) -> Fit:
     converted = _convert(value, members)
     if converted is None:
         return Fit.REFUSED
-    return Fit.KEPT if _printed(converted) == _printed(value) else Fit.ALTERED
+    return Fit.KEPT if alike(converted, value) else Fit.ALTERED
 
 
 def alike(one: Value, other: Value) -> bool:

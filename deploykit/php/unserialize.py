@@ -55,7 +55,7 @@ def unserialize(data: bytes) -> Value:
     """References come back as the same Python object, so the result may have cycles."""
     if len(data) > MAX_BYTES:
         raise LimitExceeded(f"it is larger than {MAX_BYTES // 2**20} MB")
-    value, end = _Parser(data).value(0, 0)
+    value, end = _Parser(data).value(0, len(data), 0)
     if end != len(data):
         raise UnserializeError(f"extra data at byte {end}")
     return value
@@ -84,7 +84,7 @@ class _Parser:
         self.slots: list[Value] = []  # what `r:` and `R:` count
         self.slots_are_exact = True
 
-    def value(self, at: int, custom_depth: int) -> tuple[Value, int]:
+    def value(self, at: int, stop: int, custom_depth: int) -> tuple[Value, int]:
         """One whole value and where it ends. A loop, because PHP nests deeper than Python."""
         data, slots, match = self.data, self.slots, _TOKEN.match
         top: Array = {}
@@ -93,7 +93,7 @@ class _Parser:
         outer: list[tuple[Array, int]] = []
         value: Value
         while True:
-            token = match(data, at)
+            token = match(data, at, stop)
             if token is None:
                 raise UnserializeError(f"no value at byte {at}")
             kind, at = token.lastgroup, token.end()
@@ -101,7 +101,7 @@ class _Parser:
             opened: Array | None = None
             if kind == "string":
                 end = at + int(argument)
-                if data[end : end + 2] != b'";':
+                if not data.startswith(b'";', min(end, stop), stop):
                     raise UnserializeError(f"the string at byte {at} has the wrong length")
                 value, at = data[at:end], end + 2
             elif kind == "int":
@@ -182,7 +182,7 @@ class _Parser:
         before = len(self.slots)
         try:
             while at < end:
-                found.fields[len(found.fields)], at = self.value(at, depth + 1)
+                found.fields[len(found.fields)], at = self.value(at, end, depth + 1)
         except LimitExceeded:
             raise
         except UnserializeError:

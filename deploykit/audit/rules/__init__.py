@@ -22,6 +22,7 @@ RULES: dict[type, tuple[Callable[[Any, Scene], Iterator[Problem]], ...]] = {
     shapes.Instance: (
         classes.object_class,
         properties.unset_property,
+        properties.undeclared_property,
         properties.unreadable_property,
         properties.lost_value,
         properties.changed_default,

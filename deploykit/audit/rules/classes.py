@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from deploykit.audit.code import ClassFacts, Code, Unloadable
+from deploykit.audit.code import ClassFacts, Unloadable
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
 from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Case, Closure, Instance
+from deploykit.audit.shapes import Case, Closure, Handler, Instance
 from deploykit.findings import Severity
 
 
 def object_class(instance: Instance, scene: Scene) -> Iterator[Problem]:
     """An object of a missing class is only harmless if no property takes it any more."""
     found = scene.code.load(instance.name)
-    if problem := absent(instance.name, scene.code):
+    if problem := absent(instance.name, scene):
         if isinstance(found, Unloadable) or instance.name in scene.kept:
             yield problem
     elif isinstance(found, ClassFacts) and (reason := _refusal(instance, found)):
@@ -22,7 +22,7 @@ def object_class(instance: Instance, scene: Scene) -> Iterator[Problem]:
 def enum_case(case: Case, scene: Scene) -> Iterator[Problem]:
     """PHP refuses the whole payload when one enum case in it no longer exists."""
     facts = scene.code.find(case.name)
-    if problem := absent(case.name, scene.code):
+    if problem := absent(case.name, scene):
         yield problem
     elif facts and facts.kind != "enum":
         yield unrestorable(case.name, facts, "is no longer an enum")
@@ -40,16 +40,16 @@ def enum_case(case: Case, scene: Scene) -> Iterator[Problem]:
 
 def closure_scope(closure: Closure, scene: Scene) -> Iterator[Problem]:
     """A closure is bound to the class that defined it as soon as it is unserialized."""
-    if closure.scope and (problem := absent(closure.scope, scene.code)):
+    if closure.scope and (problem := absent(closure.scope, scene)):
         yield problem
 
 
-def absent(name: str, code: Code) -> Problem | None:
+def absent(name: str, scene: Scene) -> Problem | None:
     """Why a worker could not load this class, if it could not."""
-    found = code.load(name)
+    found = scene.code.load(name)
     if isinstance(found, Unloadable):
         return unloadable(name, found)
-    if found is not None and _autoloads_as(name, found):
+    if found is not None and (found.autoloads or _loaded_with_another(name, found, scene)):
         return None
     return Problem(
         "missing-class",
@@ -92,10 +92,8 @@ def _refusal(instance: Instance, facts: ClassFacts) -> str | None:
     return None
 
 
-def _autoloads_as(name: str, facts: ClassFacts) -> bool:
-    """PHP ignores letter case once a class is loaded, but the autoloader's file names do not."""
-    asked, declared = name.lstrip("\\").split("\\"), facts.name.split("\\")
-    if facts.file is None or name.lstrip("\\").lower() != facts.name.lower():
-        return True
-    path = facts.file.removesuffix(".php").split("/")
-    return all(one == other or one in path for one, other in zip(asked, declared, strict=True))
+def _loaded_with_another(name: str, facts: ClassFacts, scene: Scene) -> bool:
+    """It shares a file with a class that the worker loads for this payload anyway."""
+    names = {part.name for part in scene.shape if isinstance(part, Instance | Handler)} - {name}
+    others = filter(None, map(scene.code.find, names))
+    return any(other.autoloads and facts.file in other.digests for other in others)

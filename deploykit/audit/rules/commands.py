@@ -8,7 +8,7 @@ from deploykit.audit.code import CommandFacts, Unloadable
 from deploykit.audit.entries import handler_of
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem
 from deploykit.audit.rules.classes import unloadable
-from deploykit.audit.rules.container import injection, unresolvable, why_not_made
+from deploykit.audit.rules.container import injected_method, unresolvable, why_not_made
 from deploykit.audit.rules.handlers import missing_handler
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Command
@@ -46,7 +46,7 @@ def artisan_command(command: Command, scene: Scene) -> Iterator[Problem]:
     if reason := why_not_made(facts.name, scene.code):
         yield unresolvable(command.name, facts.name, reason, place)
     if method := handler_of(facts):
-        yield from injection(command.name, method.parameters, f"{method.name}()", place, scene.code)
+        yield from injected_method(command.name, facts, method, scene.code)
     elif (execute := facts.method("execute")) and execute.owner == "Illuminate\\Console\\Command":
         yield replace(missing_handler(facts.name, facts, "handle"), name=command.name)
 

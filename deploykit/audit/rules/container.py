@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from deploykit.audit.code import Code, Parameter, Unloadable
+from deploykit.audit.code import ClassFacts, Code, Method, Parameter, Unloadable
 from deploykit.audit.problems import Place, Problem, short
 from deploykit.findings import Severity
 from deploykit.php.types import alternatives
@@ -10,6 +10,12 @@ from deploykit.php.types import alternatives
 
 def why_not_made(name: str, code: Code) -> str | None:
     return _obstacle(name, code, (), set())
+
+
+def injected_method(name: str, facts: ClassFacts, method: Method, code: Code) -> Iterator[Problem]:
+    if f"{facts.name}@{method.name}" not in code.app().bound_methods:
+        place = Place(method.file, method.line)
+        yield from injection(name, method.parameters, f"{method.name}()", place, code)
 
 
 def injection(

@@ -7,7 +7,7 @@ from deploykit.audit.code import ClassFacts, Code, Method, Recipe
 from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, handler_of
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
 from deploykit.audit.rules.classes import absent
-from deploykit.audit.rules.container import injection, unresolvable, why_not_made
+from deploykit.audit.rules.container import injected_method, unresolvable, why_not_made
 from deploykit.audit.rules.types import admits, fetched
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Held, an_object
@@ -23,8 +23,7 @@ def job_handler(job: shapes.Job, scene: Scene) -> Iterator[Problem]:
     if mapped := scene.code.app().handlers.get(facts.name):
         yield from _built_and_called(mapped, ("handle", "__invoke"), (an_object(job.name),), scene)
     elif (method := handler_of(facts)) and method.visibility == "public":
-        place = Place(method.file, method.line)
-        yield from injection(job.name, method.parameters, f"{method.name}()", place, scene.code)
+        yield from injected_method(job.name, facts, method, scene.code)
     else:
         yield missing_handler(job.name, facts, "handle")
     for name in job.middleware:
@@ -80,8 +79,7 @@ def mailable(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
     if not facts.method("send"):
         yield missing_handler(mail.name, facts, "send")
     if facts.is_a(MAILABLE) and (build := facts.method("build")):
-        place = Place(build.file, build.line)
-        yield from injection(mail.name, build.parameters, "build()", place, scene.code)
+        yield from injected_method(mail.name, facts, build, scene.code)
     for view in mail.views:
         # A view that build() or content() names replaces the one in the payload.
         if scene.code.view(view) is None and not any(views_of(facts, scene.code)):
@@ -181,7 +179,7 @@ def _built_and_called(
     if isinstance(recipe, Recipe) and recipe.bound:
         if facts is None or facts.kind != "class":
             return  # only the factory knows what it makes
-    elif concrete == name and (problem := absent(name, scene.code)):
+    elif concrete == name and (problem := absent(name, scene)):
         yield problem
     elif reason := why_not_made(name, scene.code):
         place = Place(facts.file, facts.line) if facts else Place()

@@ -13,6 +13,7 @@ from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Instance, Model, Root
 from deploykit.findings import Severity
 from deploykit.php import tree
+from deploykit.php.unserialize import text
 
 COLLECTION = "Illuminate\\Database\\Eloquent\\Collection"
 _LOOKUP = (
@@ -47,19 +48,27 @@ def model_class(model: Model, code: Code) -> str | None:
 def _fetching(model: Model, scene: Scene) -> Iterator[Problem]:
     name = model_class(model, scene.code)
     if name is None or model.name is None:
-        if model.collection and (problem := absent(model.collection, scene.code)):
+        if model.collection and (problem := absent(model.collection, scene)):
             yield problem
         return
     facts = scene.code.find(name)
-    if problem := absent(name, scene.code):
+    if problem := absent(name, scene):
         yield replace(problem, name=model.name)
     elif facts and (reason := _refusal(facts)):
         yield unrestorable(model.name, facts, reason)
     elif facts:
         yield from _missing_connection(model, facts, scene.code)
-        for path in model.relations:
-            yield from _missing_relation(model.name, facts, path, scene.code)
+        for path in dict.fromkeys([*model.relations, *_always_loaded(facts)]):
+            yield from _missing_relation(model.name, facts, path, scene)
         yield from _changed_lookup(model, facts, scene)
+
+
+def _always_loaded(facts: ClassFacts) -> list[str]:
+    eager = facts.property("with")
+    paths = eager.default_value if eager else None
+    return (
+        [text(p) for p in paths.values() if isinstance(p, bytes)] if isinstance(paths, dict) else []
+    )
 
 
 def _refusal(facts: ClassFacts) -> str | None:
@@ -85,7 +94,8 @@ def _missing_connection(model: Model, facts: ClassFacts, code: Code) -> Iterator
         )
 
 
-def _missing_relation(name: str, start: ClassFacts, path: str, code: Code) -> Iterator[Problem]:
+def _missing_relation(name: str, start: ClassFacts, path: str, scene: Scene) -> Iterator[Problem]:
+    code = scene.code
     facts: ClassFacts | None = start
     for relation in path.partition(":")[0].split("."):
         if facts is None or facts.model is None or relation in facts.model.dynamic_relations:
@@ -96,14 +106,14 @@ def _missing_relation(name: str, start: ClassFacts, path: str, code: Code) -> It
                 "missing-relation",
                 Severity.BREAKS,
                 name,
-                f"{short(name)} was queued with '{path}' loaded, but {short(facts.name)} has no "
+                f"{short(name)} is fetched with '{path}' loaded, but {short(facts.name)} has no "
                 f"relation {relation}(). It is loaded again even if the job never uses it.",
                 f"Keep the relation {relation}() {UNTIL_RUN}.",
                 subject=path,
                 place=Place(facts.file, facts.line),
             )
             return
-        if (related := _related(method, facts, code)) and (problem := absent(related, code)):
+        if (related := _related(method, facts, code)) and (problem := absent(related, scene)):
             yield replace(problem, name=name, subject=related)
         facts = code.find(related) if related else None
 
@@ -115,7 +125,7 @@ def _gives_no_relation(method: Method, facts: ClassFacts, code: Code) -> bool:
         return False
     nodes = tree.descendants(function)
     accessor = any(
-        isinstance(node, tree.StaticCall | tree.New) and (node.owner or "").endswith("\\Attribute")
+        isinstance(node, tree.StaticCall | tree.New) and str(node.owner).endswith("\\Attribute")
         for node in nodes
     )
     calls = tree.MethodCall | tree.StaticCall | tree.New | tree.FunctionCall

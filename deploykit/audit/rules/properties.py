@@ -42,6 +42,20 @@ def unset_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield through(read, problem)
 
 
+def undeclared_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    for field in sorted(scene.new_dynamic(instance)):
+        if read := scene.trace().strongest(instance.name, field, Need.INITIALIZED):
+            problem = Problem(
+                "unset-property",
+                Severity.BREAKS,
+                instance.name,
+                f"${field} is read, but only the constructor creates it, which old jobs skip.",
+                f"Declare ${field} with a default.",
+                property=field,
+            )
+            yield through(read, problem)
+
+
 def unreadable_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
     """It was removed or hidden, but code that the job runs still reads it."""
     after, before = scene.after(instance), scene.before(instance)
@@ -140,8 +154,10 @@ def _misses_its_constructor(slot: Slot, after: Restored, scene: Scene) -> Iterat
         return
     if given.known:
         differs = not alike(given.value, found.default_value)
-    else:  # any default that the author chose will do, but null is no choice
-        differs = found.default_value is None and not (given.may_be_null and found.type)
+    else:  # any default that the author chose will do, and null if new jobs may have it too
+        _, written = scene.code.declaration(after.facts, found.name)
+        chosen = written is not None and written.has_default and not found.promoted
+        differs = found.default_value is None and not (given.may_be_null and chosen)
     if differs or (read.need is Need.OBJECT and found.default_value is None):
         null = found.default_value is None
         problem = Problem(
@@ -215,7 +231,7 @@ def _changed(
         f"{fix} {UNTIL_RUN}.",
         property=old.property.name,
         place=scene.place_of(after.facts, new.name),
-        when=ValueTest(name, old.key, test) if old.key else None,
+        when=ValueTest(name, old.key, old.held.type, test) if old.key and old.held else None,
     )
 
 

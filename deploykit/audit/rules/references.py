@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from deploykit.audit import shapes
-from deploykit.audit.code import ClassFacts, Code, Method, Parameter
+from deploykit.audit.code import ClassFacts, Method, Parameter
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
 from deploykit.audit.rules.classes import absent
-from deploykit.audit.rules.container import injection
+from deploykit.audit.rules.container import injection, why_not_made
 from deploykit.audit.rules.handlers import arguments_fit
 from deploykit.audit.rules.reading import through
 from deploykit.audit.scene import Scene
 from deploykit.audit.trace import Use
 from deploykit.findings import Severity
 from deploykit.php.source import parse_closure
-from deploykit.php.types import BUILTIN
+from deploykit.php.types import BUILTIN, widens
 
 CLOSURE_JOB = "Illuminate\\Queue\\CallQueuedClosure"
+_CALLS = ("call", "static call", "new")
 
 
 def closure_parameters(closure: shapes.Closure, scene: Scene) -> Iterator[Problem]:
@@ -55,11 +56,12 @@ def closure_parameters(closure: shapes.Closure, scene: Scene) -> Iterator[Proble
 def missing_members(scene: Scene) -> Iterator[Problem]:
     """What closures name, and methods of the payload's classes that are gone but still called."""
     for use in scene.trace().uses:
-        if problem := _broken(use, scene.code):
+        if problem := _broken(use, scene):
             yield through(use, problem)
 
 
-def _broken(use: Use, code: Code) -> Problem | None:
+def _broken(use: Use, scene: Scene) -> Problem | None:
+    code = scene.code
     if use.kind == "function":
         if code.has_function(use.member) or code.has_function(short(use.member)):
             return None
@@ -67,13 +69,24 @@ def _broken(use: Use, code: Code) -> Problem | None:
     if use.owner in ("self", "static", "parent"):
         return None
     facts = code.find(use.owner)
-    if (problem := absent(use.owner, code)) or facts is None:
+    if use.kind == "make":
+        return absent(use.owner, scene) if why_not_made(use.owner, code) else None
+    if use.kind in ("call", "attribute"):
+        if facts is None:
+            return None  # whatever gave the object is at fault
+    elif (problem := absent(use.owner, scene)) or facts is None:
         return problem
-    reason = _why_not(use, facts)
-    return _missing(use, use.owner, reason, Place(facts.file, facts.line)) if reason else None
+    was = scene.live.find(use.owner) if scene.live else None
+    place = Place(facts.file, facts.line)
+    if reason := _gone(use, facts, was) or _not_callable(use, facts):
+        return _missing(use, use.owner, reason, place)
+    if was and _narrowed(use, facts, was):
+        reason = f"the parameters of {short(use.owner)}::{use.member}() have other types now"
+        return replace(_missing(use, use.owner, reason, place), severity=Severity.UNKNOWN)
+    return None
 
 
-def _why_not(use: Use, facts: ClassFacts) -> str | None:
+def _gone(use: Use, facts: ClassFacts, was: ClassFacts | None) -> str | None:
     member = f"{short(use.owner)}::{use.member}"
     if use.kind == "constant":
         there = (
@@ -82,21 +95,45 @@ def _why_not(use: Use, facts: ClassFacts) -> str | None:
             else use.member in facts.constants
         )
         return None if there else f"{member} is gone"
-    if use.kind == "new" and facts.kind != "class":
-        return f"{short(use.owner)} can no longer be instantiated"
-    method = facts.method(use.member)
-    magic = use.kind != "new" and (facts.method("__call") or facts.method("__callStatic"))
+    if use.kind == "new":
+        return None if facts.kind == "class" else f"{short(use.owner)} cannot be instantiated"
+    # Eloquent answers to a scope's, an accessor's or a relation's name as well.
+    name = use.member.replace("_", "")
+    if use.kind == "attribute":
+        spellings = [use.member, name, f"get{name}Attribute"] if facts.model else []
+    else:
+        spellings = [use.member, f"scope{use.member}"] if facts.model else [use.member]
+    if any(map(facts.method, spellings)):
+        return None
+    if was and any(map(was.method, spellings)):
+        return f"{member} is gone"
+    magic = facts.method("__callStatic") or facts.method("__call")
+    return f"{member}() does not exist" if use.kind == "static call" and not magic else None
+
+
+def _not_callable(use: Use, facts: ClassFacts) -> str | None:
+    method = facts.method(use.member) if use.kind in _CALLS else None
     if method is None:
-        return None if magic or use.kind == "new" else f"{member}() is gone"
+        return None
+    member = f"{short(use.owner)}::{use.member}()"
+    magic = use.kind != "new" and (facts.method("__call") or facts.method("__callStatic"))
     related = use.scope is not None and (facts.is_a(use.scope) or use.scope == method.owner)
     hidden = {"public": False, "protected": not related, "private": use.scope != method.owner}
-    if hidden[method.visibility] and not magic:
-        return f"{member}() is now {method.visibility}"
+    if hidden[method.visibility]:
+        return None if magic else f"{member} is now {method.visibility}"
     if use.kind == "static call" and not method.static and not related:
-        return f"{member}() is no longer static"
+        return f"{member} is no longer static"
     if use.arguments is not None and use.arguments < method.required:
-        return f"{member}() now needs {method.required} arguments"
+        return f"{member} now needs {method.required} arguments"
     return None
+
+
+def _narrowed(use: Use, facts: ClassFacts, was: ClassFacts) -> bool:
+    old, new = was.method(use.member), facts.method(use.member)
+    if old is None or new is None or new.vendor or use.kind not in _CALLS:
+        return False
+    pairs = list(zip(old.parameters, new.parameters, strict=False))[: use.arguments]
+    return any(one.type and not widens(one.type, other.type) for one, other in pairs)
 
 
 def _missing(use: Use, name: str, reason: str, place: Place | None = None) -> Problem:

@@ -9,7 +9,7 @@ from deploykit.audit.restoring import Restored
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Instance
 from deploykit.findings import Severity
-from deploykit.php.types import alternatives
+from deploykit.php.types import widens
 from deploykit.php.unserialize import unmangle
 
 _OVERRIDABLE = (
@@ -38,7 +38,7 @@ def changed_restoration(instance: Instance, scene: Scene) -> Iterator[Problem]:
     elif after.way == "custom":
         for slot in after.slots:
             was = before.slot_like(slot.property)
-            if was and not _widens(was.property.type, slot.property.type):
+            if was and not widens(was.property.type, slot.property.type):
                 what = f"The class's own code restores ${slot.property.name}, whose type changed"
                 yield _undecided(after, what, slot.property.name, new[0] if new else None)
 
@@ -89,11 +89,6 @@ def _restorers(restored: Restored) -> Iterator[Method]:
         yield from (method for method in map(facts.method, names) if method and not method.vendor)
         hooked = (slot.property.hooks for slot in restored.slots if slot.key is not None)
         yield from (hooks["set"] for hooks in hooked if "set" in hooks)
-
-
-def _widens(old: str | None, new: str | None) -> bool:
-    members = set(alternatives(new or "mixed"))
-    return "mixed" in members or members.issuperset(alternatives(old or "mixed"))
 
 
 def _undecided(after: Restored, what: str, field: str | None, method: Method | None) -> Problem:

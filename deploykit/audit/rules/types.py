@@ -103,7 +103,7 @@ def _assignment(declared: str, slot: Slot, after: Restored, scene: Scene) -> Ite
             property=field,
             subject=outcome.value,
             place=scene.place_of(after.facts, field),
-            when=ValueTest(name, slot.key or "", test) if held.type in SCALARS else None,
+            when=ValueTest(name, slot.key or "", held.type, test) if held.type in SCALARS else None,
         )
 
     if not stringified:

@@ -18,6 +18,7 @@ function about_app(): array
         'queues' => $names('queue.connections'),
         'morph_map' => (object) ($mapped ? \Illuminate\Database\Eloquent\Relations\Relation::morphMap() : []),
         'handlers' => (object) array_filter($handlers, 'is_string'),
+        'bound_methods' => array_keys(property_of(app(), 'methodBindings') ?? []),
         'listeners' => array_values(preg_replace('/@.*/', '', array_filter(
             \Illuminate\Support\Arr::flatten(property_of(app('events'), 'listeners') ?? []), 'is_string'
         ))),
@@ -205,8 +206,7 @@ function describe_command($artisan, ?string $class, array $arguments, array $opt
 /** The app's own PHP files: what its composer.json autoloads, and any further folders. */
 function own_files(array $folders = []): \Generator
 {
-    $manifest = json_decode((string) @file_get_contents(base_path('composer.json')), true);
-    $autoloaded = array_merge($manifest['autoload']['psr-4'] ?? [], $manifest['autoload']['classmap'] ?? []);
+    $autoloaded = [composer_autoload('psr-4'), composer_autoload('classmap')];
     $roots = array_map('base_path', \Illuminate\Support\Arr::flatten($autoloaded));
     $roots = array_filter(array_map('realpath', array_merge([app_path()], $roots, $folders)));
     foreach (array_filter(array_unique($roots), 'is_dir') as $root) {
