@@ -58,6 +58,7 @@ foreach (glob('/proc/[0-9]*') as $proc) {{
     $stat = @file_get_contents("$proc/stat");
     preg_match('/^Uid:\s+\d+\s+(\d+)/m', (string) @file_get_contents("$proc/status"), $uid);
     if (!$line || !$stat || !$uid || $proc === '/proc/' . getmypid()) continue;
+    if (strpos($line, '// deploykit probe') !== false) continue; // ours, and about to end
     $cwd = @readlink("$proc/cwd");
     $paths = [$line, $cwd, @readlink("$proc/exe")];
     foreach (glob("$proc/fd/*") ?: [] as $fd) $paths[] = @readlink($fd);
