@@ -146,8 +146,9 @@ def in_thread(act: Callable[[U], T], item: U) -> Future[T]:
 def _secrets_of(playbook: Playbook) -> Iterator[str]:
     if password := urlsplit(playbook.repository).password:
         yield from (password, unquote(password))
-    for value in playbook.env.values():
-        yield value
+    for name, value in playbook.env.items():
+        if not name.endswith("_ENV"):  # "production" is no secret, and is in many a line
+            yield value
         if value.startswith("{"):  # such as COMPOSER_AUTH, whose parts are printed one by one
             yield from _leaves(value)
 
