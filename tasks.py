@@ -29,6 +29,14 @@ def demo(context):
     in_the_lab(context, show)
 
 
+@task(help={"deploys": "How many. Default: 100.", "seed": "Picks the faults. Default: 1."})
+def chaos(context, deploys=100, seed=1):
+    """Deploy under load again and again, each time with a random fault at a random moment."""
+    from tests.lab.chaos import run
+
+    in_the_lab(context, lambda root: run(root, deploys, seed))
+
+
 def in_the_lab(context, work):
     from tests.lab.root import LabUnavailable, ensure_root
 
@@ -40,4 +48,4 @@ def in_the_lab(context, work):
         raise Exit(str(problem)) from None
 
 
-namespace = Collection(*commands.namespace.tasks.values(), check, demo)
+namespace = Collection(*commands.namespace.tasks.values(), chaos, check, demo)

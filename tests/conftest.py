@@ -8,6 +8,11 @@ from tests.lab.root import LabUnavailable, ensure_root, php_shim
 from tests.lab.valkey import Valkey
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-faults", action="store_true", help="run every cell of the fault matrix")
+    parser.addoption("--fault-seed", type=int, default=1, help="picks cells, hosts and moments")
+
+
 @pytest.fixture(scope="session")
 def root():
     try:

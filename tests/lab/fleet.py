@@ -15,7 +15,6 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -310,6 +309,11 @@ class Fleet:
         starts = [run.start for run in self.runs() if wanted is None or run.id in wanted]
         return history.longest_gap(starts, since, until)
 
+    def harm(self, ids):
+        return history.harm(
+            set(ids), self.runs(), self.runs("migrations"), self.switches(), self.failed_jobs()
+        )
+
     def assert_jobs_unharmed(self, ids=None, timeout=60):
         """Waits for the jobs, by default all that were pushed. Each must have run exactly once
         and in full: not during a migration, nor on the old release after a host had switched."""
@@ -321,16 +325,11 @@ class Fleet:
 
         with contextlib.suppress(TimeoutError):
             wait_for(lambda: self.failed_jobs() or not unfinished(), timeout)
-        runs = [run for run in self.runs() if run.id in wanted]
-        harm = {
-            "failed": self.failed_jobs(),
-            "never finished": sorted(unfinished()),
-            "ran twice": [n for n, times in Counter(run.id for run in runs).items() if times > 1],
-            "were cut short": [run for run in runs if run.cut_short],
-            "ran on the old release": history.stale_runs(runs, self.switches()),
-            "ran during a migration": history.overlapping(runs, self.runs("migrations")),
-        }
-        found = [f"{len(jobs)} {what}, such as {jobs[0]}" for what, jobs in harm.items() if jobs]
+        found = [
+            f"{len(jobs)} {what}, such as {next(iter(jobs.values()))}"
+            for what, jobs in self.harm(wanted).items()
+            if jobs
+        ]
         assert not found, f"Of {len(wanted)} jobs: " + "; ".join(found)
 
     # deploykit

@@ -5,8 +5,10 @@ import itertools
 import json
 import sqlite3
 import threading
+from collections import Counter
 from dataclasses import dataclass
 
+from tests.lab.jobs import id_in
 from tests.lab.support import in_background, read
 
 
@@ -40,6 +42,7 @@ class FailedJob:
     job: str
     queue: str
     error: str  # the first line of the exception
+    id: int | None  # of a job like Stamp
 
 
 def stamp_file(host, log):
@@ -62,7 +65,9 @@ def read_failed_jobs(database):
     with contextlib.closing(sqlite3.connect(f"file:{database}?mode=ro", 60, uri=True)) as db:
         rows = db.execute("SELECT payload, queue, exception FROM failed_jobs ORDER BY id")
         return [
-            FailedJob(json.loads(payload)["displayName"], queue, error.partition("\n")[0])
+            FailedJob(
+                json.loads(payload)["displayName"], queue, error.partition("\n")[0], id_in(payload)
+            )
             for payload, queue, error in rows
         ]
 
@@ -93,6 +98,20 @@ class SwitchWatcher:
     def close(self):
         self._stop.set()
         self._thread.join()
+
+
+def harm(ids, runs, migrations, switches, failed):
+    """For each kind of harm, the evidence by job id. Any failed job counts, among `ids` or not."""
+    runs = [run for run in runs if run.id in ids]
+    times = Counter(run.id for run in runs)
+    return {
+        "failed": {job.id or -n: job for n, job in enumerate(failed)},
+        "never finished": {n: n for n in sorted(ids - {run.id for run in runs if run.end})},
+        "ran twice": {run.id: run for run in runs if times[run.id] > 1},
+        "were cut short": {run.id: run for run in runs if run.cut_short},
+        "ran on the old release": {run.id: run for run in stale_runs(runs, switches)},
+        "ran during a migration": {run.id: run for run in overlapping(runs, migrations)},
+    }
 
 
 def stale_runs(runs, switches):

@@ -171,6 +171,7 @@ class Process:
         lines = (self._proc / "status").read_text(errors="replace").splitlines()
         status = dict(line.split(":", 1) for line in lines)
         self.pid = int(status["NSpid"].split()[-1])
+        self.name = status["Name"].strip()
         # Only the worker loop installs a handler for SIGCONT.
         self.looping = bool(int(status["SigCgt"], 16) >> (signal.SIGCONT - 1) & 1)
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import threading
 import time
 import uuid
@@ -101,3 +102,9 @@ def payload(job, number, ms=0, queue="default"):
         },
         separators=(",", ":"),
     )
+
+
+def id_in(payload):
+    """The id of a job like Stamp, given its payload as text."""
+    found = re.search(r's:2:\\"id\\";i:(\d+);', payload)
+    return int(found[1]) if found else None

@@ -1,0 +1,63 @@
+"""What `invoke chaos` runs: many deploys on one fleet, each struck by a random fault."""
+
+import contextlib
+import random
+import statistics
+from collections import Counter
+
+from tests.lab.faults import CELLS, kill_deployer, silence_every_link
+from tests.lab.trial import LEASE, proving_ground
+
+_ALWAYS_SHOWN = ("jobs lost", "jobs ran twice", "jobs failed", "left paused", "did not settle")
+
+
+def run(root, deploys, seed):
+    results = []
+    with contextlib.ExitStack() as stack:
+        ground = None
+        for number in range(1, deploys + 1):
+            ground = ground or stack.enter_context(proving_ground(root))
+            chance = random.Random(f"{seed} {number}")
+            cell = chance.choice(CELLS)
+            verdict = ground.trial(cell, chance)
+            results.append((cell, verdict))
+            print(f"{number:>4} {cell!s:<38} {_line(verdict)}", flush=True)
+            if verdict.broken:
+                print(verdict.explain(), flush=True)
+                stack.close()  # so that one fault is not counted again in the next deploy
+                ground = None
+    print("", *_summary(results, seed), sep="\n")
+    failures = sum(bool(verdict.broken) for _, verdict in results)
+    assert not failures, f"A promise was broken in {failures} of {deploys} deploys."
+
+
+def _line(verdict):
+    where = "new" if verdict.switched else "old"
+    held = "BROKEN" if verdict.broken else "ok"
+    return f"exit {verdict.exit_code!s:>2}, {where} release, {verdict.jobs:>3} jobs: {held}"
+
+
+def _summary(results, seed):
+    verdicts = [verdict for _, verdict in results]
+    broken = Counter(dict.fromkeys(_ALWAYS_SHOWN, 0))
+    broken.update(what for verdict in verdicts for what, _ in verdict.broken)
+    yield f"{len(results)} deploys, seed {seed}; {sum(v.switched for v in verdicts)} switched"
+    yield f"faults: {_counts(cell.fault.__name__ for cell, _ in results)}"
+    yield f"exit codes: {_counts(str(verdict.exit_code) for verdict in verdicts)}"
+    yield f"jobs: {sum(verdict.jobs for verdict in verdicts)}"
+    yield from (f"{what}: {count}" for what, count in broken.items())
+    yield f"jobs interrupted on the struck host or Redis: {sum(v.in_flight for v in verdicts)}"
+    alone = [
+        verdict.seconds_to_flow
+        for cell, verdict in results
+        if cell.fault in (kill_deployer, silence_every_link) and verdict.seconds_to_flow
+    ]
+    if alone:
+        yield (
+            f"seconds for the hosts to finish without the deployer (lease {LEASE}): "
+            f"median {statistics.median(alone):.1f}, longest {max(alone):.1f}"
+        )
+
+
+def _counts(values):
+    return ", ".join(f"{value} x{count}" for value, count in sorted(Counter(values).items()))
