@@ -54,3 +54,17 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report():
     return _fail_a_skip_under_ci((yield))
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "needs_copy(variable): runs only if that variable names a copy of some software"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    def lacks_copy(item):
+        return any(not os.environ.get(mark.args[0]) for mark in item.iter_markers("needs_copy"))
+
+    config.hook.pytest_deselected(items=[item for item in items if lacks_copy(item)])
+    items[:] = [item for item in items if not lacks_copy(item)]

@@ -83,6 +83,14 @@ def lock(path: str, holder: str, seconds: float) -> Step:
     return {"do": "lock", "path": path, "holder": holder, "seconds": seconds}
 
 
+def hold_file(path: str, holder: str, *, mark: str) -> Step:
+    return {"do": "hold_file", "path": path, "holder": holder, "mark": mark}
+
+
+def receive(path: str, data: bytes) -> Step:
+    return {"do": "receive", "path": path, "bytes": data}
+
+
 def append(path: str, entry: object) -> Step:
     return {"do": "append", "path": path, "entry": entry}
 

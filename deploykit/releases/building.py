@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from deploykit.playbook import HostSpec, Playbook
+from deploykit.releases.deployer import CLAIM_NAME
 from deploykit.releases.git import EXPORT, Repository
 from deploykit.releases.layout import BAD_RELEASE, REVISION, UNRELEASED, VIEWS, Layout, Release
 from deploykit.releases.permissions import set_permissions
@@ -10,7 +11,7 @@ from deploykit.releases.processes import LIST_PROCESSES
 from deploykit.releases.recipe import DESCRIBE
 from deploykit.releases.replies import script
 from deploykit.releases.scripts import READABLE
-from deploykit.releases.shared import NOTICE_DROPPED_LINKS, link_shared
+from deploykit.releases.shared import KEEP_LATE_LINKS, NOTICE_DROPPED_LINKS, link_shared
 from deploykit.shell import Script
 
 # The folder stays closed until `finish` has protected the secrets that the build caches in it.
@@ -62,7 +63,8 @@ chmod go+rx "$folder"
 def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook) -> Script:
     """Puts the code and the shared paths in place, and reports what decides the next steps."""
     repository = Repository(playbook.repository)
-    parts = [READABLE, repository.functions(layout), _CREATE, EXPORT, _STAMP]
+    parts = [READABLE, repository.functions(layout), "" if release.scratch else CLAIM_NAME]
+    parts += [_CREATE, EXPORT, _STAMP]
     parts += [link_shared(playbook.shared, scratch=release.scratch), DESCRIBE]
     if not release.scratch and playbook.web_user is None:
         parts.append(LIST_PROCESSES)
@@ -85,9 +87,15 @@ def finish(
     """Checks what was built and, unless it is scratch, opens it to the web user."""
     parts = [READABLE, _CHECK_VITE]
     if not release.scratch:
-        parts += [NOTICE_DROPPED_LINKS, set_permissions(users, playbook.writable), _OPEN]
+        parts += [
+            KEEP_LATE_LINKS,
+            NOTICE_DROPPED_LINKS,
+            set_permissions(users, playbook.writable),
+            _OPEN,
+        ]
     return script(
         "".join(parts),
+        releases=layout.releases,
         shared=layout.shared,
         current=layout.current,
         folder=layout.folder(release),

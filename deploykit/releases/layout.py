@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 UNRELEASED = ".deploykit-unreleased"  # there from the start of the build until the switch
 BAD_RELEASE = "BAD_RELEASE"  # the release was rolled back
 REVISION = "REVISION"
+INHERITED = ".deploykit-links"  # the format (1), then the links taken over from another tool
 VIEWS = "bootstrap/cache/views"  # its own compiled views, which no other build can empty
 
 

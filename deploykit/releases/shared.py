@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from shlex import join
 
 from deploykit.errors import Refused
-from deploykit.releases.layout import REVISION, VIEWS
+from deploykit.releases.layout import INHERITED, REVISION, VIEWS
 
 # A build rewrites these, so sharing one would change the live release under its feet.
 _PER_RELEASE = ("artisan", "vendor", REVISION, "bootstrap/cache/config.php", VIEWS)
@@ -59,9 +59,61 @@ for part in app/public framework/cache/data framework/sessions framework/views l
 done
 """
 
-_SHARE = r"""
-in_a_release() {
+# The live release's links to data. Of a release of ours, only those that it inherited: the
+# playbook names the others, and may drop them.
+_LIVE_LINKS = rf"""
+in_a_release() {{
   case $(readlink -f "$1") in "$(readlink -f "$releases")"/*) ;; *) return 1 ;; esac
+}}
+
+live_links() (
+  cd "$current" 2> /dev/null || exit 0
+  if [ -f {INHERITED} ]; then
+    tail -n +2 {INHERITED}
+  else
+    find . \( -path ./vendor -o -name node_modules -o -name .git -o -path ./bootstrap/cache \
+      -o -path ./artisan \) -prune -o -type l -printf '%P\n' 2> /dev/null || :
+  fi | while IFS= read -r link; do
+    if [ -L "$link" ] && ! in_a_release "./$link"; then printf '%s\n' "$link"; fi
+  done
+)
+
+# Whether the link leads to its data by way of another, as public/storage does.
+is_indirect() (
+  cd "$(dirname "$current/$1")"
+  hop=$(readlink "$current/$1")
+  hop=$(realpath -ms -- "$hop")
+  case $hop in "$releases"/* | "$current"/* | "$(readlink -f "$releases")"/*) ;; *) exit 1 ;; esac
+)
+"""
+
+_INHERIT = rf"""
+rm -f "$folder/{INHERITED}"
+echo 1 > "$folder/{INHERITED}"
+live_links | while IFS= read -r link; do
+  [ ! -L "$folder/$link" ] && [ ! "$folder/$link" -ef "$current/$link" ] || continue
+  case $link in .env | storage) continue ;; esac
+  ! is_indirect "$link" && [ -e "$current/$link" ] || continue
+  inherit "$link"
+  printf '%s\n' "$link" >> "$folder/{INHERITED}"
+done
+"""
+
+# These wait for the build, which usually makes them itself. Needs $folder, $current and $releases.
+KEEP_LATE_LINKS = rf"""{_LIVE_LINKS}
+live_links | while IFS= read -r link; do
+  [ ! -e "$folder/$link" ] && [ ! -L "$folder/$link" ] || continue
+  mkdir -p "$(dirname "$folder/$link")"
+  ln -s "$(readlink -m "$current/$link")" "$folder/$link"
+  printf '%s\n' "$link" >> "$folder/{INHERITED}"
+done
+"""
+
+_SHARE = r"""
+inherit() {
+  make_room "$1"
+  rm -rf "$folder/$1"
+  ln -s "$(readlink -f "$current/$1")" "$folder/$1"
 }
 
 # The live release keeps using the data, so it is moved, not copied, and a link takes its place.
@@ -98,6 +150,14 @@ require_nothing_lost() {
 
 share() {
   kept=$shared/$1 live=$current/$1
+  # Forge and Envoyer keep such paths beside releases/, and have no shared/.
+  if [ ! -e "$kept" ] && [ -e "$root/$1" ] && ! in_a_release "$root/$1" &&
+    { [ "$live" -ef "$root/$1" ] || [ ! -e "$current" ]; }; then
+    make_room "$1"
+    rm -rf "$folder/$1"
+    ln -s "$root/$1" "$folder/$1"
+    return
+  fi
   make_room "$1"
   mkdir -p "$(dirname "$kept")"
   [ -e "$kept" ] || [ ! -L "$kept" ] ||
@@ -140,9 +200,12 @@ borrow() {
   if is_sqlite "$1"; then ln -s "$1" "$2"; else cp "$1" "$2"; fi
 }
 
+inherit() { share "$1" folder "$current/$1"; }
+
 share() {
-  kept=$shared/$1
+  kept=${3:-$shared/$1}
   [ -e "$kept" ] || kept=$current/$1
+  [ -e "$kept" ] || [ -e "$current" ] || kept=$root/$1
   make_room "$1"
   [ ! -L "$folder/$1" ] || rm "$folder/$1"
   if [ -f "$kept" ]; then
@@ -177,9 +240,10 @@ NOTICE_DROPPED_LINKS = r"""
 
 
 def link_shared(listed: Iterable[str], *, scratch: bool) -> str:
-    """Shell that needs $folder, $shared, $current, $releases and $php."""
+    """Shell that needs $folder, $root, $shared, $current, $releases and $php."""
     paths = shared_paths(listed)
     calls = [join(["share", path, kind]) for path, kind in paths.items()]
     if "auth.json" not in paths:
         calls.append('[ ! -f "$shared/auth.json" ] || share auth.json file')
-    return _COMMON + (_BORROW if scratch else _SHARE) + "\n".join(calls) + _SKELETON
+    functions = _COMMON + _LIVE_LINKS + (_BORROW if scratch else _SHARE)
+    return functions + "\n".join(calls) + _INHERIT + _SKELETON

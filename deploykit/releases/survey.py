@@ -22,6 +22,7 @@ class Survey:
     root: str  # with links resolved
     current: str | None
     releases: tuple[SurveyedRelease, ...]  # oldest first
+    deployer: bool = False  # whether Deployer keeps its books here
 
 
 _SURVEY = rf"""
@@ -36,7 +37,11 @@ elif [ -e "$current" ]; then
     refuse "$current does not lead to a folder in $releases." \
       "Move what it serves to $releases/1 and make current a link to that."
   say current "${{live##*/}}"
+elif [ -e "$root/artisan" ]; then
+  refuse "$root is one checkout that is updated in place, which deploykit cannot deploy." \
+    "Move it to $releases/1, make current a link to that, and serve the site from current."
 fi
+[ ! -d "$root/.dep" ] || say deployer yes
 for folder in "$releases"/*; do
   [ -d "$folder" ] || continue
   commit= built=0 flags=
@@ -49,6 +54,7 @@ for folder in "$releases"/*; do
     continue # not a release, so not ours to prune
   fi
   [ ! -e "$folder/{UNRELEASED}" ] || flags=unreleased
+  [ ! "$folder" -ef "$root/release" ] || flags=unreleased # Deployer has not finished it
   [ ! -e "$folder/{BAD_RELEASE}" ] || flags="$flags bad"
   say release "${{folder##*/}}" "$commit" "$built" "$flags"
 done
@@ -87,7 +93,8 @@ def parse_survey(output: str) -> Survey:
         )
         for name, commit, built, flags in said(output, "release")
     )
-    return Survey(root, current, tuple(sorted(releases, key=_age)))
+    deployer = any(said(output, "deployer"))
+    return Survey(root, current, tuple(sorted(releases, key=_age)), deployer)
 
 
 def release_number(name: str) -> int | None:

@@ -6,6 +6,7 @@ from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.errors import Locked, Refused
 from deploykit.events import step
+from deploykit.releases.deployer import LOCK_MARK, lock_file
 from deploykit.workflows.fleet import Fleet, Host
 from deploykit.workflows.records import Actor
 
@@ -23,13 +24,32 @@ def lock(fleet: Fleet, actor: Actor) -> None:
         for host in taken:
             if (holder := holders[host]) is not None:
                 raise _locked(host, holder)
+        fleet.each(lambda host: _lock_out_deployer(host, actor) if host.survey.deployer else None)
         locking.detail = ", ".join(host.name for host in fleet.hosts)
 
 
 def _try(host: Host, actor: Actor, seconds: float) -> str | None:
     holder = msgspec.json.encode(actor).decode()
+    return _take(host, steps.lock(f"{host.layout.state}/lock", holder, seconds))
+
+
+def _lock_out_deployer(host: Host, actor: Actor) -> None:
+    file = lock_file(host.layout)
+    holder = _take(
+        host, steps.hold_file(file, f"{actor.who} {LOCK_MARK} {actor.id}", mark=LOCK_MARK)
+    )
+    if holder is not None:
+        raise Locked(
+            f"Deployer's lock on {host.name} is held by {holder.strip() or 'an unnamed user'}.",
+            fix=f"Wait for that deploy to end. If it has died, run `dep deploy:unlock` or "
+            f"remove {file}.",
+        )
+
+
+def _take(host: Host, attempt: steps.Step) -> str | None:
+    """The holder, unless that is us. What the host holds is known only under the lock."""
     try:
-        [other] = host.look(steps.lock(f"{host.layout.state}/lock", holder, seconds))
+        [other] = host.look(attempt)
     except StepFailed as error:
         raise Refused(
             f"The lock could not be taken on {host.name}: {error}.",

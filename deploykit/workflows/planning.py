@@ -10,6 +10,7 @@ from deploykit.agent.plans import CommitRecord, Plan, ask_store
 from deploykit.agent.steps import Step
 from deploykit.facts import Settings
 from deploykit.releases import scripts
+from deploykit.releases.deployer import log_release
 from deploykit.releases.layout import BAD_RELEASE, Release
 from deploykit.shell import Script
 from deploykit.workers.comeback import census
@@ -73,6 +74,8 @@ class Planner:
         layout, actor = site.host.layout, self.actor
         workers = [(*kind, count) for kind, count in (site.expected | census(site.workers)).items()]
         switch = scripts.switch(layout, self.release)
+        logged = log_release(layout, self.release.name, user=actor.who, target=self.release.commit)
+        switch = Script(switch.text + logged.text)
         if actor.action == "rollback" and site.live not in (None, self.release.name):
             bad = shlex.quote(f"{layout.release(str(site.live))}/{BAD_RELEASE}")
             good = shlex.quote(f"{layout.release(self.release.name)}/{BAD_RELEASE}")

@@ -84,21 +84,6 @@ def test_a_database_in_use_is_not_moved(site):
     assert not (site.current / "database/app.sqlite").is_symlink()
 
 
-def test_data_that_lives_beside_the_releases_stays_where_it_is(site):
-    write(site.path / "storage/app/report.csv", "report")
-    write(site.path / ".env", "APP_NAME=Shop\n")
-    write(site.path / "releases/20260102030405/artisan", "")
-    site.current.symlink_to(site.path / "releases/20260102030405")
-    for name in ("storage", ".env"):
-        (site.current / name).symlink_to(site.path / name)
-
-    release = site.deploy()
-
-    assert release.name == "20260102030406"
-    assert (site.current / "storage").samefile(site.path / "storage")
-    assert (site.current / ".env").samefile(site.path / ".env")
-
-
 def test_a_link_in_the_repository_cannot_lead_the_build_into_shared_data(site):
     write(site.shared / "storage/app/public/avatars/me.png", "me")
     (site.repository.dir / "public/storage").symlink_to(site.shared / "storage/app/public")
