@@ -36,14 +36,26 @@ def test_workers_blocked_in_redis_take_no_job_on_old_code(make_fleet, block_for,
 
 
 def test_a_pop_that_races_the_pause_is_waited_for(make_fleet):
-    dawdle = "Event::listen(Illuminate\\Cache\\Events\\CacheMissed::class, function ($miss) {"
-    dawdle += f"if ({apps.RUNS_A_WORKER} && $miss->key === 'illuminate:queues:paused')"
-    dawdle += "{ exec('sleep 1'); } });"
-    fleet = make_fleet(hosts=1, files=apps.booting_with(dawdle))
-    fleet.commit(fleet.migration(1, ms=1500))
-    with fleet.producing(backlog=2):
-        assert fleet.deploy().exit_code == 0
-    fleet.assert_jobs_unharmed()
+    # The worker has found no pause, and stops there, just short of its pop.
+    dawdle = f"""Event::listen(Illuminate\\Cache\\Events\\CacheMissed::class, function ($miss) {{
+        if ({apps.RUNS_A_WORKER} && $miss->key === 'illuminate:queues:paused') {{
+            exec('cd {apps.STORAGE}; while [ -e hold-pop ]; do touch popping; sleep 0.02; done');
+        }}
+    }});"""
+    fleet = make_fleet(hosts=1, workers=1, files=apps.booting_with(dawdle))
+    fleet.commit(fleet.migration(1))
+    fleet.hold("pop")
+    wait_for((fleet.shop("host1") / "shared/storage/popping").exists)
+    job = fleet.push(ms=300)
+    deploy = fleet.start()
+    deploy.wait_for_output("waiting for workers to exit")
+    assert (fleet.reserved(), fleet.runs("migrations")) == (0, [])
+
+    fleet.let_go("pop")
+
+    assert deploy.wait().exit_code == 0
+    [run], [migration] = fleet.wait_for_jobs(job), fleet.runs("migrations")
+    assert (run.release, run.end < migration.start) == ("1", True)
 
 
 def test_a_dead_workers_reservation_is_audited_and_left_but_not_waited_for(make_fleet):
