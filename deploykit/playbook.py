@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+LOCAL = "local"  # as a host: this machine, with no SSH
+
 
 class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
@@ -49,7 +51,8 @@ class Queue(Table, frozen=True, kw_only=True):
 
 class Playbook(Table, frozen=True, kw_only=True):
     file: Path
-    repository: str
+    repository: str = ""
+    artifact: Path | None = None  # if set, the code comes from here and not from `repository`
     hosts: tuple[HostSpec, ...]
     ref: str = "HEAD"
     ssh_config: Path | None = None

@@ -14,7 +14,7 @@ from deploykit.spelling import nearest
 Keys = Mapping[str, Reader[Any]]
 
 REQUIRED = {
-    "repository": '"git@example.com:acme/shop.git"',
+    "repository": '"git@example.com:acme/shop.git", or artifact = "build.tar.gz"',
     "hosts": '["web1", "deploy@web2.example.com"]',
     "host": '"web1"',
 }
@@ -25,7 +25,10 @@ names = list_of(values.name, '["one", "another"]')
 def read_playbook(
     document: object, *, file: Path, environment: Mapping[str, str], locate: Callable[[str], Path]
 ) -> Playbook:
-    found = read_table(document, "", TOP, "repository", "hosts")
+    found = read_table(document, "", TOP)
+    for key in ("hosts",) if "artifact" in found else ("repository", "hosts"):
+        if key not in found:
+            raise _missing(key, key)
     found.pop("renames", None)
     defaults: dict[str, Any] = {key: found.pop(key) for key in ("path", "php") if key in found}
     found["hosts"] = complete_hosts(found["hosts"], defaults)
@@ -49,9 +52,13 @@ def read_table(value: object, where: str, keys: Keys, *required: str) -> dict[st
     found = {key: keys[key](item, prefix + key) for key, item in table.items()}
     for key in required:
         if key not in found:
-            example = REQUIRED.get(key, '"a shell command"')
-            raise Invalid(f"`{prefix}{key}` is missing.", f"Add {key} = {example}.")
+            raise _missing(prefix + key, key)
     return found
+
+
+def _missing(name: str, key: str) -> Invalid:
+    example = REQUIRED.get(key, '"a shell command"')
+    return Invalid(f"`{name}` is missing.", f"Add {key} = {example}.")
 
 
 def fix_for_unknown(key: str, keys: Keys) -> str:
@@ -195,6 +202,7 @@ QUEUE: Keys = {
 }
 TOP: Keys = {
     "repository": values.git_url,
+    "artifact": lambda value, key: Path(values.name(value, key)),
     "hosts": list_of(host, REQUIRED["hosts"]),
     "path": values.site_path,
     "ref": values.name,

@@ -12,6 +12,7 @@ from deploykit.releases.recipe import DESCRIBE
 from deploykit.releases.replies import script
 from deploykit.releases.scripts import READABLE
 from deploykit.releases.shared import KEEP_LATE_LINKS, NOTICE_DROPPED_LINKS, link_shared
+from deploykit.releases.uploads import unpack
 from deploykit.shell import Script
 
 # The folder stays closed until `finish` has protected the secrets that the build caches in it.
@@ -63,8 +64,8 @@ chmod go+rx "$folder"
 def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook) -> Script:
     """Puts the code and the shared paths in place, and reports what decides the next steps."""
     repository = Repository(playbook.repository)
-    parts = [READABLE, repository.functions(layout), "" if release.scratch else CLAIM_NAME]
-    parts += [_CREATE, EXPORT, _STAMP]
+    code = unpack(layout, release) if release.artifact else repository.functions(layout) + EXPORT
+    parts = [READABLE, "" if release.scratch else CLAIM_NAME, _CREATE, code, _STAMP]
     parts += [link_shared(playbook.shared, scratch=release.scratch), DESCRIBE]
     if not release.scratch and playbook.web_user is None:
         parts.append(LIST_PROCESSES)

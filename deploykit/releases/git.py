@@ -108,8 +108,10 @@ fi
 [ -n "$found" ] ||
   say refs $(mirror for-each-ref --count=300 --sort=-creatordate --format='%(refname:strip=2)' \
     refs/heads refs/tags)
+"""
 
 # A name is never used twice: PHP may still hold the old files under it.
+_TAKEN = r"""
 for folder in "$releases"/*; do set -- "$@" "${folder##*/}"; done
 say taken "$@" "$(cat "$root/.dep/latest_release" 2> /dev/null)" \
   "$(cut -d ' ' -f 4 "$switches" 2> /dev/null | sort -n | tail -n 1)"
@@ -166,7 +168,7 @@ def fetch_ref(layout: Layout, repository: Repository, ref: str) -> Script:
             fix="Give one of those, or HEAD, as --ref or as `ref` in the playbook.",
         )
     return script(
-        repository.functions(layout) + _RESOLVE,
+        repository.functions(layout) + _RESOLVE + _TAKEN,
         repository.env,
         ref=ref,
         hex=ref.lower() if _COMMIT.fullmatch(ref) else "",
@@ -174,6 +176,10 @@ def fetch_ref(layout: Layout, repository: Repository, ref: str) -> Script:
         releases=layout.releases,
         switches=layout.switches,
     )
+
+
+def taken_names(layout: Layout) -> Script:
+    return script(_TAKEN, root=layout.root, releases=layout.releases, switches=layout.switches)
 
 
 def chosen_commit(output: str, repository: Repository, ref: str) -> str:

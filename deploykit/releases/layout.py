@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 UNRELEASED = ".deploykit-unreleased"  # there from the start of the build until the switch
 BAD_RELEASE = "BAD_RELEASE"  # the release was rolled back
 REVISION = "REVISION"
+ARTIFACT = ".deploykit-artifact"  # the format (1) and the digest, if it came from one
 INHERITED = ".deploykit-links"  # the format (1), then the links taken over from another tool
 VIEWS = "bootstrap/cache/views"  # its own compiled views, which no other build can empty
 
@@ -16,6 +17,7 @@ class Release:
     name: str
     commit: str
     scratch: bool = False  # built to be looked at, never to go live
+    artifact: str = ""  # its digest; empty for code from git
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class Command:
 DESCRIBE = r"""
 set --
 for file in composer.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock \
-  .yarnrc.yml bun.lock bun.lockb; do
+  .yarnrc.yml bun.lock bun.lockb vendor/autoload.php; do
   [ ! -f "$folder/$file" ] || set -- "$@" "$file"
 done
 say files "$@"
@@ -31,6 +31,8 @@ say tools "$@"
 [ ! -f "$folder/package.json" ] || say package "$(cat "$folder/package.json")"
 """
 
+# These depend on the host's paths and settings, so CI cannot do them.
+_ON_THE_HOST = ("php artisan storage:link", "php artisan optimize")
 _COMPOSER = "composer install --no-dev --optimize-autoloader --no-interaction --no-progress"
 
 # Vite is a dev dependency, and most of these leave those out under NODE_ENV=production.
@@ -87,14 +89,25 @@ require getcwd() . '/artisan';
 """
 
 
-def build_commands(custom: Sequence[str] | None, described: str) -> list[Command]:
+def build_commands(
+    custom: Sequence[str] | None, described: str, *, prebuilt: bool = False
+) -> list[Command]:
     """The playbook's own commands, or else the default ones for what DESCRIBE found."""
-    texts = _default(described) if custom is None else custom
+    texts = (_finish if prebuilt else _default)(described) if custom is None else custom
     checked = join(["php", "-r", _OPTIMIZE])
     return [
         Command(text, checked if text.split() == ["php", "artisan", "optimize"] else text)
         for text in texts
     ]
+
+
+def _finish(described: str) -> list[str]:
+    if "vendor/autoload.php" not in next(said(described, "files"), []):
+        raise Refused(
+            "The artifact has no vendor/autoload.php.",
+            fix="Run `composer install` before packing it, or add that to your own `build`.",
+        )
+    return list(_ON_THE_HOST)
 
 
 def _default(described: str) -> list[str]:
@@ -108,7 +121,7 @@ def _default(described: str) -> list[str]:
                 f"The build needs {tool}, which is not on the login PATH.",
                 fix=f"Install {tool}, add it to PATH in ~/.profile, or set your own `build`.",
             )
-    return [*texts, "php artisan storage:link", "php artisan optimize"]
+    return [*texts, *_ON_THE_HOST]
 
 
 def asset_commands(package_json: str, files: Collection[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from deploykit.errors import Refused
-from deploykit.releases.layout import BAD_RELEASE, REVISION, UNRELEASED, Layout
+from deploykit.releases.layout import ARTIFACT, BAD_RELEASE, REVISION, UNRELEASED, Layout
 from deploykit.releases.replies import last_lines, said, script
 from deploykit.shell import Script
 
@@ -15,6 +15,7 @@ class SurveyedRelease:
     ever_live: bool
     bad: bool
     built: int = 0  # by the host's clock; 0 if unknown
+    artifact: str = ""  # the digest of the one that it came from
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ fi
 [ ! -d "$root/.dep" ] || say deployer yes
 for folder in "$releases"/*; do
   [ -d "$folder" ] || continue
-  commit= built=0 flags=
+  commit= digest= built=0 flags=
   if [ -r "$folder/{REVISION}" ]; then
     read -r commit < "$folder/{REVISION}" || :
     built=$(stat -c %Y "$folder/{REVISION}")
@@ -56,7 +57,8 @@ for folder in "$releases"/*; do
   [ ! -e "$folder/{UNRELEASED}" ] || flags=unreleased
   [ ! "$folder" -ef "$root/release" ] || flags=unreleased # Deployer has not finished it
   [ ! -e "$folder/{BAD_RELEASE}" ] || flags="$flags bad"
-  say release "${{folder##*/}}" "$commit" "$built" "$flags"
+  [ ! -r "$folder/{ARTIFACT}" ] || read -r _ digest < "$folder/{ARTIFACT}" || :
+  say release "${{folder##*/}}" "$commit" "$built" "$flags" "$digest"
 done
 missing=
 while [ ! -e "$root" ] && [ "$root" != . ]; do
@@ -90,8 +92,9 @@ def parse_survey(output: str) -> Survey:
             ever_live=name == current or "unreleased" not in flags,
             bad="bad" in flags,
             built=int(built),
+            artifact=digest,
         )
-        for name, commit, built, flags in said(output, "release")
+        for name, commit, built, flags, digest in said(output, "release")
     )
     deployer = any(said(output, "deployer"))
     return Survey(root, current, tuple(sorted(releases, key=_age)), deployer)

@@ -9,7 +9,7 @@ from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
 from deploykit.releases.building import finish, prepare
 from deploykit.releases.failures import explain
-from deploykit.releases.git import Repository, chosen_commit, fetch_ref, next_name
+from deploykit.releases.git import Repository, chosen_commit, fetch_ref, next_name, taken_names
 from deploykit.releases.layout import Release
 from deploykit.releases.permissions import find_web_users
 from deploykit.releases.processes import parse_processes
@@ -18,15 +18,45 @@ from deploykit.releases.replies import said
 from deploykit.releases.scripts import command
 from deploykit.shell import Ran, Script
 from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.upload import upload
 
 _STATE = "Nothing was switched, and the queues were not touched."
 _RETRY = "Correct what the output shows, then deploy again."
 
 
-def resolve(
-    fleet: Fleet, ref: str, *, scratch: bool = False, hosts: Sequence[Host] | None = None
-) -> Release:
-    """Fetches on every host. The first one's answer counts, so a push meanwhile splits nothing."""
+def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
+    """What is to be built, and under which name."""
+    if fleet.playbook.artifact:
+        commit, digest = fleet.artifact.commit, fleet.artifact.digest
+        outputs = fleet.each(
+            lambda host: _run(fleet, host, taken_names(host.layout), doing="Listing the releases")
+        )
+    else:
+        (commit, outputs), digest = _fetch(fleet, ref, fleet.hosts), ""
+    name = f"scratch-{token_hex(6)}" if scratch else next_name(outputs)
+    return Release(name, commit, scratch, digest)
+
+
+def rebuild(fleet: Fleet, release: Release, hosts: Sequence[Host]) -> None:
+    """Builds a release on the hosts that lack it, from the same code as on the others."""
+    known = (it for host in fleet.hosts for it in host.survey.releases if it.name == release.name)
+    digest = next((it.artifact for it in known), "")
+    lacking = f"{', '.join(host.name for host in hosts)} lacks release {release.name}"
+    if digest and not (fleet.playbook.artifact and fleet.artifact.digest == digest):
+        given = f"is not {fleet.playbook.artifact}" if fleet.playbook.artifact else "was not given"
+        raise Refused(
+            f"{lacking}, which came from an artifact (commit {release.commit[:10]}) that {given}.",
+            fix="Run `deploykit recover --artifact PATH` with that build, or deploy another.",
+        )
+    if not digest and not (fleet.playbook.repository and release.commit):
+        raise Refused(f"{lacking}, and its code cannot be fetched.", fix="Run `deploykit deploy`.")
+    if not digest:
+        _fetch(fleet, release.commit, hosts)
+    build(fleet, Release(release.name, release.commit, artifact=digest), hosts)
+
+
+def _fetch(fleet: Fleet, ref: str, hosts: Sequence[Host]) -> tuple[str, list[str]]:
+    """The first host's answer counts, so a push meanwhile splits nothing."""
     repository = Repository(fleet.playbook.repository)
 
     def fetch(host: Host) -> str:
@@ -41,8 +71,7 @@ def resolve(
 
     fleet.emit(Progress(f"fetching {ref}"))
     outputs = fleet.each(fetch, hosts)
-    name = f"scratch-{token_hex(6)}" if scratch else next_name(outputs)
-    return Release(name, chosen_commit(outputs[0], repository, ref), scratch)
+    return chosen_commit(outputs[0], repository, ref), outputs
 
 
 def build(
@@ -59,6 +88,8 @@ def _build_on(
     fleet: Fleet, host: Host, release: Release, before_commands: Callable[[Host], None] | None
 ) -> None:
     playbook, layout = fleet.playbook, host.layout
+    if release.artifact:
+        upload(fleet, host, release)
     fleet.emit(Progress(f"{host.name}: checking out {release.commit[:10]}"))
     prepared = _run(
         fleet, host, prepare(layout, release, host.spec, playbook), doing="Checking out the code"
@@ -66,7 +97,7 @@ def _build_on(
     new_env = any(said(prepared, "new-env"))
     if new_env:
         _notice(fleet, host, f"{layout.shared}/.env is new. Put the app's settings in it.")
-    commands = _plan(fleet, host, prepared)
+    commands = _plan(fleet, host, release, prepared)
     if before_commands is not None:
         before_commands(host)
 
@@ -80,9 +111,9 @@ def _build_on(
     _run(fleet, host, script, doing="Setting permissions")
 
 
-def _plan(fleet: Fleet, host: Host, prepared: str) -> list[Command]:
+def _plan(fleet: Fleet, host: Host, release: Release, prepared: str) -> list[Command]:
     try:
-        return build_commands(fleet.playbook.build, prepared)
+        return build_commands(fleet.playbook.build, prepared, prebuilt=bool(release.artifact))
     except Refused as error:
         raise Refused(f"On {host.name}: {error.cause}", fix=error.fix, state=_STATE) from None
 

@@ -46,6 +46,7 @@ def build_ref(run: Session, ref: str) -> Release:
 
     with step(fleet.emit, "build") as building:
         release = resolve(fleet, ref, scratch=run.dry_run)
+        ref = fleet.playbook.artifact.absolute().name if fleet.playbook.artifact else ref
         run.aim_at(release, ref=ref)
         build(fleet, release, before_commands=before_commands)
         building.detail = f"{ref} at {release.commit[:10]}"

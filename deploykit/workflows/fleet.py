@@ -4,7 +4,7 @@ import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -12,9 +12,11 @@ from urllib.parse import unquote, urlsplit
 
 from deploykit.agent import steps
 from deploykit.agent.client import Agent
+from deploykit.artifact.packing import Artifact
 from deploykit.errors import DeploykitError, UsageError
-from deploykit.events import Emit, Output
-from deploykit.playbook import HostSpec, Playbook
+from deploykit.events import Emit, Output, Progress
+from deploykit.local import LocalTransport
+from deploykit.playbook import LOCAL, HostSpec, Playbook
 from deploykit.probe.client import without_env_values
 from deploykit.releases.layout import Layout
 from deploykit.releases.survey import Survey, parse_survey, survey
@@ -66,6 +68,13 @@ class Fleet:
         self._secrets: set[str] = set()
         self.keep_secret(_secrets_of(playbook))
 
+    @cached_property
+    def artifact(self) -> Artifact:
+        """Packed once for all hosts."""
+        assert self.playbook.artifact is not None
+        self.emit(Progress(f"packing {self.playbook.artifact}"))
+        return Artifact(self.playbook.artifact)
+
     def each(self, act: Callable[[Host], T], hosts: Iterable[Host] | None = None) -> list[T]:
         return in_parallel(act, self.hosts if hosts is None else hosts)
 
@@ -91,7 +100,11 @@ def connected(playbook: Playbook, specs: Sequence[HostSpec], emit: Emit) -> Iter
     with Network(playbook.ssh_config, playbook.forward_agent) as network, ExitStack() as agents:
 
         def connect(spec: HostSpec) -> Host:
-            transport = network.connect(spec.host)
+            transport: Transport
+            if spec.host == LOCAL:
+                transport = agents.enter_context(closing(LocalTransport()))
+            else:
+                transport = network.connect(spec.host)
             agent = Agent.start(transport, host=spec.host, php=spec.php, lease=playbook.queue.lease)
             agents.callback(agent.wait_until_gone)
             started.append(agent)

@@ -12,7 +12,7 @@ from deploykit.probe.client import ProbeError
 from deploykit.releases.layout import Release
 from deploykit.shell import Script
 from deploykit.workers.comeback import census
-from deploykit.workflows.build import build, resolve
+from deploykit.workflows.build import rebuild
 from deploykit.workflows.records import Record
 from deploykit.workflows.rollback import refresh
 from deploykit.workflows.session import Session, session
@@ -103,8 +103,7 @@ def _lacks(site: Site, release: Release) -> bool:
 def _build_where_missing(run: Session, release: Release) -> None:
     if hosts := [site.host for site in run.sites if _lacks(site, release)]:
         with step(run.fleet.emit, "build"):
-            resolve(run.fleet, release.commit, hosts=hosts)
-            build(run.fleet, release, hosts)
+            rebuild(run.fleet, release, hosts)
 
 
 def _as_found(run: Session, release: Release) -> Outcome:

@@ -47,7 +47,9 @@ def test_a_survey_lists_releases_by_number_whatever_else_is_printed(root, flags,
     current = next(iter(flags), None)
     lines = [say("current", current)] if current else []
     for number, (unreleased, bad) in flags.items():
-        lines.append(say("release", number, "abc\r", 5, "unreleased" * unreleased + " bad" * bad))
+        lines.append(
+            say("release", number, "abc\r", 5, "unreleased" * unreleased + " bad" * bad, "")
+        )
 
     found = parse_survey(noise.join(["", *lines, say("root", root), ""]))
 
@@ -62,7 +64,7 @@ def test_a_survey_lists_releases_by_number_whatever_else_is_printed(root, flags,
 @given(texts)
 def test_an_unfinished_report_is_never_taken_for_an_empty_host(noise):
     with pytest.raises(Refused, match="could not be listed"):
-        parse_survey(noise + say("release", 1, "", 0, ""))
+        parse_survey(noise + say("release", 1, "", 0, "", ""))
     assert parse_usage(noise + say("sees-all", 1), None) is None
 
 

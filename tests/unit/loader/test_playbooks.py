@@ -241,7 +241,7 @@ def test_a_playbook_is_found_by_path_by_name_or_as_the_only_one(tmp_path, monkey
 @pytest.mark.parametrize("file", sorted(REPOSITORY.glob("playbooks/*")), ids=lambda file: file.name)
 def test_the_examples_load(file, monkeypatch):
     monkeypatch.setenv("COMPOSER_AUTH", "{}")
-    assert load_playbook(file).repository == tomllib.loads(file.read_text())["repository"]
+    assert load_playbook(file).repository == tomllib.loads(file.read_text()).get("repository", "")
 
 
 def test_the_examples_in_the_reference_load(load, monkeypatch):
