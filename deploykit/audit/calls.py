@@ -27,6 +27,7 @@ _HANDS_BACK = re.compile(
     r"|count|collect|tap|with|optional|value|reset|end|current|head|last|min|max|in_array|data_get"
     r"|method_exists|property_exists|throw_if|throw_unless|assert|rescue|retry|transform"
 )
+_QUEUES_MORE = re.compile(r"dispatch|event$|notify|queue$|send$|broadcast$")
 _RUNS_AT_ONCE = {"transaction", "tap", "retry", "withoutEvents", "unguarded"}
 _ENTRY_POINTS = {"handle", "__invoke", "failed", "middleware"}
 _NEVER_FROM_OUTSIDE = {"__construct", "__destruct", "__wakeup", "__unserialize", "__get", "__set"}
@@ -43,6 +44,8 @@ class Calls(Flow):
         self._depth = 0
 
     def call(self, node: Call, frame: Frame) -> Things:
+        if not isinstance(node, tree.New) and _QUEUES_MORE.match(node.name or ""):
+            self.escape(self.heap.context, frame)  # which those jobs inherit
         if isinstance(node, tree.MethodCall):
             return self._method_call(node, frame)
         if isinstance(node, tree.FunctionCall):
@@ -243,6 +246,8 @@ class Calls(Flow):
         found = self._collection_call(node, targets, given, frame) if listlike else NONE
         if node.name in _MAKES and not listlike:
             found |= self._make(union(given[:1]), frame, node.line)
+        if any(thing.name.endswith("\\Context\\Repository") for thing in targets):
+            return self.heap.context
         # A variable that holds a closure stands for what the closure returns.
         if not targets or (listlike and node.name == "__invoke"):
             self.escape(union(given), frame)

@@ -22,8 +22,10 @@ _WITH_CHANNEL = {
     "broadcast": ("broadcastOn", "broadcastWith", "broadcastType", "broadcastAs"),
 }
 _ON_DISPATCH = ("displayName", "tries", "backoff", "retryUntil", "messageGroup", "deduplicationId")
+# Outside the queued classes, whose own code is followed when they run.
 _READS_CONTEXT = (
-    r"(?i)Context(::|\(\)->|->)(get|pull|all|only|except|pop)|\bcontext\(['\"]|Context\\Repository"
+    r"(?is)\A(?!.*ShouldQueue).*"
+    r"(Context(::|\(\)->|->)(get|pull|all|only|except|pop)|\bcontext\(['\"]|Context\\Repository)"
 )
 # What these do is written out below, so their own code is not followed.
 _WRAPPERS = {
@@ -152,6 +154,8 @@ class _Worker:
             given[1] = frozenset({NEXT})
         listener = Thing(handler.name)
         self.calls.method_call(listener, handler.method, given, self._frame())
+        if self.heap.matters(self.heap.context):
+            self._call(listener, handler.method, self._frame(), *given)
         if handler.kind == "listener" and any(given):
             self._call(listener, "failed", self._frame(on_failure=True), *given)
             facts = self.heap.facts(handler.name)

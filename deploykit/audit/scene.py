@@ -82,6 +82,8 @@ class Scene:
         return self._restored[code.name, instance]
 
     def _trace(self, code: Code) -> Trace:
+        if not self._focus.classes and not self.parts(shapes.Closure):
+            return Trace()
         if code.name not in self._traces:
             self._traces[code.name] = None  # stays so if facts are missing: once is enough to ask
             restored = filter(None, (self._restore(code, i) for i in self.parts(Instance)))

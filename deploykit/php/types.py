@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Collection
 from enum import Enum
-from typing import cast
 
 from deploykit.php.unserialize import Value
 
@@ -58,9 +57,12 @@ def alike(one: Value, other: Value) -> bool:
     """Equal, or one number written as two types. One side must be free of cycles."""
     if isinstance(one, dict) and isinstance(other, dict):
         return list(one) == list(other) and all(alike(one[key], other[key]) for key in one)
-    if type(one) in (int, float, bytes) and type(other) in (int, float, bytes):
-        return _printed(cast("float | bytes", one)) == _printed(cast("float | bytes", other))
-    return type(one) is type(other) and one == other
+    if isinstance(one, bool) != isinstance(other, bool):
+        return False
+    for written, number in ((one, other), (other, one)):
+        if isinstance(written, bytes) and isinstance(number, int | float):
+            return written == _printed(number) and _number(written) == number
+    return one == other
 
 
 def _convert(value: float | bytes, members: Collection[str]) -> float | bytes | None:
@@ -71,9 +73,7 @@ def _convert(value: float | bytes, members: Collection[str]) -> float | bytes | 
             return number
         in_range = math.isfinite(number) and -(2**63) <= number < 2**63
         if "int" in members and in_range:
-            alone = len(SCALARS.intersection(members)) == 1
-            if alone or number == int(number):
-                return int(number)
+            return int(number)
         if "float" in members:
             return float(number)
     if "string" in members:
@@ -96,4 +96,9 @@ def _printed(value: float | bytes) -> bytes:
         return value
     if isinstance(value, bool):
         return b"1" if value else b""
-    return repr(value).removesuffix(".0").encode()
+    if isinstance(value, int):
+        return b"%d" % value
+    digits, e, exponent = f"{value:.14G}".partition("E")
+    if e:
+        digits, exponent = digits if "." in digits else f"{digits}.0", f"{int(exponent):+d}"
+    return (digits + e + exponent).encode()

@@ -45,6 +45,8 @@ def missing_setting(setting: Setting, scene: Scene) -> Iterator[Problem]:
 
 
 def unreadable(part: Unreadable, scene: Scene) -> Iterator[Problem]:
+    if scene.code is scene.live:
+        return  # that we cannot read it does not show that the live release cannot
     if part.kind == "too large":
         # A worker may well run it, and nothing is known of how.
         rule, severity = "oversized-payload", Severity.UNKNOWN

@@ -94,11 +94,17 @@ def lost_value(instance: Instance, scene: Scene) -> Iterator[Problem]:
             why, fix = _why_not_found(old.property, slot.property, before, after)
             problem = _changed("lost-value", old, slot.property, after, scene, why, fix)
             yield through(read, problem)
+    statics = [found for found in after.facts.properties if found.static]
+    new = [f for f in statics if not before.facts.property(f.name) and f.owner == after.facts.name]
     for old in before.slots:
-        static = after.facts.property(old.property.name)
-        if static and static.static and _differs(old, static) and _was_read(old, instance, scene):
-            why, fix = "it is now static", f"Keep ${static.name} an instance property"
-            yield _changed("lost-value", old, static, after, scene, why, fix)
+        field = old.property.name
+        if after.slot_like(old.property):
+            continue
+        heirs = [found for found in statics if found.name == field]
+        heirs += [found for found in new if old.key and found.type == old.property.type]
+        if heirs and _differs(old, heirs[0]) and _was_read(old, instance, scene):
+            why, fix = f"${heirs[0].name} is static", f"Keep ${field} an instance property"
+            yield _changed("lost-value", old, heirs[0], after, scene, why, fix)
 
 
 def changed_default(instance: Instance, scene: Scene) -> Iterator[Problem]:

@@ -241,7 +241,7 @@ function about_mention(string $pattern): bool
 function about_queueables(): array
 {
     $sign = '/Should(Queue|Broadcast)|Queueable|InteractsWithQueue|Mailable|\$job\s*\??->|\$next\(\$job/';
-    $declaration = '/^\s*(?:<\?php\s+)?(?:(?:final|abstract|readonly)\s+)*(?:class|interface)\s+(\w+)([^{]*)/mi';
+    $declaration = '/(?:^|[;\]]|<\?php)\h*(?:(?:final|abstract|readonly)\s+)*(?:class|interface)\s+(\w+)([^{]*)/mi';
     $found = $others = [];
     foreach (own_files() as $path => $text) {
         if (preg_match($declaration, $text, $declared)) {
