@@ -17,14 +17,26 @@ class RedisServer(Struct, frozen=True, kw_only=True):
     tls_verify: bool = True
     tls_verify_name: bool = True
     tls_name: str | None = None  # the name on the certificate, if not `host`
+    tls_options: str = "{}"  # PHP's own, as JSON; may hold a passphrase
+    tls_on_host: bool = False  # they name what only PHP can honour, such as a client certificate
     cluster: bool = False
+    seeds: tuple[tuple[str, int], ...] = ()  # of a cluster
+    replicated: bool = False  # the client picks the server, as with Sentinel
     username: str | None = None
     password: str | None = None
 
     @property
+    def on_socket(self) -> bool:
+        return self.host.startswith("/")
+
+    @property
+    def address(self) -> str:
+        return self.host if self.on_socket else f"{self.host}:{self.port}"
+
+    @property
     def place(self) -> str:
         """Where its keys live. Two connections with one place hold the same jobs."""
-        return f"{self.host}:{self.port}/{self.database} with prefix '{self.prefix}'"
+        return f"{self.address}/{self.database} with prefix '{self.prefix}'"
 
     def __repr__(self) -> str:
         return f"RedisServer({self.place})"
@@ -65,6 +77,11 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 JobState = Literal["pending", "delayed", "reserved", "failed"]
+
+
+def untagged(queue: str) -> str:
+    """On a Redis cluster, Laravel keeps `default` and `{default}` under the same keys."""
+    return queue[1:-1] if queue[:1] + queue[-1:] == "{}" else queue
 
 
 class Page(NamedTuple):

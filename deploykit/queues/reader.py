@@ -9,7 +9,9 @@ from typing import Protocol
 
 from deploykit.errors import Refused
 from deploykit.facts import Page, QueueConnection, RedisServer, Settings
+from deploykit.probe.client import Probe
 from deploykit.queues.redis.client import Client
+from deploykit.queues.redis.cluster import Cluster
 from deploykit.queues.redis.reader import RedisReader
 from deploykit.transport import Transport, in_background
 
@@ -34,7 +36,7 @@ class QueueReader(Protocol):
 
 
 def open_readers(
-    settings: Settings, transport: Transport, named: Iterable[str]
+    settings: Settings, transport: Transport, named: Iterable[str], probe: Probe | None = None
 ) -> list[QueueReader]:
     """For the default connection, the named ones, and any other on Redis that holds jobs."""
     in_use = _with_members(settings, [settings.default_connection, *named])
@@ -43,7 +45,7 @@ def open_readers(
             raise Refused(
                 f"The queue connection '{connection.name}' is in use, but {obstacle}, "
                 "so deploykit cannot check the jobs that wait on it.",
-                fix="deploykit reads Redis and Valkey queues over TCP, without clustering. "
+                fix="deploykit reads Redis and Valkey queues on one server or a cluster. "
                 "Point the connection at such a server in config/queue.php and .env.",
             )
     places: dict[object, list[QueueConnection]] = defaultdict(list)
@@ -51,7 +53,7 @@ def open_readers(
         if connection.redis and not _obstacle(connection):
             places[_place(connection.redis)].append(connection)
 
-    stores = [_Store(each, transport, each[0].name in in_use) for each in places.values()]
+    stores = [_Store(each, transport, probe, each[0].name in in_use) for each in places.values()]
     with ExitStack() as undo:
         for store in stores:
             undo.callback(store.drop)
@@ -73,11 +75,18 @@ class _Store:
     """A place for jobs, being counted in the background."""
 
     def __init__(
-        self, connections: list[QueueConnection], transport: Transport, in_use: bool
+        self,
+        connections: list[QueueConnection],
+        transport: Transport,
+        probe: Probe | None,
+        in_use: bool,
     ) -> None:
         assert connections[0].redis
         self.in_use = in_use
-        self.client = Client(connections[0].redis, transport, FIRST_CONTACT_SECONDS * in_use)
+        server = connections[0].redis
+        self.client: Client | Cluster = (Cluster if server.cluster else Client)(
+            server, transport, FIRST_CONTACT_SECONDS * in_use, probe
+        )
         self.reader = RedisReader(self.client, connections)
         self.count: Future[int] = Future()
         in_background(self._count)
@@ -122,10 +131,8 @@ def _obstacle(connection: QueueConnection) -> str | None:
         return f"its driver is '{connection.driver}'"
     if not connection.redis:
         return "config/database.php lacks the Redis connection that it names"
-    if connection.redis.cluster:
-        return "it is on a Redis cluster"
-    if connection.redis.host.startswith("/"):
-        return f"it reaches Redis through the Unix socket {connection.redis.host}"
+    if connection.redis.replicated:
+        return "its Redis server is chosen by Sentinel or by the client's replication"
     return None
 
 

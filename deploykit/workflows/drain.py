@@ -14,7 +14,7 @@ from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned
 from deploykit.events import Progress, step
-from deploykit.facts import Page
+from deploykit.facts import Page, untagged
 from deploykit.shell import Script
 from deploykit.workers.fitness import is_deaf, is_supervised, why_not_signal
 from deploykit.workers.table import Artisan, worker_pattern
@@ -125,8 +125,8 @@ class Drain:
             return False
         connection = worker.connection(site.settings)
         busy = {_queue_of(page) for page in reserved if page.payloads}
-        busy &= set(worker.queues(site.settings))
-        allowed = {name.removeprefix(f"{connection}:") for name in self.let_finish}
+        busy &= set(map(untagged, worker.queues(site.settings)))
+        allowed = {untagged(name.removeprefix(f"{connection}:")) for name in self.let_finish}
         return bool(busy) and busy <= allowed
 
     def _timed_out(self, remaining: Sequence[tuple[Site, Artisan]], what: str) -> Abandoned:
@@ -173,11 +173,13 @@ def _reserved_anywhere(connection: str, _: list[str]) -> Step:
 
 def _queue_of(page: Page) -> str:
     """Without the connection, since connections that share a store are read under one name."""
-    return page.queue.partition(":")[2]
+    return untagged(page.queue.partition(":")[2])
 
 
 def describe(remaining: Sequence[tuple[Site, Artisan]], reserved: Sequence[Page]) -> str:
-    served = {queue for site, worker in remaining for queue in worker.queues(site.settings)}
+    served = {
+        untagged(queue) for site, worker in remaining for queue in worker.queues(site.settings)
+    }
     jobs = Counter(
         f"{job_name(payload)} on {page.queue}"
         for page in reserved

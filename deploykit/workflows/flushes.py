@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from deploykit.errors import Refused
-from deploykit.facts import Settings
+from deploykit.facts import RedisServer, Settings
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
 from deploykit.shell import Script
@@ -82,19 +82,17 @@ def _shared_connection(settings: Settings) -> str | None:
     """The queue connection that a flush of the cache would empty. Prefixes are no protection."""
     cache = settings.cache.redis
     for connection in settings.connections.values():
-        queue = connection.redis
-        if (
-            cache
-            and queue
-            and _database(cache.host, cache.port, cache.database)
-            == _database(queue.host, queue.port, queue.database)
-        ):
+        if cache and connection.redis and _databases(cache) & _databases(connection.redis):
             return connection.name
     return None
 
 
-def _database(host: str, port: int, number: int) -> tuple[str, int, int]:
-    return "127.0.0.1" if host in ("localhost", "::1") else host, port, number
+def _databases(server: RedisServer) -> set[tuple[str, int, int]]:
+    """Two connections may list different nodes of one cluster, so any in common is enough."""
+    return {
+        ("127.0.0.1" if host in ("localhost", "::1") else host, port, server.database)
+        for host, port in server.seeds or [(server.host, server.port)]
+    }
 
 
 def _shared_by_env(site: Site) -> str | None:

@@ -56,7 +56,7 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[Checked]
     named = [*fleet.playbook.queue.connections, *(w.connection(live) for w in workers)]
     connections = list(dict.fromkeys([live.default_connection, *named]))
     moves = list(dict.fromkeys(drift.moves(live, candidate.settings, connections, workers)))
-    readers = open_readers(live, sites[0].host.transport, connections)
+    readers = open_readers(live, sites[0].host.transport, connections, candidate)
     return closing(Checked(sites, candidate, connections, moves, readers))
 
 
@@ -163,10 +163,11 @@ def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
             fix="Correct the code, or the settings in .env, and try again.",
         ) from error
     fleet.keep_secret(it.redis.password for it in settings.connections.values() if it.redis)
+    fleet.keep_secret([settings.cache.redis.password] if settings.cache.redis else [])
     with reaching(site, f"its cache ({_cache_place(settings)})"):
         probe.ask("reach_cache", type(None))
     if (default := settings.connections.get(settings.default_connection)) and default.redis:
-        with reaching(site, f"its queue (Redis at {default.redis.host}:{default.redis.port})"):
+        with reaching(site, f"its queue (Redis at {default.redis.address})"):
             probe.ask("reach_queue", type(None), connection=default.name)
     if not site.works:
         with reaching(site, "its settings"):
@@ -180,7 +181,7 @@ def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
 
 def _cache_place(settings: Settings) -> str:
     redis = settings.cache.redis
-    return f"Redis at {redis.host}:{redis.port}" if redis else f"the {settings.cache.name} store"
+    return f"Redis at {redis.address}" if redis else f"the {settings.cache.name} store"
 
 
 def _sqlite_inside(settings: Settings) -> dict[str, PurePosixPath]:

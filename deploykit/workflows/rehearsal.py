@@ -15,6 +15,7 @@ from deploykit.workflows.audit import Audit, require_runnable
 from deploykit.workflows.fleet import Fleet
 from deploykit.workflows.migrations import Migrations, find_pending
 from deploykit.workflows.preflight import Checked
+from deploykit.workflows.redis_checks import require_fit_redis
 from deploykit.workflows.site import Site
 
 
@@ -65,6 +66,7 @@ def rehearse(
     with ExitStack() as stack:
         with step(fleet.emit, "preflight") as checking:
             checked = stack.enter_context(preflight.check(fleet, sites, release))
+            require_fit_redis(fleet, checked)
             pending = find_pending(fleet, checked, release) if migrates else []
             preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
             workers = sum(census(site.workers).total() for site in sites)

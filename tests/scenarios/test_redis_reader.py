@@ -23,7 +23,7 @@ from deploykit.errors import HostLost, Refused
 from deploykit.facts import QueueConnection, RedisServer
 from deploykit.local import LocalTransport
 from deploykit.queues.reader import open_readers
-from deploykit.queues.redis import client, cursor
+from deploykit.queues.redis import client, cursor, wires
 from deploykit.queues.redis import reader as paging
 from deploykit.queues.redis.seen import Seen
 from deploykit.ssh.network import Network
@@ -450,13 +450,14 @@ def test_a_failover_connection_stands_for_its_members(valkey, readers):
     assert "'last' is in use, but its driver is 'database'" in error.cause
 
 
-def test_a_connection_in_use_that_cannot_be_read_is_refused(valkey, readers, tmp_path):
+def test_a_connection_in_use_that_cannot_be_read_is_refused(valkey, readers):
+    seeds = (("127.0.0.1", valkey.port),)
     for connection, why in [
         (QueueConnection(name="it", driver="sqs"), "driver is 'sqs'"),
         (QueueConnection(name="it", driver="redis"), "config/database.php lacks"),
         (QueueConnection(name="other", driver="sync"), "does not define it"),
-        (on_redis(valkey.port, "it", cluster=True), "cluster"),
-        (on_redis(0, "it", host=f"{tmp_path}/redis.sock"), "Unix socket"),
+        (on_redis(valkey.port, "it", replicated=True), "Sentinel"),
+        (on_redis(valkey.port, "it", cluster=True, seeds=seeds, prefix=""), "not in cluster mode"),
     ]:
         assert why in refusal(readers, on_redis(valkey.port), connection, named=["it"]).cause
 
@@ -483,7 +484,7 @@ def test_a_server_that_quotes_the_password_back_is_not_quoted(root, readers):
 
 
 def test_a_server_that_is_down_or_silent_is_refused(valkey, readers, monkeypatch):
-    monkeypatch.setattr(client, "REPLY_SECONDS", 0.3)
+    monkeypatch.setattr(wires, "REPLY_SECONDS", 0.3)
     with Relay(valkey.port) as relay:
         relay.silent = True
         assert "does not answer" in refusal(readers, on_redis(relay.port)).cause

@@ -17,7 +17,9 @@ function keep_pauses(array $arguments): object
     static $keys, $known = [];
     $keys ??= pause_keys($arguments['queues']);
     $canary = "deploykit:canary:{$arguments['token']}";
-    $set = array_filter(cache()->many($keys), fn ($value) => $value && $value !== $arguments['token']);
+    // One key at a time, since a server in cluster mode refuses to read several slots at once.
+    $values = cache()->getStore() instanceof RedisStore ? array_combine($keys, array_map([cache(), 'get'], $keys)) : cache()->many($keys);
+    $set = array_filter($values, fn ($value) => $value && $value !== $arguments['token']);
     if ($known && ! cache()->has($canary)) {
         add_pauses(['pauses' => $known, 'token' => $arguments['token']]);
     } else {
@@ -41,9 +43,9 @@ function pause_keys(array $queues): array
 {
     $keys = array_merge([PAUSE_KEY], preg_filter('/^/', 'illuminate:queue:paused:', $queues));
     $store = cache()->getStore();
-    if ($store instanceof RedisStore && ! ($server = redis_server(cache_connection() ?? 'default'))['cluster']) {
-        $prefix = $server['prefix'].$store->getPrefix();
-        foreach (scan($store->connection(), addcslashes($prefix, '*?[]\\').'illuminate:queue:paused:*') as $key) {
+    foreach ($store instanceof RedisStore ? redis_nodes($store->connection()) : [] as $node) {
+        $prefix = redis_server(cache_connection() ?? 'default')['prefix'].$store->getPrefix();
+        foreach (scan($node, addcslashes($prefix, '*?[]\\').'illuminate:queue:paused:*') as $key) {
             $keys[] = substr($key, strlen($prefix));
         }
     }

@@ -34,35 +34,54 @@ function unblock(array $arguments): void
     lua($redis, $takeBack, ["$key:notify", $key], [$arguments['workers']]);
 }
 
-function scan($redis, string $pattern): array
-{
-    [$cursor, $found] = ['0', []];
-    do {
-        [$cursor, $keys] = $redis->executeRaw(['SCAN', $cursor, 'MATCH', $pattern, 'COUNT', 5000]);
-        array_push($found, ...$keys);
-    } while ((string) $cursor !== '0');
-
-    return array_unique($found);
-}
-
-/** The keys that match a pattern in any database of a connection's server, whatever their prefix. */
+/** The keys that match a pattern in any database of a connection's servers, whatever their prefix. */
 function find_keys(array $arguments): array
 {
-    $redis = app('redis')->resolve(queue_connection($arguments['connection']));
-    preg_match_all('/^db(\d+):/m', $redis->executeRaw(['INFO', 'keyspace']), $databases);
-    $found = [];
-    foreach ($databases[1] as $database) {
-        $redis->executeRaw(['SELECT', $database]);
-        foreach (scan($redis, $arguments['pattern']) as $key) {
-            $first = "local t = redis.call('type', KEYS[1]).ok"
-                ." return t == 'list' and redis.call('lindex', KEYS[1], 0) or t == 'zset' and redis.call('zrange', KEYS[1], 0, 0)[1] or ''";
-            $job = json_decode($redis->executeRaw(['EVAL', $first, 1, $key]), true);
-            $class = $job['data']['commandName'] ?? null;
-            $found[] = ['database' => (int) $database, 'key' => $key, 'known_job' => is_string($class) && class_exists($class)];
+    $name = queue_connection($arguments['connection']) ?? 'default';
+    [$server, $found] = [redis_server($name), []];
+    foreach (redis_nodes(app('redis')->resolve($name)) as $node) {
+        foreach ($server['cluster'] ? [0] : databases($node) as $database) {
+            // A database that this user cannot select is one that its workers cannot use.
+            if ($server['cluster'] || unless_denied(fn () => $node('SELECT', $database), $database == $server['database'])) {
+                foreach (scan($node, $arguments['pattern']) as $key) {
+                    $found[] = ['database' => (int) $database, 'key' => $key, 'known_job' => holds_known_job($node, $key)];
+                }
+            }
         }
+        // The connection may be a persistent one.
+        $server['cluster'] || unless_denied(fn () => $node('SELECT', $server['database']), null);
     }
-    // The connection may be a persistent one.
-    $redis->executeRaw(['SELECT', redis_server(queue_connection($arguments['connection']) ?? 'default')['database']]);
 
     return $found;
+}
+
+function databases(\Closure $node): array
+{
+    $info = unless_denied(fn () => $node('INFO', 'keyspace'), null);
+    preg_match_all('/^db(\d+):/m', $info ?? '', $listed);
+
+    return $info === null ? range(0, 15) : $listed[1];
+}
+
+function holds_known_job(\Closure $node, string $key): bool
+{
+    $first = "local t = redis.call('type', KEYS[1]).ok"
+        ." return t == 'list' and redis.call('lindex', KEYS[1], 0) or t == 'zset' and redis.call('zrange', KEYS[1], 0, 0)[1] or ''";
+    $job = json_decode(unless_denied(fn () => $node('EVAL', $first, 1, $key), ''), true);
+    $class = $job['data']['commandName'] ?? null;
+
+    return is_string($class) && class_exists($class);
+}
+
+function unless_denied(\Closure $command, $otherwise)
+{
+    try {
+        return $command();
+    } catch (\Throwable $e) {
+        if (! preg_match('/NOPERM|unknown command|out of range|not allowed/', $e->getMessage())) {
+            throw $e;
+        }
+
+        return $otherwise;
+    }
 }

@@ -50,37 +50,6 @@ function settings(): array
     ];
 }
 
-function redis_server(string $name): ?array
-{
-    $all = (array) config('database.redis');
-    $cluster = ! isset($all[$name]) && isset($all['clusters'][$name][0]);
-    if (! $cluster && ! isset($all[$name])) {
-        return null;
-    }
-    $own = (new ConfigurationUrlParser)->parseConfiguration($cluster ? $all['clusters'][$name][0] : $all[$name]);
-    $config = array_merge($own, $all['options'] ?? [], $own['options'] ?? [], array_intersect_key($own, ['prefix' => 1]));
-    $host = (string) (($config['scheme'] ?? null) === 'unix' ? $config['path'] ?? $config['host'] : $config['host'] ?? '127.0.0.1');
-    $schemes = [$config['scheme'] ?? null, $config['driver'] ?? null, strstr($host, '://', true)];
-    $ssl = $config['context']['stream'] ?? $config['context']['ssl'] ?? $config['ssl'] ?? $config['context'] ?? [];
-    $password = $config['password'] ?? null;
-    [$username, $password] = is_array($password) ? array_pad(array_values($password), -2, null) : [$config['username'] ?? null, $password];
-
-    return [
-        'host' => preg_replace('~^\w+://~', '', $host),
-        'port' => (int) ($config['port'] ?? 6379),
-        'database' => (int) ($config['database'] ?? 0),
-        'prefix' => (string) ($config['prefix'] ?? ''),
-        'tls' => (bool) array_intersect($schemes, ['tls', 'ssl', 'rediss']),
-        'tls_ca' => is_readable($ssl['cafile'] ?? '') ? file_get_contents($ssl['cafile']) : null,
-        'tls_verify' => ($ssl['verify_peer'] ?? true) && ! ($ssl['allow_self_signed'] ?? false),
-        'tls_verify_name' => (bool) ($ssl['verify_peer_name'] ?? true),
-        'tls_name' => $ssl['peer_name'] ?? null,
-        'cluster' => $cluster,
-        'username' => $password && $username ? (string) $username : null,
-        'password' => $password ? (string) $password : null,
-    ];
-}
-
 function sqlite_files(array $cache): array
 {
     $used = [

@@ -105,7 +105,7 @@ function reach_cache(): void
 
 function reach_queue(array $arguments): void
 {
-    app('queue')->connection($arguments['connection'])->size();
+    app('queue')->connection($arguments['connection'])->size('{deploykit}'); // a cluster needs the hash tag
 }
 
 /**

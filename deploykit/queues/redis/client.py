@@ -1,7 +1,6 @@
 """Pipelined reads from one server, by way of the host, and what to say when they fail."""
 
 import hashlib
-import socket
 import ssl
 import threading
 from collections.abc import Sequence
@@ -10,18 +9,19 @@ from typing import Any, NamedTuple
 
 import redis
 import tenacity
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from deploykit.errors import HostLost, Refused
 from deploykit.facts import RedisServer
+from deploykit.probe.client import Probe
+from deploykit.queues.redis.wires import Command, DialFailed, Forwarded, Probed, Word
 from deploykit.transport import Transport
 
-REPLY_SECONDS = 10
 RESTART_SECONDS = 10  # how long a server that has answered before may stay away
-
-Word = bytes | str | int
-Command = tuple[Word, ...]
+_ELSEWHERE = (
+    redis.exceptions.AskError,  # MovedError is one
+    redis.exceptions.TryAgainError,
+    redis.exceptions.ClusterDownError,
+)
 
 
 class Lua(NamedTuple):
@@ -30,21 +30,38 @@ class Lua(NamedTuple):
     arguments: Sequence[Word] = ()
 
 
-class _DialFailed(redis.RedisError):
-    """Carries the cause past redis-py, which would reduce it to text."""
+class Unavailable(Refused):
+    """In a cluster, another node may answer, or this one a little later."""
+
+
+class AcrossSlots(Refused):
+    """The server is in cluster mode, whatever the app calls it."""
 
 
 class Client:
     """Only for reads: a batch is sent again after a failure. One thread at a time."""
 
-    def __init__(self, server: RedisServer, transport: Transport, patience: float = 0) -> None:
+    def __init__(
+        self,
+        server: RedisServer,
+        transport: Transport,
+        patience: float = 0,
+        probe: Probe | None = None,
+    ) -> None:
         self.server = server
         self.answered = threading.Event()
         self._transport = transport
         self._patience = patience  # seconds of retrying
-        self._connection: Any = _Connection(server, transport)
+        self._probe = probe
+        self._connection: Any = Forwarded(server, transport)
+        if probe and (server.on_socket or (server.tls and server.tls_on_host)):
+            self._connection = Probed(server, probe)
         self._greeted = False
         self._closed = False
+
+    @property
+    def can_subscribe(self) -> bool:
+        return isinstance(self._connection, Forwarded)
 
     def twin(self) -> "Client":
         return Client(self.server, self._transport)
@@ -80,12 +97,9 @@ class Client:
     def _exchange(self, commands: list[Command]) -> list[Any]:
         greeting = [] if self._greeted else _greeting(self.server)
         try:
-            self._connection.send_packed_command(
-                self._connection.pack_commands(greeting + commands)
-            )
             replies = []
-            for _ in greeting + commands:
-                replies.append(self._connection.read_response())
+            for reply in self._send(greeting + commands):
+                replies.append(reply)
                 self.answered.set()
         except BaseException:
             self._hang_up()  # or the next batch would get the rest of these replies
@@ -93,46 +107,20 @@ class Client:
         self._greeted = True
         return replies[len(greeting) :]
 
+    def _send(self, commands: list[Command]) -> Any:
+        try:
+            return self._connection.exchange(commands)
+        except DialFailed as error:
+            # sshd may forbid forwarding, and the host may trust an authority that we do not.
+            if not (self._probe and isinstance(error.__cause__, PermissionError | ssl.SSLError)):
+                raise
+            self._connection = Probed(self.server, self._probe)
+            return self._connection.exchange(commands)
+
     def _hang_up(self) -> None:
         self._greeted = False
         with suppress(redis.RedisError):
             self._connection.disconnect()
-
-
-class _Connection(redis.Connection):
-    def __init__(self, server: RedisServer, transport: Transport) -> None:
-        self._server, self._transport = server, transport
-        super().__init__(  # type: ignore[no-untyped-call]
-            host=server.host,
-            port=server.port,
-            protocol=2,
-            retry=Retry(NoBackoff(), 0),
-            socket_timeout=REPLY_SECONDS,
-            socket_connect_timeout=REPLY_SECONDS,
-            # No handshake of redis-py's: ours travels with the first batch.
-            redis_connect_func=lambda connection: connection._parser.on_connect(connection),
-        )
-
-    def _connect(self) -> socket.socket:
-        server, host = self._server, self._server.host.strip("[]")
-        try:
-            wire = self._transport.dial(host, server.port)
-            wire.settimeout(REPLY_SECONDS)
-            if not server.tls:
-                return wire
-            with wire:  # wrapping detaches it
-                return _tls(server).wrap_socket(wire, server_hostname=server.tls_name or host)
-        except (OSError, ValueError, OverflowError) as error:
-            raise _DialFailed from error
-
-
-def _tls(server: RedisServer) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=server.tls_ca)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as PHP, which accepts home-made authorities
-    context.check_hostname = server.tls_verify and server.tls_verify_name
-    if not server.tls_verify:
-        context.verify_mode = ssl.CERT_NONE
-    return context
 
 
 def _greeting(server: RedisServer) -> list[Command]:
@@ -161,7 +149,7 @@ def _commands(requests: Sequence[Command | Lua]) -> list[Command]:
 
 def _passes(error: BaseException) -> bool:
     """Whether this is how a server looks while it restarts."""
-    if isinstance(error, _DialFailed):
+    if isinstance(error, DialFailed):
         return isinstance(
             error.__cause__, ConnectionRefusedError | ConnectionResetError | ssl.SSLEOFError
         )
@@ -171,8 +159,8 @@ def _passes(error: BaseException) -> bool:
 
 
 def _explain(server: RedisServer, error: redis.RedisError) -> Refused:
-    where = f"Redis at {server.host}:{server.port}"
-    cause = error.__cause__ if isinstance(error, _DialFailed) else error
+    where = f"Redis at {server.address}"
+    cause = error.__cause__ if isinstance(error, DialFailed) else error
     # Redis quotes the arguments of a command that it does not know, and AUTH's are secret.
     said = str(getattr(cause, "strerror", None) or cause).partition(", with args")[0].rstrip(". ")
     if isinstance(cause, ConnectionAbortedError):
@@ -191,10 +179,19 @@ def _explain(server: RedisServer, error: redis.RedisError) -> Refused:
             fix="Correct REDIS_PASSWORD, and REDIS_USERNAME if it has one, in the app's .env.",
         )
     if isinstance(cause, redis.exceptions.NoPermissionError):
+        more = "+cluster|slots" if server.cluster else "+select"
         return Refused(
             f"{where} does not let the app's user read the queues: {said}.",
-            fix="Grant that user +@read +@scripting +select on the queues' keys.",
+            fix=f"Grant that user +@read +@scripting {more} on the queues' keys.",
         )
+    if "cluster support disabled" in said:
+        return Refused(
+            f"{where} is listed under `clusters`, but is not in cluster mode.",
+            fix="deploykit does not read queues that the client shards. Give the queue a plain "
+            "connection in config/database.php.",
+        )
+    if isinstance(cause, redis.exceptions.ClusterCrossSlotError):
+        return AcrossSlots(f"{where}: {said}.", fix="Put a hash tag in the queues' names.")
     if isinstance(cause, ssl.SSLError):
         return Refused(
             f"TLS with {where} failed: {said}.",
@@ -203,7 +200,8 @@ def _explain(server: RedisServer, error: redis.RedisError) -> Refused:
         )
     if isinstance(cause, redis.TimeoutError | TimeoutError):
         said = "it does not answer"
-    return Refused(
+    passing = _passes(error) or isinstance(cause, (*_ELSEWHERE, redis.TimeoutError, TimeoutError))
+    return (Unavailable if passing else Refused)(
         f"Cannot read {where}: {said}.",
         fix="Check that it is running and that the host can reach it, and check REDIS_HOST, "
         "REDIS_PORT and REDIS_DB in the app's .env.",

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from deploykit.facts import JobState
-from deploykit.queues.redis.client import Word
 from deploykit.queues.redis.seen import Seen
+from deploykit.queues.redis.wires import Word
 
 # The first three are as in read.lua.
 PIECE_JOBS, PIECE_BYTES, HASH = 1000, 1 << 20, 10

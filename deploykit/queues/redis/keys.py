@@ -6,17 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from deploykit.errors import Refused
-from deploykit.queues.redis.client import Client, Command, Lua
+from deploykit.facts import RedisServer
+from deploykit.queues.redis.client import Client, Lua
+from deploykit.queues.redis.wires import Command
 from deploykit.transport import in_background
 
 SMALL_DATABASE = 10_000  # keys; scanning these afresh takes Redis a few milliseconds
 SCAN_STEP = 100_000
 
 
+def stem_of(server: RedisServer) -> bytes:
+    return f"{server.prefix}queues:".encode()
+
+
 class KeyFinder:
-    def __init__(self, client: Client, stem: bytes) -> None:
-        self._client, self._stem = client, stem
-        self._pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", stem) + b"*"
+    def __init__(self, client: Client) -> None:
+        self._client, self._stem = client, stem_of(client.server)
+        self._pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", self._stem) + b"*"
         self._watcher: _Watcher | None = None
         self._may_watch = True
 
@@ -32,7 +38,7 @@ class KeyFinder:
             return replies, self.ask_and_find([])[1]
         (cursor, keys), *replies = self._client.ask([self._scan(0, SMALL_DATABASE), *requests])
         found = set(keys)
-        if int(cursor) and self._may_watch:
+        if int(cursor) and self._may_watch and self._client.can_subscribe:
             try:
                 self._watcher = _Watcher(self._client.twin(), self._stem)
                 cursor, keys = self._client.ask([self._scan(0, SCAN_STEP)])[0]  # again, now watched

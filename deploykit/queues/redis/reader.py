@@ -8,10 +8,11 @@ from itertools import islice
 from typing import Any
 
 from deploykit.errors import Refused
-from deploykit.facts import Page, QueueConnection
-from deploykit.queues.redis.client import Client, Lua
+from deploykit.facts import Page, QueueConnection, untagged
+from deploykit.queues.redis.client import AcrossSlots, Client, Lua
+from deploykit.queues.redis.cluster import Cluster, share_a_slot
 from deploykit.queues.redis.cursor import Cursor
-from deploykit.queues.redis.keys import KeyFinder
+from deploykit.queues.redis.keys import KeyFinder, stem_of
 from deploykit.queues.redis.seen import Seen
 
 PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20  # for a round trip, shared among its calls
@@ -40,10 +41,11 @@ return redis.call('TYPE', KEYS[2]).ok == 'zset' and redis.call('ZRANGE', KEYS[2]
 class RedisReader:
     """`connections` all keep their jobs in the client's place. The first one names the queues."""
 
-    def __init__(self, client: Client, connections: Sequence[QueueConnection]) -> None:
+    def __init__(self, client: Client | Cluster, connections: Sequence[QueueConnection]) -> None:
         self._client, self._connections = client, connections
-        self._stem = f"{client.server.prefix}queues:".encode()
-        self._finder = KeyFinder(client, self._stem)
+        self._stem = stem_of(client.server)
+        self._finder = client if isinstance(client, Cluster) else KeyFinder(client)
+        self._slotted = client.server.cluster
         self._seen = Seen()
         self._cursors: dict[bytes, Cursor] = {}
         self._ready: deque[Page] = deque()  # kept here, in case the caller stops part way
@@ -101,9 +103,17 @@ class RedisReader:
         def calls() -> list[Lua]:
             return [Lua(script, cursor.keys) for cursor in self._cursors.values()]
 
-        with self._lock:
+        def ask() -> list[Any]:
             replies = self._ask_and_learn(calls())
-            replies += self._client.ask(calls()[len(replies) :])
+            return replies + self._client.ask(calls()[len(replies) :])
+
+        with self._lock:
+            try:
+                replies = ask()
+            except AcrossSlots:
+                self._slotted = True
+                self._cursors = {k: it for k, it in self._cursors.items() if share_a_slot(it.keys)}
+                replies = ask()
             return dict(zip(self._cursors, replies, strict=True))
 
     def _ask_and_learn(self, calls: list[Lua]) -> list[Any]:
@@ -118,9 +128,14 @@ class RedisReader:
             is_part = suffix in (b"delayed", b"reserved", b"notify") and base.startswith(self._stem)
             for queue in (base, key) if is_part else (key,):
                 if queue not in self._cursors:
-                    self._cursors[queue] = Cursor(queue, self._seen)
+                    cursor = Cursor(queue, self._seen)
+                    # No worker can take a job from a queue whose keys are on several nodes.
+                    if not self._slotted or share_a_slot(cursor.keys):
+                        self._cursors[queue] = cursor
 
     def _label(self, key: bytes) -> str:
         queue = key[len(self._stem) :].decode(errors="backslashreplace")
+        if self._client.server.cluster and all(each.queue != queue for each in self._connections):
+            queue = untagged(queue)
         owners = (each for each in self._connections if each.queue == queue)
         return f"{next(owners, self._connections[0]).name}:{queue}"
