@@ -187,8 +187,9 @@ def test_pauses_let_finish_and_flushes_on_a_cluster(root, start, fleet_on):
 def test_workers_that_a_clustered_endpoint_would_stall_are_foreseen(root, start, fleet_on):
     """Hosted clusters look like one server, which refuses to read two queues' pauses at once."""
     (node,) = start(cluster(root, size=1))
-    env = {"REDIS_PORT": node.port, "REDIS_CACHE_DB": 0}
-    fleet = fleet_on(node.client(), env=env, workers=1, queues=("{a},{b}",))
+    server = {"host": "127.0.0.1", "port": node.port}
+    config = {"client": "predis", "default": server, "cache": server}
+    fleet = fleet_on(node.client(), config, workers=1, queues=("{a},{b}",))
 
     error = assert_refused_untouched(fleet)
 
