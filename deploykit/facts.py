@@ -42,6 +42,17 @@ class RedisServer(Struct, frozen=True, kw_only=True):
         return f"RedisServer({self.place})"
 
 
+class Table(Struct, frozen=True, kw_only=True):
+    """A table in one of the app's databases."""
+
+    database: str  # its address, or the path of a SQLite file
+    name: str
+
+    @property
+    def place(self) -> str:
+        return f"the table {self.name} of {self.database}"
+
+
 class QueueConnection(Struct, frozen=True, kw_only=True):
     name: str
     driver: str
@@ -50,6 +61,15 @@ class QueueConnection(Struct, frozen=True, kw_only=True):
     block_for: float | None = None
     members: tuple[str, ...] = ()  # of a failover connection
     redis: RedisServer | None = None
+    table: Table | None = None
+    address: str = ""  # of a queue that is in neither
+
+    @property
+    def place(self) -> str:
+        """Where it keeps its jobs."""
+        if store := self.redis or self.table:
+            return store.place
+        return f"the {self.driver} driver" + (f" at {self.address}" if self.address else "")
 
 
 class CacheStore(Struct, frozen=True, kw_only=True):
@@ -57,6 +77,7 @@ class CacheStore(Struct, frozen=True, kw_only=True):
     driver: str
     prefix: str
     redis: RedisServer | None = None
+    table: Table | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -74,6 +95,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     config_cached: bool = False
     config_file: str = ""  # the config cache, or else .env
     reload_commands: tuple[str, ...] = ()  # what packages ask `artisan reload` to run
+
+    def worked(self, name: str) -> QueueConnection | None:
+        """Where a worker of this connection takes its jobs: on a failover one, from the first."""
+        connection = self.connections.get(name)
+        if connection and connection.members:
+            return self.connections.get(connection.members[0])
+        return connection
 
 
 JobState = Literal["pending", "delayed", "reserved", "failed"]

@@ -1,5 +1,6 @@
 """One host's part in a switch, as steps that its agent can finish without us."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +21,12 @@ class CommitRecord:
     connection: str
     host: str  # who is asking
 
-    def create(self) -> Step:
-        return self._advance([UNKNOWN], OPEN)
+    def create(self, hosts: Sequence[str]) -> Step:
+        return self._advance([UNKNOWN], OPEN, hosts=hosts)
+
+    def leave(self, hosts: Sequence[str] = ()) -> Step:
+        """Says that this host, or those, need it no more. The last one removes it from a table."""
+        return ask_store("leave_record", **vars(self), hosts=hosts)
 
     def read(self) -> Step:
         return self._advance([], OPEN)
@@ -30,14 +35,14 @@ class CommitRecord:
         """While this is renewed, no other host can decide."""
         return self._advance([OPEN, MIGRATING], MIGRATING, claim=seconds)
 
-    def decide(self, wish: str, patience: float) -> Step:
+    def decide(self, wish: str, patience: float, *, outwait_locks: bool = False) -> Step:
         """Gives the verdict of whoever came first, waiting out another host's migration."""
-        ask = self._advance([OPEN, MIGRATING], wish)
+        ask = self._advance([OPEN, MIGRATING], wish, outwait_locks=outwait_locks)
         return steps.until(ask, COMMIT, ABANDON, UNKNOWN, failing_for=patience, otherwise="silent")
 
-    def _advance(self, sources: list[str], to: str, **more: float) -> Step:
+    def _advance(self, sources: list[str], to: str, **more: Any) -> Step:
         arguments = {"from": sources, "to": to, **vars(self), **more}
-        return ask_store("advance_record", **arguments)
+        return ask_store("commit_record", **arguments)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +114,7 @@ class Plan:
 
     def _if_left_alone(self, wish: str) -> Step:
         # While the store is down no job can run either, so waiting longer costs nothing.
-        verdict = self._verdict(wish, 20 * self.lease)
+        verdict = self._verdict(wish, 20 * self.lease, outwait_locks=True)
         return steps.when_alone(
             steps.branch(
                 verdict,
@@ -135,8 +140,8 @@ class Plan:
     def _undo(self) -> list[Step]:
         return [steps.interrupt(), self.let_go(), *self.on_abandon, *self.on_end]
 
-    def _verdict(self, wish: str, patience: float) -> Step | str:
-        return self.record.decide(wish, patience) if self.record else wish
+    def _verdict(self, wish: str, patience: float, **how: bool) -> Step | str:
+        return self.record.decide(wish, patience, **how) if self.record else wish
 
     def _on_pause_key(self, question: str) -> Step:
         return ask_store(question, token=self.token, seconds=self.lease)

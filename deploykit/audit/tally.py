@@ -29,20 +29,28 @@ class Tally:
             group.queues.add(queue)
 
     def findings(
-        self, allow: Collection[str], possible: Iterable[Problem] = ()
+        self, allow: Collection[str], possible: Iterable[Problem] = (), unread: Collection[str] = ()
     ) -> tuple[Finding, ...]:
-        """`possible` are the problems of jobs that could be queued, whether or not any waits."""
+        """`possible` are the problems of jobs that could be queued, whether or not any waits.
+
+        Any of them may be waiting on the connections in `unread`, so then they count in full.
+        """
         waiting = {group.problem.key()[:3] for group in self._groups.values()}
-        unseen = {p.key(): _Group(p) for p in possible if p.key()[:3] not in waiting}
+        unseen = {
+            p.key(): _Group(p, 0, set(unread)) for p in possible if p.key()[:3] not in waiting
+        }
         allowed = {name.lstrip("\\").lower() for name in allow}
         found = [_finding(group, allowed) for group in (*self._groups.values(), *unseen.values())]
-        return tuple(sorted(found, key=_importance))
+        return tuple(sorted([*found, *map(_not_read, unread)], key=_importance))
 
 
 def _finding(group: _Group, allowed: set[str]) -> Finding:
     problem = group.problem
-    preamble = "" if group.count else "None waits now, but the live release can queue such jobs: "
-    severity = problem.severity if group.count else Severity.WARNING
+    severity = problem.severity if group.queues else Severity.WARNING
+    preamble = ""
+    if not group.count:
+        waits = "The queue cannot be read, and" if group.queues else "None waits now, but"
+        preamble = f"{waits} the live release can queue such jobs: "
     return Finding(
         rule=problem.rule,
         severity=severity,
@@ -56,6 +64,18 @@ def _finding(group: _Group, allowed: set[str]) -> Finding:
         line=problem.place.line,
         allowed=severity is not Severity.WARNING
         and (problem.name or problem.rule).lower() in allowed,
+    )
+
+
+def _not_read(queues: str) -> Finding:
+    return Finding(
+        rule="queue-not-read",
+        severity=Severity.WARNING,
+        class_name=None,
+        queues=(queues,),
+        problem="These jobs were not read, since that would take them from the queue. Every kind "
+        "of job that the live release can queue was judged instead.",
+        fix="Check by other means that no job from an earlier release or another app waits.",
     )
 
 

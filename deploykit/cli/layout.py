@@ -140,6 +140,7 @@ def finding(found: Finding, width: Width) -> Iterator[Text]:
 
     jobs = count(found.count, "job") if found.count else "no job waiting"
     if found.queues:
+        jobs = jobs if found.count else "not read"
         jobs += f" on {', '.join(found.queues)}"
     place = found.file and found.file + (f":{found.line}" if found.line else "")
     rows = (("jobs", jobs), ("at", place), ("problem", found.problem), ("fix", found.fix))

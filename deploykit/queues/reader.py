@@ -4,12 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Protocol
 
 from deploykit.errors import Refused
-from deploykit.facts import Page, QueueConnection, RedisServer, Settings
+from deploykit.facts import Page, QueueConnection, RedisServer, Settings, Table
 from deploykit.probe.client import Probe
+from deploykit.queues.database import DatabaseReader
+from deploykit.queues.opaque import OpaqueReader
 from deploykit.queues.redis.client import Client
 from deploykit.queues.redis.cluster import Cluster
 from deploykit.queues.redis.reader import RedisReader
@@ -22,6 +24,8 @@ SPARE_SECONDS = 1.5  # how much later than those in use a spare server may first
 
 class QueueReader(Protocol):
     """Every queue of one store, read-only. Each call raises Refused if the store cannot be read."""
+
+    names: list[str]  # of the connections that keep their jobs there
 
     def unread(self) -> Iterator[Page]:
         """Every waiting job the first time; later, only those that have arrived since."""
@@ -36,10 +40,49 @@ class QueueReader(Protocol):
 
 
 def open_readers(
-    settings: Settings, transport: Transport, named: Iterable[str], probe: Probe | None = None
+    settings: Settings,
+    transport: Transport,
+    named: Iterable[str],
+    probe: Probe,
+    *,
+    relay: Probe | None = None,
 ) -> list[QueueReader]:
-    """For the default connection, the named ones, and any other on Redis that holds jobs."""
-    in_use = _with_members(settings, [settings.default_connection, *named])
+    """For the default connection, the named ones, and any other that is found holding jobs.
+
+    `probe` has booted the release whose settings these are. Where Redis cannot be reached over
+    `transport`, it is read through `relay`, or else through `probe`.
+    """
+    in_use = with_members(settings, [settings.default_connection, *named])
+    opaque = [OpaqueReader(probe, each) for each in in_use.values() if _is_opaque(each)]
+    tables = list(_open_tables(settings, in_use, probe))
+    return [*_open_redis(settings, in_use, transport, relay or probe), *tables, *opaque]
+
+
+def not_read(readers: Iterable[QueueReader]) -> list[str]:
+    """The queues whose jobs these readers do not give, as "connection:*"."""
+    return [f"{reader.names[0]}:*" for reader in readers if isinstance(reader, OpaqueReader)]
+
+
+def _open_tables(
+    settings: Settings, in_use: dict[str, QueueConnection], probe: Probe
+) -> Iterator[QueueReader]:
+    tables: dict[Table, list[QueueConnection]] = defaultdict(list)
+    for connection in (in_use | settings.connections).values():
+        if connection.table:
+            tables[connection.table].append(connection)
+    for connections in tables.values():
+        reader = DatabaseReader(probe, connections)
+        if connections[0].name in in_use:
+            reader.holds_jobs()  # refuses if the database is out of reach
+            yield reader
+        else:
+            with suppress(Refused):
+                yield from [reader] if reader.holds_jobs() else []
+
+
+def _open_redis(
+    settings: Settings, in_use: dict[str, QueueConnection], transport: Transport, probe: Probe
+) -> list[QueueReader]:
     for connection in in_use.values():
         if obstacle := _obstacle(connection):
             raise Refused(
@@ -109,7 +152,7 @@ class _Store:
             self.count.set_exception(error)
 
 
-def _with_members(settings: Settings, names: list[str]) -> dict[str, QueueConnection]:
+def with_members(settings: Settings, names: list[str]) -> dict[str, QueueConnection]:
     found: dict[str, QueueConnection] = {}
     while names:
         if (name := names.pop(0)) not in settings.connections:
@@ -124,11 +167,13 @@ def _with_members(settings: Settings, names: list[str]) -> dict[str, QueueConnec
     return found
 
 
+def _is_opaque(connection: QueueConnection) -> bool:
+    return connection.driver not in (*HOLD_NO_JOBS, "redis") and not connection.table
+
+
 def _obstacle(connection: QueueConnection) -> str | None:
-    if connection.driver in HOLD_NO_JOBS:
-        return None
     if connection.driver != "redis":
-        return f"its driver is '{connection.driver}'"
+        return None
     if not connection.redis:
         return "config/database.php lacks the Redis connection that it names"
     if connection.redis.replicated:

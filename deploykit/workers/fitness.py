@@ -9,7 +9,7 @@ from deploykit.releases.layout import Layout
 from deploykit.workers.table import Artisan, release_in
 
 _MANAGERS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|pm2|monit", re.IGNORECASE)
-_SETTINGS = re.compile(r"APP_NAME|APP_ENV|(REDIS|CACHE|QUEUE)_\w+")
+_SETTINGS = re.compile(r"APP_NAME|APP_ENV|(REDIS|CACHE|QUEUE|DB)_\w+")
 _PRIVATE_CACHES = ("array", "null", "apc", "octane")  # what is put there reaches no other process
 
 
@@ -73,13 +73,13 @@ def why_not_signal(worker: Artisan, settings: Settings, hazards: Sequence[str]) 
 
     An empty `reserved` set is such proof only if every running job is sure to be in it.
     """
-    connection = settings.connections.get(worker.connection(settings))
+    connection = settings.worked(worker.connection(settings))
     if not worker.ours_to_signal:
         return "it belongs to another user"
     if not settings.pcntl:
         return "PHP has no pcntl extension"
-    if connection is None or connection.redis is None:
-        return "its queue is not in Redis"
+    if connection is None or not (connection.redis or connection.table):
+        return "its queue is neither in Redis nor in a database"
     if not 0 < worker.number("timeout", 60) < (connection.retry_after or 0):
         return "its --timeout reaches retry_after"
     return next(iter(hazards), None)

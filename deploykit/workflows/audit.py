@@ -22,7 +22,7 @@ from deploykit.findings import FailedJobs, Report, Severity
 from deploykit.php.source import Source
 from deploykit.probe import code as ask
 from deploykit.probe.client import BootFailed, Probe, ProbeError
-from deploykit.queues.reader import QueueReader
+from deploykit.queues.reader import QueueReader, not_read
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -106,7 +106,7 @@ class Audit:
         return reasons
 
     def _report(self) -> Report:
-        findings = self._tally.findings(self._allow, self._possible or ())
+        findings = self._tally.findings(self._allow, self._possible or (), not_read(self._readers))
         report = Report(jobs=self._tally.jobs, findings=findings, failed=self._failed)
         self._emit(Audited(report))
         return report
@@ -219,6 +219,7 @@ def require_runnable(report: Report) -> None:
         return
     first = blocking[0]
     jobs = f"{first.count:,} waiting job{'s' * (first.count != 1)} on {', '.join(first.queues)}"
+    jobs = jobs if first.count else f"jobs that may wait on {', '.join(first.queues)}"
     verb = "might harm" if first.severity is Severity.UNKNOWN else "would harm"
     more = f" There are {len(blocking)} such findings." if len(blocking) > 1 else ""
     raise Blocked(

@@ -27,12 +27,10 @@ def audit_checkouts(
             probes = {name: agent.probe(name, str(folder)) for name, folder in folders.items()}
             old, new = (_settings(probes[name], folder) for name, folder in folders.items())
         with step(emit, "audit") as auditing:
-            readers = [
-                stack.enter_context(closing(r))
-                for r in open_readers(old, transport, (), probes[LIVE])
-            ]
-            for move in drift.moves(old, new, [old.default_connection], []):
-                emit(Notice(f"A deploy would strand waiting jobs: in the candidate {move}."))
+            opened = open_readers(old, transport, (), probes[LIVE])
+            readers = [stack.enter_context(closing(reader)) for reader in opened]
+            for move in drift.moves(old, new, [reader.names[0] for reader in readers], []):
+                emit(Notice(f"A deploy would strand waiting jobs: in the candidate {move.how}."))
             audit = Audit(
                 live=probes[LIVE],
                 candidate=probes[CANDIDATE],

@@ -14,7 +14,7 @@ from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned
 from deploykit.events import Progress, step
-from deploykit.facts import Page, untagged
+from deploykit.facts import Page, QueueConnection, untagged
 from deploykit.shell import Script
 from deploykit.workers.fitness import is_deaf, is_supervised, why_not_signal
 from deploykit.workers.table import Artisan, worker_pattern
@@ -27,6 +27,8 @@ ROUND_SECONDS = 0.3
 WAKE_SUPERVISOR = steps.knock("/var/run/supervisor.sock", "/run/supervisor/supervisor.sock")
 LONGEST_STARTSECS = 30
 _READ_STARTSECS = Script("grep -rhs '^startsecs *=' /etc/supervisor /etc/supervisord*")
+
+_Reserved = Callable[[QueueConnection, list[str]], Step | None]
 
 
 @dataclass
@@ -99,13 +101,11 @@ class Drain:
         settings = site.settings
         blocked = Counter((w.connection(settings), w.queues(settings)[0]) for w in workers)
         for (name, queue), count in blocked.items():
-            connection = settings.connections.get(name)
+            connection = settings.worked(name)
             if connection and connection.redis and connection.block_for is not None:
-                yield ask_store("unblock", connection=name, queue=queue, workers=count)
+                yield ask_store("unblock", connection=connection.name, queue=queue, workers=count)
 
-    def _hurry(
-        self, site: Site, workers: Sequence[Artisan], reserved: Callable[[str, list[str]], Step]
-    ) -> Iterator[Step]:
+    def _hurry(self, site: Site, workers: Sequence[Artisan], reserved: _Reserved) -> Iterator[Step]:
         """Wakes the workers that are provably idle, which would otherwise sleep out `--sleep`."""
         settings, pattern = site.settings, worker_pattern(site.commands)
         willing = [
@@ -113,8 +113,9 @@ class Drain:
         ]
         for one in {worker.kind: worker for worker in willing}.values():
             pids = [worker.pid for worker in willing if worker.kind == one.kind]
-            busy = reserved(one.connection(settings), one.queues(settings))
-            yield steps.terminate_sleepers(pattern, pids, unless=busy)
+            connection = settings.worked(one.connection(settings))
+            if connection and (busy := reserved(connection, one.queues(settings))):
+                yield steps.terminate_sleepers(pattern, pids, unless=busy)
 
     def _may_finish(self, site: Site, worker: Artisan, reserved: Sequence[Page]) -> bool:
         """Whether it is in a job of a `let_finish` queue, and sure to exit without taking another.
@@ -163,12 +164,16 @@ def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:
             time.sleep(seconds)
 
 
-def _reserved_on(connection: str, queues: list[str]) -> Step:
-    return ask_store("count_reserved", connection=connection, queues=queues)
+def _reserved_on(connection: QueueConnection, queues: list[str]) -> Step:
+    question = "any_row_reserved" if connection.table else "count_reserved"
+    return ask_store(question, connection=connection.name, queues=queues)
 
 
-def _reserved_anywhere(connection: str, _: list[str]) -> Step:
-    return ask_store("find_keys", connection=connection, pattern="*queues:*:reserved")
+def _reserved_anywhere(connection: QueueConnection, _: list[str]) -> Step | None:
+    """Other databases cannot be searched, so nothing proves a stale worker of one to be idle."""
+    if connection.table:
+        return None
+    return ask_store("find_keys", connection=connection.name, pattern="*queues:*:reserved")
 
 
 def _queue_of(page: Page) -> str:

@@ -1,32 +1,40 @@
 """Changes of settings that would leave waiting jobs where no worker looks."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from deploykit.facts import RedisServer, Settings
+from deploykit.queues.reader import HOLD_NO_JOBS
 from deploykit.workers.table import Artisan
+
+
+class Move(NamedTuple):
+    old: str  # the connection whose jobs would be left behind
+    new: str
+    how: str
 
 
 def moves(
     live: Settings, candidate: Settings, connections: Iterable[str], workers: Sequence[Artisan]
-) -> Iterator[str]:
+) -> Iterator[Move]:
     """Each way in which the candidate looks for jobs somewhere else."""
     for name in connections:
         before, after = _place(live, name), _place(candidate, name)
         if before != after and _holds_jobs(live, name):
-            yield f"the queue connection '{name}' moves from {before} to {after}"
+            yield Move(name, name, f"the queue connection '{name}' moves from {before} to {after}")
     for worker in workers:
-        old, new = worker.connection(live), worker.connection(candidate)
+        old, new = _worked(live, worker), _worked(candidate, worker)
         if old != new and _place(live, old) != _place(candidate, new):
-            yield f"the default queue connection changes from '{old}' to '{new}'"
+            yield Move(old, new, f"the default queue connection changes from '{old}' to '{new}'")
         elif (queues := worker.queues(live)) != (others := worker.queues(candidate)):
-            yield f"the default queue changes from '{queues[0]}' to '{others[0]}'"
+            yield Move(old, new, f"the default queue changes from '{queues[0]}' to '{others[0]}'")
 
 
 def cache_moves(live: Settings, candidate: Settings) -> bool:
     def place(settings: Settings) -> tuple[str, str, str | None]:
         cache = settings.cache
-        return cache.driver, cache.prefix, cache.redis.place if cache.redis else None
+        store = cache.redis or cache.table
+        return cache.driver, cache.prefix, store.place if store else None
 
     return place(live) != place(candidate)
 
@@ -46,11 +54,17 @@ def foreign_keys(found: Iterable[dict[str, Any]], ours: Sequence[RedisServer]) -
 
 def _holds_jobs(settings: Settings, name: str) -> bool:
     connection = settings.connections.get(name)
-    return connection is not None and connection.driver not in ("sync", "null", "deferred")
+    return connection is not None and connection.driver not in HOLD_NO_JOBS
 
 
 def _place(settings: Settings, name: str) -> str:
     connection = settings.connections.get(name)
     if connection is None:
         return "nowhere"
-    return connection.redis.place if connection.redis else f"the {connection.driver} driver"
+    # Each checkout has its own copy of a SQLite file that lies inside it.
+    return connection.place.replace(f" {settings.base_path}/", " ")
+
+
+def _worked(settings: Settings, worker: Artisan) -> str:
+    name = worker.connection(settings)
+    return connection.name if (connection := settings.worked(name)) else name

@@ -16,7 +16,7 @@ from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import command
 from deploykit.shell import Script
 from deploykit.workflows.fleet import Fleet
-from deploykit.workflows.preflight import Checked, reaching
+from deploykit.workflows.preflight import CANDIDATE, Checked, reaching
 
 _DEFAULT = "php artisan migrate --force --no-interaction"
 _LOOK_SECONDS = 0.25
@@ -68,6 +68,7 @@ class Migrations:
                 output=last_lines(str(error)),
             ) from error
         self.done = True
+        self._require_one_database()
 
     def aftermath(self) -> str:
         """What a deploy that did not go through has left in the database."""
@@ -81,6 +82,23 @@ class Migrations:
             applied = ", ".join(name for name in self.pending if name not in left)
             return f" Migrations applied and not undone: {applied or 'none'}."
         return " Some migrations may have been applied: see `php artisan migrate:status`."
+
+    def _require_one_database(self) -> None:
+        """Until a table of jobs exists, no commit record can show that the hosts share it."""
+        leader, *others = self.checked.sites
+        table = next((it for it in self.checked.in_use if it.table), None)
+        if not (others and table) or leader.works:
+            return
+        ask = steps.ask(CANDIDATE, "has_table", 60, connection=table.name)
+        replies = [(site, site.host.agent.send(ask)) for site in self.checked.sites]
+        with reaching(leader, "its database"):
+            lacking = [site for site, reply in replies if reply.result() == [False]]
+        if lacking and leader not in lacking:
+            raise Abandoned(
+                f"{lacking[0].name} and {leader.name} do not share the queue connection "
+                f"'{table.name}': only {leader.name} has its table after the migrations.",
+                fix="Give the hosts the same DB_ settings, or give each a playbook of its own.",
+            )
 
     def _name_bystanders(self, named: set[tuple[str, str]]) -> None:
         replies = [(site, site.host.agent.send(site.look())) for site in self.checked.sites]

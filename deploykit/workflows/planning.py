@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
-from deploykit.agent.plans import CommitRecord, Plan, ask_store
+from deploykit.agent.plans import Plan, ask_store
 from deploykit.agent.steps import Step
 from deploykit.facts import Settings
 from deploykit.releases import scripts
@@ -14,6 +14,7 @@ from deploykit.releases.deployer import log_release
 from deploykit.releases.layout import BAD_RELEASE, Release
 from deploykit.shell import Script
 from deploykit.workers.comeback import census
+from deploykit.workflows.commit_home import record_for
 from deploykit.workflows.drift import cache_moves
 from deploykit.workflows.fleet import Fleet, Host
 from deploykit.workflows.hooks import Hooks
@@ -33,16 +34,17 @@ class Planner:
     hooks: Hooks
     checked: Checked
     pauses: Pauses
+    home: str | None  # the queue connection that holds the commit record
 
     def plan(self, site: Site) -> Plan:
         host, actor, hooks = site.host, self.actor, self.hooks
-        lease, connection = self.fleet.playbook.queue.lease, self.checked.redis_connection
+        lease, connection = self.fleet.playbook.queue.lease, self.home
         releases = tuple(dict.fromkeys(name for name in (site.live, self.release.name) if name))
         return Plan(
             token=token(actor),
             lease=lease,
             gate=Gate(host.layout, releases, site.commands, lease),
-            record=CommitRecord(actor.id, connection, host.name) if connection else None,
+            record=record_for(site, actor.id, connection) if connection else None,
             use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
             before_switch=hooks.steps_for(host, "before_switch"),
             switch=list(self._switch(site)),
@@ -52,7 +54,7 @@ class Planner:
             after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
             on_abandon=give_up(self.fleet, host, actor, self.release),
             on_end=[
-                steps.within(lease / 8, ask_store("announce")),
+                steps.within(lease / 8, ask_store("announce"), *self._leave(site)),
                 note_once(host.layout, actor, "outcome", outcome="unattended"),
             ],
         )
@@ -67,8 +69,16 @@ class Planner:
             )
             for name in map(shlex.quote, _reload_commands(self.checked.candidate.settings))
         ]
-        work = [ask_store("announce"), ask_store("interrupt_schedule"), *commands]
+        work = [
+            ask_store("announce"),
+            ask_store("interrupt_schedule"),
+            *self._leave(site),
+            *commands,
+        ]
         return [steps.once(f"{self.actor.id} reload", steps.attempt(*work))]
+
+    def _leave(self, site: Site) -> list[Step]:
+        return [record_for(site, self.actor.id, self.home).leave()] if self.home else []
 
     def _switch(self, site: Site) -> Sequence[Step]:
         layout, actor = site.host.layout, self.actor

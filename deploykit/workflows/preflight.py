@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from deploykit.agent.plans import OPEN, CommitRecord, ask_store
+from deploykit.agent.plans import ask_store
 from deploykit.errors import Refused
 from deploykit.events import Notice
 from deploykit.facts import QueueConnection, Settings
 from deploykit.probe.client import BootFailed, Probe, ProbeError
-from deploykit.queues.reader import QueueReader, open_readers
+from deploykit.queues.opaque import OpaqueReader
+from deploykit.queues.reader import QueueReader, open_readers, with_members
 from deploykit.releases.layout import Release
 from deploykit.workers.fitness import faults
 from deploykit.workers.table import unplaceable
@@ -28,8 +29,9 @@ class Checked:
     sites: list[Site]
     candidate: Probe  # on the leader
     connections: list[str]  # the queue connections in use
-    moves: list[str]  # ways in which the candidate looks for jobs elsewhere
+    moves: list[drift.Move]  # ways in which the candidate looks for jobs elsewhere
     readers: list[QueueReader]
+    arrivals: list[QueueReader] = field(default_factory=list)  # of where it looks instead
 
     @property
     def leader(self) -> Site:
@@ -42,11 +44,10 @@ class Checked:
 
     @property
     def redis_connection(self) -> str | None:
-        """The connection that holds the commit record."""
         return next((connection.name for connection in self.in_use if connection.redis), None)
 
     def close(self) -> None:
-        for reader in self.readers:
+        for reader in (*self.readers, *self.arrivals):
             reader.close()
 
 
@@ -54,37 +55,41 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[Checked]
     candidate, *_ = in_parallel(lambda site: _boot(fleet, site, release), sites)
     live, workers = sites[0].settings, [w for site in sites for w in site.workers]
     named = [*fleet.playbook.queue.connections, *(w.connection(live) for w in workers)]
-    connections = list(dict.fromkeys([live.default_connection, *named]))
+    readers = open_readers(live, sites[0].host.transport, named, sites[0].store, relay=candidate)
+    found = [reader.names[0] for reader in readers]
+    connections = list(with_members(live, [live.default_connection, *named, *found]))
     moves = list(dict.fromkeys(drift.moves(live, candidate.settings, connections, workers)))
-    readers = open_readers(live, sites[0].host.transport, connections, candidate)
-    return closing(Checked(sites, candidate, connections, moves, readers))
+    for reader in readers:
+        if isinstance(reader, OpaqueReader):
+            theirs = [w for w in workers if w.connection(live) in reader.names]
+            reader.queues.update(queue for worker in theirs for queue in worker.queues(live))
+    checked = Checked(sites, candidate, connections, moves, readers)
+    checked.arrivals += _open_arrivals(checked)
+    return closing(checked)
 
 
-def require_same_queues(checked: Checked, record_id: str) -> None:
-    """Creates the commit record, which every host must then be able to see."""
-    if (connection := checked.redis_connection) is None:
-        return
-    leader, *others = checked.sites
-    with reaching(leader, f"the queue connection '{connection}'"):
-        leader.host.agent.send(CommitRecord(record_id, connection, leader.name).create()).result()
-    read = CommitRecord(record_id, connection, "").read()
-    for site, reply in [(site, site.host.agent.send(read)) for site in others]:
-        with reaching(site, f"the queue connection '{connection}'"):
-            if reply.result() != [OPEN]:
-                raise Refused(
-                    f"{site.name} and {leader.name} do not share the queue connection "
-                    f"'{connection}': their Redis server, database or prefix differs.",
-                    fix="Give the hosts the same settings, or give each a playbook of its own.",
-                )
+def _open_arrivals(checked: Checked) -> Iterator[QueueReader]:
+    """Jobs may already wait where the candidate will look, as when a move is being taken back."""
+    old, new = checked.leader.settings.connections, checked.candidate.settings
+    if names := [move.new for move in checked.moves if move.new in new.connections]:
+        read = {old[name].place for reader in checked.readers for name in reader.names}
+        for reader in open_readers(new, checked.leader.host.transport, names, checked.candidate):
+            if new.connections[reader.names[0]].place in read:
+                reader.close()
+            else:
+                yield reader
 
 
 def require_nothing_stranded(checked: Checked) -> None:
-    if checked.moves and (waiting := sum(reader.count() for reader in checked.readers)):
-        raise Refused(
-            f"{waiting} waiting jobs would be stranded: in the new release {checked.moves[0]}.",
-            fix="Keep the old value (REDIS_PREFIX pins a prefix that APP_NAME would change), or "
-            "deploy this change once the queues are empty.",
-        )
+    for reader in checked.readers:
+        move = next((move for move in checked.moves if move.old in reader.names), None)
+        if move and (waiting := reader.count()):
+            on_redis = checked.leader.settings.connections[move.old].redis
+            hint = " (REDIS_PREFIX pins a prefix that APP_NAME would change)" if on_redis else ""
+            raise Refused(
+                f"{waiting} waiting jobs would be stranded: in the new release {move.how}.",
+                fix=f"Keep the old value{hint}, or deploy this change once the queues are empty.",
+            )
     stale = next((s for s in checked.sites if any(map(s.is_stale, s.workers))), None)
     if stale is None or (connection := checked.redis_connection) is None:
         return
@@ -139,6 +144,18 @@ def require_lasting_database(checked: Checked, shared: Sequence[str], will_migra
             )
 
 
+def require_cache_table(checked: Checked, will_migrate: bool) -> None:
+    """Workers crash while it is missing."""
+    table = checked.candidate.settings.cache.table
+    with reaching(checked.leader, "its cache"):
+        if table and not will_migrate and not checked.candidate.ask("has_cache", bool):
+            raise Refused(
+                f"The cache is kept in {table.place}, which does not exist, and this deploy runs "
+                "no migration that could create it.",
+                fix="Add one with `php artisan make:cache-table`, or set CACHE_STORE.",
+            )
+
+
 @contextmanager
 def reaching(site: Site, what: str) -> Iterator[None]:
     try:
@@ -165,7 +182,7 @@ def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
     fleet.keep_secret(it.redis.password for it in settings.connections.values() if it.redis)
     fleet.keep_secret([settings.cache.redis.password] if settings.cache.redis else [])
     with reaching(site, f"its cache ({_cache_place(settings)})"):
-        probe.ask("reach_cache", type(None))
+        probe.ask("has_cache", bool)
     if (default := settings.connections.get(settings.default_connection)) and default.redis:
         with reaching(site, f"its queue (Redis at {default.redis.address})"):
             probe.ask("reach_queue", type(None), connection=default.name)

@@ -69,6 +69,7 @@ def rehearse(
             require_fit_redis(fleet, checked)
             pending = find_pending(fleet, checked, release) if migrates else []
             preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
+            preflight.require_cache_table(checked, bool(pending))
             workers = sum(census(site.workers).total() for site in sites)
             checking.detail = f"{count(workers, 'worker')}, {count(len(pending), 'migration')}"
         _mention_missing_workers(fleet, checked)
@@ -76,7 +77,7 @@ def rehearse(
         migrations = Migrations(fleet, checked, release, pending)
         rehearsal = Rehearsal(fleet, checked, migrations, open_audit(fleet, checked, allow))
         rehearsal.audit()
-        waits = [it.retry_after or 0 for it in checked.in_use if it.redis]
+        waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
         if waits and any(site.workers for site in sites):
             rehearsal.hazards = rehearsal.auditor.signal_hazards(min(waits))
         preflight.require_replaceable_workers(sites, rehearsal.hazards)
@@ -90,7 +91,7 @@ def open_audit(fleet: Fleet, checked: Checked, allow: Sequence[str]) -> Audit:
     return Audit(
         live=live,
         candidate=checked.candidate,
-        readers=checked.readers,
+        readers=[*checked.readers, *checked.arrivals],
         emit=fleet.emit,
         allow=allow,
     )

@@ -7,7 +7,8 @@ from deploykit.errors import DeploykitError, HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, Outcome, step
 from deploykit.releases.layout import Release
 from deploykit.spelling import count
-from deploykit.workflows import preflight, verify
+from deploykit.workflows import verify
+from deploykit.workflows.commit_home import create_record
 from deploykit.workflows.drain import Drain, let_workers_come_of_age
 from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.pauses import OperatorPauses, describe
@@ -66,10 +67,12 @@ class Rollout:
 
     def _plan(self) -> tuple[Planner, Window]:
         fleet, checked = self.fleet, self.rehearsal.checked
-        preflight.require_same_queues(checked, self.actor.id)
+        home = create_record(checked, self.actor.id)
         for site in self.sites:
             site.remember_who_runs()
-        planner = Planner(fleet, self.actor, self.release, self.hooks, checked, self.pauses.now())
+        planner = Planner(
+            fleet, self.actor, self.release, self.hooks, checked, self.pauses.now(), home
+        )
         let_finish = () if self.migrations.in_window else fleet.playbook.queue.let_finish
         drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
         self.window = Window(fleet, {site: planner.plan(site) for site in self.sites}, drain)

@@ -10,7 +10,7 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.plans import STORE, ask_store
 from deploykit.facts import Process, Settings
-from deploykit.probe.client import ProbeError
+from deploykit.probe.client import Probe, ProbeError
 from deploykit.shell import Script
 from deploykit.workers import table
 from deploykit.workers.comeback import census
@@ -34,6 +34,7 @@ class Site:
     first_seen: set[int] = field(default_factory=set)  # the pids that ran before the window
     launchers: set[int] = field(default_factory=set)  # and those of the workers' parents
     settings: Settings = field(init=False)  # the live release's; if there is none, the candidate's
+    store: Probe = field(init=False)  # the release whose settings those are
 
     @property
     def name(self) -> str:
@@ -81,7 +82,7 @@ class Site:
 
     def use_store_of(self, folder: str) -> None:
         """Boots the release through which the pause, the restart and the commit are written."""
-        self.host.agent.probe(STORE, folder)
+        self.store = self.host.agent.probe(STORE, folder)
         settings, commands = self.host.agent.send(
             ask_store("settings"), steps.ask(STORE, "worker_commands", 60)
         ).result()
@@ -101,7 +102,7 @@ def _inspect(host: Host) -> Site:
         try:
             site.use_store_of(host.layout.release(site.live))
             changed = Script(f"stat -L -c %.3Y {shlex.quote(site.settings.config_file)}")
-            ran, _ = host.agent.send(steps.run(changed), ask_store("reach_cache")).result()
+            ran, _ = host.agent.send(steps.run(changed), ask_store("has_cache")).result()
             site.configured_at = 0 if ran["status"] else float(ran["output"].replace(",", "."))
         except ProbeError as error:
             site.broken = str(error)

@@ -155,7 +155,9 @@ def _overtaken() -> Abandoned:
 
 
 def _store_failed(why: str) -> Abandoned:
-    return Abandoned(f"Redis failed before the commit: {why}", fix="Check Redis, then try again.")
+    return Abandoned(
+        f"The queue's store failed before the commit: {why}", fix="Check it, then try again."
+    )
 
 
 def undecided(cause: str) -> NeedsAPerson:

@@ -58,7 +58,7 @@ def readers(stack):
     def open_them(*connections, named=(), transport=None):
         if not transport:
             stack.callback((transport := LocalTransport()).close)
-        opened = open_readers(app(*connections), transport, named)
+        opened = open_readers(app(*connections), transport, named, None)
         for each in opened:
             stack.callback(each.close)
         return opened
@@ -446,14 +446,13 @@ def test_a_failover_connection_stands_for_its_members(valkey, readers):
     failover = QueueConnection(name="both", driver="failover", members=("redis", "last", "both"))
     last = QueueConnection(name="last", driver="deferred")
     assert len(readers(failover, on_redis(valkey.port), last)) == 1
-    error = refusal(readers, failover, on_redis(valkey.port), replace(last, driver="database"))
-    assert "'last' is in use, but its driver is 'database'" in error.cause
+    opened = readers(failover, on_redis(valkey.port), replace(last, driver="sqs"))
+    assert [reader.names for reader in opened] == [["redis"], ["last"]]
 
 
 def test_a_connection_in_use_that_cannot_be_read_is_refused(valkey, readers):
     seeds = (("127.0.0.1", valkey.port),)
     for connection, why in [
-        (QueueConnection(name="it", driver="sqs"), "driver is 'sqs'"),
         (QueueConnection(name="it", driver="redis"), "config/database.php lacks"),
         (QueueConnection(name="other", driver="sync"), "does not define it"),
         (on_redis(valkey.port, "it", replicated=True), "Sentinel"),

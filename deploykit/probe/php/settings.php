@@ -21,6 +21,8 @@ function settings(): array
             'retry_after' => (float) ($config['retry_after'] ?? 60),
             'block_for' => isset($config['block_for']) ? (float) $config['block_for'] : null,
             'redis' => $driver === 'redis' ? redis_server($config['connection'] ?? 'default') : null,
+            'table' => database_table($config),
+            'address' => implode(' ', array_filter(array_intersect_key($config, ['host' => 1, 'port' => 1, 'prefix' => 1]), 'is_scalar')),
             'members' => $driver === 'failover' ? array_values($config['connections'] ?? []) : [],
         ];
     }
@@ -39,6 +41,7 @@ function settings(): array
             'driver' => $cache['driver'] ?? 'null',
             'prefix' => (string) ($cache['prefix'] ?? config('cache.prefix')),
             'redis' => ($cache['driver'] ?? null) === 'redis' ? redis_server($cache['connection'] ?? 'default') : null,
+            'table' => database_table($cache),
         ],
         'pausable' => method_exists(QueueManager::class, 'pauseAll') && (Worker::$pausable ?? true),
         'restartable' => Worker::$restartable ?? true,
@@ -52,22 +55,17 @@ function settings(): array
 
 function sqlite_files(array $cache): array
 {
+    $queue = config('queue.connections')[config('queue.default')] ?? [];
     $used = [
         config('database.default'),
         config('queue.failed.database'),
         ($cache['driver'] ?? null) === 'database' ? $cache['connection'] ?? null : null,
+        ($queue['driver'] ?? null) === 'database' ? $queue['connection'] ?? null : null,
         config('session.driver') === 'database' ? config('session.connection') : null,
     ];
-    $files = [];
-    foreach (array_filter($used) as $name) {
-        $config = (new ConfigurationUrlParser)->parseConfiguration(config("database.connections.$name") ?? []);
-        $file = (string) ($config['database'] ?? '');
-        if (($config['driver'] ?? null) === 'sqlite' && $file !== '' && ! preg_match('/:memory:|mode=memory/', $file)) {
-            $files[$name] = real_path($file[0] === '/' ? $file : base_path($file));
-        }
-    }
+    $used = array_filter($used);
 
-    return $files;
+    return array_filter(array_map(__NAMESPACE__.'\sqlite_file', array_combine($used, $used)));
 }
 
 /** Like realpath(), for a file that may not exist yet. */
@@ -100,7 +98,7 @@ function pending_migrations(): array
     $migrator = app('migrator');
     $names = array_keys($migrator->getMigrationFiles(array_merge($migrator->paths(), [database_path('migrations')])));
     $dumps = array_map('basename', glob(database_path('schema/*-schema.*')) ?: []);
-    $sqlite = sqlite_files([])[config('database.default')] ?? null;
+    $sqlite = sqlite_file((string) config('database.default'));
     if (! $names && ! $dumps) {
         return [];
     }

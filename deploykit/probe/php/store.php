@@ -90,12 +90,12 @@ function announce(): void
 function restart(): void
 {
     $write = fn () => cache()->forever('illuminate:queue:restart', sprintf('%.6F', microtime(true)));
-    cache()->getStore() instanceof RedisStore ? with_redis(cache_connection(), $write) : $write();
+    cache()->getStore() instanceof RedisStore ? with_redis(cache_connection(), $write) : write_cache($write);
 }
 
 function interrupt_schedule(): void
 {
-    cache()->put('illuminate:schedule:interrupt', true, now()->endOfMinute());
+    write_cache(fn () => cache()->put('illuminate:schedule:interrupt', true, now()->endOfMinute()));
 }
 
 function reach_cache(): void

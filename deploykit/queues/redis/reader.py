@@ -42,6 +42,7 @@ class RedisReader:
     """`connections` all keep their jobs in the client's place. The first one names the queues."""
 
     def __init__(self, client: Client | Cluster, connections: Sequence[QueueConnection]) -> None:
+        self.names = [connection.name for connection in connections]
         self._client, self._connections = client, connections
         self._stem = stem_of(client.server)
         self._finder = client if isinstance(client, Cluster) else KeyFinder(client)

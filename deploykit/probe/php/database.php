@@ -1,0 +1,138 @@
+<?php
+
+// Reaching the app's database without getting in the way of its workers or its migrations.
+
+namespace Deploykit\Probe;
+
+use Illuminate\Cache\DatabaseStore;
+use Illuminate\Support\ConfigurationUrlParser;
+
+const NO_TABLE = '/SQLSTATE\[(42S02|42P01)\]|no such table|Database (file at path \[|\().* does not exist/';
+const LOCKED = '/database (table |schema )?is locked|Lock wait timeout|SQLSTATE\[(55P03|40001|40P01)\]/';
+
+/** Where a queue connection or a cache store keeps its rows, if it is in a database that we know. */
+function database_table(array $store): ?array
+{
+    $name = $store['connection'] ?? config('database.default');
+    if (($store['driver'] ?? null) !== 'database' || ! is_string($name)) {
+        return null;
+    }
+    $config = (new ConfigurationUrlParser)->parseConfiguration(config("database.connections.$name") ?? []);
+    $config = ($config['write'][0] ?? $config['write'] ?? []) + $config;
+    $list = fn ($value) => implode(',', (array) $value);
+    $address = ($config['unix_socket'] ?? '') ?: $list($config['host'] ?? '').':'.($config['port'] ?? '');
+    $server = str_replace('localhost:', '127.0.0.1:', $address).'/'.($config['database'] ?? '');
+    $places = [
+        'sqlite' => fn () => sqlite_file($name) ?? 'memory',
+        'mysql' => fn () => $server,
+        'mariadb' => fn () => $server,
+        'pgsql' => fn () => "$server/".$list($config['search_path'] ?? $config['schema'] ?? 'public'),
+    ];
+    $place = $places[$config['driver'] ?? ''] ?? null;
+
+    return $place ? ['database' => $place(), 'name' => ($config['prefix'] ?? '').($store['table'] ?? '')] : null;
+}
+
+function sqlite_file(string $connection): ?string
+{
+    $config = (new ConfigurationUrlParser)->parseConfiguration(config("database.connections.$connection") ?? []);
+    $file = (string) ($config['database'] ?? '');
+    if (($config['driver'] ?? null) !== 'sqlite' || $file === '' || preg_match('/:memory:|mode=memory/', $file)) {
+        return null;
+    }
+
+    return real_path($file[0] === '/' ? $file : base_path($file));
+}
+
+/** What `$work` gives, or `$instead` if it fails in the way that the pattern describes. */
+function unless_error(string $pattern, $instead, \Closure $work)
+{
+    try {
+        return $work();
+    } catch (\Throwable $e) {
+        if (preg_match($pattern, $e->getMessage())) {
+            return $instead;
+        }
+        throw $e;
+    }
+}
+
+/**
+ * Runs `$work` in one transaction, which waits for a lock for `$seconds` at most. One that only
+ * reads sees a single moment and locks no row. Laravel's own transactions can be told neither.
+ */
+function in_transaction($db, bool $writes, int $seconds, \Closure $work)
+{
+    try {
+        if ($db->getDriverName() === 'sqlite') {
+            $writes && take_sqlite($db, $seconds);
+            $db->unprepared('PRAGMA busy_timeout = '.$seconds * 1000 .($writes ? '' : '; BEGIN'));
+        } elseif ($db->getDriverName() === 'pgsql') {
+            // A writer gives up within `deadlock_timeout`, so the victim is never a migration.
+            $mode = $writes ? 'READ COMMITTED' : 'REPEATABLE READ READ ONLY';
+            $db->unprepared("BEGIN ISOLATION LEVEL $mode; SET LOCAL lock_timeout = ".($writes ? 500 : $seconds * 1000));
+        } else {
+            $db->unprepared("SET SESSION lock_wait_timeout = $seconds, innodb_lock_wait_timeout = $seconds");
+            $db->unprepared($writes ? 'START TRANSACTION' : 'START TRANSACTION READ ONLY');
+        }
+        $result = $work();
+        $db->getPdo()->exec('COMMIT'); // not through Laravel, which would repeat it on a new connection
+
+        return $result;
+    } catch (\Throwable $e) {
+        unless_error('//', null, fn () => $db->getRawPdo() instanceof \PDO && $db->getPdo()->exec('ROLLBACK'));
+        throw $e;
+    }
+}
+
+/**
+ * A worker reads its job and then writes. If another writer is waiting between the two, SQLite
+ * fails the worker at once, and Laravel fails the job. So this never waits with a lock in hand.
+ */
+function take_sqlite($db, int $seconds): void
+{
+    $db->unprepared('PRAGMA busy_timeout = 0');
+    $pdo = $db->getPdo();
+    try {
+        for ($until = microtime(true) + $seconds; microtime(true) < $until; usleep(3000)) {
+            if (unless_error(LOCKED, false, fn () => $pdo->exec('BEGIN EXCLUSIVE') !== false)) {
+                return;
+            }
+        }
+        throw new \RuntimeException('The database is locked.');
+    } finally {
+        $pdo->exec('PRAGMA busy_timeout = 60000');
+    }
+}
+
+/** Gives `$work` a function that starts a query on the table of a queue connection. */
+function on_jobs(string $connection, bool $writes, int $seconds, \Closure $work)
+{
+    $config = config('queue.connections')[$connection];
+    $db = app('db')->connection($config['connection'] ?? null);
+
+    return in_transaction($db, $writes, $seconds, fn () => $work(fn () => $db->table($config['table'])->useWritePdo()));
+}
+
+/** Writes to the cache. Until a migration has made its table, no worker is there to read it. */
+function write_cache(\Closure $write): void
+{
+    $store = cache()->getStore();
+    if (! $store instanceof DatabaseStore) {
+        $write();
+    } elseif (($db = $store->getConnection())->getDriverName() === 'sqlite') {
+        unless_error(NO_TABLE, null, fn () => in_transaction($db, true, 8, $write));
+    } else {
+        unless_error(NO_TABLE, null, $write);
+    }
+}
+
+/** Whether the cache answers, or lacks only its table. Any other failure is thrown. */
+function has_cache(): bool
+{
+    return unless_error(NO_TABLE, false, function () {
+        reach_cache();
+
+        return true;
+    });
+}

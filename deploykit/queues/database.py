@@ -1,0 +1,110 @@
+"""Every queue in one table of jobs, read through the app's own connection."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from deploykit.errors import Refused
+from deploykit.facts import JobState, Page, QueueConnection
+from deploykit.probe.client import Probe, ProbeError
+from deploykit.queues.database_ids import UnreadIds
+from deploykit.queues.redis.seen import Seen
+
+T = TypeVar("T")
+
+PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20
+MAX_RESERVED = 1000  # far more than there are workers; the rest are reservations of the dead
+
+
+class _Row(msgspec.Struct, array_like=True, gc=False):
+    id: int
+    print: int
+    queue: str
+    state: JobState
+    attempts: int
+    payload: bytes
+
+
+class _Rows(msgspec.Struct):
+    floor: int | None
+    full: bool
+    rows: list[_Row]
+
+
+class DatabaseReader:
+    """`connections` all keep their jobs in one table. The first one names the queues."""
+
+    def __init__(self, probe: Probe, connections: Sequence[QueueConnection]) -> None:
+        self.names = [connection.name for connection in connections]
+        self._probe, self._connections = probe, connections
+        self._ids, self._seen = UnreadIds(), Seen()
+        self._ready: deque[Page] = deque()  # kept here, in case the caller stops part way
+
+    def unread(self) -> Iterator[Page]:
+        after, more = -1, True
+        while more:
+            after, more = self._read(after)
+            while self._ready:
+                yield self._ready.popleft()
+
+    def reserved(self) -> list[Page]:
+        return self._pages(self._ask("reserved_rows", list[_Row], limit=MAX_RESERVED))
+
+    def count(self) -> int:
+        return self._ask("count_rows", int)
+
+    def holds_jobs(self) -> bool:
+        return self._ask("has_rows", bool)
+
+    def close(self) -> None:
+        """The connection is the probe's."""
+
+    def _read(self, after: int) -> tuple[int, bool]:
+        """One page. A released job gets a new id, so the last page is also the end of the table."""
+        ids = self._ids
+        ranges, witnesses = ids.gaps(after), ids.witnesses(after)
+        page = self._ask(
+            "unread_rows",
+            _Rows,
+            ranges=ranges,
+            witnesses=witnesses,
+            limit=PAGE_JOBS,
+            bytes=PAGE_BYTES,
+        )
+        self._ready += self._pages(row for row in page.rows if self._is_new(row))
+        if page.floor is not None:
+            ids.forget_above(page.floor)
+        ids.mark_read([(row.id, row.print) for row in page.rows])
+        if page.full:
+            return (page.rows[-1].id if page.rows else after), True
+        return (after, False) if witnesses is not None else (ranges[-1][1], True)
+
+    def _is_new(self, row: _Row) -> bool:
+        if self._seen.keep_new(b"", [row.payload], in_list=False):
+            return True
+        # Neither released nor read before: it is a second copy, and it will run too.
+        return not row.attempts and row.id > self._ids.highest_ever
+
+    def _pages(self, rows: Iterable[_Row]) -> list[Page]:
+        groups: dict[tuple[str, JobState], list[bytes]] = defaultdict(list)
+        for row in rows:
+            groups[row.queue, row.state].append(row.payload)
+        return [Page(self._label(queue), state, jobs) for (queue, state), jobs in groups.items()]
+
+    def _label(self, queue: str) -> str:
+        owners = (each.name for each in self._connections if each.queue == queue)
+        return f"{next(owners, self.names[0])}:{queue}"
+
+    def _ask(self, question: str, answer: type[T], **arguments: Any) -> T:
+        try:
+            return self._probe.ask(question, answer, connection=self.names[0], **arguments)
+        except ProbeError as error:
+            why = str(error).partition(" (Connection: ")[0].partition(" (SQL: ")[0]
+            raise Refused(
+                f"The jobs of the queue connection '{self.names[0]}' could not be read from "
+                f"{self._connections[0].place}: {why}",
+                fix="Check that the database answers, that the DB_ settings in .env are right, "
+                "and that nothing keeps the table locked.",
+            ) from None
