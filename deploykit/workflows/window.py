@@ -164,5 +164,5 @@ def undecided(cause: str) -> NeedsAPerson:
     return NeedsAPerson(
         f"{cause} Whether the deploy was committed could not be read from here.",
         state="Each host holds its workers until it can read the verdict, and then follows it.",
-        fix="When Redis and the hosts answer, run `deploykit recover`.",
+        fix="When the store and the hosts answer, run `deploykit recover`.",
     )
