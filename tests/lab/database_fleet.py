@@ -48,11 +48,12 @@ def migrate(root, app, database):
 def insert(sql, payloads, queue="default", table="jobs", **columns):
     row = {"queue": queue, "attempts": 0, "available_at": 1, "created_at": int(time.time())}
     row |= columns
+    names = ", ".join([*row, "payload"])
     marks = f"({', '.join('?' * (len(row) + 1))})"
     for start in range(0, len(payloads), 1000):
         part = payloads[start : start + 1000]
         sql(
-            f"INSERT INTO {table} ({', '.join(row)}, payload) VALUES {','.join([marks] * len(part))}",
+            f"INSERT INTO {table} ({names}) VALUES {', '.join([marks] * len(part))}",
             *(value for text in part for value in (*row.values(), text)),
         )
 
@@ -79,7 +80,7 @@ class TableQueues(Queues):
 class DatabaseFleet(Fleet):
     """`push` and `producing` fill the table, and `redis_queues` is there for a second connection.
 
-    `work` is what follows `queue:work`.
+    `work` is what follows `queue:work`. In it, %(process_num)s tells a host's workers apart.
     """
 
     def __init__(self, root, database, *, work="--sleep=0.2", env=(), files=(), **options):

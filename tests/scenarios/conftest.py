@@ -1,5 +1,8 @@
+from contextlib import ExitStack
+
 import pytest
 
+from tests.lab.database_fleet import DatabaseFleet
 from tests.lab.databases import Databases
 from tests.lab.site import Site
 
@@ -14,3 +17,12 @@ def site(tmp_path, php):
 def databases(root):
     with Databases(root) as servers:
         yield servers
+
+
+@pytest.fixture
+def database_fleet(root, databases):
+    """Like `make_fleet`, on a new database of the given engine."""
+    with ExitStack() as fleets:
+        yield lambda engine, **options: fleets.enter_context(
+            DatabaseFleet(root, databases.create(engine), **options)
+        )
