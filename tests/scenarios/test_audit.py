@@ -91,7 +91,7 @@ def opened(apps):
 
     with Agent.start(transport, host="here", php=str(apps.php), login=False) as agent:
         live, candidate = (agent.probe(path.name, str(path)) for path in (apps.before, apps.after))
-        [reader] = open_readers(live.settings, transport, ())
+        [reader] = open_readers(live.settings, transport, (), live)
         found.audit = Audit(
             live=counted(live), candidate=counted(candidate), readers=[reader], emit=lambda _: None
         )
