@@ -4,6 +4,8 @@ import contextlib
 import json
 import subprocess
 
+from redis import RedisCluster
+
 from tests.lab import extras
 from tests.lab.fleet import Fleet
 from tests.lab.jobs import Queues
@@ -13,6 +15,11 @@ from tests.lab.valkey import Valkey
 
 NAME = "lab-redis"  # resolves on the hosts, and nowhere else
 PREFIX = "shop-database-"
+
+
+class TaggedQueues(Queues):
+    def push(self, count=1, ms=0, queue="default", job="Stamp", ids=None):
+        return super().push(count, ms, f"{{{queue}}}", job, ids)
 
 
 class RedisFleet(Fleet):
@@ -29,7 +36,9 @@ class RedisFleet(Fleet):
     def _start_shared_parts(self):
         super()._start_shared_parts()
         if self._jobs:
-            self.queues = Queues(self._jobs)
+            self.queues = (TaggedQueues if isinstance(self._jobs, RedisCluster) else Queues)(
+                self._jobs
+            )
             self.push, self.producing = self.queues.push, self.queues.producing
 
     def _lay_out(self, name):

@@ -17,11 +17,12 @@ class Valkey:
 
     password  required of every client
     durable   `appendfsync always`, so that what was acknowledged survives `kill()`
+    program   redis-server, with the folder of `ensure_extras` as the root
     args      more options for valkey-server
     """
 
-    def __init__(self, root, *, password=None, durable=False, args=()):
-        self.password = password
+    def __init__(self, root, *, password=None, durable=False, args=(), program="valkey-server"):
+        self.password, self._program = password, program
         self._root, self._durable, self._args = root, durable, args
 
     def __enter__(self):
@@ -43,7 +44,7 @@ class Valkey:
             options += ["--requirepass", self.password]
         if self._durable:
             options += ["--appendonly", "yes", "--appendfsync", "always"]
-        argv = in_root(self._root, "env", "LC_ALL=C", "valkey-server", *options, *self._args)
+        argv = ["env", "LC_ALL=C", *in_root(self._root, self._program, *options, *self._args)]
         self._server = Server(argv, self.dir / "valkey.log")
         self._cleanup.callback(self._server.kill)
         self._server.wait_until(self._answers, "Valkey to answer")

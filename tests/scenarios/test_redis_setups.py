@@ -10,6 +10,7 @@ import redis
 
 from tests.lab import apps, extras
 from tests.lab.processes import Server, reserved_port
+from tests.lab.proof import prove
 from tests.lab.redis_setups import (
     NAME,
     PREFIX,
@@ -52,27 +53,11 @@ def fleet_on(root, start):
     return make
 
 
-def assert_promises_kept(fleet, tag="{}".format, pause_key=True):
-    """Under load and with a migration; then with a rename while jobs wait on an unserved queue."""
-    fleet.commit(apps.job("Old") | fleet.migration(1, ms=200))
+def assert_promises_kept(fleet):
     # The gate would hide a pause that Laravel cannot decode, so Laravel is asked.
-    hooks = {"before_switch": ["php artisan lab:paused"] if pause_key else []}
-    with fleet.producing(every=0.05, ms=20, queue=tag("default")):
-        result = fleet.deploy(hooks=hooks, queue={"drain_timeout": 20})
-    assert result.exit_code == 0, result
+    hooks = {"before_switch": ["php artisan lab:paused"]}
+    result = prove(fleet, hooks=hooks, queue={"drain_timeout": 30})
     assert PASSWORD not in repr(result)
-    fleet.assert_jobs_unharmed()
-    fleet.assert_all_on("2")
-    assert fleet.artisan("host1", "lab:paused", check=False).returncode == 1
-
-    for queue in ("a", "b", "c"):  # in a cluster of three, one on each node
-        fleet.push(400, queue=tag(queue), job="Old")
-    fleet.commit(apps.job("New"), delete=["app/Jobs/Old.php"])
-    result = fleet.deploy()
-    assert result.exit_code == 3, result
-    (finding,) = (it for it in result.json["findings"] if it["severity"] == "breaks")
-    assert (finding["class"], finding["count"]) == ("App\\Jobs\\Old", 1200)
-    assert sorted(finding["queues"]) == ["redis:a", "redis:b", "redis:c"]
 
 
 def assert_refused_untouched(fleet, **keys):
@@ -90,7 +75,7 @@ def grant_as_documented(admin):
 
 
 def test_an_acl_user_in_redis_url_needs_only_the_documented_grants(root, start, fleet_on):
-    valkey = start(Valkey(root, password="the administrator's"))
+    valkey = start(Valkey(extras.ensure_extras(), program="redis-server", password="another"))
     grant_as_documented(admin := valkey.client())
     admin.rpush("another-app-queues:default", "not ours to read")
     url = f"redis://shop:planted%20p%40ss%2Fword@{NAME}:{valkey.port}"
@@ -146,7 +131,8 @@ def test_a_unix_socket_and_a_compressed_cache(root, start, fleet_on, folder):
 
 
 def test_sshd_may_forbid_forwarding(fleet_on):
-    assert_promises_kept(fleet_on(forwarding=False, password=PASSWORD, env={"REDIS_HOST": NAME}))
+    env = {"REDIS_HOST": NAME, "REDIS_CLIENT": "predis"}
+    assert_promises_kept(fleet_on(forwarding=False, password=PASSWORD, env=env, add=extras.PREDIS))
 
 
 def on_cluster(nodes, client="phpredis"):
@@ -163,7 +149,7 @@ def test_a_cluster(root, start, fleet_on, client, forwarding):
     env = {"REDIS_QUEUE_BLOCK_FOR": 5}
     fleet = fleet_on(*on_cluster(nodes, client), forwarding=forwarding, env=env)
     (fleet.shop("host1") / "shared/.env").touch()
-    assert_promises_kept(fleet, tag="{{{}}}".format)
+    assert_promises_kept(fleet)
 
 
 def test_pauses_let_finish_and_flushes_on_a_cluster(root, start, fleet_on):
@@ -171,7 +157,7 @@ def test_pauses_let_finish_and_flushes_on_a_cluster(root, start, fleet_on):
     jobs, config = on_cluster(nodes)
     fleet = fleet_on(jobs, config, hosts=2, workers=1, queues=("default", "{exports}"))
     fleet.artisan("host1", "queue:pause", "redis:unserved")
-    export = fleet.start_held_job(queue="{exports}")
+    export = fleet.start_held_job(queue="exports")
 
     error = assert_refused_untouched(fleet, hooks={"after_switch": ["php artisan cache:clear"]})
     assert "deletes every waiting job" in error["cause"]
@@ -181,7 +167,7 @@ def test_pauses_let_finish_and_flushes_on_a_cluster(root, start, fleet_on):
     assert "stay paused, as someone left them: redis:unserved" in result.stderr
     assert jobs.ttl(f"{PREFIX}shop-cache-illuminate:queue:paused:redis:unserved") == -1
     assert fleet.finish(export).release == "1"
-    assert fleet.wait_for_jobs(fleet.push(queue="{default}"))[0].release == "2"
+    assert fleet.wait_for_jobs(fleet.push())[0].release == "2"
 
 
 def test_workers_that_a_clustered_endpoint_would_stall_are_foreseen(root, start, fleet_on):
@@ -209,5 +195,5 @@ def test_memcached_is_held_by_the_gate(start, fleet_on, folder):
         host_files={f"etc/php/{version}/cli/conf.d/90-memcached.ini": ini},
         env={"CACHE_STORE": "memcached", "MEMCACHED_PORT": port},
     )
-    assert_promises_kept(fleet, pause_key=False)
+    prove(fleet)
     assert fleet.cache.dbsize() == 0

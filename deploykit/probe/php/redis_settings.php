@@ -6,13 +6,16 @@ namespace Deploykit\Probe;
 
 use Illuminate\Support\ConfigurationUrlParser;
 
+const TLS_SCHEMES = '/^(tls|ssl|rediss)/i';
+
 function redis_server(string $name): ?array
 {
     $all = (array) config('database.redis');
     $cluster = ! isset($all[$name]);
-    $own = $cluster ? $all['clusters'][$name] ?? [] : [$all[$name]];
+    $own = $cluster ? (array) ($all['clusters'][$name] ?? []) : [$all[$name]];
+    $isNode = fn ($node) => is_array($node) || is_string($node);
     $parse = fn ($node) => (new ConfigurationUrlParser)->parseConfiguration($node);
-    $nodes = array_map($parse, array_values(array_diff_key($own, ['options' => 1, 'prefix' => 1])));
+    $nodes = array_map($parse, array_values(array_filter(array_diff_key($own, ['options' => 1, 'prefix' => 1]), $isNode)));
     if (! $nodes) {
         return null;
     }
@@ -54,7 +57,7 @@ function predis_config(string $name, array $node, array $options, bool $cluster)
     $defaults = $options['parameters'][$name] ?? $options['parameters'] ?? [];
     $config = ['prefix' => $options['prefix'] ?? ''] + ($cluster ? array_filter($node) : $node) + $defaults;
 
-    return ['ssl' => names_tls($config) ? $config['ssl'] ?? [] : null] + $config;
+    return ['ssl' => names_scheme($config, TLS_SCHEMES) ? $config['ssl'] ?? [] : null] + $config;
 }
 
 /** A Unix socket is a path with the port 0. */
@@ -76,26 +79,26 @@ function redis_credentials(array $config): array
     return isset($given['pass']) ? [$given['user'] ?? null, $given['pass']] : array_pad(array_values($given), -2, null);
 }
 
-function names_tls(array $config): bool
+function names_scheme(array $config, string $pattern): bool
 {
     $schemes = [$config['scheme'] ?? null, $config['driver'] ?? null, strstr((string) ($config['host'] ?? ''), '://', true)];
 
-    return (bool) preg_grep('/^(tls|ssl|rediss)/i', array_filter($schemes));
+    return (bool) preg_grep($pattern, array_filter($schemes));
 }
 
 function redis_tls(array $config, string $host): array
 {
     $ssl = $config['ssl'] ?? [];
     // phpredis takes a stream context to mean TLS, unless a scheme says otherwise.
-    $plain = in_array('tcp', [$config['scheme'] ?? null, $config['driver'] ?? null, strstr((string) ($config['host'] ?? ''), '://', true)], true);
+    $plain = names_scheme($config, '/^tcp$/i') || strpos($host, '/') === 0;
 
     return [
-        'tls' => names_tls($config) || isset($config['ssl']) && ! $plain && strpos($host, '/') !== 0,
+        'tls' => names_scheme($config, TLS_SCHEMES) || isset($config['ssl']) && ! $plain,
         'tls_ca' => is_readable($ssl['cafile'] ?? '') ? file_get_contents($ssl['cafile']) : null,
         'tls_verify' => (bool) ($ssl['verify_peer'] ?? true) && ! ($ssl['allow_self_signed'] ?? false),
         'tls_verify_name' => (bool) ($ssl['verify_peer_name'] ?? true),
         'tls_name' => $ssl['peer_name'] ?? null,
-        'tls_options' => json_encode((object) $ssl),
+        'tls_options' => json_encode((object) $ssl) ?: '{}',
         'tls_on_host' => (bool) array_filter(array_intersect_key($ssl, ['local_cert' => 1, 'peer_fingerprint' => 1, 'allow_self_signed' => 1])),
     ];
 }
