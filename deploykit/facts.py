@@ -78,6 +78,7 @@ class CacheStore(Struct, frozen=True, kw_only=True):
     prefix: str
     redis: RedisServer | None = None
     table: Table | None = None
+    redis_locks: RedisServer | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True):

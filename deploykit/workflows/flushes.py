@@ -15,6 +15,7 @@ from deploykit.shell import Script
 from deploykit.workflows.site import Site
 
 _FLUSH = re.compile(r"\b(?:c|ca|cac|cach|cache|o|op|opt\w*):c(?:l|le|lea|lear)?\b(?![:-])")
+_FLUSH_LOCKS = re.compile(_FLUSH.pattern + r"[^\n;&|]*--locks")
 _COMPOSER_EVENTS = (
     "pre-install-cmd",
     "post-install-cmd",
@@ -36,7 +37,15 @@ def refuse_flushes(site: Site, playbook: Playbook, folder: str) -> None:
         "done"
     )
     composer, *scripts = site.host.agent.run(Script(read, cwd=folder)).output.split("\f")
-    flush = first_flush([*commands, *scripts, *composer_commands(composer)])
+    texts = [*commands, *scripts, *composer_commands(composer)]
+    if any(map(_FLUSH_LOCKS.search, texts)) and (name := _holds_the_locks(site, playbook)):
+        raise Refused(
+            f"The deploy would run `cache:clear --locks`, which on {site.name} deletes every "
+            f"waiting job: the locks and the queue connection '{name}' are in one Redis database.",
+            fix="Remove that command, or point REDIS_CACHE_LOCK_CONNECTION at a Redis connection "
+            "with a database of its own.",
+        )
+    flush = first_flush(texts)
     if flush and (name := _shared_connection(site.settings) or _shared_by_env(site)):
         raise Refused(
             f"The deploy would run `{flush}`, which on {site.name} deletes every waiting job: the "
@@ -83,6 +92,18 @@ def _shared_connection(settings: Settings) -> str | None:
     cache = settings.cache.redis
     for connection in settings.connections.values():
         if cache and connection.redis and _databases(cache) & _databases(connection.redis):
+            return connection.name
+    return None
+
+
+def _holds_the_locks(site: Site, playbook: Playbook) -> str | None:
+    """Laravel's defaults put the locks with the Redis queue, so only one that is in use counts."""
+    settings, locks = site.settings, site.settings.cache.redis_locks
+    names = [settings.default_connection, *playbook.queue.connections]
+    names += [worker.connection(settings) for worker in site.workers]
+    for connection in filter(None, map(settings.connections.get, names)):
+        names += [member for member in connection.members if member not in names]
+        if locks and connection.redis and _databases(locks) & _databases(connection.redis):
             return connection.name
     return None
 

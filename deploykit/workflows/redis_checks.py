@@ -8,6 +8,7 @@ from deploykit.agent import steps
 from deploykit.agent.plans import ask_store
 from deploykit.errors import Refused
 from deploykit.events import Notice
+from deploykit.facts import RedisServer, Settings
 from deploykit.workflows.fleet import Fleet, in_parallel
 from deploykit.workflows.preflight import CANDIDATE, Checked, reaching
 from deploykit.workflows.site import Site
@@ -24,6 +25,11 @@ class Trial(NamedTuple):
     connection: str | None  # None for the cache
     key: str
     words: tuple[str, ...]
+
+    def server(self, settings: Settings) -> RedisServer:
+        store = settings.connections[self.connection] if self.connection else settings.cache
+        assert store.redis
+        return store.redis
 
 
 def require_fit_redis(fleet: Fleet, checked: Checked) -> None:
@@ -60,7 +66,8 @@ def _trials(site: Site, checked: Checked) -> Iterator[Trial]:
         yield Trial(None, "illuminate:queue:restart:trial", _SET)
         yield Trial(None, "deploykit:canary:trial", _SET)
         yield from (Trial(None, "illuminate:queues:paused:trial", words) for words in _ON_PAUSE)
-    on_redis = [connection for connection in checked.in_use if connection.redis]
+    in_use = filter(None, map(site.settings.connections.get, checked.connections))
+    on_redis = [connection for connection in in_use if connection.redis]
     for first in on_redis[:1]:
         yield from (Trial(first.name, "deploykit:commit:trial", w) for w in (_GET, _SET, ("time",)))
     for connection in on_redis:
@@ -74,9 +81,7 @@ def _trials(site: Site, checked: Checked) -> Iterator[Trial]:
 
 def _denied(site: Site, failures: dict[Trial, str]) -> Refused:
     first, said = next(iter(failures.items()))
-    name = first.connection
-    server = site.settings.cache.redis if name is None else site.settings.connections[name].redis
-    assert server
+    name, server = first.connection, first.server(site.settings)
     where = f"Redis at {server.address}, which holds {'the queues' if name else 'the cache'},"
     if not _DENIED.search(said):
         return Refused(
@@ -92,14 +97,12 @@ def _denied(site: Site, failures: dict[Trial, str]) -> Refused:
 
 
 def _grant(site: Site, trial: Trial, said: str) -> str:
-    if re.search(r"'eval'", said):
+    if "'eval'" in said:
         return "+eval"
     if re.search(r"\bcommand\b", said):
         return f"+{trial.words[0]}"
-    cache = site.settings.cache
-    server = site.settings.connections[trial.connection].redis if trial.connection else cache.redis
-    assert server
-    stem = server.prefix + ("" if trial.connection else cache.prefix)
+    stem = trial.server(site.settings).prefix
+    stem += "" if trial.connection else site.settings.cache.prefix
     return f"~{stem}{trial.key.partition(':')[0]}:*"
 
 

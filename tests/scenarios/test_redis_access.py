@@ -74,7 +74,8 @@ def test_every_spelling_of_a_connection_leads_to_its_jobs(
     root, start, boot, reader_of, tmp_path, client
 ):
     port, files, path = start(reserved_port()), certificates(tmp_path), f"{tmp_path}/redis.sock"
-    subprocess.run(["openssl", "rehash", tmp_path], check=True, capture_output=True)
+    hashed = subprocess.check_output(["openssl", "x509", "-noout", "-hash", "-in", files[0]])
+    shutil.copy(files[0], tmp_path / f"{hashed.decode().strip()}.0")  # as `capath` wants it
     arguments = [*tls_arguments(port, files), "--unixsocket", path]
     valkey = start(Valkey(root, password=PASSWORD, args=arguments))
     valkey.client(3).rpush(KEY, "job")

@@ -103,6 +103,17 @@ def test_a_missing_grant_is_named_before_anything_changes(root, start, fleet_on)
     assert fleet.deploy().exit_code == 0
 
 
+def test_clearing_locks_that_live_with_the_queues_is_refused(fleet_on):
+    fleet, clear = fleet_on(workers=0), ["cache:clear", "--locks"]
+    fleet.push(3)
+
+    error = assert_refused_untouched(fleet, build=[f"php artisan {' '.join(clear)}"])
+
+    assert "deletes every waiting job" in error["cause"] and fleet.pending() == 3
+    fleet.artisan("host1", *clear)
+    assert fleet.pending() == 0
+
+
 def test_tls_with_a_private_authority_and_a_packed_cache(root, start, fleet_on, folder):
     port, files = start(reserved_port()), certificates(folder)
     valkey = start(Valkey(root, password=PASSWORD, args=tls_arguments(port, files)))

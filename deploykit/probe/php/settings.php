@@ -42,6 +42,7 @@ function settings(): array
             'prefix' => (string) ($cache['prefix'] ?? config('cache.prefix')),
             'redis' => ($cache['driver'] ?? null) === 'redis' ? redis_server($cache['connection'] ?? 'default') : null,
             'table' => database_table($cache),
+            'redis_locks' => isset($cache['lock_connection']) && $cache['driver'] === 'redis' ? redis_server($cache['lock_connection']) : null,
         ],
         'pausable' => method_exists(QueueManager::class, 'pauseAll') && (Worker::$pausable ?? true),
         'restartable' => Worker::$restartable ?? true,
