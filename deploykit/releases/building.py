@@ -33,7 +33,7 @@ mkdir -p "$folder/{VIEWS}" "$folder/public" "$folder/resources/views"
 """
 
 # Laravel's welcome page looks for the manifest before it uses @vite, so it does not count.
-_CHECK_VITE = r"""
+CHECK_VITE = r"""
 cd "$folder"
 if grep -qs laravel vite.config.* || [ -n "$(
   grep -rlsE '(^|[^@])@vite *\(' resources/views |
@@ -86,7 +86,7 @@ def finish(
     layout: Layout, release: Release, playbook: Playbook, users: Iterable[str], *, new_env: bool
 ) -> Script:
     """Checks what was built and, unless it is scratch, opens it to the web user."""
-    parts = [READABLE, _CHECK_VITE]
+    parts = [READABLE, CHECK_VITE]
     if not release.scratch:
         parts += [
             KEEP_LATE_LINKS,

@@ -11,6 +11,10 @@ ARTIFACT = ".deploykit-artifact"  # the format (1) and the digest, if it came fr
 INHERITED = ".deploykit-links"  # the format (1), then the links taken over from another tool
 VIEWS = "bootstrap/cache/views"  # its own compiled views, which no other build can empty
 
+# Of a site that is one checkout
+IN_PLACE = "in-place"  # the name of its only release, whichever commit it holds
+APPLIED = "applied"  # in an update's folder, once the checkout has its files
+
 
 @dataclass(frozen=True)
 class Release:
@@ -23,6 +27,7 @@ class Release:
 @dataclass(frozen=True)
 class Layout:
     path: str
+    in_place: bool = False  # the site is one checkout, which is `current` and every release
 
     @property
     def root(self) -> str:
@@ -34,11 +39,11 @@ class Layout:
 
     @property
     def shared(self) -> str:
-        return self._under("shared")
+        return self.root if self.in_place else self._under("shared")
 
     @property
     def current(self) -> str:
-        return self._under("current")
+        return self.root if self.in_place else self._under("current")
 
     @property
     def state(self) -> str:
@@ -59,9 +64,16 @@ class Layout:
         return f"{self.state}/switches"
 
     def release(self, name: str) -> str:
-        return f"{self.releases}/{name}"
+        return self.root if self.in_place else f"{self.releases}/{name}"
+
+    def update(self, release: Release) -> str:
+        """Where an update in place is got ready."""
+        return f"{self.scratch}/{release.name}"
 
     def folder(self, release: Release) -> str:
+        """Where it is built."""
+        if self.in_place:
+            return f"{self.update(release)}/build"
         return f"{self.scratch}/{release.name}" if release.scratch else self.release(release.name)
 
     def _under(self, name: str) -> str:

@@ -3,7 +3,7 @@
 from hashlib import sha256
 
 from deploykit.playbook import HostSpec
-from deploykit.releases.layout import UNRELEASED, VIEWS, Layout, Release
+from deploykit.releases.layout import APPLIED, UNRELEASED, VIEWS, Layout, Release
 from deploykit.releases.replies import assignments
 from deploykit.shell import Script
 
@@ -84,6 +84,11 @@ PATH=$bin:$PATH
 unset php bin
 """
 
+_ONCE_APPLIED = rf"""
+[ ! -e ../{APPLIED} ] || {{ cd "$root"; export DEPLOYKIT_RELEASE_PATH="$root"; }}
+unset root
+"""
+
 READABLE = "umask go+rx\n"  # the web server must read the code, whatever the login's umask
 
 
@@ -113,7 +118,8 @@ def command(
     layout: Layout, release: Release, spec: HostSpec, text: str, env: dict[str, str]
 ) -> Script:
     """A user's command, run in the release, where `php` and `composer` use the host's PHP."""
-    prelude = READABLE + _OWN_VIEWS
+    prelude = assignments(root=layout.root) + _ONCE_APPLIED if layout.in_place else ""
+    prelude += READABLE + _OWN_VIEWS
     if spec.php != "php":
         folder = f"{layout.state}/bin/{sha256(spec.php.encode()).hexdigest()[:12]}"
         prelude += assignments(php=spec.php, bin=folder) + _HOST_PHP

@@ -241,9 +241,18 @@ NOTICE_DROPPED_LINKS = r"""
 
 def link_shared(listed: Iterable[str], *, scratch: bool) -> str:
     """Shell that needs $folder, $root, $shared, $current, $releases and $php."""
+    functions = _COMMON + _LIVE_LINKS + (_BORROW if scratch else _SHARE)
+    return functions + _calls(listed) + _INHERIT + _SKELETON
+
+
+def borrow_shared(listed: Iterable[str]) -> str:
+    """For a scratch build beside a site that is one checkout."""
+    return _COMMON + _BORROW + _calls(listed) + _SKELETON
+
+
+def _calls(listed: Iterable[str]) -> str:
     paths = shared_paths(listed)
     calls = [join(["share", path, kind]) for path, kind in paths.items()]
     if "auth.json" not in paths:
         calls.append('[ ! -f "$shared/auth.json" ] || share auth.json file')
-    functions = _COMMON + _LIVE_LINKS + (_BORROW if scratch else _SHARE)
-    return functions + "\n".join(calls) + _INHERIT + _SKELETON
+    return "\n".join(calls)

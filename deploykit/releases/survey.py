@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from deploykit.errors import Refused
-from deploykit.releases.layout import ARTIFACT, BAD_RELEASE, REVISION, UNRELEASED, Layout
+from deploykit.releases.layout import ARTIFACT, BAD_RELEASE, IN_PLACE, REVISION, UNRELEASED, Layout
 from deploykit.releases.replies import last_lines, said, script
 from deploykit.shell import Script
 
@@ -24,14 +24,13 @@ class Survey:
     current: str | None
     releases: tuple[SurveyedRelease, ...]  # oldest first
     deployer: bool = False  # whether Deployer keeps its books here
+    in_place: bool = False
 
 
 _SURVEY = rf"""
 if [ -d "$current" ] && [ ! -L "$current" ]; then
   refuse "$current is a real directory, so it cannot be switched." \
     "Move it to $releases/1 and make current a link to it."
-elif [ -L "$current" ] && [ ! -e "$current" ]; then
-  : # it serves nothing, so the host is as good as empty
 elif [ -e "$current" ]; then
   live=$(readlink -f "$current")
   [ -d "$live" ] && [ "$live" -ef "$releases/${{live##*/}}" ] ||
@@ -39,8 +38,15 @@ elif [ -e "$current" ]; then
       "Move what it serves to $releases/1 and make current a link to that."
   say current "${{live##*/}}"
 elif [ -e "$root/artisan" ]; then
-  refuse "$root is one checkout that is updated in place, which deploykit cannot deploy." \
-    "Move it to $releases/1, make current a link to that, and serve the site from current."
+  [ -d "$root/.git" ] && commit=$(git -C "$root" rev-parse --verify HEAD) ||
+    refuse "$root holds the app itself, and is not a git checkout that the SSH user can read." \
+      "Move it to $releases/1, make current a link to that, and serve the site from current."
+  moved=$(stat -c %Y "$root/.git/HEAD" "$root/.git/logs/HEAD" 2> /dev/null | sort -n | tail -n 1)
+  say release {IN_PLACE} "$commit" "$moved" "" ""
+  say current {IN_PLACE}
+  say in-place yes
+  say root "$(readlink -f "$root")"
+  exit
 fi
 [ ! -d "$root/.dep" ] || say deployer yes
 for folder in "$releases"/*; do
@@ -70,6 +76,7 @@ say root "${{root%/}}$missing"
 
 
 def survey(layout: Layout) -> Script:
+    layout = Layout(layout.path)  # whichever kind of site it was taken for
     return script(_SURVEY, root=layout.root, releases=layout.releases, current=layout.current)
 
 
@@ -96,8 +103,8 @@ def parse_survey(output: str) -> Survey:
         )
         for name, commit, built, flags, digest in said(output, "release")
     )
-    deployer = any(said(output, "deployer"))
-    return Survey(root, current, tuple(sorted(releases, key=_age)), deployer)
+    deployer, in_place = (any(said(output, kind)) for kind in ("deployer", "in-place"))
+    return Survey(root, current, tuple(sorted(releases, key=_age)), deployer, in_place)
 
 
 def release_number(name: str) -> int | None:

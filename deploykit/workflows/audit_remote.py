@@ -7,7 +7,7 @@ from deploykit.findings import Report
 from deploykit.playbook import Playbook
 from deploykit.spelling import count
 from deploykit.workflows import preflight
-from deploykit.workflows.deploy import build_ref
+from deploykit.workflows.candidate import build_ref
 from deploykit.workflows.fleet import connected
 from deploykit.workflows.records import Actor
 from deploykit.workflows.rehearsal import open_audit

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
+from deploykit.releases import in_place
 from deploykit.releases.building import finish, prepare
 from deploykit.releases.failures import explain
 from deploykit.releases.git import Repository, chosen_commit, fetch_ref, next_name, taken_names
-from deploykit.releases.layout import Release
+from deploykit.releases.layout import IN_PLACE, Release
 from deploykit.releases.permissions import find_web_users
 from deploykit.releases.processes import parse_processes
 from deploykit.releases.recipe import Command, build_commands
@@ -18,6 +19,7 @@ from deploykit.releases.replies import said
 from deploykit.releases.scripts import command
 from deploykit.shell import Ran, Script
 from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.in_place import adapt_playbook, is_in_place
 from deploykit.workflows.upload import upload
 
 _STATE = "Nothing was switched, and the queues were not touched."
@@ -26,6 +28,8 @@ _RETRY = "Correct what the output shows, then deploy again."
 
 def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
     """What is to be built, and under which name."""
+    if checkout := is_in_place(fleet):
+        adapt_playbook(fleet)
     if fleet.playbook.artifact:
         commit, digest = fleet.artifact.commit, fleet.artifact.digest
         outputs = fleet.each(
@@ -33,12 +37,15 @@ def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
         )
     else:
         (commit, outputs), digest = _fetch(fleet, ref, fleet.hosts), ""
-    name = f"scratch-{token_hex(6)}" if scratch else next_name(outputs)
+    name = IN_PLACE if checkout else next_name(outputs)
+    name = f"scratch-{token_hex(6)}" if scratch else name
     return Release(name, commit, scratch, digest)
 
 
 def rebuild(fleet: Fleet, release: Release, hosts: Sequence[Host]) -> None:
     """Builds a release on the hosts that lack it, from the same code as on the others."""
+    if is_in_place(fleet):
+        adapt_playbook(fleet)
     known = (it for host in fleet.hosts for it in host.survey.releases if it.name == release.name)
     digest = next((it.artifact for it in known), "")
     lacking = f"{', '.join(host.name for host in hosts)} lacks release {release.name}"
@@ -91,9 +98,10 @@ def _build_on(
     if release.artifact:
         upload(fleet, host, release)
     fleet.emit(Progress(f"{host.name}: checking out {release.commit[:10]}"))
-    prepared = _run(
-        fleet, host, prepare(layout, release, host.spec, playbook), doing="Checking out the code"
+    script = (in_place.prepare if layout.in_place else prepare)(
+        layout, release, host.spec, playbook
     )
+    prepared = _run(fleet, host, script, doing="Checking out the code")
     new_env = any(said(prepared, "new-env"))
     if new_env:
         _notice(fleet, host, f"{layout.shared}/.env is new. Put the app's settings in it.")
@@ -106,6 +114,11 @@ def _build_on(
         ran = host.run(command(layout, release, host.spec, step.text, playbook.env))
         _require(fleet, host, ran, f"The build command `{step.label}`", _RETRY)
 
+    if layout.in_place:
+        _run(
+            fleet, host, in_place.finish(layout, release, host.spec.php), doing="Staging the files"
+        )
+        return
     users = _web_users(fleet, host, prepared)
     script = finish(layout, release, playbook, users, new_env=new_env)
     _run(fleet, host, script, doing="Setting permissions")

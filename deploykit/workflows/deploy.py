@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 from deploykit.events import Emit, Outcome, step
 from deploykit.playbook import Playbook
-from deploykit.releases.layout import Release
-from deploykit.workflows.build import build, resolve
-from deploykit.workflows.fleet import Host
-from deploykit.workflows.flushes import refuse_flushes
+from deploykit.workflows.candidate import build_ref
+from deploykit.workflows.in_place import is_in_place
 from deploykit.workflows.prune import prune
 from deploykit.workflows.rollback import roll_back_after
-from deploykit.workflows.session import Session, session
+from deploykit.workflows.session import session
 from deploykit.workflows.verify import Unhealthy
 
 
@@ -31,23 +29,7 @@ def deploy(
             outcome = run.go_live(release, migrates=True)
         except Unhealthy as fault:
             roll_back_after(fault, run)
-        if not dry_run:
+        if not dry_run and not is_in_place(run.fleet):
             with step(emit, "prune") as pruning:
                 pruning.detail = f"{prune(run.fleet)} removed"
         return outcome
-
-
-def build_ref(run: Session, ref: str) -> Release:
-    fleet = run.fleet
-
-    def before_commands(host: Host) -> None:
-        site = next(site for site in run.sites if site.host is host)
-        refuse_flushes(site, fleet.playbook, host.layout.folder(release))
-
-    with step(fleet.emit, "build") as building:
-        release = resolve(fleet, ref, scratch=run.dry_run)
-        ref = fleet.playbook.artifact.absolute().name if fleet.playbook.artifact else ref
-        run.aim_at(release, ref=ref)
-        build(fleet, release, before_commands=before_commands)
-        building.detail = f"{ref} at {release.commit[:10]}"
-    return release

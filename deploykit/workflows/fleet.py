@@ -42,9 +42,8 @@ class Host:
     def name(self) -> str:
         return self.spec.host
 
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.spec.path)
+    def __post_init__(self) -> None:
+        self.layout = Layout(self.spec.path)
 
     def run(self, script: Script) -> Ran:
         return self.agent.run(script, self.print)
@@ -57,6 +56,7 @@ class Host:
         except DeploykitError as error:
             error.cause = f"On {self.name}: {error.cause}"
             raise
+        self.layout = Layout(self.spec.path, self.survey.in_place)
         return results
 
 

@@ -9,7 +9,7 @@ from deploykit.agent.gate import Gate
 from deploykit.agent.plans import Plan, ask_store
 from deploykit.agent.steps import Step
 from deploykit.facts import Settings
-from deploykit.releases import scripts
+from deploykit.releases import in_place, scripts
 from deploykit.releases.deployer import log_release
 from deploykit.releases.layout import BAD_RELEASE, Release
 from deploykit.shell import Script
@@ -40,14 +40,15 @@ class Planner:
         host, actor, hooks = site.host, self.actor, self.hooks
         lease, connection = self.fleet.playbook.queue.lease, self.home
         releases = tuple(dict.fromkeys(name for name in (site.live, self.release.name) if name))
+        gate = Gate(host.layout, releases, site.commands, lease)
         return Plan(
             token=token(actor),
             lease=lease,
-            gate=Gate(host.layout, releases, site.commands, lease),
             record=record_for(site, actor.id, connection) if connection else None,
+            gate=gate,
             use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
             before_switch=hooks.steps_for(host, "before_switch"),
-            switch=list(self._switch(site)),
+            switch=list(self._switch(site, gate)),
             after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
             on_begin=[note(host.layout, actor, state="held", connection=connection)],
             on_resume=[note_once(host.layout, actor, "resumed", state="resumed")],
@@ -56,6 +57,7 @@ class Planner:
             on_end=[
                 steps.within(lease / 8, ask_store("announce"), *self._leave(site)),
                 note_once(host.layout, actor, "outcome", outcome="unattended"),
+                *([_discard(self.fleet, host, self.release)] if host.layout.in_place else []),
             ],
         )
 
@@ -80,7 +82,7 @@ class Planner:
     def _leave(self, site: Site) -> list[Step]:
         return [record_for(site, self.actor.id, self.home).leave()] if self.home else []
 
-    def _switch(self, site: Site) -> Sequence[Step]:
+    def _switch(self, site: Site, gate: Gate) -> Sequence[Step]:
         layout, actor = site.host.layout, self.actor
         workers = [(*kind, count) for kind, count in (site.expected | census(site.workers)).items()]
         switch = scripts.switch(layout, self.release)
@@ -90,12 +92,19 @@ class Planner:
             bad = shlex.quote(f"{layout.release(str(site.live))}/{BAD_RELEASE}")
             good = shlex.quote(f"{layout.release(self.release.name)}/{BAD_RELEASE}")
             switch = Script(f"{switch.text}\ntouch {bad} || :\nrm -f {good} || :\n")
+        rewrap = []
+        if layout.in_place:
+            switch = in_place.update(
+                layout, self.release, site.host.spec.php, action=actor.action, run_id=actor.id
+            )
+            rewrap = [steps.once(f"{actor.id} rewrap", steps.attempt(*gate.close()))]  # new artisan
         moved = self.pauses and cache_moves(site.settings, self.checked.candidate.settings)
         carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=self.pauses, token=token(actor))
         return [
             note_once(layout, actor, "commit", verdict="commit", workers=workers),
             *([steps.once(f"{actor.id} carry", carry)] if moved else []),
             steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),
+            *rewrap,
         ]
 
 
@@ -106,12 +115,16 @@ def token(actor: Actor) -> str:
 def give_up(fleet: Fleet, host: Host, actor: Actor, release: Release) -> list[Step]:
     """Ends what is running, and removes the release if this deploy built it."""
     built_here = all(release.name != known.name for known in host.survey.releases)
-    discard = steps.run(scripts.discard(host.layout, release), interruptible=False)
     return [
         steps.interrupt(),
         *([] if release.scratch else [note(host.layout, actor, verdict="abandon")]),
-        *([steps.within(fleet.playbook.queue.lease / 4, discard)] if built_here else []),
+        *([_discard(fleet, host, release)] if built_here or host.layout.in_place else []),
     ]
+
+
+def _discard(fleet: Fleet, host: Host, release: Release) -> Step:
+    script = (in_place if host.layout.in_place else scripts).discard(host.layout, release)
+    return steps.within(fleet.playbook.queue.lease / 4, steps.run(script, interruptible=False))
 
 
 def _reload_commands(settings: Settings) -> list[str]:

@@ -12,6 +12,7 @@ from deploykit.probe.client import ProbeError
 from deploykit.releases.layout import Release
 from deploykit.shell import Script
 from deploykit.workers.comeback import census
+from deploykit.workflows import in_place
 from deploykit.workflows.build import rebuild
 from deploykit.workflows.records import Record
 from deploykit.workflows.rollback import refresh
@@ -58,6 +59,8 @@ def _rightful_release(run: Session) -> Release:
     for record in reversed(records):
         undecided = record.id not in decided
         if record.verdict == COMMIT or (undecided and _was_committed(run, record)):
+            if in_place.is_in_place(run.fleet):
+                return in_place.rightful_release(run.fleet, record)
             if record.release in live | never_live:
                 return Release(record.release, record.commit)
             break
@@ -86,7 +89,9 @@ def _faults(site: Site, release: Release) -> Iterator[str]:
     site.expected = site.workers_on_record
     if _lacks(site, release):
         yield f"build release {release.name} on {site.name}"
-    if site.live != release.name:
+    if host.layout.in_place and (commit := in_place.commit_on(host)) != release.commit:
+        yield f"update {site.name} from commit {commit[:10]} to {release.commit[:10]}"
+    elif site.live != release.name:
         yield f"switch {site.name} from release {site.live or 'none'}"
     elif any(worker.release not in (None, release.name) for worker in site.workers):
         yield f"stop the workers that run old code on {site.name}"
@@ -101,7 +106,9 @@ def _lacks(site: Site, release: Release) -> bool:
 
 
 def _build_where_missing(run: Session, release: Release) -> None:
-    if hosts := [site.host for site in run.sites if _lacks(site, release)]:
+    if hosts := [
+        site.host for site in run.sites if _lacks(site, release) or site.host.layout.in_place
+    ]:
         with step(run.fleet.emit, "build"):
             rebuild(run.fleet, release, hosts)
 

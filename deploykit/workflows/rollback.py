@@ -10,8 +10,10 @@ from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import refresh_caches
 from deploykit.releases.survey import Survey
+from deploykit.workflows.candidate import build_ref
 from deploykit.workflows.failures import RolledBack
 from deploykit.workflows.fleet import Fleet
+from deploykit.workflows.in_place import commit_on, is_in_place, previous_commit
 from deploykit.workflows.records import Actor
 from deploykit.workflows.session import Session, session
 from deploykit.workflows.verify import REVIVE, CannotBoot, Unhealthy
@@ -29,10 +31,9 @@ def rollback(
     with session(
         playbook, "rollback", dry_run=dry_run, allow=allow, skip_hosts=skip_hosts, emit=emit
     ) as run:
-        release = choose({host.name: host.survey for host in run.fleet.hosts}, to)
+        release = _aim(run, to)
         emit(Notice("A rollback does not undo migrations."))
-        run.aim_at(release)
-        if not dry_run:
+        if not dry_run and not is_in_place(run.fleet):
             refresh(run.fleet, release)
         return run.go_live(release, migrates=False)
 
@@ -47,12 +48,12 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
     if isinstance(fault, CannotBoot):
         failed.window.hold_new_workers()
     fleet.emit(Notice(f"{fault.cause} Rolling back."))
+    earlier = commit_on(fleet.hosts[0])[:12] if is_in_place(fleet) else before.pop()
     fleet.each(lambda host: host.look())
-    release = choose({host.name: host.survey for host in fleet.hosts}, before.pop())
     back = Session(fleet, Actor.now("rollback"), False, deploy.allow, deploy.skipped, quiet=True)
     try:
         with back.accounted_for():
-            back.aim_at(release)
+            release = _aim(back, earlier)
             for site in back.sites:
                 site.expected |= next(it.expected for it in deploy.sites if it.host is site.host)
             back.go_live(release, migrates=False)
@@ -62,9 +63,18 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
         cause = f"{fault.cause} The rollback failed too: {error.cause}"
         fix = error.fix if REVIVE in error.fix else f"{error.fix} If workers are down: {REVIVE}"
         raise RolledBack(NeedsAPerson(cause, state=error.state, fix=fix)) from None
-    state = f"Rolled back: release {release.name} is live again, and its workers were seen on it."
+    state = f"Rolled back: release {earlier} is live again, and its workers were seen on it."
     state += failed.migrations.aftermath()
     raise RolledBack(Abandoned(fault.cause, state=state, fix=fault.fix))
+
+
+def _aim(run: Session, wanted: str | None) -> Release:
+    """A checkout keeps no earlier release, so its earlier commit is built again."""
+    if is_in_place(run.fleet):
+        return build_ref(run, wanted or previous_commit(run.fleet))
+    release = choose({host.name: host.survey for host in run.fleet.hosts}, wanted)
+    run.aim_at(release)
+    return release
 
 
 def choose(surveys: dict[str, Survey], wanted: str | None) -> Release:

@@ -19,6 +19,7 @@ from deploykit.releases.layout import Release
 from deploykit.workflows.failures import explain
 from deploykit.workflows.fleet import Fleet, connected, hosts_without, in_thread
 from deploykit.workflows.hooks import Hooks
+from deploykit.workflows.in_place import report_kept_files
 from deploykit.workflows.lock import lock
 from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.planning import give_up, token
@@ -92,6 +93,8 @@ class Session:
         if self.dry_run:
             return
         rollout = self.rollout
+        if rollout and self.fleet.hosts[0].layout.in_place:
+            report_kept_files(self.fleet, self.actor.id)
         if self.hooks.release:
             self._note(
                 name="outcome",

@@ -13,6 +13,7 @@ from deploykit.facts import Process, Settings
 from deploykit.probe.client import Probe, ProbeError
 from deploykit.shell import Script
 from deploykit.workers import table
+from deploykit.workers.checkout import as_release
 from deploykit.workers.comeback import census
 from deploykit.workers.fitness import is_stale
 from deploykit.workers.table import Artisan, Kind
@@ -71,6 +72,8 @@ class Site:
     def saw(self, rows: Any) -> None:
         """Takes in the result of `look()`."""
         self.processes = msgspec.convert(rows, list[Process])
+        if self.host.layout.in_place:
+            self.processes = [as_release(it, self.host.survey.root) for it in self.processes]
         self.running = table.artisans(self.processes, self.host.survey.root)
 
     def remember_who_runs(self) -> None:
