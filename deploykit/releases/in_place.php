@@ -164,8 +164,11 @@ function stage(string $root, string $aside, string $update): void
         if (is_link($from) && ! exists("$root/$path")) {
             make_room($to);
             symlink(strtr(readlink($from), $moves), $to);
-        } elseif ($path === 'bootstrap/cache/config.php') {
-            // It is there already, with the right permissions, if it may be cached at all.
+        } elseif (preg_match('~^bootstrap/cache/routes[^/]*$~', $path)) {
+            continue; // its closures are signed with the build's paths in them, so it is made again
+        } elseif (preg_match('~^bootstrap/cache/.*\.php$~', $path)) {
+            // The config is there already, with the right permissions, if it may be cached at all.
+            $path === 'bootstrap/cache/config.php' || duplicate($from, $to);
             $text = strtr(file_get_contents($from), array_combine($quoted(array_keys($moves)), $quoted($moves)));
             exists($to) && file_put_contents($to, $text);
         } elseif (! is_link($from)) {

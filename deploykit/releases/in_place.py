@@ -124,6 +124,12 @@ live diff-tree -r -z --no-renames --name-only HEAD "$commit" |
 live -c user.name=deploykit -c user.email= -c core.hooksPath=/dev/null \
   update-ref --create-reflog -m "deploykit $action" HEAD "$commit"
 rm "$unfinished"
+# The app works without this cache, so a failure must not make the update look failed.
+for routes in "$folder"/bootstrap/cache/routes*.php; do
+  [ -e "$routes" ] && cd "$root" &&
+    APP_ROUTES_CACHE=$update/routes.php "$php" artisan route:cache --no-interaction &&
+    mv -f "$update/routes.php" "bootstrap/cache/${{routes##*/}}" || :
+done
 """
 
 # A rename first, so that the slow part cannot get in the way of the next deploy.

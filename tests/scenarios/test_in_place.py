@@ -63,7 +63,8 @@ def version_of_next_job(fleet):
 
 def test_a_checkout_is_deployed_in_place_under_load_and_rolled_back(fleet):
     shop, held = fleet.shop("host1"), fleet.start_held_job()
-    commit = fleet.commit(version("v2") | fleet.migration(1, 200))
+    routes = {"routes/web.php": "<?php Route::get('/', function () { return __DIR__; });"}
+    commit = fleet.commit(version("v2") | fleet.migration(1, 200) | routes)
     hooks = {"after_switch": [f"pwd > {DEPLOY_PATH}/hook.log"]}
 
     with fleet.producing(every=0.03, ms=20):
@@ -84,7 +85,9 @@ def test_a_checkout_is_deployed_in_place_under_load_and_rolled_back(fleet):
     assert git(shop, "rev-parse", "main") == commit
     assert git(shop, "status", "--porcelain", "--", ":!vendor", ":!composer.lock") == ""
     assert read(shop / "hook.log") == f"{DEPLOY_PATH}\n"
-    assert ".deploykit" not in read(shop / "bootstrap/cache/config.php")
+    caches = {file.name: read(file) for file in shop.glob("bootstrap/cache/*.php")}
+    assert DEPLOY_PATH in caches["config.php"] and DEPLOY_PATH in caches["routes-v7.php"]
+    assert not any(".deploykit" in text for text in caches.values())
     assert str((shop / "public/storage").readlink()) == f"{DEPLOY_PATH}/storage/app/public"
     assert not (shop / "releases").exists()
 
