@@ -93,6 +93,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     restartable: bool  # workers look for the restart key
     pcntl: bool
     sqlite_files: dict[str, str]  # by connection, resolved; only the connections in use
+    pops_itself: bool = False  # Worker::popUsing() may take jobs from any queue
     config_cached: bool = False
     config_file: str = ""  # the config cache, or else .env
     reload_commands: tuple[str, ...] = ()  # what packages ask `artisan reload` to run

@@ -10,6 +10,10 @@
     if (! preg_grep("~^(?:{$gate['commands']})$~", $arguments)) {
         return;
     }
+    if (getenv('DEPLOYKIT_ID') === $gate['id'] && @filemtime($gate['lease']) > time()) {
+        fwrite(STDERR, "No worker may run while the queues are held. Move this to an after_resume hook.\n");
+        exit(1);
+    }
     for ($waited = false; @filemtime($gate['lease']) > time(); $waited = true) {
         $waited || @file_put_contents('/proc/self/comm', $gate['name']);
         usleep(5000);

@@ -20,6 +20,7 @@ class Gate:
     releases: tuple[str, ...]  # each one that a worker could start from
     commands: str  # a pattern for the artisan commands that wait
     lease: float
+    id: str  # of the deploy, whose own hooks would wait here for ever
 
     def close(self) -> list[Step]:
         # The lease is kept in whole seconds, rounded up, and must not outlast `lease`.
@@ -55,6 +56,7 @@ class Gate:
             "current": self.layout.current,
             "commands": self.commands,
             "name": GATED,
+            "id": self.id,
         }
         encoded = base64.b64encode(msgspec.json.encode(settings)).decode()
         template = files(__package__).joinpath("gate.php").read_text(encoding="utf-8")

@@ -53,6 +53,7 @@ class Plan:
     record: CommitRecord | None  # without one, the deployer's word is the verdict
     use_pause_key: bool
     before_switch: Steps
+    try_switch: Step  # fails now if the switch would fail after the commit
     switch: Steps
     after_switch: Steps
     after_resume: Steps
@@ -71,7 +72,12 @@ class Plan:
             steps.every("pause", self.lease / 6, self._on_pause_key("renew_pause")),
         ]
         # The gate comes first, so that it holds the replacement of every worker that exits.
-        return [*self.gate.close(), *(pause if self.use_pause_key else []), ask_store("restart")]
+        return [
+            self.try_switch,
+            *self.gate.close(),
+            *(pause if self.use_pause_key else []),
+            ask_store("restart"),
+        ]
 
     def let_go(self) -> Step:
         """Lifts the pause before the gate, since a worker that meets the pause goes to sleep."""

@@ -99,6 +99,10 @@ def extend(path: str, seconds: float) -> Step:
     return {"do": "extend", "path": path, "seconds": seconds}
 
 
+def try_link(path: str) -> Step:
+    return {"do": "try_link", "path": path}
+
+
 def remove(path: str) -> Step:
     return {"do": "remove", "path": path}
 
@@ -119,6 +123,10 @@ def unwrap(path: str, *, backup: str) -> Step:
 
 def processes(pattern: str) -> Step:
     return {"do": "processes", "pattern": pattern}
+
+
+def local_ports(pids: Iterable[int]) -> Step:
+    return {"do": "local_ports", "pids": list(pids)}
 
 
 def ended(pids: Iterable[int]) -> Step:

@@ -58,7 +58,7 @@ class Comeback:
         return any(n >= CRASHES_TO_GIVE_UP and kind not in working for kind, n in ended.items())
 
     def _proof_seconds(self, worker: Artisan) -> float:
-        """A worker that cannot reach its cache dies just after entering the loop."""
+        """A worker with a broken listener, or no cache, dies soon after entering the loop."""
         if not self.pcntl:
             return 2
-        return 0 if worker.number("max-jobs") else 0.05
+        return 0 if worker.number("max-jobs") else 0.5

@@ -76,6 +76,8 @@ def why_not_signal(worker: Artisan, settings: Settings, hazards: Sequence[str]) 
     connection = settings.worked(worker.connection(settings))
     if not worker.ours_to_signal:
         return "it belongs to another user"
+    if settings.pops_itself:
+        return "the app chooses its jobs with Worker::popUsing()"
     if not settings.pcntl:
         return "PHP has no pcntl extension"
     if connection is None or not (connection.redis or connection.table):

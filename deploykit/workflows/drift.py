@@ -30,6 +30,26 @@ def moves(
             yield Move(old, new, f"the default queue changes from '{queues[0]}' to '{others[0]}'")
 
 
+def changes(live: Settings, candidate: Settings, connections: Iterable[str]) -> list[object]:
+    """What the candidate does to the queues, in terms that every host must agree on."""
+
+    def terms(settings: Settings, name: str) -> object:
+        connection = settings.connections.get(name)
+        redis = connection.redis if connection else None
+        return connection and (connection.queue, redis and (redis.database, redis.prefix))
+
+    default = candidate.default_connection
+    return [
+        default if default != live.default_connection else None,
+        *(
+            (name, terms(candidate, name))
+            for name in connections
+            if (_place(live, name), terms(live, name))
+            != (_place(candidate, name), terms(candidate, name))
+        ),
+    ]
+
+
 def cache_moves(live: Settings, candidate: Settings) -> bool:
     def place(settings: Settings) -> tuple[str, str, str | None]:
         cache = settings.cache

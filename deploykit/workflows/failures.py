@@ -24,7 +24,7 @@ class RolledBack(DeploykitError):
 def explain(
     cause: BaseException, fleet: Fleet, rollout: Rollout | None, *, dry_run: bool
 ) -> DeploykitError:
-    error, window = _as_error(cause), rollout.window if rollout else None
+    error, window = as_error(cause), rollout.window if rollout else None
     if isinstance(error, RolledBack):
         return error.error
     if rollout and window and window.committed:
@@ -45,7 +45,7 @@ def explain(
     return kind(error.cause, fix=error.fix, state=state, output=error.output)
 
 
-def _as_error(cause: BaseException) -> DeploykitError:
+def as_error(cause: BaseException) -> DeploykitError:
     if isinstance(cause, DeploykitError):
         return cause
     if isinstance(cause, Interrupted):

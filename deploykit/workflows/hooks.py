@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import command
 from deploykit.shell import Script
-from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.fleet import Fleet, Host, in_thread
 from deploykit.workflows.records import Actor
 
 _OUTCOMES = {"on_success": "success", "on_failure": "failure"}
@@ -61,6 +61,7 @@ class Hooks:
     def variables(self, point: str, host: Host | None) -> dict[str, str]:
         release, first = self.release, host or self.fleet.hosts[0]
         return self.fleet.playbook.env | {
+            "DEPLOYKIT_ID": self.actor.id,
             "DEPLOYKIT_ACTION": self.actor.action,
             "DEPLOYKIT_OUTCOME": _OUTCOMES.get(point, "pending"),
             "DEPLOYKIT_HOST": host.name if host else "",
@@ -101,8 +102,8 @@ class Hooks:
 
     def _run_here(self, point: str, hook: Hook) -> None:
         env = os.environ | self.variables(point, None) | {"DEPLOYKIT_SCRIPT": hook.run}
-        printed = []
-        with subprocess.Popen(
+        printed: list[str] = []
+        process = subprocess.Popen(
             ["sh", "-ec", 'eval "unset DEPLOYKIT_SCRIPT; $DEPLOYKIT_SCRIPT"'],
             env=env,
             stdin=subprocess.DEVNULL,
@@ -110,15 +111,21 @@ class Hooks:
             stderr=subprocess.STDOUT,
             errors="replace",
             start_new_session=True,
-        ) as process:
-            try:
-                for line in process.stdout or ():
-                    printed.append(line)
-                    self.fleet.emit(Output("local", self.fleet.mask(line.rstrip("\n"))))
-            except BaseException:
-                with suppress(OSError):
-                    os.killpg(process.pid, 9)
-                raise
+        )
+
+        def relay(lines: Iterable[str]) -> None:
+            for line in lines:
+                printed.append(line)
+                self.fleet.emit(Output("local", self.fleet.mask(line.rstrip("\n"))))
+
+        relayed = in_thread(relay, process.stdout or ())
+        try:
+            process.wait()
+        except BaseException:
+            with suppress(OSError):
+                os.killpg(process.pid, 9)
+            raise
+        wait([relayed], 0.2)  # something that it left running may keep the pipe open
         if process.returncode:
             raise _failed(point, hook, "on this machine", "".join(printed))
 

@@ -7,13 +7,12 @@ from deploykit.agent.client import Agent
 from deploykit.agent.steps import Step
 from deploykit.errors import HostLost
 from deploykit.probe.client import ProbeError
+from deploykit.workflows.former_cache import Pauses
 from deploykit.workflows.site import Site
 
 _KEEPER = "keeper"
 _ALL = "illuminate:queues:paused"
 _ONE = "illuminate:queue:paused:"
-
-Pauses = dict[str, int | None]  # by cache key, the time at which each ends
 
 
 class OperatorPauses:
@@ -35,6 +34,10 @@ class OperatorPauses:
         interval = 0.02 if settings.cache.redis else 0.5
         agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check)).result()
         self._watch = agent, check
+
+    def last_look(self, agent: Agent) -> list[Step]:
+        """For an agent that is about to end, since a hook may have flushed them just now."""
+        return [self._watch[1]] if self._watch and self._watch[0] is agent else []
 
     def now(self) -> Pauses:
         """Puts back any that a flush has just removed."""

@@ -17,8 +17,9 @@ from deploykit.workers.comeback import census
 from deploykit.workflows.commit_home import record_for
 from deploykit.workflows.drift import cache_moves
 from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.former_cache import Pauses
 from deploykit.workflows.hooks import Hooks
-from deploykit.workflows.pauses import Pauses
+from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.preflight import CANDIDATE, Checked
 from deploykit.workflows.records import Actor, note, note_once
 from deploykit.workflows.site import Site
@@ -33,6 +34,7 @@ class Planner:
     release: Release
     hooks: Hooks
     checked: Checked
+    keeper: OperatorPauses
     pauses: Pauses
     home: str | None  # the queue connection that holds the commit record
 
@@ -40,7 +42,7 @@ class Planner:
         host, actor, hooks = site.host, self.actor, self.hooks
         lease, connection = self.fleet.playbook.queue.lease, self.home
         releases = tuple(dict.fromkeys(name for name in (site.live, self.release.name) if name))
-        gate = Gate(host.layout, releases, site.commands, lease)
+        gate = Gate(host.layout, releases, site.commands, lease, actor.id)
         return Plan(
             token=token(actor),
             lease=lease,
@@ -48,6 +50,7 @@ class Planner:
             gate=gate,
             use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
             before_switch=hooks.steps_for(host, "before_switch"),
+            try_switch=steps.try_link(f"{host.layout.current}.next"),
             switch=list(self._switch(site, gate)),
             after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
             on_begin=[note(host.layout, actor, state="held", connection=connection)],
@@ -55,7 +58,12 @@ class Planner:
             after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
             on_abandon=give_up(self.fleet, host, actor, self.release),
             on_end=[
-                steps.within(lease / 8, ask_store("announce"), *self._leave(site)),
+                steps.within(
+                    lease / 8,
+                    *self.keeper.last_look(host.agent),
+                    ask_store("announce"),
+                    *self._leave(site),
+                ),
                 note_once(host.layout, actor, "outcome", outcome="unattended"),
                 *([_discard(self.fleet, host, self.release)] if host.layout.in_place else []),
             ],
@@ -98,11 +106,12 @@ class Planner:
                 layout, self.release, site.host.spec.php, action=actor.action, run_id=actor.id
             )
             rewrap = [steps.once(f"{actor.id} rewrap", steps.attempt(*gate.close()))]  # new artisan
-        moved = self.pauses and cache_moves(site.settings, self.checked.candidate.settings)
-        carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=self.pauses, token=token(actor))
+        moved = cache_moves(site.settings, self.checked.new_settings[site])
+        pauses = self.checked.former_pauses | (self.pauses if moved else {})
+        carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=pauses, token=token(actor))
         return [
             note_once(layout, actor, "commit", verdict="commit", workers=workers),
-            *([steps.once(f"{actor.id} carry", carry)] if moved else []),
+            *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
             steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),
             *rewrap,
         ]

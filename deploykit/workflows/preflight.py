@@ -17,6 +17,7 @@ from deploykit.workers.fitness import faults
 from deploykit.workers.table import unplaceable
 from deploykit.workflows import drift
 from deploykit.workflows.fleet import Fleet, in_parallel
+from deploykit.workflows.former_cache import Pauses, pauses_under_former_prefix
 from deploykit.workflows.site import Site
 
 CANDIDATE = "candidate"
@@ -31,6 +32,8 @@ class Checked:
     connections: list[str]  # the queue connections in use
     moves: list[drift.Move]  # ways in which the candidate looks for jobs elsewhere
     readers: list[QueueReader]
+    new_settings: dict[Site, Settings]
+    former_pauses: Pauses  # those that the workers obey under a prefix that the app has left
     arrivals: list[QueueReader] = field(default_factory=list)  # of where it looks instead
 
     @property
@@ -52,7 +55,9 @@ class Checked:
 
 
 def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[Checked]:
-    candidate, *_ = in_parallel(lambda site: _boot(fleet, site, release), sites)
+    probes = in_parallel(lambda site: _boot(fleet, site, release), sites)
+    candidate, new_settings = probes[0], {s: p.settings for s, p in zip(sites, probes, strict=True)}
+    former = in_parallel(pauses_under_former_prefix, [] if release.scratch else sites)
     live, workers = sites[0].settings, [w for site in sites for w in site.workers]
     named = [*fleet.playbook.queue.connections, *(w.connection(live) for w in workers)]
     readers = open_readers(live, sites[0].host.transport, named, sites[0].store, relay=candidate)
@@ -63,9 +68,24 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[Checked]
         if isinstance(reader, OpaqueReader):
             theirs = [w for w in workers if w.connection(live) in reader.names]
             reader.queues.update(queue for worker in theirs for queue in worker.queues(live))
-    checked = Checked(sites, candidate, connections, moves, readers)
+    pauses = {key: ends for found in former for key, ends in found.items()}
+    checked = Checked(sites, candidate, connections, moves, readers, new_settings, pauses)
+    _require_one_destination(checked)
     checked.arrivals += _open_arrivals(checked)
     return closing(checked)
+
+
+def _require_one_destination(checked: Checked) -> None:
+    """Hosts may reach one server by different names, so what is compared is how each changes."""
+    new, sites = checked.new_settings, [site for site in checked.sites if site.works]
+    changes = [drift.changes(site.settings, new[site], checked.connections) for site in sites]
+    for site, change in zip(sites, changes, strict=True):
+        if change != changes[0]:
+            raise Refused(
+                f"In the new release {site.name} and {sites[0].name} would no longer share their "
+                "queues: a queue setting has not been changed in the same way on both.",
+                fix="Make the same change in .env on every host.",
+            )
 
 
 def _open_arrivals(checked: Checked) -> Iterator[QueueReader]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from deploykit.agent import steps
+from deploykit.agent.plans import ask_store
 from deploykit.errors import DeploykitError, HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, Outcome, step
 from deploykit.releases.layout import Release
@@ -71,7 +73,14 @@ class Rollout:
         for site in self.sites:
             site.remember_who_runs()
         planner = Planner(
-            fleet, self.actor, self.release, self.hooks, checked, self.pauses.now(), home
+            fleet,
+            self.actor,
+            self.release,
+            self.hooks,
+            checked,
+            self.pauses,
+            self.pauses.now(),
+            home,
         )
         let_finish = () if self.migrations.in_window else fleet.playbook.queue.let_finish
         drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
@@ -100,7 +109,9 @@ class Rollout:
     def _switch(self, window: Window) -> None:
         for site, workers in window.drainer.finishing.items():
             pids = [worker.pid for worker in workers]
-            site.host.agent.send(note(site.host.layout, self.actor, finishing=pids), ordered=True)
+            watch = [steps.every("restart", 0.02, ask_store("keep_restart"))] if pids else []
+            noted = note(site.host.layout, self.actor, finishing=pids)
+            site.host.agent.send(noted, *watch, ordered=True)
         stragglers = self.rehearsal.may_have_stragglers
         more_to_do = stragglers or self.hooks.at("reload") or self.hooks.at("after_switch")
         with step(self.fleet.emit, "switch") as switching:
@@ -122,6 +133,7 @@ class Rollout:
         with step(fleet.emit, "verify") as verifying:
             seen = verify.await_workers(fleet, sites, name, window.drainer.finishing)
             verifying.detail = f"{count(sum(seen.values()), 'worker')} on release {name}"
+        verify.require_queues_reachable(self.rehearsal.checked, sites)
         for site, reply in reloads:
             with suppress(HostLost):
                 for error in reply.result()[0]:

@@ -1,7 +1,7 @@
 """One run on a fleet: its lock, its record and its outcome hooks."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ from deploykit.events import Emit, Notice, Outcome
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
 from deploykit.releases.layout import Release
-from deploykit.workflows.failures import explain
+from deploykit.workflows.failures import as_error, explain
 from deploykit.workflows.fleet import Fleet, connected, hosts_without, in_thread
 from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.in_place import report_kept_files
@@ -109,6 +109,8 @@ class Session:
                 self.hooks.run(point, despite_lost_hosts=True)
         except Abandoned as error:
             self.fleet.emit(Notice(self.fleet.mask(error.cause)))
+        if self._looked.done() and not self._looked.exception():
+            self._looked.result()[1].now()  # the last command may have flushed the pauses
 
     def _note(self, name: str = "start", **facts: Any) -> None:
         for host in [] if self.dry_run else self.fleet.hosts:
@@ -136,11 +138,17 @@ def session(
 ) -> Iterator[Session]:
     """Connects and locks. A dry run takes no lock, and leaves no record."""
     actor = Actor.now(action)
-    with connected(playbook, hosts_without(playbook, skip_hosts), emit) as fleet:
-        if dry_run:
-            fleet.each(lambda host: host.look())
-        else:
-            lock(fleet, actor)
+    with ExitStack() as stack:
+        try:
+            fleet = stack.enter_context(
+                connected(playbook, hosts_without(playbook, skip_hosts), emit)
+            )
+            if dry_run:
+                fleet.each(lambda host: host.look())
+            else:
+                lock(fleet, actor)
+        except (Interrupted, StepFailed) as cause:
+            raise as_error(cause) from None
         for name in skip_hosts:
             emit(Notice(f"{name} is left out. Before it serves again, run `deploykit recover`."))
         running = Session(fleet, actor, dry_run, allow, skip_hosts)

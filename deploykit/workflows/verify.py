@@ -7,6 +7,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from deploykit.agent import steps
+from deploykit.agent.plans import STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import Notice, Progress
 from deploykit.workers.comeback import Comeback, census
@@ -14,6 +15,7 @@ from deploykit.workers.fitness import stays_behind
 from deploykit.workers.table import Artisan, Kind
 from deploykit.workflows.drain import WAKE_SUPERVISOR
 from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.preflight import CANDIDATE, Checked
 from deploykit.workflows.site import Site
 
 REVIVE = (
@@ -64,6 +66,27 @@ def await_workers(
             )
         fleet.emit(Progress(f"waiting for {missing}"))
         time.sleep(0.03)
+
+
+def require_queues_reachable(checked: Checked, sites: Sequence[Site]) -> None:
+    """A worker that has lost its queue stays in its loop, and runs nothing."""
+    reach = [
+        steps.until(
+            steps.ask(CANDIDATE, "reach_queue", STORE_SECONDS, connection=connection.name),
+            None,
+            failing_for=LEAST_PATIENCE,
+            otherwise=connection.name,
+        )
+        for connection in checked.in_use
+        if connection.redis and connection.name in checked.candidate.settings.connections
+    ]
+    for site, reply in [(site, site.host.agent.send(*reach)) for site in sites]:
+        with suppress(HostLost):
+            for name in filter(None, reply.result()):
+                raise NeedsAPerson(
+                    f"The queue connection '{name}' does not answer {site.name}, so no job runs.",
+                    fix=f"Bring Redis back. If the workers are down then: {REVIVE}",
+                )
 
 
 def check_health(fleet: Fleet, sites: Sequence[Site], url: str) -> None:

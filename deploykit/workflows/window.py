@@ -54,7 +54,7 @@ class Window:
                 raise Abandoned(
                     f"The queues could not be held: {error}",
                     fix="Check that the cache answers, that the disks have room, and that the SSH "
-                    "user may write the live release's folder.",
+                    "user may write the site's folder and the live release's.",
                 ) from error
             finishing = sum(map(len, self.drainer.finishing.values()))
             draining.detail = f"{finishing} left to finish" if finishing else "no job is running"

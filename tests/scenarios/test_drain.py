@@ -181,3 +181,25 @@ def test_a_queue_that_no_worker_serves_is_audited_under_any_prefix(make_fleet):
     assert [(it["count"], it["queues"]) for it in result.json["findings"]] == [
         (3, ["redis:forgotten"])
     ]
+
+
+def test_a_hooks_flush_does_not_let_a_finishing_worker_stay_on_old_code(make_fleet):
+    fleet = make_fleet(hosts=1, workers=1)
+    export = fleet.start_held_job()
+    hooks = {"after_switch": ["php artisan cache:clear"]}
+    assert fleet.deploy(hooks=hooks, queue={"let_finish": ["default"]}).exit_code == 0
+
+    later = fleet.push()
+    fleet.finish(export)
+
+    assert fleet.wait_for_jobs(later)[0].release == "2"
+
+
+def test_a_job_that_the_app_pops_from_another_queue_is_not_woken(make_fleet):
+    elsewhere = "Illuminate\\Queue\\Worker::popUsing('default', fn ($pop) => $pop('tenant'));"
+    fleet = make_fleet(hosts=1, workers=1, files=apps.booting_with(elsewhere))
+    fleet.push(ms=6000, queue="tenant")
+    wait_for(fleet.runs)
+
+    assert fleet.deploy().exit_code == 0
+    fleet.assert_jobs_unharmed()

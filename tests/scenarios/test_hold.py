@@ -103,7 +103,10 @@ def test_an_operators_pause_that_a_hook_flushes_is_put_back(make_fleet, pause, k
     fleet.artisan("host1", "queue:pause", pause)
     fleet.push(3)
 
-    result = fleet.deploy(hooks={"after_switch": ["php artisan cache:clear"]})
+    again_and_again = "for n in $(seq 8); do php artisan cache:clear; done"
+    hooks = {"after_switch": [again_and_again]}
+
+    result = fleet.deploy(hooks=hooks)
 
     assert result.exit_code == 0
     assert "stay paused" in result.stderr
@@ -173,3 +176,25 @@ def test_a_deployer_that_wakes_after_losing_its_lease_changes_nothing(make_fleet
     assert fleet.switches() == switches
     assert not fleet.paused()
     fleet.assert_all_on(switches[-1].new)
+
+
+def test_a_pause_that_the_very_last_hook_flushes_is_put_back(make_fleet):
+    fleet = make_fleet(hosts=1, workers=0, env={"CACHE_STORE": "file"})
+    fleet.artisan("host1", "queue:pause", "--all")
+
+    assert fleet.deploy(hooks={"on_success": ["php artisan cache:clear"]}).exit_code == 0
+
+    cached = (fleet.shop("host1") / "shared/storage/framework/cache/data").glob("*/*/*")
+    assert "9999999999b:1;" in [file.read_text() for file in cached]
+
+
+def test_a_signal_while_connecting_changes_nothing(make_fleet):
+    fleet = make_fleet(hosts=1, host_files={"etc/profile.d/slow.sh": apps.waiting_hook("login")})
+    fleet.hold("login")
+    deploy = fleet.start()
+    deploy.wait_for_output("lock")
+
+    deploy.signal(signal.SIGINT)
+    fleet.let_go("login")
+
+    assert deploy.wait().exit_code == 4

@@ -56,3 +56,24 @@ def test_a_failed_hook_leaves_the_queues_flowing_on_one_release(make_fleet, poin
     assert logged(fleet, "host1") == ["failure"]
     assert fleet.wait_for_jobs(fleet.push())[0].release == live
     fleet.assert_all_on(live)
+
+
+def test_a_hook_cannot_hold_the_queues_for_ever_by_accident(make_fleet):
+    fleet = make_fleet(hosts=1)
+    daemon = {"run": "(while [ ! -e done ] && [ -e repo ]; do sleep 0.1; done) &", "local": True}
+
+    result = fleet.deploy(hooks={"before_switch": [daemon, "php artisan queue:work --once"]})
+    (fleet.dir / "done").touch()
+
+    assert result.exit_code == 4
+    assert "No worker may run while the queues are held" in result.stderr
+
+
+def test_a_host_that_could_not_switch_stops_the_deploy_before_the_commit(make_fleet):
+    fleet = make_fleet(workers=1)
+    spoil = '[ "$DEPLOYKIT_HOST" = host1 ] || chmod a-w /var/www/shop'
+
+    result = fleet.deploy(hooks={"before_switch": [spoil]})
+
+    assert result.exit_code == 4
+    fleet.assert_all_on("1")

@@ -11,6 +11,7 @@ from tests.lab.support import wait_for
 
 WORK = "queue:work redis --sleep=0.2"
 CRASH_AS_A_WORKER = apps.booting_with(f"if ({apps.RUNS_A_WORKER}) throw new Exception('no');")
+CRASH_IN_THE_LOOP = apps.booting_with("Queue::looping(function () { usleep(80000); exit(1); });")
 
 
 def test_a_slow_hosts_workers_do_not_come_back_on_old_code(make_fleet):
@@ -164,9 +165,21 @@ def test_a_release_that_does_not_boot_is_refused(make_fleet):
     assert fleet.worker_pids("host1") == workers
 
 
-def test_a_release_whose_workers_cannot_boot_is_rolled_back(make_fleet):
+def test_a_queue_that_stays_down_after_the_commit_is_no_success(make_fleet):
+    fleet = make_fleet(hosts=1, env={"CACHE_STORE": "file"})
+    fleet.hold("hook")
+    deploy = fleet.start(hooks={"after_switch": [apps.waiting_hook("hook")]})
+    deploy.wait_for_output("hook is waiting")
+    fleet.valkey.kill()
+    fleet.let_go("hook")
+
+    assert deploy.wait().exit_code == 6
+
+
+@pytest.mark.parametrize("files", [CRASH_AS_A_WORKER, CRASH_IN_THE_LOOP], ids=["boot", "loop"])
+def test_a_release_whose_workers_cannot_boot_is_rolled_back(make_fleet, files):
     fleet = make_fleet()
-    fleet.commit(CRASH_AS_A_WORKER)
+    fleet.commit(files)
     with fleet.producing():
         result = fleet.deploy()
 

@@ -50,6 +50,13 @@ function extend(object $step): void
     @chmod(dirname($step->path), fileperms(dirname($step->path)) | 0111);
 }
 
+function try_link(object $step): void
+{
+    @unlink($step->path);
+    @symlink('.', $step->path) || fail("cannot create $step->path");
+    unlink($step->path);
+}
+
 function remove(object $step): void
 {
     clearstatcache();

@@ -20,12 +20,15 @@ function keep_pauses(array $arguments): object
     // One key at a time, since a server in cluster mode refuses to read several slots at once.
     $values = cache()->getStore() instanceof RedisStore ? array_combine($keys, array_map([cache(), 'get'], $keys)) : cache()->many($keys);
     $set = array_filter($values, fn ($value) => $value && $value !== $arguments['token']);
-    if ($known && ! cache()->has($canary)) {
+    $seen = array_map(__NAMESPACE__.'\expiry', array_combine(array_keys($set), array_keys($set)));
+    // The canary is looked at last and set first, so that no flush can fall between the two.
+    if (($known || $seen) && ! cache()->has($canary)) {
+        $known += $seen;
+        cache()->put($canary, 1, 3600);
         add_pauses(['pauses' => $known, 'token' => $arguments['token']]);
     } else {
-        $known = array_map(__NAMESPACE__.'\expiry', array_combine(array_keys($set), array_keys($set)));
+        $known = $seen;
     }
-    $known && cache()->put($canary, 1, 600);
 
     return (object) $known;
 }

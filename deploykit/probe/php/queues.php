@@ -34,10 +34,10 @@ function unblock(array $arguments): void
     lua($redis, $takeBack, ["$key:notify", $key], [$arguments['workers']]);
 }
 
-/** The keys that match a pattern in any database of a connection's servers, whatever their prefix. */
+/** The keys that match a pattern in any database of a connection's servers (or the cache's), whatever their prefix. */
 function find_keys(array $arguments): array
 {
-    $name = queue_connection($arguments['connection']) ?? 'default';
+    $name = ($arguments['connection'] ? queue_connection($arguments['connection']) : cache_connection()) ?? 'default';
     [$server, $found] = [redis_server($name), []];
     foreach (redis_nodes(app('redis')->resolve($name)) as $node) {
         foreach ($server['cluster'] ? [0] : databases($node) as $database) {
@@ -68,9 +68,10 @@ function holds_known_job(\Closure $node, string $key): bool
     $first = "local t = redis.call('type', KEYS[1]).ok"
         ." return t == 'list' and redis.call('lindex', KEYS[1], 0) or t == 'zset' and redis.call('zrange', KEYS[1], 0, 0)[1] or ''";
     $job = json_decode(unless_denied(fn () => $node('EVAL', $first, 1, $key), ''), true);
-    $class = $job['data']['commandName'] ?? null;
+    // Every app has the framework's wrappers for mail and the like; the display name is what they wrap.
+    $names = array_filter([$job['data']['commandName'] ?? null, $job['displayName'] ?? null], 'is_string');
 
-    return is_string($class) && class_exists($class);
+    return (bool) array_filter(preg_grep('/^Illuminate\\\\/', $names, PREG_GREP_INVERT), 'class_exists');
 }
 
 function unless_denied(\Closure $command, $otherwise)

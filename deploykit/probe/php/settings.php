@@ -46,6 +46,7 @@ function settings(): array
         ],
         'pausable' => method_exists(QueueManager::class, 'pauseAll') && (Worker::$pausable ?? true),
         'restartable' => Worker::$restartable ?? true,
+        'pops_itself' => (bool) \Closure::bind(fn () => static::$popCallbacks ?? [], null, Worker::class)(),
         'pcntl' => extension_loaded('pcntl'),
         'sqlite_files' => (object) sqlite_files($cache),
         'config_cached' => app()->configurationIsCached(),

@@ -9,6 +9,7 @@ use Illuminate\Queue\Events\QueuesPaused;
 use Illuminate\Queue\Events\QueuesResumed;
 
 const PAUSE_KEY = 'illuminate:queues:paused';
+const RESTART_KEY = 'illuminate:queue:restart';
 
 /** Runs `$use` on a Redis connection. One that failed is dropped, so the next call reconnects. */
 function with_redis(?string $name, \Closure $use)
@@ -89,8 +90,16 @@ function announce(): void
 /** Unlike `queue:restart`, this never writes the same value twice. */
 function restart(): void
 {
-    $write = fn () => cache()->forever('illuminate:queue:restart', sprintf('%.6F', microtime(true)));
+    $value = sprintf('%.6F', microtime(true));
+    $write = fn () => cache()->forever(RESTART_KEY, $value);
+    in_former_caches(fn (\Closure $node, string $prefix) => $node('SET', $prefix.RESTART_KEY, $value));
     cache()->getStore() instanceof RedisStore ? with_redis(cache_connection(), $write) : write_cache($write);
+}
+
+/** A worker that started with no restart key would take a flush to mean that it may stay. */
+function keep_restart(): void
+{
+    cache()->has(RESTART_KEY) || restart();
 }
 
 function interrupt_schedule(): void
