@@ -13,6 +13,7 @@ from deploykit.php.unserialize import Value, unmangle
 class Thing(NamedTuple):
     name: str
     stored: bool = False  # it came out of the payload; otherwise the job made it or was given it
+    unpacked: bool = False  # a collection whose items are named beside it
 
 
 Things = frozenset[Thing]  # what an expression may be, or hold in an array or collection
@@ -60,6 +61,11 @@ class Heap:
     def _things(self, held: Held) -> Things:
         if held.model and held.model.name and not held.model.many:
             return frozenset({Thing(held.model.name)})
+        if held.items and held.name:
+            items = self._things(held.items)
+            return (
+                items | {Thing(held.name, True, True)} if held.name in self.focus.classes else items
+            )
         names = (held.classes & self.focus.classes) | (held.spelled & self.focus.lost_classes)
         return frozenset(Thing(name, True) for name in names)
 

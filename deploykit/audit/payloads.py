@@ -254,7 +254,9 @@ class Payload:
         if isinstance(value, Object):
             if value.name == MODEL_IDENTIFIER:
                 return Held("object", frozenset({value.name}), _model(value))
-            return an_object(value.name)
+            items = _items(value)
+            listed = self._held(items) if items is not None else None
+            return Held("object", frozenset({value.name}), items=listed)
         if isinstance(value, EnumCase):
             return an_object(value.enum)
         if isinstance(value, bytes) and _CLASS_NAME.fullmatch(value):
@@ -262,15 +264,25 @@ class Payload:
         if not isinstance(value, dict):
             return _SCALARS[type(value)]
         if id(value) not in self._arrays:
-            items = [self._held(item) for item in _leaves(value)]
-            classes = frozenset(name for item in items for name in item.classes)
-            spelled = frozenset(name for item in items for name in item.spelled)
+            leaves = [
+                an_object(item.name) if isinstance(item, Object) else self._held(item)
+                for item in _leaves(value)
+            ]
+            classes = frozenset(name for item in leaves for name in item.classes)
+            spelled = frozenset(name for item in leaves for name in item.spelled)
             self._arrays[id(value)] = value, Held("array", classes, None, spelled)
         return self._arrays[id(value)][1]
 
 
 def _is_closure(found: Object) -> bool:
     return found.name == _NATIVE or found.name in _WRAPPERS
+
+
+def _items(value: Value) -> "Array | None":
+    match value:
+        case Object("Illuminate\\Support\\Collection", {b"\0*\0items": dict() as items}):
+            return items
+    return None
 
 
 def _leaves(array: Array) -> Iterator[Value]:
@@ -292,8 +304,8 @@ def _members(jobs: Value) -> Iterator[Object]:
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if isinstance(value, Object) and value.name == "Illuminate\\Support\\Collection":
-            waiting.append(value.fields.get(b"\0*\0items"))
+        if (items := _items(value)) is not None:
+            waiting.append(items)
         elif isinstance(value, Object) and not _is_closure(value):
             yield value
         else:

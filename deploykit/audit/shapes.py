@@ -26,6 +26,7 @@ class Held(Struct, frozen=True, cache_hash=True):
     classes: frozenset[str] = frozenset()  # an object's own, or those anywhere in an array
     model: Model | None = None
     spelled: frozenset[str] = frozenset()  # strings in it that may be the names of classes
+    items: "Held | None" = None  # of a plain collection, which tells it from others in the payload
 
     @property
     def name(self) -> str | None:
