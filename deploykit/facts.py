@@ -138,4 +138,6 @@ class Process(Struct, frozen=True, kw_only=True):
     caught: int = 0  # a bit for each signal that has a handler
     namespaces: int = 1  # more than one in a container
     cgroup: str = ""
+    user: tuple[str, ...] = ()  # its number, and its name if it has one
+    moves_to: str | None = None  # where the one `cd` in its command line leads now
     parent: "Process | None" = None

@@ -4,6 +4,7 @@
 // deploykit gate, format 1. During a deploy this stands in for artisan, which is kept beside it
 // as .artisan.ungated. Queue workers wait here for as long as the lease file's time is in the
 // future, and then become workers of the current release. Every other command runs as usual.
+// It stays in a release that is no longer current, so that no worker starts on old code.
 
 (static function (array $gate): void {
     $arguments = array_slice($_SERVER['argv'] ?? [], 1);

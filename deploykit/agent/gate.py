@@ -36,9 +36,13 @@ class Gate:
         ]
 
     def open(self) -> list[Step]:
+        """Other releases keep the wrapper, for a loop or a scheduler that still sits in one."""
         return [
             steps.stop("gate"),
-            *(steps.unwrap(artisan, backup=backup) for artisan, backup in self._scripts()),
+            *(
+                steps.unwrap(artisan, backup=backup, only_in=self.layout.current)
+                for artisan, backup in self._scripts()
+            ),
             steps.remove(self._lease_file),
         ]
 

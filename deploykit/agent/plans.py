@@ -58,6 +58,7 @@ class Plan:
     after_switch: Steps
     after_resume: Steps
     on_begin: Steps
+    on_hold: Steps = ()
     on_resume: Steps
     on_abandon: Steps
     on_end: Steps
@@ -75,6 +76,7 @@ class Plan:
         return [
             self.try_switch,
             *self.gate.close(),
+            *self.on_hold,
             *(pause if self.use_pause_key else []),
             ask_store("restart"),
         ]

@@ -117,12 +117,12 @@ def wrap(path: str, *, backup: str, wrapper: str, placeholder: str) -> Step:
     }
 
 
-def unwrap(path: str, *, backup: str) -> Step:
-    return {"do": "unwrap", "path": path, "backup": backup}
+def unwrap(path: str, *, backup: str, only_in: str | None = None) -> Step:
+    return {"do": "unwrap", "path": path, "backup": backup, "only_in": only_in}
 
 
-def processes(pattern: str) -> Step:
-    return {"do": "processes", "pattern": pattern}
+def processes(pattern: str, *, sudo: bool = False) -> Step:
+    return {"do": "processes", "pattern": pattern, "sudo": sudo}
 
 
 def local_ports(pids: Iterable[int]) -> Step:

@@ -11,7 +11,7 @@ CRASHES_TO_GIVE_UP = 2  # Supervisor gives up for good after four
 
 def census(workers: Sequence[Artisan]) -> Counter[Kind]:
     """How many workers of each kind are meant to keep running."""
-    return Counter(worker.kind for worker in _lasting(workers))
+    return Counter(worker.duty for worker in _lasting(workers))
 
 
 def _lasting(workers: Sequence[Artisan]) -> list[Artisan]:
@@ -26,6 +26,7 @@ class Comeback:
     expected: Counter[Kind]
     old: Collection[int]  # workers that were allowed to outlast the switch
     pcntl: bool  # without it, nothing shows that a worker has reached its loop
+    owed: Counter[Kind] = field(default_factory=Counter)  # besides, by Horizon
     present: list[Artisan] = field(default_factory=list)
     strays: list[Artisan] = field(default_factory=list)
     seen: dict[int, Kind] = field(default_factory=dict)
@@ -40,15 +41,15 @@ class Comeback:
         self.strays = [w for w in new if w.in_loop and w.release not in (None, self.release)]
         self.present = [w for w in new if w not in self.strays]
         for worker in self.present:
-            self.seen[worker.pid] = worker.kind
+            self.seen[worker.pid] = worker.duty
             if not worker.gated and (worker.in_loop or not self.pcntl):
                 since = self._first_working.setdefault(worker.pid, now)
                 if now - since >= self._proof_seconds(worker):
-                    self._steady[worker.pid] = worker.kind
+                    self._steady[worker.pid] = worker.duty
 
     @property
     def missing(self) -> Counter[Kind]:
-        return self.expected - (Counter(self._steady.values()) & census(self.present))
+        return (self.expected | self.owed) - (Counter(self._steady.values()) & census(self.present))
 
     @property
     def crashing(self) -> bool:

@@ -1,12 +1,13 @@
 """Whether a worker can be replaced: stopped without harm, and started again on the new release."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from deploykit.facts import Settings
 from deploykit.releases.layout import Layout
-from deploykit.workers.table import Artisan, release_in
+from deploykit.workers.table import HORIZON, Artisan, release_in
 
 _MANAGERS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|pm2|monit", re.IGNORECASE)
 _SETTINGS = re.compile(r"APP_NAME|APP_ENV|(REDIS|CACHE|QUEUE|DB)_\w+")
@@ -22,12 +23,27 @@ class Fault:
 def faults(
     worker: Artisan, settings: Settings, layout: Layout, hazards: Sequence[str]
 ) -> Iterator[Fault]:
-    through_current = f"`php {layout.current}/artisan {worker.command}`"
     if worker.short_lived:
         return
-    if re.search(r"/releases/[^/]+/artisan$", worker.script):
+    if worker.command == HORIZON or not worker.of_horizon:
+        yield from _faults_of_its_start(worker, settings, layout)
+    if worker.command == HORIZON:
+        return
+    if is_deaf(settings) and (reason := why_not_signal(worker, settings, hazards)):
         yield Fault(
-            f"is started from {worker.script}, so it would come back on the old release",
+            f"does not hear `queue:restart`, and cannot be sent a signal instead: {reason}",
+            "Use a cache store that processes share, such as Redis, and do not call "
+            "Queue::withoutInterruptionPolling(). Restart the workers once by hand.",
+        )
+
+
+def _faults_of_its_start(worker: Artisan, settings: Settings, layout: Layout) -> Iterator[Fault]:
+    through_current = f"`php {layout.current}/artisan {worker.command}`"
+    scripts = [posixpath.join(it.directory, worker.script) for it in worker.launches]
+    scripts = scripts or [worker.script]
+    if all(re.search(r"/releases/[^/]+/(\./)?artisan$", script) for script in scripts):
+        yield Fault(
+            f"is started from {scripts[0]}, so it would come back on the old release",
             f"Have its process manager run {through_current}.",
         )
     if is_orphan(worker) and not worker.number("max-time"):
@@ -35,12 +51,35 @@ def faults(
             "has no process manager, so nothing would restart it",
             f"Stop it, and have Supervisor or systemd run {through_current}.",
         )
-    if is_deaf(settings) and (reason := why_not_signal(worker, settings, hazards)):
+    if worker.launches and all(launch.remedy for launch in worker.launches):
+        launch = worker.launches[0]
         yield Fault(
-            f"does not hear `queue:restart`, and cannot be sent a signal instead: {reason}",
-            "Use a cache store that processes share, such as Redis, and do not call "
-            "Queue::withoutInterruptionPolling(). Restart the workers once by hand.",
+            f"would stay down: {launch.name} does not restart it after a clean exit",
+            f"Set `{launch.remedy}` there, and have the process manager read it.",
         )
+    # The gate in the shell's release leads on to the current one, but only by an exec, and only
+    # while that release is kept, for which pruning must be able to see who uses it.
+    cut_off = not settings.pcntl and _launcher_sits_in_a_release(worker)
+    if (
+        not layout.in_place
+        and _started_by_a_shell(worker)
+        and (cut_off or not worker.ours_to_signal)
+    ):
+        yield Fault(
+            "is started by a relative path from a shell, which may stay in the old release",
+            f"Have that shell run {through_current}.",
+        )
+
+
+def _started_by_a_shell(worker: Artisan) -> bool:
+    parent = worker.process.parent
+    managed = parent is None or parent.name == "systemd" or _MANAGERS.search(" ".join(parent.argv))
+    return not managed and not worker.script.startswith("/")
+
+
+def _launcher_sits_in_a_release(worker: Artisan) -> bool:
+    parent = worker.process.parent
+    return bool(parent and re.search(r"/releases/[^/]+$", parent.cwd or ""))
 
 
 def is_orphan(worker: Artisan) -> bool:

@@ -1,19 +1,24 @@
 """Which rows of a process table belong to this app, and what each is doing."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from deploykit.agent.gate import BACKUP, GATED
 from deploykit.facts import Process, Settings
+from deploykit.workers.managers import Launch, launches_of
 
 ARTISAN = r"^[^\x00]*php[^\x00/]*\x00(?:[^\x00]*\x00)*?(?:[^\x00]*/)?artisan\x00"
+HORIZON = "horizon"
+HORIZON_OVERSEERS = "horizon|horizon:supervisor"
 SIGCONT_BIT = 1 << 17  # only the worker's loop handles SIGCONT
 _TAKE_A_VALUE = re.compile(
     "--(name|queue|stop-when-empty-for|delay|backoff|max-jobs|max-time|memory|sleep|rest"
-    "|timeout|tries|env)"
+    "|timeout|tries|env|environment|supervisor)"
 )
+_CRON = re.compile(r"crond?|CRON|anacron|supercronic|atd")
+_SCHEDULER = re.compile(r"artisan'? '?schedule:")
 
 Kind = tuple[str | None, str | None]  # the connection and the queues, as the command spells them
 
@@ -28,6 +33,7 @@ class Artisan:
     arguments: tuple[str, ...]
     options: dict[str, str]
     release: str | None  # the one it has loaded, if we may look
+    launches: tuple[Launch, ...] = ()  # the managers' entries that could have started it
 
     @property
     def pid(self) -> int:
@@ -36,6 +42,29 @@ class Artisan:
     @property
     def kind(self) -> Kind:
         return next(iter(self.arguments), None), self.options.get("queue") or None
+
+    @property
+    def of_horizon(self) -> bool:
+        return self.command.partition(":")[0] == HORIZON
+
+    @property
+    def duty(self) -> Kind:
+        """What its replacement will have in common with it. Horizon's master has no role."""
+        role = self.options.get("supervisor", "").rpartition(":")[2]
+        return (HORIZON, role or None) if self.of_horizon else self.kind
+
+    @property
+    def scheduled(self) -> bool:
+        """Whether cron, a timer or Laravel's scheduler started it, and will start the next."""
+        for ancestor in ancestors(self.process):
+            command = " ".join(ancestor.argv)
+            if "supervisord" in command:
+                break
+            if _CRON.fullmatch(ancestor.name) or _SCHEDULER.search(command):
+                return True
+        by_cron = re.search(r"/crond?\.service$", self.process.cgroup, re.MULTILINE)
+        left_by_cron = bool(by_cron) and self.process.ppid == 1
+        return left_by_cron or any(launch.timed for launch in self.launches)
 
     @property
     def gated(self) -> bool:
@@ -52,7 +81,8 @@ class Artisan:
     @property
     def short_lived(self) -> bool:
         """It is meant to end, so nobody expects it back."""
-        return "once" in self.options or "stop-when-empty" in self.options
+        ends = self.options.keys() & {"once", "stop-when-empty", "stop-when-empty-for"}
+        return bool(ends) or self.scheduled
 
     def number(self, option: str, default: float = 0) -> float:
         try:
@@ -68,24 +98,32 @@ class Artisan:
         return (self.kind[1] or (configured.queue if configured else "default")).split(",")
 
 
-def artisans(table: Iterable[Process], root: str) -> list[Artisan]:
+def artisans(table: Iterable[Process], root: str, launches: Sequence[Launch] = ()) -> list[Artisan]:
     """The processes that run from a release under `root`, which has its links resolved."""
     found = []
     for process in table:
         loaded = _loaded_folder(process)
         if (parsed := parse(process)) and release_in(loaded or process.folder, root):
-            found.append(Artisan(process, *parsed, release=release_in(loaded, root)))
+            started_by = tuple(launches_of(process, launches))
+            found.append(Artisan(process, *parsed, release_in(loaded, root), started_by))
     return found
 
 
+def ancestors(process: Process) -> Iterator[Process]:
+    while process.parent:
+        yield (process := process.parent)
+
+
 def unplaceable(table: Iterable[Process], commands: str) -> list[Process]:
-    """Other users' workers that were started by a relative path, and so could be any app's."""
+    """Other users' workers that were started by a relative path, and could be any app's."""
     return [
         process
         for process in table
         if (parsed := parse(process))
-        and re.fullmatch(commands, parsed[1])
+        and re.fullmatch(f"{commands}|{HORIZON}", parsed[1])
         and process.files is None
+        and process.folder is None
+        and process.name != GATED
         and not parsed[0].startswith("/")
     ]
 

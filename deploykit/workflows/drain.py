@@ -70,6 +70,9 @@ class Drain:
             site.expect_those_seen()
             self._told.update((site, worker.pid) for worker in site.workers if worker.in_loop)
             site.saw(after)
+            site.place_strangers()
+            for fault in site.strangers():  # it has started since preflight
+                raise Abandoned(fault.cause, fix=fault.fix)
             site.expect_those_seen()
         return [(site, worker) for site in replies for worker in self._old(site)]
 
@@ -122,6 +125,8 @@ class Drain:
 
         After two restart signals in its loop, each followed by `_unblock`, it can no longer pop.
         """
+        if worker.of_horizon:
+            return False  # its supervisor signals it when Horizon is replaced
         if self._told[site, worker.pid] < 2 or is_deaf(site.settings) or site.is_stale(worker):
             return False
         connection = worker.connection(site.settings)
@@ -138,7 +143,9 @@ class Drain:
                 " These workers may not hear the restart signal, and are stopped only while idle:"
                 " restart them once by hand, or deploy when the queue has a quiet moment."
             )
-        if playbook.queue.let_finish and not self.let_finish:
+        if any(worker.of_horizon for _, worker in remaining):
+            fix += " `let_finish` does not apply to Horizon's workers."
+        elif playbook.queue.let_finish and not self.let_finish:
             fix += " `let_finish` does not apply while a migration is pending."
         elif not playbook.queue.let_finish:
             fix += " Jobs of the queues in `let_finish` may end on the old release."
@@ -149,13 +156,13 @@ def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:
     """Supervisor takes an exit within `startsecs` for a failed start, and gives up after a few."""
 
     def seconds_to_go(site: Site) -> float:
-        ages = [w.process.age for w in site.workers if is_supervised(w) and not w.short_lived]
+        ages = [w.process.age for w in site.managed if is_supervised(w) and not w.short_lived]
         if min(ages, default=LONGEST_STARTSECS) >= LONGEST_STARTSECS:
             return 0
         rows, ran = site.host.agent.send(site.look(), steps.run(_READ_STARTSECS)).result()
         site.saw(rows)
         startsecs = max([1, *map(int, re.findall(r"=\s*(\d+)", ran["output"]))])
-        ages = [w.process.age for w in site.workers if is_supervised(w) and not w.short_lived]
+        ages = [w.process.age for w in site.managed if is_supervised(w) and not w.short_lived]
         return min(startsecs, LONGEST_STARTSECS) - min(ages, default=startsecs)
 
     if (seconds := max(in_parallel(seconds_to_go, sites))) > 0:

@@ -107,6 +107,7 @@ class Migrations:
                 site.saw(reply.result()[0])
             for other in site.running:
                 ours = other in site.workers or other.release == self.release.name
+                ours |= other.of_horizon
                 if not ours and (site.name, other.command) not in named:
                     named.add((site.name, other.command))
                     text = f"`artisan {other.command}` is running during the migrations."

@@ -13,12 +13,12 @@ from deploykit.releases import in_place, scripts
 from deploykit.releases.deployer import log_release
 from deploykit.releases.layout import BAD_RELEASE, Release
 from deploykit.shell import Script
-from deploykit.workers.comeback import census
 from deploykit.workflows.commit_home import record_for
 from deploykit.workflows.drift import cache_moves
 from deploykit.workflows.fleet import Fleet, Host
 from deploykit.workflows.former_cache import Pauses
 from deploykit.workflows.hooks import Hooks
+from deploykit.workflows.horizon import plan_horizon, replace_horizon
 from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.preflight import CANDIDATE, Checked
 from deploykit.workflows.records import Actor, note, note_once
@@ -41,8 +41,9 @@ class Planner:
     def plan(self, site: Site) -> Plan:
         host, actor, hooks = site.host, self.actor, self.hooks
         lease, connection = self.fleet.playbook.queue.lease, self.home
-        releases = tuple(dict.fromkeys(name for name in (site.live, self.release.name) if name))
+        releases = tuple(dict.fromkeys([*site.releases_in_use, self.release.name]))
         gate = Gate(host.layout, releases, site.commands, lease, actor.id)
+        horizon = plan_horizon(self.fleet, site, actor.id)
         return Plan(
             token=token(actor),
             lease=lease,
@@ -51,10 +52,18 @@ class Planner:
             use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
             before_switch=hooks.steps_for(host, "before_switch"),
             try_switch=steps.try_link(f"{host.layout.current}.next"),
-            switch=list(self._switch(site, gate)),
+            switch=[
+                *(horizon.let_go() if host.layout.in_place else ()),
+                *self._switch(site, gate),
+                *replace_horizon(site, horizon),
+            ],
             after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
             on_begin=[note(host.layout, actor, state="held", connection=connection)],
-            on_resume=[note_once(host.layout, actor, "resumed", state="resumed")],
+            on_hold=horizon.hold(),
+            on_resume=[
+                note_once(host.layout, actor, "resumed", state="resumed"),
+                *horizon.let_go(),
+            ],
             after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
             on_abandon=give_up(self.fleet, host, actor, self.release),
             on_end=[
@@ -92,7 +101,7 @@ class Planner:
 
     def _switch(self, site: Site, gate: Gate) -> Sequence[Step]:
         layout, actor = site.host.layout, self.actor
-        workers = [(*kind, count) for kind, count in (site.expected | census(site.workers)).items()]
+        workers = [(*kind, count) for kind, count in (site.expected | site.kept).items()]
         switch = scripts.switch(layout, self.release)
         logged = log_release(layout, self.release.name, user=actor.who, target=self.release.commit)
         switch = Script(switch.text + logged.text)

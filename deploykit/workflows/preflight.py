@@ -13,8 +13,6 @@ from deploykit.probe.client import BootFailed, Probe, ProbeError
 from deploykit.queues.opaque import OpaqueReader
 from deploykit.queues.reader import QueueReader, open_readers, with_members
 from deploykit.releases.layout import Release
-from deploykit.workers.fitness import faults
-from deploykit.workers.table import unplaceable
 from deploykit.workflows import drift
 from deploykit.workflows.fleet import Fleet, in_parallel
 from deploykit.workflows.former_cache import Pauses, pauses_under_former_prefix
@@ -126,27 +124,6 @@ def require_nothing_stranded(checked: Checked) -> None:
         )
 
 
-def require_replaceable_workers(sites: Sequence[Site], hazards: Sequence[str]) -> None:
-    for site in sites:
-        for process in unplaceable(site.processes, site.commands):
-            raise Refused(
-                f"The worker with pid {process.pid} on {site.name} belongs to another user and was "
-                "started by a relative path, so it cannot be told whether it is this app's.",
-                fix="Have its process manager give the full path to artisan.",
-            )
-        for worker in site.workers:
-            for fault in faults(worker, site.settings, site.host.layout, hazards):
-                cause = f"The worker with pid {worker.pid} on {site.name} {fault.cause}."
-                raise Refused(cause, fix=fault.fix)
-        for other in site.running:
-            if other.command in ("horizon", "queue:listen"):
-                raise Refused(
-                    f"`{other.command}` runs on {site.name}, and would keep starting workers on "
-                    "the old release.",
-                    fix="deploykit replaces only `queue:work` workers. Run those instead.",
-                )
-
-
 def require_lasting_database(checked: Checked, shared: Sequence[str], will_migrate: bool) -> None:
     """A file that is nowhere yet, and that no migration is about to create, is not in use."""
     site = checked.leader
@@ -213,6 +190,7 @@ def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
         reason = fleet.mask(site.broken)
         fleet.emit(Notice(f"On {site.name}: the live release does not work ({reason})."))
     site.saw(table.result()[0])
+    site.place_strangers()
     return probe
 
 

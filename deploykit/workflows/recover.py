@@ -86,6 +86,7 @@ def _was_committed(run: Session, record: Record) -> bool:
 def _faults(site: Site, release: Release) -> Iterator[str]:
     host = site.host
     site.saw(host.agent.send(site.look()).result()[0])
+    site.place_strangers()
     site.expected = site.workers_on_record
     if _lacks(site, release):
         yield f"build release {release.name} on {site.name}"
@@ -95,7 +96,9 @@ def _faults(site: Site, release: Release) -> Iterator[str]:
         yield f"switch {site.name} from release {site.live or 'none'}"
     elif any(worker.release not in (None, release.name) for worker in site.workers):
         yield f"stop the workers that run old code on {site.name}"
-    elif site.expected - census(site.workers):
+    elif any(master.release not in (None, release.name) for master in site.masters):
+        yield f"replace the Horizon that runs old code on {site.name}"
+    elif site.expected - site.kept:
         yield f"wait for the workers that are missing on {site.name}"
     elif host.agent.run(Script(f"test -e {BACKUP}", cwd=host.layout.current)).status == 0:
         yield f"remove the gate that was left on {site.name}"

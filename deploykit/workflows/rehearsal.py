@@ -16,6 +16,7 @@ from deploykit.workflows.fleet import Fleet
 from deploykit.workflows.migrations import Migrations, find_pending
 from deploykit.workflows.preflight import Checked
 from deploykit.workflows.redis_checks import require_fit_redis
+from deploykit.workflows.replaceable import require_replaceable_workers
 from deploykit.workflows.site import Site
 
 
@@ -80,7 +81,7 @@ def rehearse(
         waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
         if waits and any(site.workers for site in sites):
             rehearsal.hazards = rehearsal.auditor.signal_hazards(min(waits))
-        preflight.require_replaceable_workers(sites, rehearsal.hazards)
+        require_replaceable_workers(checked, rehearsal.hazards)
         yield rehearsal
 
 
@@ -98,11 +99,11 @@ def open_audit(fleet: Fleet, checked: Checked, allow: Sequence[str]) -> Audit:
 
 
 def _mention_missing_workers(fleet: Fleet, checked: Checked) -> None:
-    if checked.readers and not any(site.workers for site in checked.sites):
+    if checked.readers and not any(site.workers or site.masters for site in checked.sites):
         fleet.emit(Notice("No worker is running on these hosts, so none will be restarted."))
         return
     for site in checked.sites:
-        now, then = census(site.workers).total(), site.workers_on_record.total()
+        now, then = site.kept.total(), site.workers_on_record.total()
         if now < then:
             text = f"{count(now, 'worker')} running, where the last deploy saw {then}."
             fleet.emit(Notice(f"On {site.name}: {text}"))

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +13,13 @@ from deploykit.agent.plans import STORE, ask_store
 from deploykit.facts import Process, Settings
 from deploykit.probe.client import Probe, ProbeError
 from deploykit.shell import Script
-from deploykit.workers import table
+from deploykit.workers import horizon, table
 from deploykit.workers.checkout import as_release
 from deploykit.workers.comeback import census
-from deploykit.workers.fitness import is_stale
-from deploykit.workers.table import Artisan, Kind
+from deploykit.workers.fitness import Fault, is_stale
+from deploykit.workers.managers import READ_MANAGERS, Launch, parse_managers
+from deploykit.workers.placing import Evidence
+from deploykit.workers.table import HORIZON, Artisan, Kind
 from deploykit.workflows.fleet import Fleet, Host
 from deploykit.workflows.records import Record, parse_records, read_recent
 
@@ -34,6 +37,13 @@ class Site:
     expected: Counter[Kind] = field(default_factory=Counter)
     first_seen: set[int] = field(default_factory=set)  # the pids that ran before the window
     launchers: set[int] = field(default_factory=set)  # and those of the workers' parents
+    launches: list[Launch] = field(default_factory=list)
+    our_launches: set[Launch] = field(default_factory=set)
+    had_scheduled_workers: bool = False
+    sudo: bool = False  # whether to ask it about processes that nothing else can place
+    balance_file: str | None = None  # None if the app has no Horizon
+    horizon_records: list[horizon.Record] | None = None
+    horizon_replacement: steps.Step | None = None
     settings: Settings = field(init=False)  # the live release's; if there is none, the candidate's
     store: Probe = field(init=False)  # the release whose settings those are
 
@@ -48,6 +58,28 @@ class Site:
     @property
     def workers(self) -> list[Artisan]:
         return table.workers(self.running, self.commands)
+
+    @property
+    def masters(self) -> list[Artisan]:
+        found = table.workers(self.running, HORIZON)
+        pids = {master.pid for master in found}
+        return [master for master in found if master.process.ppid not in pids]
+
+    @property
+    def managed(self) -> list[Artisan]:
+        """What a process manager has started, as opposed to Horizon."""
+        return [*self.masters, *(worker for worker in self.workers if not worker.of_horizon)]
+
+    @property
+    def kept(self) -> Counter[Kind]:
+        return census(self.managed)
+
+    @property
+    def releases_in_use(self) -> list[str]:
+        """Those that a worker may start from. A relative path may lead into any."""
+        if any(not process.script.startswith("/") for process in self.running):
+            return [release.name for release in self.host.survey.releases if release.ever_live]
+        return [self.live] if self.live else []
 
     @property
     def workers_on_record(self) -> Counter[Kind]:
@@ -67,27 +99,67 @@ class Site:
         )
 
     def look(self) -> steps.Step:
-        return steps.processes(table.ARTISAN)
+        return steps.processes(table.ARTISAN, sudo=self.sudo)
 
     def saw(self, rows: Any) -> None:
         """Takes in the result of `look()`."""
-        self.processes = msgspec.convert(rows, list[Process])
+        root = self.host.survey.root
+        evidence = Evidence(
+            live=f"{root}/releases/{self.live}",
+            launches=self.launches,
+            horizon=self.horizon_records,
+            has_horizon=self.balance_file is not None,
+            configured_at=self.configured_at,
+        )
+        self.processes = [
+            msgspec.structs.replace(process, folder=evidence.folder_of(process))
+            for process in msgspec.convert(rows, list[Process])
+        ]
         if self.host.layout.in_place:
-            self.processes = [as_release(it, self.host.survey.root) for it in self.processes]
-        self.running = table.artisans(self.processes, self.host.survey.root)
+            self.processes = [as_release(it, root) for it in self.processes]
+        self.running = table.artisans(self.processes, root, self.launches)
+
+    def read_horizon(self) -> list[horizon.Record]:
+        [records] = self.host.agent.send(ask_store("horizon_records")).result()
+        self.horizon_records = msgspec.convert(records, list[horizon.Record])
+        return self.horizon_records
+
+    def place_strangers(self) -> None:
+        """Gathers more evidence while there are processes that could be any app's."""
+        if self.strangers():
+            with suppress(ProbeError):
+                self.read_horizon()
+            self.saw(self.host.agent.send(self.look()).result()[0])
+        if self.strangers():
+            self.sudo = True
+            self.saw(self.host.agent.send(self.look()).result()[0])
+
+    def strangers(self) -> list[Fault]:
+        return [
+            Fault(
+                f"The worker with pid {process.pid} on {self.name} belongs to another user and was "
+                "started by a relative path, so it cannot be told whether it is this app's.",
+                "Have its process manager give the full path to artisan.",
+            )
+            for process in table.unplaceable(self.processes, self.commands)
+        ]
 
     def remember_who_runs(self) -> None:
         self.first_seen = {process.pid for process in self.running}
-        self.launchers = {worker.process.ppid for worker in self.workers}
+        self.launchers = {worker.process.ppid for worker in self.managed}
 
     def expect_those_seen(self) -> None:
-        self.expected |= census(self.workers)
+        self.expected |= self.kept
+        self.our_launches.update(launch for it in self.managed for launch in it.launches)
+        self.had_scheduled_workers |= any(worker.scheduled for worker in self.workers)
 
     def use_store_of(self, folder: str) -> None:
         """Boots the release through which the pause, the restart and the commit are written."""
         self.store = self.host.agent.probe(STORE, folder)
-        settings, commands = self.host.agent.send(
-            ask_store("settings"), steps.ask(STORE, "worker_commands", 60)
+        settings, commands, self.balance_file = self.host.agent.send(
+            ask_store("settings"),
+            steps.ask(STORE, "worker_commands", 60),
+            ask_store("horizon_balance_file"),
         ).result()
         self.settings = msgspec.convert(settings, Settings)
         self.commands = table.command_pattern(commands)
@@ -100,7 +172,7 @@ def inspect(fleet: Fleet) -> list[Site]:
 
 def _inspect(host: Host) -> Site:
     site = Site(host, host.survey.current)
-    history = host.agent.send(steps.run(read_recent(host.layout)))
+    history = host.agent.send(steps.run(read_recent(host.layout)), steps.run(READ_MANAGERS))
     if site.live is not None:
         try:
             site.use_store_of(host.layout.release(site.live))
@@ -110,6 +182,7 @@ def _inspect(host: Host) -> Site:
         except ProbeError as error:
             site.broken = str(error)
     site.records = parse_records(history.result()[0]["output"])
+    site.launches = parse_managers(history.result()[1]["output"])
     if site.broken:
         site.expected = site.workers_on_record  # they may have died with the release
     return site

@@ -6,15 +6,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+import msgspec
+
 from deploykit.agent import steps
 from deploykit.agent.plans import STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import Notice, Progress
+from deploykit.workers import horizon
 from deploykit.workers.comeback import Comeback, census
 from deploykit.workers.fitness import stays_behind
-from deploykit.workers.table import Artisan, Kind
+from deploykit.workers.table import HORIZON, Artisan, Kind
 from deploykit.workflows.drain import WAKE_SUPERVISOR
 from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.horizon import require_replaced
 from deploykit.workflows.preflight import CANDIDATE, Checked
 from deploykit.workflows.site import Site
 
@@ -23,6 +27,8 @@ REVIVE = (
     "`sudo systemctl restart` their unit. Then run `deploykit recover`."
 )
 LEAST_PATIENCE = 10
+MASTER: Kind = (HORIZON, None)
+_HORIZON_START_SECONDS = 10  # master, supervisors and workers boot in turn, a second apart
 _HEALTH_SECONDS = 10
 _HEALTH_TRIES = 4
 
@@ -39,7 +45,10 @@ def await_workers(
     fleet: Fleet, sites: Sequence[Site], release: str, finishing: Mapping[Site, list[Artisan]]
 ) -> dict[Site, int]:
     """How many workers were seen on the release, on each host that still answers."""
+    for site in sites:
+        require_replaced(site)
     patience = max(fleet.playbook.queue.lease, LEAST_PATIENCE)
+    patience += max(map(_slowness, sites), default=0)
     deadline = time.monotonic() + patience
     comebacks = {
         site: Comeback(
@@ -56,7 +65,12 @@ def await_workers(
             _require_on_course(site, comeback)
         late = {site: it.missing for site, it in comebacks.items() if it.missing}
         if not late:
-            return {site: census(it.present).total() for site, it in comebacks.items()}
+            for site, comeback in comebacks.items():
+                _mention_launchers(fleet, site, comeback)
+            return {
+                site: census([w for w in it.present if w.command != HORIZON]).total()
+                for site, it in comebacks.items()
+            }
         missing = "; ".join(f"{_count(kinds)} on {site.name}" for site, kinds in late.items())
         if time.monotonic() > deadline:
             raise NeedsAPerson(
@@ -117,24 +131,49 @@ def _on_old_code(site: Site, process: Artisan, release: str) -> bool:
     return process.release != release
 
 
+def _slowness(site: Site) -> float:
+    delay = max((launch.delay for launch in site.our_launches), default=0)
+    return delay + (_HORIZON_START_SECONDS if site.expected[MASTER] else 0)
+
+
 def _look(comebacks: dict[Site, Comeback]) -> None:
+    records = {
+        site: site.host.agent.send(steps.ask(CANDIDATE, "horizon_records", STORE_SECONDS))
+        for site in comebacks
+        if site.expected[MASTER]
+    }
     replies = [
         (site, site.host.agent.send(WAKE_SUPERVISOR, site.look(), steps.ended(comeback.seen)))
         for site, comeback in comebacks.items()
     ]
     for site, reply in replies:
         try:
+            if site in records:
+                found = [] if records[site].exception() else records[site].result()[0]
+                site.horizon_records = msgspec.convert(found, list[horizon.Record])
+                comebacks[site].owed = horizon.owed(site.horizon_records, site.expected[MASTER])
             _, rows, ended = reply.result()
             site.saw(rows)
-            comebacks[site].look(site.workers, ended, time.monotonic())
+            comebacks[site].look([*site.masters, *site.workers], ended, time.monotonic())
         except HostLost:
             del comebacks[site]
 
 
+def _mention_launchers(fleet: Fleet, site: Site, comeback: Comeback) -> None:
+    behind = [
+        w for w in comeback.present if stays_behind(w, site.host.survey.root, comeback.release)
+    ]
+    if worker := next((w for w in behind if w.process.ppid in site.launchers), None):
+        advice = f"have it run `php {site.host.layout.current}/artisan {worker.command}`"
+        text = f"pid {worker.process.ppid} starts workers from an old release's folder"
+        fleet.emit(Notice(f"On {site.name}: {text}, which is kept for it; {advice}."))
+    if site.had_scheduled_workers:
+        text = "workers that run on a schedule were not waited for; their next run is on release"
+        fleet.emit(Notice(f"On {site.name}: {text} {comeback.release}."))
+
+
 def _require_on_course(site: Site, comeback: Comeback) -> None:
-    root = site.host.survey.root
-    behind = [w for w in comeback.present if stays_behind(w, root, comeback.release)]
-    for worker in [*comeback.strays, *(w for w in behind if w.process.ppid in site.launchers)]:
+    for worker in comeback.strays:
         raise NeedsAPerson(
             f"The worker with pid {worker.pid} on {site.name} is started from an old release's "
             "folder, so it comes back on old code.",
@@ -150,7 +189,12 @@ def _require_on_course(site: Site, comeback: Comeback) -> None:
 
 
 def _count(kinds: Counter[Kind]) -> str:
-    return ", ".join(f"{n} for {queues or 'the default queue'}" for (_, queues), n in kinds.items())
+    def name(connection: str | None, queues: str | None) -> str:
+        if connection == HORIZON:
+            return f"Horizon's {queues}" if queues else "Horizon"
+        return queues or "the default queue"
+
+    return ", ".join(f"{n} for {name(*kind)}" for kind, n in kinds.items())
 
 
 def _fetch(host: Host, url: str) -> str | None:

@@ -22,7 +22,9 @@ from tests.lab import history, repository
 from tests.lab.deployer import DEPLOYKIT, Running, toml
 from tests.lab.host import Host, hand_over, keygen
 from tests.lab.jobs import CACHE_PREFIX, PAUSE_KEY, QUEUE_PREFIX, RESTART_KEY, Queues
+from tests.lab.root import ensure_root
 from tests.lab.support import APP, DEPLOY_PATH, settings, wait_for, write
+from tests.lab.systemd import boot_with_systemd
 from tests.lab.valkey import Valkey
 from tests.lab.web import install_web
 
@@ -33,6 +35,7 @@ _STORAGE = ("app/public", "logs", "framework/cache/data", "framework/sessions", 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     hosts: int = 2
+    suite: str | None = None  # of the hosts' root, if not the usual one; see `versions`
     workers: int | tuple[int, ...] = 2  # for each of `queues`; a tuple gives each host its own
     queues: tuple[str, ...] = ("default",)  # a Supervisor program each, such as "high,default"
     worker_args: str = "--sleep=0.2"
@@ -42,6 +45,7 @@ class Options:
     env: dict = field(default_factory=dict)  # overrides for shared/.env
     files: dict = field(default_factory=dict)  # added to the app's first commit
     host_files: dict = field(default_factory=dict)  # added to each host, such as "etc/motd"
+    units: dict | None = None  # systemd runs these, as the first process; see `systemd`
     empty: bool = False  # the hosts have only shared/.env; see `start_workers`
     password: str | None = None  # of Valkey
     durable: bool = False  # Valkey runs with `appendfsync always`
@@ -101,7 +105,9 @@ class Fleet:
         self.commit, self.git = self._repository.commit, self._repository.git
 
     def _lay_out(self, name):
-        options, host = self.options, Host(name, self.root, self.dir / name, self._cleanup)
+        options = self.options
+        root = ensure_root(options.suite) if options.suite else self.root
+        host = Host(name, root, self.dir / name, self._cleanup)
         members = {options.worker_user}
         if options.web:
             self.urls[name] = install_web(host, self.root, options.web_user, options.web_realpath)
@@ -119,6 +125,8 @@ class Fleet:
         host.install("etc/supervisor/conf.d/shop.conf", self._supervisor_conf(name))
         for path, text in options.host_files.items():
             host.install(path, text)
+        if options.units is not None:
+            boot_with_systemd(host, options.units, self._cleanup)
         write(host.shop / "shared/.env", self._dotenv())
         if not options.empty:
             storage = host.shop / "shared/storage"
@@ -228,7 +236,7 @@ class Fleet:
 
         def settled(host):
             expected = self._workers[host.name] * len(self.options.queues)
-            return not host.up or len(host.running_workers()) == expected
+            return not (host.up and expected) or len(host.running_workers()) == expected
 
         wait_for(lambda: all(map(settled, self._hosts.values())), timeout, "the workers to run")
 

@@ -26,6 +26,8 @@ mount --bind /srv "$view/srv"
 mount --rbind /dev "$view/dev"
 mount -t proc proc "$view/proc"
 echo "$name" > "$view/proc/sys/kernel/hostname"
+"""
+_START = f"""
 exec chroot "$view" env -i {_PATH} bash -c '
   while read -r service; do $service </dev/null & done </etc/lab-services
   wait'
@@ -40,6 +42,7 @@ class Host:
         self.shop = folder / "shop"  # DEPLOY_PATH; absolute symlinks in it resolve only inside
         self._root, self._cleanup = root, cleanup
         self._init = None  # the host's pid 1, as seen from outside
+        self.launcher, self.start = [], _START  # see `systemd`
         self.ports = []  # that must be listening before the host counts as up
         self.services = [
             "/usr/sbin/sshd -D -e",
@@ -73,7 +76,7 @@ class Host:
             "PasswordAuthentication no\nKbdInteractiveAuthentication no\nAllowUsers deploy\n"
             f"Subsystem sftp internal-sftp\nSetEnv {' '.join(_OFFLINE)}\n"
             # Every client is 127.0.0.1, so one aborted login must not lock out the next.
-            "PerSourcePenalties no\n",
+            + ("" if self._root.name.startswith("bookworm") else "PerSourcePenalties no\n"),
         )
         self.key = keygen(self.dir / "upper/etc/ssh/lab_key")
         self.link = Link(self._cleanup.enter_context(reserved_port()), port, rtt_ms)
@@ -84,8 +87,8 @@ class Host:
         for stale in ("run/supervisor.sock", "var/log/supervisor/supervisord.log"):
             (self.dir / "upper" / stale).unlink(missing_ok=True)
         namespaces = ["unshare", "--mount", "--pid", "--uts", "--kill-child"]
-        boot = ["bash", "-ec", _BOOT, "boot", self._root, self.dir, self.name]
-        self._server = Server([*namespaces, *boot], self.dir.with_suffix(".log"))
+        boot = ["bash", "-ec", _BOOT + self.start, "boot", self._root, self.dir, self.name]
+        self._server = Server([*self.launcher, *namespaces, *boot], self.dir.with_suffix(".log"))
         self._cleanup.callback(self.power_off)
         self._init = self._server.wait_until(
             lambda: [pid for pid, up in parents().items() if up == self._server.process.pid],

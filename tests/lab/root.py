@@ -16,6 +16,15 @@ PACKAGES = (
     "php-mbstring", "php-mysql", "php-pgsql", "php-redis", "php-sqlite3", "php-xml", "procps",
     "rsync", "supervisor", "unzip", "valkey-server",
 )  # fmt: skip
+_SMALL = (
+    "acl", "git", "openssh-server", "php-cli", "php-laravel-framework", "php-mbstring",
+    "php-redis", "php-sqlite3", "php-xml", "procps", "supervisor",
+)  # fmt: skip
+SUITES = {
+    SUITE: PACKAGES,
+    "trixie": (*_SMALL, "cron", "dbus", "sudo", "systemd"),  # Laravel 10 on PHP 8.4
+    "bookworm": _SMALL,  # Laravel 8 on PHP 8.2
+}
 FILES = {
     # No name but localhost resolves, so nothing in the lab finds its way out by accident.
     "etc/hosts": "127.0.0.1 localhost\n",
@@ -32,21 +41,21 @@ class LabUnavailable(Exception):
     """This machine cannot run the lab. The text says why."""
 
 
-def root_path():
-    recipe = repr((SUITE, PACKAGES, FILES)).encode()
-    return CACHE / f"{SUITE}-{hashlib.sha256(recipe).hexdigest()[:12]}"
+def root_path(suite=SUITE):
+    recipe = repr((suite, SUITES[suite], FILES)).encode()
+    return CACHE / f"{suite}-{hashlib.sha256(recipe).hexdigest()[:12]}"
 
 
-def ensure_root():
+def ensure_root(suite=SUITE):
     """The root, built on first use. Parallel callers wait for one build."""
     _require_a_suitable_machine()
-    root = root_path()
+    root = root_path(suite)
     CACHE.mkdir(parents=True, exist_ok=True)
     with root.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not root.exists():
             partial = root.with_suffix(".partial")
-            _bootstrap(partial)
+            _bootstrap(suite, partial)
             _finish(partial, root)
     return root
 
@@ -63,7 +72,7 @@ def _require_a_suitable_machine():
         raise LabUnavailable("the lab needs namespaces; a container must be privileged")
 
 
-def _bootstrap(folder):
+def _bootstrap(suite, folder):
     subprocess.run(["rm", "-rf", "--one-file-system", folder], check=True)
     built = subprocess.run(
         [
@@ -72,8 +81,8 @@ def _bootstrap(folder):
             f"--keyring={_KEYRING}",
             # A mirror's snapshot may have an expired Release file. Signatures are still checked.
             '--aptopt=Acquire::Check-Valid-Until "false"',
-            f"--include={','.join(PACKAGES)}",
-            SUITE,
+            f"--include={','.join(SUITES[suite])}",
+            suite,
             folder,
         ],
         stdin=subprocess.DEVNULL,
@@ -118,9 +127,10 @@ if __name__ == "__main__":
         _require_a_suitable_machine()
     except LabUnavailable:
         sys.exit()  # whatever needs the lab will give the reason
-    if not root_path().exists():
-        print(f"Building the lab in {root_path()}. This takes a minute or two, once.", flush=True)
-    try:
-        ensure_root()
-    except RuntimeError as problem:
-        sys.exit(str(problem))
+    for suite in sys.argv[1:] or [SUITE]:
+        if not (path := root_path(suite)).exists():
+            print(f"Building the lab in {path}. This takes a minute or two, once.", flush=True)
+        try:
+            ensure_root(suite)
+        except RuntimeError as problem:
+            sys.exit(str(problem))

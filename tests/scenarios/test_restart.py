@@ -131,19 +131,10 @@ def test_a_worker_pinned_to_a_release_is_refused(make_fleet):
     assert "would come back on the old release" in result.stderr
 
 
-def test_a_loop_that_sits_in_the_old_release_is_named(make_fleet):
-    fleet = make_fleet(hosts=1, workers=0)
-    loop = f"sh -c 'cd {DEPLOY_PATH}/current; while true; do php artisan {WORK}; done'"
-    start_program(fleet, f"command={loop}\nuser=deploy\n")
-
-    result = fleet.deploy()
-
-    assert result.exit_code == 6
-    assert "started from an old release's folder" in result.stderr
-
-
 def test_workers_that_are_not_restarted_are_an_error(make_fleet):
     fleet = make_fleet(hosts=1, program={"autorestart": "unexpected"})
+    assert "Set `autorestart=true`" in fleet.deploy().stderr
+    fleet.run("host1", "chmod", "600", "/etc/supervisor/conf.d/shop.conf", user="root")
 
     result = fleet.deploy(queue={"lease": 10})
 

@@ -83,8 +83,8 @@ function wrap(object $step): void
 
 function unwrap(object $step): void
 {
-    clearstatcache();
-    if (file_exists($step->backup)) {
+    clearstatcache(true);
+    if (file_exists($step->backup) && (! $step->only_in || realpath($step->only_in) === realpath(dirname($step->path)))) {
         rename($step->backup, $step->path);
         @unlink($step->backup); // rename() leaves both names if the wrapper never took its place
     }

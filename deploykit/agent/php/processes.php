@@ -22,7 +22,7 @@ function matches(int $pid, string $pattern): bool
 }
 
 /** Null if the process has ended. What we may not read of another user's is null or empty. */
-function describe(int $pid): ?array
+function describe(int $pid, bool $withFiles = true): ?array
 {
     // The name is read before the arguments and the files, since an exec resets it first.
     preg_match_all('/^(\w+):\s*(.*)$/m', proc($pid, 'status'), $found);
@@ -31,12 +31,14 @@ function describe(int $pid): ?array
     if (! $status || count($stat) < 21) {
         return null;
     }
-    $descriptors = @scandir("/proc/$pid/fd");
+    $descriptors = $withFiles ? @scandir("/proc/$pid/fd") : false;
     $files = array_map(fn ($fd) => (string) @readlink("/proc/$pid/fd/$fd"), $descriptors ?: []);
     $argv = explode("\0", substr(proc($pid, 'cmdline'), 0, -1));
     $cwd = @readlink("/proc/$pid/cwd") ?: null;
     $script = current(preg_grep('~(^|/)artisan$~', $argv));
     preg_match_all('/(?:^|\0)(\w+)=/', proc($pid, 'environ'), $variables);
+    $uid = (int) $status['Uid'];
+    $cds = preg_match_all('~(?:^|[\s;&(])cd\s+["\']?([^\s;&|"\']+)~', implode(' ', $argv), $cd);
 
     return [
         'pid' => $pid,
@@ -52,6 +54,8 @@ function describe(int $pid): ?array
         'caught' => hexdec(substr($status['SigCgt'], -8)),
         'namespaces' => count(preg_split('/\s+/', $status['NSpid'] ?? '')),
         'cgroup' => proc($pid, 'cgroup'),
+        'user' => ["$uid", user_name($uid)],
+        'moves_to' => $cds === 1 && $cd[1][0][0] === '/' && ! strpbrk($cd[1][0], '$`*') ? (realpath($cd[1][0]) ?: '/') : null,
     ];
 }
 
@@ -60,11 +64,41 @@ function processes(object $step): array
     clearstatcache(true);
     $found = array_values(array_filter(array_map(__NAMESPACE__.'\describe', matching($step->pattern))));
 
-    return array_map(function (array $process) {
-        $parent = describe($process['ppid']);
+    $known = [];
+    $ancestry = function (int $pid) use (&$known, &$ancestry): ?array {
+        if (! array_key_exists($pid, $known)) {
+            $known[$pid] = null;
+            $process = describe($pid, false);
+            $known[$pid] = $process ? $process + ['parent' => $ancestry($process['ppid'])] : null;
+        }
 
-        return $process + ['parent' => $parent ? ['files' => null] + $parent : null];
-    }, $found);
+        return $known[$pid];
+    };
+
+    return array_map(fn ($process) => ($step->sudo ? placed_by_sudo($process) : $process) + ['parent' => $ancestry($process['ppid'])], $found);
+}
+
+function user_name(int $uid): string
+{
+    static $names = [];
+
+    return $names[$uid] ??= function_exists('posix_getpwuid') ? posix_getpwuid($uid)['name'] ?? "$uid" : (string) exec("id -nu $uid 2>/dev/null");
+}
+
+/** Finds the folder of another user's process. Once sudo has refused, it is not asked again. */
+function placed_by_sudo(array $process): array
+{
+    static $cwds = [], $refused = false;
+    $script = current(preg_grep('~^(?!/)(.*/)?artisan$~', $process['argv']));
+    if ($refused || $process['cwd'] || ! $script) {
+        return $process;
+    }
+    $pid = $process['pid'];
+    $cwd = $cwds["$pid {$process['ppid']}"] ??= (string) exec("sudo -n readlink /proc/$pid/cwd 2>/dev/null");
+    $refused = $cwd === '' && proc($pid, 'cmdline') !== '';
+    $folder = dirname("$cwd/$script");
+
+    return $cwd === '' ? $process : ['folder' => realpath($folder) ?: (dirname($script) === '.' ? $cwd : '/')] + $process;
 }
 
 /** For each process, the local ports of its TCP connections. */

@@ -1,0 +1,135 @@
+"""What Supervisor's and systemd's configuration says about the processes that they start."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from deploykit.facts import Process
+from deploykit.shell import Script
+
+# Only these settings are read, since `environment` may hold secrets.
+READ_MANAGERS = Script(r"""
+{
+  for file in /etc/supervisord.conf /etc/supervisor/*.conf /etc/supervisor/conf.d/* \
+      /etc/supervisord.d/*; do
+    case $file in *.conf | *.ini) [ -e "$file" ] || continue ;; *) continue ;; esac
+    [ -r "$file" ] || echo '[unreadable]'
+    grep -sE '^(\[|(command|directory|user|autorestart|exitcodes) *[=:])' "$file" || :
+  done
+  echo '[unit]'
+  {
+    grep -las artisan /proc/[0-9]*/cmdline | sed 's/cmdline$/cgroup/' | xargs -r cat || :
+    grep -ls artisan /etc/systemd/system/*.service || :  # those that are between two workers
+  } | sed -n 's/@\.service$/@*.service/; s,.*/\([^/]*\.service\)$,\1,p' | sort -u |
+    xargs -r -d '\n' timeout 5 systemctl show -p Id,LoadState,Restart,RestartUSec \
+      -p TriggeredBy,WorkingDirectory -- | sed 's/^$/[unit]/'
+} 2>/dev/null | while IFS= read -r line; do
+  printf '%s\n' "$line"
+  case $line in directory* | WorkingDirectory=*)
+    folder=$(printf %s "$line" | sed -E 's/^[^=:]*[=:] *!?//; s/(\s+;.*|\s+)$//')
+    case $folder in /*%*) ;; /*) printf 'real=%s\n' "$(readlink -m "$folder")" ;; esac
+  esac
+done
+""")
+_SCRIPT = re.compile(r"(^|[\s/])(ba|da|z)?sh\s|\.sh\b")
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """One of Supervisor's programs, or one of systemd's units."""
+
+    name: str
+    directory: str = ""  # as written
+    real_directory: str | None = None  # None if it cannot be told
+    remedy: str | None = None  # what to set, if a clean exit would be the end of it
+    delay: float = 0  # before a restart
+    timed: bool = False  # a timer starts it
+    command: str = ""  # a pattern for its arguments, joined by NULs
+    by_script: bool = False  # it could move anywhere, and become any command
+    user: str | None = None
+    unit: str | None = None
+
+
+def parse_managers(output: str) -> list[Launch]:
+    sections = list(_sections(output))
+    # A program that we cannot read might be the one that started a process.
+    complete = all(title != "unreadable" for title, _ in sections)
+    return [
+        _unit(values) if kind == "unit" else _program(name, values)
+        for title, values in sections
+        for kind, _, name in [title.partition(":")]
+        if values.get("LoadState") == "loaded" or (kind == "program" and complete)
+    ]
+
+
+def launches_of(process: Process, launches: Sequence[Launch]) -> list[Launch]:
+    """Those that could have started the process themselves, with no shell in between."""
+    parent = process.parent
+    if parent is None:
+        return []
+    if parent.name == "systemd":
+        units = re.findall(r"/system\.slice/(?:.*/)?(.+\.service)$", process.cgroup, re.MULTILINE)
+        return [it for it in launches if it.unit in units]
+    if not _reads_the_usual_files(parent):
+        return []
+    command = "\0".join(process.argv)
+    return [
+        it
+        for it in launches
+        if it.command and re.fullmatch(it.command, command) and it.user in (None, *process.user)
+    ]
+
+
+def _reads_the_usual_files(parent: Process) -> bool:
+    command = " ".join(parent.argv)
+    named = re.search(r" (?:-c *|--configuration[= ])(\S+)", command)
+    return "supervisord" in command and (not named or named[1].startswith("/etc/supervisor"))
+
+
+def _sections(output: str) -> Iterator[tuple[str, dict[str, str]]]:
+    parts = re.split(r"^\[(.*?)\].*$", output, flags=re.MULTILINE)
+    for title, body in zip(parts[1::2], parts[2::2], strict=True):
+        pairs = re.findall(r"^(\w+) *[=:](.*)$", body, re.MULTILINE)
+        yield title, {key: re.split(r"\s;", value)[0].strip() for key, value in pairs}
+
+
+def _program(name: str, values: dict[str, str]) -> Launch:
+    restart = values.get("autorestart", "unexpected").lower()
+    expected = re.findall(r"\d+", values.get("exitcodes", "0"))
+    stays_down = restart in ("false", "no", "off", "0") or (
+        restart == "unexpected" and "0" in expected
+    )
+    return Launch(
+        name=f"Supervisor's program {name}",
+        directory=values.get("directory", ""),
+        real_directory=values.get("real"),
+        remedy="autorestart=true" if stays_down else None,
+        command=_command_pattern(values.get("command", "")),
+        by_script=bool(_SCRIPT.search(values.get("command", ""))),
+        user=None if "%" in values.get("user", "%") else values["user"],
+    )
+
+
+def _command_pattern(command: str) -> str:
+    try:
+        words = "\0".join(shlex.split(command))
+    except ValueError:
+        return ""
+    return ".*".join(map(re.escape, re.split(r"%\(\w+\)\d*[sd]", words)))
+
+
+def _unit(values: dict[str, str]) -> Launch:
+    name = values.get("Id", "")
+    spans = re.findall(r"([\d.]+)(us|ms|s|min|h)\b", values.get("RestartUSec", ""))
+    restarts = values.get("Restart") in ("always", "on-success")
+    return Launch(
+        name=f"the unit {name}",
+        directory=values.get("WorkingDirectory", ""),
+        real_directory=values.get("real"),
+        remedy=None if restarts else "Restart=always",
+        delay=sum(float(number) * _SECONDS[unit] for number, unit in spans),
+        timed=not restarts and ".timer" in values.get("TriggeredBy", ""),
+        unit=name,
+    )

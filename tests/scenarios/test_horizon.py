@@ -1,0 +1,167 @@
+"""Horizon is replaced after the drain, with no job signalled and no pause lifted."""
+
+import signal
+import time
+
+import pytest
+
+from tests.lab import apps, horizon
+from tests.lab.support import DEPLOY_PATH, wait_for
+
+pytestmark = pytest.mark.needs_copy(horizon.VARIABLE)
+
+TWO = {"main": {}, "mail": {"queue": ["mail"], "maxProcesses": 1}}
+ANOTHER_USER = {"user": "www-data"}
+RELATIVE = {"command": "php artisan horizon", "directory": f"{DEPLOY_PATH}/current"}
+
+
+@pytest.fixture
+def make_horizon(make_fleet):
+    def make(supervisors=TWO, program=None, hosts=1, **config):
+        user = (program or {}).get("user", "deploy")
+        options = horizon.with_horizon(supervisors, program, **config)
+        fleet = make_fleet(hosts=hosts, worker_user=user, **options)
+        horizon.settle(fleet, len(supervisors))
+        return fleet
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"hosts": 2},
+        {"program": ANOTHER_USER, "fast_termination": True},
+        {"program": ANOTHER_USER | RELATIVE},
+    ],
+    ids=["two hosts", "another user", "another user, relative path"],
+)
+def test_a_deploy_and_a_rollback_under_load_harm_no_job(make_horizon, options):
+    fleet = make_horizon(**options)
+    fleet.commit(fleet.migration(1, 1500))
+    with fleet.producing(every=0.5, ms=400):
+        deployed = fleet.deploy()
+        assert deployed.exit_code == 0, deployed
+        assert horizon.releases(fleet) == {"2"}
+        assert fleet.start("rollback").wait().exit_code == 0
+        assert horizon.releases(fleet) == {"1"}
+    fleet.assert_jobs_unharmed()
+    assert "Nothing to do" in fleet.start("recover").wait().stderr
+
+    fleet.push(3, queue="later")
+    fleet.commit(apps.job("Renamed"), delete=["app/Jobs/Stamp.php"])
+    assert fleet.deploy().exit_code == 3
+
+
+@pytest.mark.parametrize("user", ["deploy", "www-data"])
+def test_horizons_own_pauses_outlast_its_restart(make_horizon, user):
+    fleet = make_horizon(program={"user": user})
+
+    def artisan(*args):
+        fleet.run("host1", "php", f"{DEPLOY_PATH}/current/artisan", *args, user=user)
+
+    artisan("horizon:pause-supervisor", "mail")
+    wait_for(lambda: horizon.statuses(fleet, "supervisor")["mail"] == "paused")
+    fleet.push(2, queue="mail")
+    assert fleet.deploy().exit_code == 0
+    assert horizon.statuses(fleet, "supervisor") == {"main": "running", "mail": "paused"}
+
+    artisan("horizon:pause")
+    wait_for(lambda: set(horizon.statuses(fleet, "supervisor").values()) == {"paused"})
+    fleet.push(2)
+    assert fleet.deploy().exit_code == 0
+    assert list(horizon.statuses(fleet, "master").values()) == ["paused"]
+    assert fleet.runs() == []
+
+    artisan("horizon:continue")
+    assert {run.release for run in fleet.wait_for_jobs(fleet.queues.pushed)} == {"3"}
+
+
+def test_the_backlog_of_a_hold_does_not_make_the_balancer_end_a_long_job(make_horizon):
+    auto = {"balance": "auto", "autoScalingStrategy": "size", "balanceCooldown": 1}
+    fleet = make_horizon({"main": {"queue": ["slow", "default"], "maxProcesses": 4, **auto}})
+    with fleet.producing(queue="slow", backlog=2, ms=9000):
+        wait_for(lambda: len([run for run in fleet.runs() if not run.end]) >= 3)
+        deploy = fleet.start()
+        deploy.wait_for_output("waiting for")
+        running = [run.id for run in fleet.runs() if not run.end]
+    backlog = fleet.push(200)
+
+    assert deploy.wait().exit_code == 0
+    assert len(running) >= 2
+    fleet.assert_jobs_unharmed(running + backlog)
+
+
+def test_abandoned_deploys_leave_horizon_working(make_horizon):
+    fleet = make_horizon()
+    masters = [one.pid for one in horizon.running(fleet, "host1", "horizon")]
+    held = fleet.start_held_job("mail")
+    for _ in range(2):
+        assert fleet.deploy(queue={"drain_timeout": 2, "let_finish": ["mail"]}).exit_code == 4
+        assert fleet.wait_for_jobs(fleet.push(), timeout=20)[0].release == "1"
+
+    fleet.finish(held)
+    fleet.push(queue="mail")
+    fleet.assert_jobs_unharmed(timeout=20)
+    assert [one.pid for one in horizon.running(fleet, "host1", "horizon")] == masters
+    assert not list(fleet.shop("host1").glob("releases/1/vendor/**/.*.original"))
+
+
+def test_the_hosts_replace_horizon_and_keep_its_pause_when_the_deployer_dies(make_horizon):
+    fleet = make_horizon(hosts=2, program=ANOTHER_USER)
+    artisan = f"{DEPLOY_PATH}/current/artisan"
+    fleet.run("host2", "php", artisan, "horizon:pause-supervisor", "mail", user="www-data")
+    fleet.commit(fleet.migration(1))
+    fleet.hold(1)
+    with fleet.producing(every=0.2, ms=100):
+        deploy = fleet.start()
+        deploy.wait_until(lambda: fleet.runs("migrations"))
+        deploy.signal(signal.SIGKILL)
+        fleet.let_go(1)
+        wait_for(lambda: {run.host for run in fleet.runs() if run.release == "2"} == {*fleet.hosts})
+
+    fleet.assert_jobs_unharmed()
+    assert horizon.releases(fleet) == {"2"}
+    paused = [k for k in fleet.redis.keys("*:supervisor:*") if b"paused" in fleet.redis.hvals(k)]
+    assert [(b"host2" in key, key[-5:]) for key in paused] == [(True, b":mail")]
+
+
+def test_an_orphan_is_drained_and_not_expected_back(make_horizon):
+    fleet = make_horizon()
+    held = fleet.start_held_job("mail")
+    [supervisor] = [
+        one
+        for one in horizon.running(fleet, "host1", "horizon:supervisor")
+        if "mail" in one.argv[3]
+    ]
+    fleet.signal("host1", supervisor.pid, signal.SIGKILL)
+    deploy = fleet.start()
+    deploy.wait_for_output(f"pid {held.pid}")
+    ended = time.time()
+    fleet.finish(held)
+
+    assert deploy.wait().exit_code == 0
+    assert fleet.switches()[0].time > ended
+    assert horizon.releases(fleet) == {"2"}
+
+
+def test_a_release_whose_workers_cannot_boot_is_rolled_back(make_horizon):
+    fleet = make_horizon()
+    crash = "if (in_array('horizon:work', $_SERVER['argv'] ?? [])) throw new Exception('no');"
+    fleet.commit(apps.booting_with(crash) | horizon.providers("LabProvider"))
+
+    result = fleet.deploy()
+
+    assert result.exit_code == 4, result
+    assert horizon.releases(fleet) == {"1"}
+    assert fleet.wait_for_jobs(fleet.push())[0].release == "1"
+
+
+def test_a_release_without_horizon_is_refused(make_horizon):
+    fleet = make_horizon()
+    fleet.commit(delete=["bootstrap/providers.php"])
+
+    result = fleet.deploy()
+
+    assert result.exit_code == 2
+    assert "the new release does not have it" in result.stderr
