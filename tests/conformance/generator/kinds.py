@@ -106,6 +106,24 @@ def _broadcast(subject):
     ], {}
 
 
+def _stored_closure(subject):
+    """The payload holds the old code, which then reads the new class."""
+    closure = method("dispatch(function () use ($subject)", *reports(subject, "$subject")) + ");"
+    queue = method("public static function queue($subject): void", closure)
+    return [], {"Sender": declare("class Sender", queue)}
+
+
+def _served(subject):
+    serve = method(
+        f"public function serve({subject.name} $given): void", *reports(subject, "$given")
+    )
+    handle = method(
+        "public function handle(Service $service): void", "$service->serve($this->held);"
+    )
+    holder = _job_class("Holder", method("public function __construct(private $held)"), handle)
+    return [], OPENER | holder | {"Service": declare("class Service", serve)}
+
+
 def _summarized(others):
     return lambda subject: ([_summary(subject)], others)
 
@@ -131,6 +149,13 @@ KINDS = [
     *_nested("nested object", "$subject", "{subject}", "$this->held"),
     *_nested("object in an array", "[$subject]", "array", "$item", loop=True),
     *_nested("object in a collection", "collect([$subject])", "iterable", "$item", loop=True),
+    *_nested("object two deep", "(object) ['to' => [$subject]]", "object", "$this->held->to[0]"),
+    Kind(
+        "object that a chained job hands to a service",
+        r"\Bus::chain([new Opener, new Holder($subject)])->dispatch();",
+        _served,
+    ),
+    Kind("object read by a closure", "Sender::queue($subject);", _stored_closure),
     _event("event", SHOULD_QUEUE),
     _event("event of an encrypted listener", ENCRYPTED),
     _mail("mail", SHOULD_QUEUE),
