@@ -22,6 +22,8 @@ from deploykit.workflows.fleet import Fleet, Host
 from deploykit.workflows.in_place import adapt_playbook, is_in_place
 from deploykit.workflows.upload import upload
 
+Guard = Callable[[Host, Release, str], dict[str, str]]
+
 _STATE = "Nothing was switched, and the queues were not touched."
 _RETRY = "Correct what the output shows, then deploy again."
 
@@ -42,7 +44,7 @@ def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
     return Release(name, commit, scratch, digest)
 
 
-def rebuild(fleet: Fleet, release: Release, hosts: Sequence[Host]) -> None:
+def rebuild(fleet: Fleet, release: Release, hosts: Sequence[Host], guard: Guard) -> None:
     """Builds a release on the hosts that lack it, from the same code as on the others."""
     if is_in_place(fleet):
         adapt_playbook(fleet)
@@ -59,7 +61,7 @@ def rebuild(fleet: Fleet, release: Release, hosts: Sequence[Host]) -> None:
         raise Refused(f"{lacking}, and its code cannot be fetched.", fix="Run `deploykit deploy`.")
     if not digest:
         _fetch(fleet, release.commit, hosts)
-    build(fleet, Release(release.name, release.commit, artifact=digest), hosts)
+    build(fleet, Release(release.name, release.commit, artifact=digest), hosts, guard)
 
 
 def _fetch(fleet: Fleet, ref: str, hosts: Sequence[Host]) -> tuple[str, list[str]]:
@@ -85,15 +87,13 @@ def build(
     fleet: Fleet,
     release: Release,
     hosts: Sequence[Host] | None = None,
-    before_commands: Callable[[Host], None] | None = None,
+    guard: Guard | None = None,
 ) -> None:
-    """`before_commands` is called for each host once the code and the links are in place."""
-    fleet.each(lambda host: _build_on(fleet, host, release, before_commands), hosts)
+    """`guard` may refuse a command, and gives what to add to its environment."""
+    fleet.each(lambda host: _build_on(fleet, host, release, guard), hosts)
 
 
-def _build_on(
-    fleet: Fleet, host: Host, release: Release, before_commands: Callable[[Host], None] | None
-) -> None:
+def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None) -> None:
     playbook, layout = fleet.playbook, host.layout
     if release.artifact:
         upload(fleet, host, release)
@@ -106,12 +106,11 @@ def _build_on(
     if new_env:
         _notice(fleet, host, f"{layout.shared}/.env is new. Put the app's settings in it.")
     commands = _plan(fleet, host, release, prepared)
-    if before_commands is not None:
-        before_commands(host)
 
     for done, step in enumerate(commands):
         fleet.emit(Progress(f"{host.name}: {fleet.mask(step.label)}", done, len(commands)))
-        ran = host.run(command(layout, release, host.spec, step.text, playbook.env))
+        env = playbook.env | (guard(host, release, step.label) if guard else {})
+        ran = host.run(command(layout, release, host.spec, step.text, env))
         _require(fleet, host, ran, f"The build command `{step.label}`", _RETRY)
 
     if layout.in_place:

@@ -46,6 +46,7 @@ class Record(msgspec.Struct, frozen=True):
     began: float  # the time of its first line, by the host's clock
     at: float  # and of its last
     connection: str | None = None  # the queue connection that holds its commit record
+    state: str | None = None  # set once the build is done and the window has opened
     verdict: str | None = None
     finishing: list[int] = []  # the workers that were left to end their last job
     workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count

@@ -14,6 +14,7 @@ from deploykit.shell import Script
 from deploykit.workers.comeback import census
 from deploykit.workflows import in_place
 from deploykit.workflows.build import rebuild
+from deploykit.workflows.candidate import build_ref
 from deploykit.workflows.records import Record
 from deploykit.workflows.rollback import refresh
 from deploykit.workflows.session import Session, session
@@ -39,13 +40,16 @@ def recover(
             run.quiet = True
             emit(Notice("Nothing to do: every host and worker is on that release."))
             return _as_found(run, release)
-        plan = (*faults, f"replace the workers, with every host on release {release.name}")
+        plan = (*faults, "replace the workers, with every host on that release")
         if dry_run:
             return Outcome(action="recover", dry_run=True, release=release.name, plan=plan)
         emit(Notice(f"Will {'; '.join(plan)}."))
-        run.aim_at(release)
-        _build_where_missing(run, release)
-        refresh(run.fleet, release)
+        if any(_has_impostor(site, release) for site in run.sites):
+            release = _build_anew(run, release)
+        else:
+            run.aim_at(release)
+            _build_where_missing(run, release)
+            refresh(run.fleet, release)
         return run.go_live(release, migrates=False)
 
 
@@ -87,7 +91,10 @@ def _faults(site: Site, release: Release) -> Iterator[str]:
     host = site.host
     site.saw(host.agent.send(site.look()).result()[0])
     site.place_strangers()
-    site.expected = site.workers_on_record
+    if not site.workers:  # fewer than before may be on purpose, but none means that they are down
+        site.expected = site.workers_on_record
+    if _has_impostor(site, release):
+        yield f"build it again under a new name, since {site.name} has another {release.name}"
     if _lacks(site, release):
         yield f"build release {release.name} on {site.name}"
     if host.layout.in_place and (commit := in_place.commit_on(host)) != release.commit:
@@ -108,12 +115,31 @@ def _lacks(site: Site, release: Release) -> bool:
     return all(known.name != release.name for known in site.host.survey.releases)
 
 
+def _has_impostor(site: Site, release: Release) -> bool:
+    """A host that was away may have the name on other code, or on a build that was cut short."""
+    built = any(it.release == release.name and it.state for it in site.records)
+    return not site.host.layout.in_place and any(
+        (known.commit or "") != release.commit or not (known.ever_live or built)
+        for known in site.host.survey.releases
+        if known.name == release.name
+    )
+
+
+def _build_anew(run: Session, release: Release) -> Release:
+    if run.fleet.playbook.artifact or not release.commit:
+        raise Refused(
+            f"The hosts have different code as release {release.name}.",
+            fix="Run `deploykit deploy`.",
+        )
+    return build_ref(run, release.commit)
+
+
 def _build_where_missing(run: Session, release: Release) -> None:
     if hosts := [
         site.host for site in run.sites if _lacks(site, release) or site.host.layout.in_place
     ]:
         with step(run.fleet.emit, "build"):
-            rebuild(run.fleet, release, hosts)
+            rebuild(run.fleet, release, hosts, run.guard_build)
 
 
 def _as_found(run: Session, release: Release) -> Outcome:

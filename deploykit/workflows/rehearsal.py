@@ -12,7 +12,8 @@ from deploykit.spelling import count
 from deploykit.workers.comeback import census
 from deploykit.workflows import preflight
 from deploykit.workflows.audit import Audit, require_runnable
-from deploykit.workflows.fleet import Fleet
+from deploykit.workflows.fleet import Fleet, in_parallel
+from deploykit.workflows.flushes import commands_after_the_build, refuse_flushes
 from deploykit.workflows.migrations import Migrations, find_pending
 from deploykit.workflows.preflight import Checked
 from deploykit.workflows.redis_checks import require_fit_redis
@@ -68,6 +69,7 @@ def rehearse(
         with step(fleet.emit, "preflight") as checking:
             checked = stack.enter_context(preflight.check(fleet, sites, release))
             require_fit_redis(fleet, checked)
+            _refuse_flushing_hooks(fleet, checked, release)
             pending = find_pending(fleet, checked, release) if migrates else []
             preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
             preflight.require_cache_table(checked, bool(pending))
@@ -96,6 +98,19 @@ def open_audit(fleet: Fleet, checked: Checked, allow: Sequence[str]) -> Audit:
         emit=fleet.emit,
         allow=allow,
     )
+
+
+def _refuse_flushing_hooks(fleet: Fleet, checked: Checked, release: Release) -> None:
+    def check(site: Site) -> None:
+        folder, known = (
+            site.host.layout.folder(release),
+            [site.settings, checked.new_settings[site]],
+        )
+        refuse_flushes(
+            site, fleet.playbook, folder, commands_after_the_build(fleet.playbook), known
+        )
+
+    in_parallel(check, checked.sites)
 
 
 def _mention_missing_workers(fleet: Fleet, checked: Checked) -> None:

@@ -79,13 +79,11 @@ def _aim(run: Session, wanted: str | None) -> Release:
 
 def choose(surveys: dict[str, Survey], wanted: str | None) -> Release:
     """The named release, or the last good one before the live one. Every host must have it."""
-    first, *others = surveys.values()
-    usable = [
-        release
-        for release in first.releases
-        if release.ever_live
-        and all(any(it.name == release.name and it.ever_live for it in o.releases) for o in others)
-    ]
+    first = next(iter(surveys.values()))
+    everywhere = set.intersection(
+        *({(it.name, it.commit) for it in o.releases if it.ever_live} for o in surveys.values())
+    )
+    usable = [release for release in first.releases if (release.name, release.commit) in everywhere]
     if wanted is None:
         names = [release.name for release in first.releases]
         live = [names.index(it.current) for it in surveys.values() if it.current in names]
@@ -96,7 +94,7 @@ def choose(surveys: dict[str, Survey], wanted: str | None) -> Release:
     if not found:
         known = ", ".join(release.name for release in usable) or "none"
         raise Refused(
-            f"Release {wanted} is not on every host, or was never live."
+            f"Release {wanted} is not the same on every host, or was never live."
             if wanted
             else "There is no earlier release to roll back to.",
             fix=f"Name one with --to (every host has: {known}), or deploy an earlier ref.",

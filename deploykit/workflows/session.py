@@ -1,7 +1,7 @@
 """One run on a fleet: its lock, its record and its outcome hooks."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,14 +10,17 @@ from deploykit.agent.client import StepFailed
 from deploykit.errors import (
     Abandoned,
     DeploykitError,
+    HostLost,
     Interrupted,
+    Refused,
 )
 from deploykit.events import Emit, Notice, Outcome
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
 from deploykit.releases.layout import Release
 from deploykit.workflows.failures import as_error, explain
-from deploykit.workflows.fleet import Fleet, connected, hosts_without, in_thread
+from deploykit.workflows.fleet import Fleet, Host, connected, hosts_without, in_thread
+from deploykit.workflows.flushes import guard_build_command, refuse_flushes
 from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.in_place import report_kept_files
 from deploykit.workflows.lock import lock
@@ -68,6 +71,10 @@ class Session:
             skipped=self.skipped,
         )
 
+    def guard_build(self, host: Host, release: Release, command: str) -> dict[str, str]:
+        site = next(site for site in self.sites if site.host is host)
+        return guard_build_command(site, self.fleet.playbook, release, command)
+
     def go_live(self, release: Release, *, migrates: bool) -> Outcome:
         sites, pauses = self._looked.result()
         with rehearse(self.fleet, sites, release, allow=self.allow, migrates=migrates) as rehearsal:
@@ -105,12 +112,22 @@ class Session:
                 else [],
             )
         try:
-            if not self.quiet:
+            if not self.quiet and self.hooks.at(point):
+                if not rollout:
+                    self._refuse_flushes_by(point)  # preflight has not passed them
                 self.hooks.run(point, despite_lost_hosts=True)
-        except Abandoned as error:
+        except (Abandoned, Refused) as error:
             self.fleet.emit(Notice(self.fleet.mask(error.cause)))
         if self._looked.done() and not self._looked.exception():
             self._looked.result()[1].now()  # the last command may have flushed the pauses
+
+    def _refuse_flushes_by(self, point: str) -> None:
+        commands, release = [hook.run for hook in self.hooks.at(point)], self.hooks.release
+        for site in [] if self._looked.exception() else self.sites:
+            layout, known = site.host.layout, [site.settings] if site.works else []
+            with suppress(HostLost):
+                folder = layout.folder(release) if release else layout.root
+                refuse_flushes(site, self.fleet.playbook, folder, commands, known)
 
     def _note(self, name: str = "start", **facts: Any) -> None:
         for host in [] if self.dry_run else self.fleet.hosts:

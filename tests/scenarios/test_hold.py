@@ -198,3 +198,27 @@ def test_a_signal_while_connecting_changes_nothing(make_fleet):
     fleet.let_go("login")
 
     assert deploy.wait().exit_code == 4
+
+
+def test_no_way_in_lets_a_hook_flush_the_queues(make_fleet):
+    fleet = make_fleet(hosts=1, env={"REDIS_CACHE_DB": 0})
+    assert fleet.deploy().exit_code == 0
+    fleet.push(5, queue="later")
+    flush = ["php /var/www/shop/releases/1/artisan optimize:clear"]
+
+    assert fleet.start("rollback", hooks={"after_switch": flush}).wait().exit_code == 2
+    assert fleet.deploy("--ref", "nowhere", hooks={"on_failure": flush}).exit_code == 2
+    (fleet.shop("host1") / "current/bootstrap/app.php").write_text("<?php broken(")
+    assert fleet.deploy(build=["php artisan optimize:clear"]).exit_code == 2
+
+    assert fleet.pending("later") == 5
+
+
+def test_a_dry_runs_build_flushes_no_real_cache(make_fleet):
+    fleet = make_fleet(hosts=1, workers=0)
+    fleet.artisan("host1", "queue:pause", "--all")
+
+    build = ["php artisan config:cache", "php artisan optimize:clear"]
+    assert fleet.deploy("--dry-run", build=build).exit_code == 0
+
+    assert fleet.paused()

@@ -103,6 +103,26 @@ def test_a_host_lost_after_the_commit_is_named_and_recovered(make_fleet):
     assert "deploykit" not in (fleet.shop("host2") / "current/artisan").read_text()
 
 
+def test_recover_does_not_trust_a_release_by_its_name(make_fleet):
+    fleet = make_fleet(workers=1)
+    fleet.hold("build")
+    cut_short = fleet.start(build=[apps.waiting_hook("build")])
+    cut_short.wait_for_output("host2 | build is waiting")
+    fleet.power_off("host2")
+    fleet.let_go("build")
+    assert cut_short.wait().exit_code == 4
+    commit = fleet.commit({"newer.txt": ""})
+    assert fleet.deploy("--skip-host", "host2").json["release"] in fleet.releases("host2")
+    fleet.power_on("host2")
+
+    assert fleet.start("recover").wait().exit_code == 0
+
+    revisions = {
+        (fleet.shop(host) / "current/REVISION").read_text().strip() for host in fleet.hosts
+    }
+    assert revisions == {commit}
+
+
 def test_of_two_deploys_at_once_one_wins_and_the_other_names_it(make_fleet):
     fleet = make_fleet(hosts=3, workers=1)
     fleet.hold("build")

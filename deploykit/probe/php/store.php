@@ -114,7 +114,8 @@ function reach_cache(): void
 
 function reach_queue(array $arguments): void
 {
-    app('queue')->connection($arguments['connection'])->size('{deploykit}'); // a cluster needs the hash tag
+    $size = fn () => app('queue')->connection($arguments['connection'])->size('{deploykit}'); // a cluster needs the hash tag
+    with_redis(queue_connection($arguments['connection']), $size);
 }
 
 /**
