@@ -11,7 +11,7 @@ from deploykit.events import Notice
 from deploykit.facts import QueueConnection, Settings
 from deploykit.probe.client import BootFailed, Probe, ProbeError
 from deploykit.queues.opaque import OpaqueReader
-from deploykit.queues.reader import QueueReader, open_readers, with_members
+from deploykit.queues.reader import QueueReader, not_read, open_readers, with_members
 from deploykit.releases.layout import Release
 from deploykit.workflows import drift
 from deploykit.workflows.fleet import Fleet, in_parallel
@@ -109,7 +109,11 @@ def require_nothing_stranded(checked: Checked) -> None:
                 fix=f"Keep the old value{hint}, or deploy this change once the queues are empty.",
             )
     stale = next((s for s in checked.sites if any(map(s.is_stale, s.workers))), None)
-    if stale is None or (connection := checked.redis_connection) is None:
+    if stale is None:
+        return
+    if stale.works and any(it.table for it in checked.in_use):
+        _require_no_forsaken_jobs(checked, stale)
+    if (connection := checked.redis_connection) is None:
         return
     ours = [it.redis for it in stale.settings.connections.values() if it.redis]
     with reaching(stale, f"the queue connection '{connection}'"):
@@ -121,6 +125,32 @@ def require_nothing_stranded(checked: Checked) -> None:
             f"other settings than the app has now, which put its queues at {ours[0].place}.",
             fix="Put back the old APP_NAME, REDIS_PREFIX or REDIS_DB, or deploy once those jobs "
             "have run. If they are another app's, restart the workers first.",
+        )
+
+
+def _require_no_forsaken_jobs(checked: Checked, stale: Site) -> None:
+    """With no config cache, the app reports an edited .env that its workers have not read yet."""
+    settings, places = stale.settings, []
+    if any(stale.is_stale(worker) and not worker.kind[0] for worker in stale.workers):
+        named = [w.connection(settings) for site in checked.sites for w in site.workers]
+        named += [name for site in checked.sites for name, _ in site.expected if name]
+        served = set(with_members(settings, named))
+        spare = [it for it in checked.readers if served.isdisjoint(it.names) and not not_read([it])]
+        places += [f"the queue connection '{it.names[0]}'" for it in spare if it.count()]
+    ours = {it.table.database for it in checked.in_use if it.table}
+    names = [
+        it.name for it in settings.connections.values() if it.table and it.table.database in ours
+    ]
+    files = [file for worker in stale.workers for file in worker.process.files or ()]
+    with reaching(stale, "its database"):
+        found = stale.store.ask("forsaken_tables", list[str], connections=names, files=files)
+    places += [f"the table {table}" for table in found]
+    if places:
+        raise Refused(
+            f"Jobs would be stranded in {places[0]}. The workers on {stale.name} were started with "
+            "other settings than the app has now, and their replacements would not look there.",
+            fix="Put back the old QUEUE_CONNECTION or DB_ settings, or deploy once those jobs have "
+            "run. If the workers do not serve them now either, restart the workers first.",
         )
 
 

@@ -6,7 +6,7 @@ from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
 # The workers of a host are `q0` and `q1`.
 FAILOVER = """<?php return ['connections' => [
     'q0' => ['driver' => 'failover', 'connections' => ['redis', 'q1']],
-    'q1' => ['driver' => 'database', 'table' => 'jobs', 'retry_after' => 90],
+    'q1' => ['driver' => 'database', 'table' => 'jobs', 'queue' => 'default', 'retry_after' => 90],
     'redis' => ['driver' => 'redis', 'queue' => 'default', 'retry_after' => 90, 'block_for' => 0],
 ]];"""
 # A driver of the app's own. That it keeps its jobs in the table is known only to the test.

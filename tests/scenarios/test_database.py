@@ -11,7 +11,7 @@ from tests.lab.support import read
 LOCKS = {
     "sqlite": ("BEGIN EXCLUSIVE", "COMMIT"),
     "mariadb": ("LOCK TABLES jobs WRITE, cache WRITE", "UNLOCK TABLES"),
-    "pgsql": ("BEGIN; LOCK TABLE jobs, cache", "COMMIT"),
+    "pgsql": ("LOCK TABLE jobs, cache", "SELECT 1"),  # until the migration's transaction ends
 }
 
 
@@ -75,19 +75,23 @@ def test_a_new_app_is_deployed_twice_with_nothing_configured(database_fleet):
 
 def test_a_sleeping_job_is_waited_for_and_an_operators_pause_survives(database_fleet):
     signalled = "pcntl_signal(SIGTERM, fn () => throw new Exception('signalled'));"
-    fleet = database_fleet("mariadb", hosts=1, workers=1, files=apps.job("Wary", signalled))
+    timed = "Artisan::command('lab:pause-mail', fn () => Queue::pauseFor('database', 'mail', 900));"
+    files = apps.job("Wary", signalled) | {"routes/console.php": f"<?php {timed}"}
+    fleet = database_fleet("mariadb", hosts=1, workers=1, files=files)
     held = fleet.start_held_job(job="Wary")
     fleet.artisan("host1", "queue:pause", "--all")
-    pause = "SELECT * FROM cache WHERE `key` LIKE '%illuminate:queues:paused'"
+    fleet.artisan("host1", "lab:pause-mail")
+    pause = "SELECT `key`, value, expiration < unix_timestamp() + 999 FROM cache"
+    pause += " WHERE `key` LIKE '%:paused%' ORDER BY 1"
     before = fleet.sql(pause)
 
-    deploy = fleet.start()
+    deploy = fleet.start(hooks={"after_switch": ["php artisan cache:clear"]})
     deploy.wait_for_output("waiting for App\\Jobs\\Wary on database:default")
     fleet.finish(held)
 
     assert deploy.wait().exit_code == 0
     assert "All queues stay paused" in deploy.wait().stderr
-    assert before
+    assert len(before) == 2
     assert fleet.sql(pause) == before
     fleet.assert_jobs_unharmed()
 
@@ -105,6 +109,21 @@ def test_a_change_of_table_neither_strands_jobs_nor_skips_those_in_the_new_one(d
     fleet.sql("DELETE FROM jobs")
     insert(fleet.sql, [payload("Gone", 1)], table="tasks", id=1)
     assert fleet.deploy().json["jobs"] == 1
+
+
+def test_an_edit_of_env_that_would_strand_the_running_workers_jobs_is_refused(database_fleet):
+    fleet = database_fleet("sqlite", hosts=1, workers=1)
+    fleet.push(queue="later")
+    env = fleet.shop("host1") / "shared/.env"
+    before = env.read_text()
+    for edit, place in [
+        ("DB_DATABASE=/var/www/shop/shared/new.sqlite", "the table jobs of /srv/"),
+        ("QUEUE_CONNECTION=redis", "the queue connection 'database'"),
+    ]:
+        env.write_text(f"{before}{edit}\n")
+        result = fleet.deploy()
+        assert result.exit_code == 2, result
+        assert f"Jobs would be stranded in {place}" in result.stderr
 
 
 @pytest.mark.parametrize("first", [False, True])

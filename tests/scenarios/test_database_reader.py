@@ -1,7 +1,9 @@
 """Reading a table of jobs, and keeping the commit record in it, on each real database."""
 
 import json
+import os
 import shutil
+import subprocess
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -18,6 +20,7 @@ from deploykit.queues.reader import open_readers
 from tests.lab import APP, wait_for
 from tests.lab.database_fleet import TABLES, insert, migrate
 from tests.lab.databases import ENGINES
+from tests.lab.deployer import DEPLOYKIT
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port
 from tests.lab.support import write
@@ -44,7 +47,9 @@ def booted(request, root, php, databases, tmp_path_factory):
             return agent.probe(name, str(app), {k: str(v) for k, v in (database.env | env).items()})
 
         sql = stack.enter_context(database.connect())
-        yield SimpleNamespace(database=database, agent=agent, boot=boot, probe=boot(STORE), sql=sql)
+        yield SimpleNamespace(
+            app=app, database=database, agent=agent, boot=boot, probe=boot(STORE), sql=sql
+        )
 
 
 @pytest.fixture
@@ -166,6 +171,36 @@ def test_a_database_in_use_that_does_not_answer_is_refused_without_its_password(
         with pytest.raises(Refused, match="'database' could not be read") as refusal:
             open_readers(probe.settings, None, [], probe)
     assert "planted" not in str(vars(refusal.value))
+
+
+def test_jobs_in_a_table_that_the_settings_do_not_name_are_found(shop):
+    def search():
+        files = [str(APP / "artisan")]
+        return shop.probe.ask("forsaken_tables", list[str], connections=["database"], files=files)
+
+    insert(shop.sql, jobs(1))
+    before = search()  # a MariaDB server also has the databases of other tests
+    shop.sql("CREATE TABLE former AS SELECT * FROM jobs")
+    [found] = set(search()) - set(before)
+    shop.sql("DROP TABLE former")
+
+    assert "former" in found
+    assert found.replace("former", "jobs") not in before
+
+
+def test_two_checkouts_are_audited_against_the_table(shop, php, tmp_path):
+    insert(shop.sql, jobs(1, 2))
+    shutil.copytree(shop.app, tmp_path / "new")
+    (tmp_path / "new/app/Jobs/Stamp.php").unlink()
+    env = {"PATH": f"{php.parent}:{os.environ['PATH']}"} | shop.database.env
+    env = os.environ | {name: str(value) for name, value in env.items()}
+
+    argv = [DEPLOYKIT, "audit", "--live", shop.app, "--candidate", tmp_path / "new", "--json"]
+    done = subprocess.run(argv, env=env, capture_output=True, text=True)
+
+    assert done.returncode == 3, done.stderr
+    [finding] = json.loads(done.stdout)["findings"]
+    assert (finding["count"], finding["queues"]) == (2, ["database:default"])
 
 
 def records(name="1"):

@@ -136,3 +136,23 @@ function has_cache(): bool
         return true;
     });
 }
+
+/** When each key with this beginning ends in a database cache. Laravel's "for ever" is ten years. */
+function cache_rows(string $start): array
+{
+    $store = cache()->getStore();
+    if (! $store instanceof DatabaseStore) {
+        return [];
+    }
+    $rows = (fn () => $this->table())->call($store)->useWritePdo();
+    $from = $store->getPrefix().$start;
+    $ends = [];
+    // A prefix may hold LIKE's own signs, so the match is loose there and exact here.
+    foreach ($rows->where('key', 'like', preg_replace('/[%\\\\]/', '_', $from).'%')->pluck('expiration', 'key') as $key => $time) {
+        if (strpos($key, $from) === 0) {
+            $ends[substr($key, strlen($store->getPrefix()))] = $time > time() + 5 * 365 * 86400 ? null : (int) $time;
+        }
+    }
+
+    return $ends;
+}

@@ -24,7 +24,7 @@ function keep_pauses(array $arguments): object
     // The canary is looked at last and set first, so that no flush can fall between the two.
     if (($known || $seen) && ! cache()->has($canary)) {
         $known += $seen;
-        cache()->put($canary, 1, 3600);
+        write_cache(fn () => cache()->put($canary, 1, 3600));
         add_pauses(['pauses' => $known, 'token' => $arguments['token']]);
     } else {
         $known = $seen;
@@ -37,14 +37,14 @@ function add_pauses(array $arguments): void
 {
     foreach ($arguments['pauses'] as $key => $ends) {
         if (in_array(cache()->get($key), [null, $arguments['token']], true) && ($ends ?? INF) > time()) {
-            cache()->put($key, true, $ends ? (int) ceil($ends - time()) : null);
+            write_cache(fn () => cache()->put($key, true, $ends ? (int) ceil($ends - time()) : null));
         }
     }
 }
 
 function pause_keys(array $queues): array
 {
-    $keys = array_merge([PAUSE_KEY], preg_filter('/^/', 'illuminate:queue:paused:', $queues));
+    $keys = array_merge([PAUSE_KEY], preg_filter('/^/', 'illuminate:queue:paused:', $queues), array_keys(cache_rows('illuminate:queue:paused:')));
     $store = cache()->getStore();
     foreach ($store instanceof RedisStore ? redis_nodes($store->connection()) : [] as $node) {
         $prefix = redis_server(cache_connection() ?? 'default')['prefix'].$store->getPrefix();
@@ -61,5 +61,5 @@ function expiry(string $key): ?int
     $store = cache()->getStore();
     $left = $store instanceof RedisStore ? $store->connection()->ttl($store->getPrefix().$key) : -1;
 
-    return $left < 0 ? null : time() + $left;
+    return $left < 0 ? cache_rows($key)[$key] ?? null : time() + $left;
 }
