@@ -21,6 +21,8 @@ class Gate:
     commands: str  # a pattern for the artisan commands that wait
     lease: float
     id: str  # of the deploy, whose own hooks would wait here for ever
+    launchers: str  # a pattern for the processes that may start a worker from their own release
+    lingers: bool  # whether one is known to, even if it is not running just now
 
     def close(self) -> list[Step]:
         # The lease is kept in whole seconds, rounded up, and must not outlast `lease`.
@@ -36,11 +38,17 @@ class Gate:
         ]
 
     def open(self) -> list[Step]:
-        """Other releases keep the wrapper, for a loop or a scheduler that still sits in one."""
+        """An old release keeps the wrapper if a loop or a scheduler may start a worker there."""
+        spare = {
+            "current": self.layout.current,
+            "always": self.lingers,
+            "while": self.launchers,
+            "unless": GATED,
+        }
         return [
             steps.stop("gate"),
             *(
-                steps.unwrap(artisan, backup=backup, only_in=self.layout.current)
+                steps.unwrap(artisan, backup=backup, spare=spare)
                 for artisan, backup in self._scripts()
             ),
             steps.remove(self._lease_file),

@@ -117,8 +117,9 @@ def wrap(path: str, *, backup: str, wrapper: str, placeholder: str) -> Step:
     }
 
 
-def unwrap(path: str, *, backup: str, only_in: str | None = None) -> Step:
-    return {"do": "unwrap", "path": path, "backup": backup, "only_in": only_in}
+def unwrap(path: str, *, backup: str, spare: Mapping[str, object] | None = None) -> Step:
+    """`spare` keeps it outside `current`: `always`, or `while` a process runs, `unless` named."""
+    return {"do": "unwrap", "path": path, "backup": backup, "spare": spare}
 
 
 def processes(pattern: str, *, sudo: bool = False) -> Step:

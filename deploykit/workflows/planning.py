@@ -13,6 +13,7 @@ from deploykit.releases import in_place, scripts
 from deploykit.releases.deployer import log_release
 from deploykit.releases.layout import BAD_RELEASE, Release
 from deploykit.shell import Script
+from deploykit.workers.table import ARTISAN
 from deploykit.workflows.commit_home import record_for
 from deploykit.workflows.drift import cache_moves
 from deploykit.workflows.fleet import Fleet, Host
@@ -42,7 +43,7 @@ class Planner:
         host, actor, hooks = site.host, self.actor, self.hooks
         lease, connection = self.fleet.playbook.queue.lease, self.home
         releases = tuple(dict.fromkeys([*site.releases_in_use, self.release.name]))
-        gate = Gate(host.layout, releases, site.commands, lease, actor.id)
+        gate = Gate(host.layout, releases, site.commands, lease, actor.id, ARTISAN, site.relative)
         horizon = plan_horizon(self.fleet, site, actor.id)
         return Plan(
             token=token(actor),

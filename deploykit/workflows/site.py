@@ -75,9 +75,14 @@ class Site:
         return census(self.managed)
 
     @property
+    def relative(self) -> bool:
+        """Whether anything is started by a relative path to artisan."""
+        return any(not process.script.startswith("/") for process in self.running)
+
+    @property
     def releases_in_use(self) -> list[str]:
         """Those that a worker may start from. A relative path may lead into any."""
-        if any(not process.script.startswith("/") for process in self.running):
+        if self.relative:
             return [release.name for release in self.host.survey.releases if release.ever_live]
         return [self.live] if self.live else []
 

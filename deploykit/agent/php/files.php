@@ -84,7 +84,10 @@ function wrap(object $step): void
 function unwrap(object $step): void
 {
     clearstatcache(true);
-    if (file_exists($step->backup) && (! $step->only_in || realpath($step->only_in) === realpath(dirname($step->path)))) {
+    $spare = $step->spare;
+    $needed = $spare && realpath($spare->current) !== realpath(dirname($step->path))
+        && ($spare->always || array_filter(matching($spare->while), fn ($pid) => trim(proc($pid, 'comm')) !== $spare->unless));
+    if (file_exists($step->backup) && ! $needed) {
         rename($step->backup, $step->path);
         @unlink($step->backup); // rename() leaves both names if the wrapper never took its place
     }
