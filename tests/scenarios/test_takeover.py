@@ -9,6 +9,7 @@ import pytest
 
 from tests.lab import apps
 from tests.lab.host import hand_over
+from tests.lab.proof import deploy_under_load, prove, rename_is_blocked
 from tests.lab.root import in_root
 from tests.lab.support import DEPLOY_PATH, read, wait_for, write
 
@@ -48,10 +49,7 @@ def test_a_deployer_site_keeps_its_links_and_its_books(make_fleet):
     assert fleet.releases("host1") == ["1", "2"]
 
     (shop / ".dep/deploy.lock").unlink()
-    with fleet.producing(every=0.05, ms=10):
-        result = fleet.deploy()
-    assert result.exit_code == 0, result
-    fleet.assert_jobs_unharmed()
+    deploy_under_load(fleet)
     assert fleet.run("host1", "cat", f"{DEPLOY_PATH}/current/public/uploads/logo.png").stdout
     assert read(shop / ".dep/latest_release") == "3\n"
     assert not (shop / ".dep/deploy.lock").exists()
@@ -61,6 +59,7 @@ def test_a_deployer_site_keeps_its_links_and_its_books(make_fleet):
     log = [json.loads(line) for line in read(shop / ".dep/releases_log").splitlines()]
     assert [entry["release_name"] for entry in log] == ["1", "3"]
     assert list(log[1]) == ["created_at", "release_name", "user", "target"]
+    rename_is_blocked(fleet)
 
 
 def test_deployers_lock_is_held_and_outlives_neither_deployer_nor_agent(make_fleet):
@@ -107,6 +106,25 @@ def test_a_forge_or_envoyer_site_is_deployed_with_nothing_moved(site):
         assert (site.current / name).resolve() == site.path / name
     assert read(site.current / "public/a/b/c/media/deep/down/b.txt") == "media/deep/down/b.txt"
     assert read(site.current / "public/storage/a.txt") == "storage/app/public/a.txt"
+
+
+def test_a_forge_site_with_releases_is_deployed_under_load(make_fleet):
+    fleet = make_fleet(hosts=1, workers=1, empty=True)
+    shop = fleet.shop("host1")
+    fleet.stage("58213340")
+    (shop / "shared/.env").rename(shop / ".env")
+    (shop / "storage/framework/views").mkdir(parents=True)
+    (shop / "shared/storage").symlink_to("../storage")  # where the lab reads the stamps
+    (shop / "current").symlink_to(f"{DEPLOY_PATH}/releases/58213340")
+    for name in (".env", "storage"):
+        (shop / "releases/58213340" / name).unlink()
+        (shop / "releases/58213340" / name).symlink_to(f"{DEPLOY_PATH}/{name}")
+    hand_over(shop)
+    fleet.artisan("host1", "migrate", "--force")
+    fleet.start_workers()
+
+    assert prove(fleet).json["release"] == "58213341"
+    assert str((shop / "releases/58213341/.env").readlink()) == f"{DEPLOY_PATH}/.env"
 
 
 @pytest.mark.needs_copy("DEPLOYKIT_LAB_DEPLOYER")
