@@ -19,12 +19,12 @@ def moves(
 ) -> Iterator[Move]:
     """Each way in which the candidate looks for jobs somewhere else."""
     for name in connections:
-        before, after = _place(live, name), _place(candidate, name)
+        before, after = _place(live, name), _place(candidate, name, live)
         if before != after and _holds_jobs(live, name):
             yield Move(name, name, f"the queue connection '{name}' moves from {before} to {after}")
     for worker in workers:
         old, new = _worked(live, worker), _worked(candidate, worker)
-        if old != new and _place(live, old) != _place(candidate, new):
+        if old != new and _place(live, old) != _place(candidate, new, live):
             yield Move(old, new, f"the default queue connection changes from '{old}' to '{new}'")
         elif (queues := worker.queues(live)) != (others := worker.queues(candidate)):
             yield Move(old, new, f"the default queue changes from '{queues[0]}' to '{others[0]}'")
@@ -45,7 +45,7 @@ def changes(live: Settings, candidate: Settings, connections: Iterable[str]) -> 
             (name, terms(candidate, name))
             for name in connections
             if (_place(live, name), terms(live, name))
-            != (_place(candidate, name), terms(candidate, name))
+            != (_place(candidate, name, live), terms(candidate, name))
         ),
     ]
 
@@ -77,12 +77,16 @@ def _holds_jobs(settings: Settings, name: str) -> bool:
     return connection is not None and connection.driver not in HOLD_NO_JOBS
 
 
-def _place(settings: Settings, name: str) -> str:
+def _place(settings: Settings, name: str, *others: Settings) -> str:
     connection = settings.connections.get(name)
     if connection is None:
         return "nowhere"
     # Each checkout has its own copy of a SQLite file that lies inside it.
-    return connection.place.replace(f" {settings.base_path}/", " ")
+    # A build for a site that is updated in place uses the live checkout's.
+    place = connection.place
+    for checkout in (settings, *others):
+        place = place.replace(f" {checkout.base_path}/", " ")
+    return place
 
 
 def _worked(settings: Settings, worker: Artisan) -> str:

@@ -8,6 +8,7 @@ import pytest
 from deploykit.errors import Refused
 from deploykit.releases import in_place
 from tests.lab import APP, apps
+from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS, TABLES
 from tests.lab.host import hand_over
 from tests.lab.support import DEPLOY_PATH, read, wait_for, write
 
@@ -38,11 +39,14 @@ def clone(repository, folder):
     subprocess.run(["git", "clone", "-q", "--no-hardlinks", repository, folder], check=True)
 
 
-@pytest.fixture
-def fleet(make_fleet):
-    command = f"php {DEPLOY_PATH}/artisan queue:work redis --sleep=0.2"
+def start(make_fleet, files=(), **options):
+    command = f"php {DEPLOY_PATH}/artisan queue:work --sleep=0.2"
     fleet = make_fleet(
-        hosts=1, empty=True, files=IGNORED | version("v1"), program={"command": command}
+        hosts=1,
+        empty=True,
+        files=IGNORED | version("v1") | dict(files),
+        program={"command": command},
+        **options,
     )
     shop = fleet.shop("host1")
     clone(fleet.repo, fleet.dir / "clone")
@@ -55,6 +59,11 @@ def fleet(make_fleet):
     fleet.run("host1", "php", f"{DEPLOY_PATH}/artisan", "migrate", "--force")
     fleet.start_workers()
     return fleet
+
+
+@pytest.fixture
+def fleet(make_fleet):
+    return start(make_fleet)
 
 
 def version_of_next_job(fleet):
@@ -132,6 +141,22 @@ def test_a_commit_whose_workers_cannot_boot_is_taken_back(fleet):
     assert result.exit_code == 4, result
     assert version_of_next_job(fleet) == "v1"
     assert git(fleet.shop("host1"), "status", "--porcelain") == ""
+
+
+def test_laravels_default_database_stays_in_the_checkout_with_its_backlog(make_fleet):
+    env = {"QUEUE_CONNECTION": "database", "CACHE_STORE": "database"}
+    files = TABLES | SQLITE_FOR_SEVERAL_WRITERS | {"database/.gitignore": "*.sqlite*"}
+    fleet = start(make_fleet, files, env=env | {"DB_DATABASE": f"{DEPLOY_PATH}/database/a.sqlite"})
+    artisan = ["php", f"{DEPLOY_PATH}/artisan"]
+    fleet.run("host1", *artisan, "lab:push", "3", "--queue=later")
+    fleet.commit(version("v2") | fleet.migration(1))
+
+    result = fleet.deploy()
+
+    assert (result.exit_code, result.json["jobs"]) == (0, 3), result
+    fleet.run("host1", *artisan, "queue:work", "--queue=later", "--stop-when-empty", "--sleep=0")
+    assert [run.release for run in fleet.stamps()] == ["v2"] * 3
+    assert "Pending" not in fleet.run("host1", *artisan, "migrate:status").stdout
 
 
 @pytest.fixture
