@@ -52,7 +52,7 @@ class Planner:
             gate=gate,
             use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
             before_switch=hooks.steps_for(host, "before_switch"),
-            try_switch=steps.try_link(f"{host.layout.current}.next"),
+            try_switch=steps.try_link(f"{host.layout.root}/current.next"),
             switch=[
                 *(horizon.let_go() if host.layout.in_place else ()),
                 *self._switch(site, gate),
