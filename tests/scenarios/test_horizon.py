@@ -7,6 +7,7 @@ import pytest
 
 from tests.lab import apps, horizon
 from tests.lab.support import DEPLOY_PATH, wait_for
+from tests.scenarios.test_in_place import IGNORED, check_out, version
 
 pytestmark = pytest.mark.needs_copy(horizon.VARIABLE)
 
@@ -165,3 +166,29 @@ def test_a_release_without_horizon_is_refused(make_horizon):
 
     assert result.exit_code == 2
     assert "the new release does not have it" in result.stderr
+
+
+def test_horizon_on_a_site_that_is_one_checkout_is_replaced_too(make_fleet):
+    program = {"command": f"php {DEPLOY_PATH}/artisan horizon", "autostart": "false"}
+    options = horizon.with_horizon(TWO, program)
+    options["files"] |= IGNORED | stamping("v1")
+    fleet = make_fleet(hosts=1, empty=True, **options)
+    check_out(fleet)
+    fleet.run("host1", "supervisorctl", "start", "horizon", user="root")
+    horizon.settle(fleet, 2)
+    [old] = horizon.running(fleet, "host1", "horizon")
+    fleet.commit(stamping("v2") | fleet.migration(1, 300))
+
+    with fleet.producing(every=0.5, ms=200):
+        result = fleet.deploy()
+
+    assert result.exit_code == 0, result
+    assert old.pid not in fleet.host("host1").processes()
+    fleet.push()
+    fleet.assert_jobs_unharmed()
+    [migration] = fleet.runs("migrations")
+    assert {run.release for run in fleet.runs() if run.start > migration.start} == {"v2"}
+
+
+def stamping(name):
+    return {"app/Stamps.php": version(name)["app/Stamps.php"]}

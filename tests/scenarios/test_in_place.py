@@ -48,6 +48,12 @@ def start(make_fleet, files=(), **options):
         program={"command": command},
         **options,
     )
+    check_out(fleet)
+    fleet.start_workers()
+    return fleet
+
+
+def check_out(fleet):
     shop = fleet.shop("host1")
     clone(fleet.repo, fleet.dir / "clone")
     shutil.copytree(fleet.dir / "clone", shop, dirs_exist_ok=True)
@@ -57,8 +63,6 @@ def start(make_fleet, files=(), **options):
     (shop / "shared/storage").symlink_to("../storage")  # where the lab reads the stamps
     hand_over(shop)
     fleet.run("host1", "php", f"{DEPLOY_PATH}/artisan", "migrate", "--force")
-    fleet.start_workers()
-    return fleet
 
 
 @pytest.fixture

@@ -140,7 +140,8 @@ def test_without_pcntl_the_manager_starts_the_new_workers(make_fleet):
 
 def start_blog(fleet):
     """Another app, whose worker is Supervisor's program p1."""
-    copy = f"cp -rL {CURRENT}/ /opt/blog; sed -i s/Shop/Blog/ /opt/blog/.env; chmod -R a+rwX /opt"
+    own = "sed -i 's/Shop/Blog/; s/STORE=redis/STORE=file/' /opt/blog/.env"
+    copy = f"cp -rL {CURRENT}/ /opt/blog; {own}; chmod -R a+rwX /opt"
     before = set(fleet.worker_pids("host1"))
     fleet.run("host1", "sh", "-c", f"{copy}; supervisorctl start p1", user="root")
     [theirs] = set(fleet.worker_pids("host1")) - before
