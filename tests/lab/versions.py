@@ -36,6 +36,13 @@ def shared_with_hosts(folder):
         yield f"{copy}/php"
 
 
+def relocate(folder):
+    """Has a copy of a root's /usr/share/php load its libraries from the copy."""
+    for loader in Path(folder).rglob("autoload.php"):
+        if not loader.is_symlink():
+            loader.write_text(loader.read_text().replace("/usr/share/php/", f"{folder}/"))
+
+
 def framework_in(folder):
     """Has the app load the framework from a folder that is laid out like /usr/share/php."""
     search = f"set_include_path('{folder}:'.get_include_path());"

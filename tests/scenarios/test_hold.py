@@ -144,7 +144,7 @@ def test_the_hold_is_renewed_and_lapses_when_deployer_and_agent_both_die(make_fl
 
     assert fleet.wait_for_jobs(job, timeout=20)[0].release == "1"
     assert fleet.deploy().exit_code == 0
-    assert "deploykit" not in (fleet.shop("host1") / "releases/1/artisan").read_text()
+    assert "deploykit" not in (fleet.shop("host1") / "current/artisan").read_text()
 
 
 def test_laravels_pause_and_resume_events_fire_once(make_fleet):

@@ -40,6 +40,7 @@ def test_a_laravel_that_debian_lacks_keeps_every_promise(make_fleet, variable):
 def test_an_upgrade_across_versions_is_an_ordinary_deploy_and_so_is_the_way_back(make_fleet):
     classic = versions.classic_app()
     with versions.shared_with_hosts(ensure_root("trixie") / "usr/share/php") as folder:
+        versions.relocate(folder)
         old = classic | versions.framework_in(folder)
         fleet = make_fleet(hosts=1, files=old)
         assert "Framework 10." in fleet.artisan("host1", "--version").stdout
