@@ -1,19 +1,17 @@
 """Real SQLite, MariaDB and PostgreSQL databases, and a client that needs no Python driver."""
 
 import contextlib
-import fcntl
-import hashlib
 import itertools
 import json
-import shutil
 import subprocess
 import tempfile
 import threading
 from pathlib import Path
 
+from tests.lab.extras import unpacked
 from tests.lab.host import UID, hand_over
 from tests.lab.processes import Server, reserved_port, spawn
-from tests.lab.root import _KEYRING, CACHE, SUITE, in_root, php_shim
+from tests.lab.root import in_root, php_shim
 from tests.lab.support import write
 
 ENGINES = ("sqlite", "mariadb", "pgsql")
@@ -38,20 +36,7 @@ class SqlError(Exception):
 
 
 def ensure_servers():
-    """A folder whose programs `in_root` can run."""
-    recipe = hashlib.sha256(repr((SUITE, PACKAGES)).encode()).hexdigest()[:12]
-    folder = CACHE / f"databases-{recipe}"
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            options = [f"--keyring={_KEYRING}", '--aptopt=Acquire::Check-Valid-Until "false"']
-            options += ["--variant=extract", f"--include={','.join(PACKAGES)}"]
-            subprocess.run(["mmdebstrap", *options, SUITE, partial], check=True)
-            write(partial / "etc/passwd", f"shop:x:{UID}:{UID}::/:/bin/false\n")
-            partial.rename(folder)
-    return folder
+    return unpacked("databases", PACKAGES, f"shop:x:{UID}:{UID}::/:/bin/false\n")
 
 
 class Databases:

@@ -19,17 +19,21 @@ MEMCACHED = (
 
 
 def ensure_extras():
+    return unpacked("extras", PACKAGES, "root:x:0:0::/:/bin/false\n")
+
+
+def unpacked(name, packages, passwd):
     """A folder whose programs `in_root` can run."""
-    folder = CACHE / f"extras-{hashlib.sha256(repr((SUITE, PACKAGES)).encode()).hexdigest()[:12]}"
+    folder = CACHE / f"{name}-{hashlib.sha256(repr((SUITE, packages)).encode()).hexdigest()[:12]}"
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             options = [f"--keyring={_KEYRING}", '--aptopt=Acquire::Check-Valid-Until "false"']
-            options += ["--variant=extract", f"--include={','.join(PACKAGES)}"]
+            options += ["--variant=extract", f"--include={','.join(packages)}"]
             subprocess.run(["mmdebstrap", *options, SUITE, partial], check=True)
-            write(partial / "etc/passwd", "root:x:0:0::/:/bin/false\n")
+            write(partial / "etc/passwd", passwd)
             partial.rename(folder)
     return folder
 
