@@ -87,7 +87,7 @@ def test_a_unit_that_would_not_restart_its_worker_is_refused(make_fleet):
 def test_a_loop_that_sits_in_the_old_release_starts_no_job_there(make_fleet):
     loop = f"sh -c 'cd {CURRENT}; while true; do php artisan {WORK} --max-jobs=20; done'"
     fleet = with_programs(make_fleet, {"command": loop})
-    with fleet.producing(ms=10):
+    with fleet.producing(every=0.1, ms=10):
         result = fleet.deploy(keep=1)
     assert result.exit_code == 0, result
     assert "starts workers from an old release's folder" in result.stderr
