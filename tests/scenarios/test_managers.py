@@ -130,6 +130,23 @@ Schedule::command('{WORK} --max-time=601');
     assert fleet.worker_releases("host1") == ["2"]
 
 
+def test_a_worker_that_cron_started_is_drained_and_not_waited_for(make_fleet):
+    line = f"@reboot www-data cd {CURRENT} && flock -n /tmp/w php artisan {WORK} --max-time=600\n"
+    cron = {"command": "cron -f", "user": "root"}
+    crontab = {"etc/cron.d/shop": line}
+    fleet = with_programs(make_fleet, cron, host_files=crontab, **versions.on_laravel(10))
+    held = fleet.start_held_job()
+    deploy = fleet.start()
+    deploy.wait_for_output(f"pid {held.pid}")
+    finished = fleet.finish(held)
+
+    result = deploy.wait()
+
+    assert result.exit_code == 0, result
+    assert "workers that run on a schedule were not waited for" in result.stderr
+    assert finished.end < fleet.switches()[0].time
+
+
 def test_without_pcntl_the_manager_starts_the_new_workers(make_fleet):
     program = {"command": f"php {CURRENT}/artisan {WORK}"}
     fleet = with_programs(make_fleet, program, looping=0, **NO_PCNTL)
