@@ -28,8 +28,8 @@ class Result(NamedTuple):
     def status(self):
         if self.outcome is None:
             return "no verdict"
-        agreed = "harmful blocked" if self.outcome.harmful else "fine passed"
-        return auditor.disagreement(self.case, self.outcome, self.answer) or agreed
+        verdict = "harmful" if self.outcome.harmful else "fine"
+        return f"{verdict} {'blocked' if self.answer.blocking else 'passed'}"
 
 
 def compare(cases, php, valkey, cache=None):

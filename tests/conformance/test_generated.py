@@ -10,11 +10,8 @@ def test_the_audit_agrees_with_a_real_worker_on_generated_cases(php, valkey):
     def having(status):
         return [result for result in results if result.status == status]
 
-    def described(status):
-        return [auditor.describe(*result) for result in having(status)]
-
-    assert described("harmful passed") == []
-    assert described("fine blocked") == []
+    assert having("no verdict") == []
+    assert [auditor.describe(*found) for found in results if auditor.disagreement(*found)] == []
     assert min(len(having("harmful blocked")), len(having("fine passed"))) >= SAMPLE * 0.3
 
     # Sharing an app with other cases changes neither the worker's verdict nor the audit's.

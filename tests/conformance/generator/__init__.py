@@ -31,6 +31,8 @@ def generate(seed, number):
         before=_files(name, source.classes(old, kind)),
         after=_files(name, source.classes(new, kind)),
         dispatch=_file(name, script),
+        # SerializesModels restores through a set hook, and only running one tells what it does.
+        decidable=not (new.serializes_models and any(p.set_hook for p in new.properties)),
     )
 
 
