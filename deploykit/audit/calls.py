@@ -7,7 +7,7 @@ outside is then noted as a vague read, which rules report as undecided.
 import re
 
 from deploykit.audit.code import ClassFacts, Method, NotYetKnown, Recipe
-from deploykit.audit.flow import Call, Flow, Frame, Settled, declared, meet, union
+from deploykit.audit.flow import Call, Flow, Frame, Settled, declared, meet, union, visible
 from deploykit.audit.heap import NONE, Heap, Thing, Things
 from deploykit.audit.problems import short
 from deploykit.audit.trace import Need
@@ -92,12 +92,19 @@ class Calls(Flow):
                 found = facts.property(name) if owner == thing.name else None
                 if found and found.visibility == "public" and self._is_used_somewhere(name, facts):
                     self.read(thing, name, Need.VALUE, outside)
-            for name, method in facts.methods.items():
-                if method.visibility != "public" or method.static or method.vendor > facts.vendor:
+            self._call_any(frozenset({thing}), outside)
+
+    def _call_any(self, things: Things, frame: Frame) -> None:
+        """Every method that the code can see, for a call whose name is not known."""
+        for thing in sorted(things):
+            facts = self.heap.facts(thing.name) if self.heap.matters(frozenset({thing})) else None
+            for name, method in facts.methods.items() if facts else ():
+                if facts is None or method.static or method.vendor > facts.vendor:
                     continue
                 worker_only = name in _ENTRY_POINTS and thing.name in self._jobs
-                if name not in _NEVER_FROM_OUTSIDE and not worker_only:
-                    self.invoke(thing, method, [], outside.perhaps())
+                implicit = worker_only or name in _NEVER_FROM_OUTSIDE
+                if not implicit and visible(method, facts, frame.scope, self.heap):
+                    self.invoke(thing, method, [], frame.perhaps(vague=True))
 
     def dump(self, things: Things, frame: Frame, line: int = 0) -> Things:
         inside = self.heap.within(things)
@@ -241,6 +248,7 @@ class Calls(Flow):
             self.at_next.append(frame.settled)
             return NONE
         if node.name is None:
+            self._call_any(targets, frame)
             self.escape(targets | union(given), frame)
             return NONE
         found = self._collection_call(node, targets, given, frame) if listlike else NONE
@@ -296,6 +304,8 @@ class Calls(Flow):
             self.use("function", "", node.name, None, frame)
         if name == "context":
             return self.heap.context
+        if name.startswith("call_user_func"):
+            self._call_any(union(given[:1]), frame)
         if name == "compact":
             texts = [n.value for n in tree.descendants(node) if isinstance(n, tree.Text)]
             return union(frame.variables.get(text, NONE) for text in texts)

@@ -5,6 +5,7 @@ from deploykit.audit.calls import NEXT, Calls
 from deploykit.audit.code import ClassFacts, Code, Method, NotYetKnown
 from deploykit.audit.flow import Frame, meet, union
 from deploykit.audit.heap import NONE, Heap, Thing, Things
+from deploykit.audit.problems import short
 from deploykit.audit.restoring import Restored
 from deploykit.audit.shapes import Shape
 from deploykit.audit.trace import Focus, Need, Path, Trace
@@ -36,6 +37,7 @@ _WRAPPERS = {
     "Illuminate\\Queue\\CallQueuedClosure",
     "Illuminate\\Bus\\ChainedBatch",
 }
+_KEYED = ("WithoutOverlapping", "ThrottlesExceptions", "ThrottlesExceptionsWithRedis")
 _UNIQUE = "Illuminate\\Contracts\\Queue\\ShouldBeUnique"
 
 
@@ -126,6 +128,10 @@ class _Worker:
         for name in ("debounceId", "debounceVia") if job.debounced else ():
             self._call(thing, name, frame)
         pipes = self._call(thing, "middleware", frame)
+        # Locks are keyed by it: those of unique and debounced jobs, and of some middleware.
+        keyed = any(short(name) in _KEYED for name in (*job.middleware, *(p.name for p in pipes)))
+        if keyed or job.debounced or facts.is_a(_UNIQUE):
+            self._call(thing, "displayName", frame.perhaps())
         self._through(pipes | {Thing(name, True) for name in job.middleware}, itself, frame)
         if mapped := self.heap.code.app().handlers.get(facts.name):
             handler = self.heap.facts(mapped)
