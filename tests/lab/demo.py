@@ -9,7 +9,7 @@ from rich.console import Console
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.fleet import Fleet
 
-console = Console(highlight=False, markup=False)
+console = Console(highlight=False, markup=False, soft_wrap=True)
 
 
 def show(root):
