@@ -95,7 +95,7 @@ def lost_value(instance: Instance, scene: Scene) -> Iterator[Problem]:
             problem = _changed("lost-value", old, slot.property, after, scene, why, fix)
             yield through(read, problem)
     statics = [found for found in after.facts.properties if found.static]
-    new = [f for f in statics if not before.facts.property(f.name) and f.owner == after.facts.name]
+    new = [found for found in statics if not before.facts.property(found.name)]
     for old in before.slots:
         field = old.property.name
         if after.slot_like(old.property):
