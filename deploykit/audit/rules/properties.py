@@ -64,7 +64,8 @@ def unreadable_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
         if after is None or old in after.slots:
             continue
         new = after.slot_like(old.property)
-        if new is None and after.way == "native" and field in after.left_over:
+        static = any(found.static and found.name == field for found in after.facts.properties)
+        if new is None and after.way == "native" and field in after.left_over and not static:
             continue  # it lives on as a dynamic property
         key = new.property.key if new else field
         reads = scene.trace().reads.get((instance.name, key), ())
@@ -72,6 +73,7 @@ def unreadable_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
             read = scene.trace().strongest(instance.name, key, denied=new is not None)
             if read and (read.need > Need.NOTHING or old.key or old.property.default_value):
                 state = f"is now {new.property.visibility}" if new else "is no longer declared"
+                state = "is now static" if static else state
                 problem = Problem(
                     "unreadable-property",
                     Severity.BREAKS if read.need > Need.NOTHING else Severity.CHANGES,
@@ -218,7 +220,13 @@ def _may_replace(new: Slot, old: Slot, before: Restored, after: Restored, scene:
 
 def _differs(old: Slot, new: Property) -> bool:
     """Whether the job's value may differ from the default that it would get."""
-    return old.key is not None or not alike(old.property.default_value, new.default_value)
+    same_default = alike(old.property.default_value, new.default_value)
+    return old.key is not None or not same_default or _is_unset_static(new)
+
+
+def _is_unset_static(found: Property) -> bool:
+    """Reading it throws, so not even a null survives the move into it."""
+    return found.static and found.default is None
 
 
 def _changed(
@@ -227,7 +235,7 @@ def _changed(
     name, default = after.instance.name, new.default_value
 
     def test(value: Value) -> bool:
-        return not alike(value, default)
+        return _is_unset_static(new) or not alike(value, default)
 
     return Problem(
         rule,
