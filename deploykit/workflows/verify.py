@@ -12,6 +12,7 @@ from deploykit.agent import steps
 from deploykit.agent.plans import STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import Notice, Progress
+from deploykit.spelling import count
 from deploykit.workers import horizon
 from deploykit.workers.comeback import Comeback, census
 from deploykit.workers.fitness import stays_behind
@@ -194,7 +195,7 @@ def _count(kinds: Counter[Kind]) -> str:
             return f"Horizon's {queues}" if queues else "Horizon"
         return queues or "the default queue"
 
-    return ", ".join(f"{n} for {name(*kind)}" for kind, n in kinds.items())
+    return ", ".join(f"{count(n, 'worker')} for {name(*kind)}" for kind, n in kinds.items())
 
 
 def _fetch(host: Host, url: str) -> str | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import deploykit
 from tests.lab.host import hand_over
+from tests.lab.proof import rename_is_blocked
 from tests.lab.support import DEPLOY_PATH, read, write
 
 
@@ -41,6 +42,7 @@ def test_each_host_uses_its_own_path_and_php(make_fleet):
     assert (web.resolve().name, worker.resolve().name) == ("2", "2")
     assert (read(web / "php"), read(worker / "php")) == ("yes", "")
     assert ((web / "reloaded").exists(), (worker / "reloaded").exists()) == (True, False)
+    rename_is_blocked(fleet, hosts=hosts)
 
 
 def test_twenty_hosts_are_deployed_through_one_bastion(make_fleet):
@@ -57,6 +59,7 @@ def test_twenty_hosts_are_deployed_through_one_bastion(make_fleet):
     assert [fleet.current(host) for host in fleet.hosts] == ["1", *["2"] * 20]
     assert fleet.worker_releases("host2") == fleet.worker_releases("host3") == ["2"]
     assert read(fleet.dir / f"{bastion}.log").count("Accepted publickey") == 1
+    rename_is_blocked(fleet, hosts=hosts, queue={"lease": 120})
 
 
 def lend_python(fleet, host):

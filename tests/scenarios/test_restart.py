@@ -139,7 +139,7 @@ def test_workers_that_are_not_restarted_are_an_error(make_fleet):
     result = fleet.deploy(queue={"lease": 10})
 
     assert result.exit_code == 6
-    assert "2 for default on host1" in result.stderr
+    assert "2 workers for default on host1" in result.stderr
     assert "supervisorctl restart" in result.stderr
 
 
