@@ -48,6 +48,8 @@ def cli(project, monkeypatch, capsys):
     monkeypatch.setattr(sys, "dont_write_bytecode", sys.dont_write_bytecode)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setitem(sys.modules, "tasks", None)
+    # The lab's threads are not the command's, which would end this process to be rid of them.
+    monkeypatch.setattr("deploykit.cli.running.other_threads", set)
 
     def run(program, *words, workflow=lambda emit: Outcome(action="deploy")):
         calls = []
