@@ -19,7 +19,7 @@ from deploykit.errors import DeploykitError, HostLost, Refused
 from deploykit.facts import Process
 from deploykit.probe.client import BootFailed, Probe, ProbeDied, ProbeError, php_sources
 from deploykit.shell import Ran, Script
-from deploykit.transport import Pipe, Transport
+from deploykit.transport import Pipe, Transport, in_background
 
 Reply = Future[list[Any]]
 
@@ -114,7 +114,7 @@ class Agent:
             }
         )
         for job in (agent._write, agent._read, agent._keep_alive):
-            threading.Thread(target=job, name=f"{host} {job.__name__}", daemon=True).start()
+            in_background(job)
         return agent
 
     def __enter__(self) -> Self:

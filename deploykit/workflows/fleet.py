@@ -1,7 +1,6 @@
 """The hosts of a playbook: connected, surveyed, and each with its agent."""
 
 import json
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager
@@ -22,7 +21,7 @@ from deploykit.releases.layout import Layout
 from deploykit.releases.survey import Survey, parse_survey, survey
 from deploykit.shell import Ran, Script
 from deploykit.ssh.network import Network
-from deploykit.transport import Transport
+from deploykit.transport import Transport, in_background
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -152,7 +151,7 @@ def in_thread(act: Callable[[U], T], item: U) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
+    in_background(work)
     return future
 
 
