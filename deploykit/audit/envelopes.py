@@ -23,7 +23,7 @@ _decode = msgspec.json.Decoder(_Envelope).decode
 
 def read_payload(raw: bytes) -> Payload:
     """Never raises: what cannot be read becomes a part of the shape."""
-    payload = Payload()
+    payload = Payload(raw)
     if len(raw) > MAX_BYTES:
         payload.give_up(LimitExceeded(f"it is larger than {MAX_BYTES // 2**20} MB"))
         return payload

@@ -51,7 +51,8 @@ _PLAIN, _ON_FAILURE = _Call(), _Call(on_failure=True)
 class Payload:
     """One job as it is read. Only `parts` outlives its page."""
 
-    def __init__(self) -> None:
+    def __init__(self, raw: bytes = b"") -> None:
+        self.raw = raw
         self.parts: set[Part] = set()
         self.name: str | None = None
         self.timeout: float | None = None

@@ -18,7 +18,7 @@ from deploykit.audit.verdicts import Verdict, judge, on_failure_only
 from deploykit.errors import Blocked, Refused
 from deploykit.events import Audited, Emit, Progress
 from deploykit.facts import Page
-from deploykit.findings import FailedJobs, Report, Severity
+from deploykit.findings import FailedJobs, Finding, Report, Severity
 from deploykit.php.source import Source
 from deploykit.probe import code as ask
 from deploykit.probe.client import BootFailed, Probe, ProbeError
@@ -74,6 +74,16 @@ class Audit:
                 if self._tally.jobs % _JOBS_AT_ONCE == 0:
                     self._emit(Progress(f"{self._tally.jobs:,} jobs judged"))
         return self._report()
+
+    def findings_of(
+        self, pages: Iterable[Page]
+    ) -> Iterator[tuple[str, bytes, tuple[Finding, ...]]]:
+        """Each job's queue, bytes and own findings, in order. The report is left as it was."""
+        with _probe_errors():
+            for queue, payload, problems in self._judge_pages(pages):
+                tally = Tally()
+                tally.add(queue, problems)
+                yield queue, payload.raw, tally.findings(self._allow) if problems else ()
 
     def judge_failed(self) -> Report:
         """Adds which rows of `failed_jobs` the candidate could retry."""
