@@ -11,7 +11,7 @@ from typing import Any
 
 from invoke import Argument, Context, Task
 
-from deploykit.cli.ending import Result
+from deploykit.cli.ending import Result, View
 from deploykit.cli.running import run
 from deploykit.errors import UsageError
 from deploykit.events import Emit
@@ -46,10 +46,13 @@ JSON = Flag("json", None, "Print one JSON document on standard output.")
 class Command(Task[Any]):
     """Its body takes `emit` and a parameter for each flag, and returns the workflow's result."""
 
-    def __init__(self, body: Callable[..., Result], flags: Sequence[Flag], switches: bool) -> None:
+    def __init__(
+        self, body: Callable[..., Result], flags: Sequence[Flag], switches: bool, view: View | None
+    ) -> None:
         super().__init__(body, positional=[], auto_shortflags=False)
         self.flags = (*flags, JSON)
         self.switches = switches  # whether it can change what is live
+        self.view = view
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         return [
@@ -81,7 +84,7 @@ class Command(Task[Any]):
             result: Result = self.body(emit, **options)
             return result
 
-        run(work, as_json=as_json, switches=self.switches)
+        run(work, as_json=as_json, switches=self.switches, view=self.view)
 
     def own_words(self, argv: Sequence[str]) -> Sequence[str]:
         for index, word in enumerate(argv):
@@ -129,5 +132,7 @@ class Command(Task[Any]):
         return UsageError(cause, fix=f"Did you mean --{guess}?" if guess else fix)
 
 
-def command(*flags: Flag, switches: bool = True) -> Callable[[Callable[..., Result]], Command]:
-    return lambda body: Command(body, flags, switches)
+def command(
+    *flags: Flag, switches: bool = True, view: View | None = None
+) -> Callable[[Callable[..., Result]], Command]:
+    return lambda body: Command(body, flags, switches, view)

@@ -1,18 +1,22 @@
 """How a command ended: its exit code and its JSON document."""
 
 import traceback
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
-from msgspec import to_builtins
+from msgspec import Struct, to_builtins
+from rich.text import Text
 
 from deploykit import errors
 from deploykit.errors import DeploykitError
-from deploykit.events import Outcome
 from deploykit.findings import Report
 
-Result = Outcome | Report
+Result = Struct
+# Words a result for people, at a width (None: do not wrap).
+View = Callable[[Any, int | None], Iterable[Text]]
 
 SCHEMA = 1
 LEFT_ALONE = (
@@ -45,7 +49,8 @@ CODES: dict[type, ExitCode] = {
 class Ending:
     seconds: float = 0
     report: Report | None = None  # of the last audit that finished
-    outcome: Outcome | None = None
+    outcome: Result | None = None
+    view: View | None = None  # of the outcome; by default that of a deploy
     error: DeploykitError | None = None
 
     @property

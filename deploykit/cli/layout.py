@@ -116,7 +116,9 @@ def closing(ending: Ending, width: Width) -> Iterator[Text]:
         yield Text()
     if ending.error:
         yield from failure(ending.error, HEADLINES[ending.exit_code], width)
-    elif ending.outcome:
+    elif ending.outcome and ending.view:
+        yield from ending.view(ending.outcome, width)
+    elif isinstance(ending.outcome, Outcome):
         yield from summary(ending.outcome, ending.seconds, width)
     else:
         yield from verdict(report, width)

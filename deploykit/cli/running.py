@@ -10,17 +10,19 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from deploykit.cli import layout
-from deploykit.cli.ending import Ending, Result, explain
+from deploykit.cli.ending import Ending, Result, View, explain
 from deploykit.cli.progress import Display
 from deploykit.cli.screen import Screen
 from deploykit.cli.signals import Interruptions
 from deploykit.cli.streams import Stream
 from deploykit.errors import DeploykitError, Interrupted
-from deploykit.events import Emit, Outcome
+from deploykit.events import Emit
 from deploykit.findings import Report
 
 
-def run(work: Callable[[Emit], Result], *, as_json: bool, switches: bool) -> None:
+def run(
+    work: Callable[[Emit], Result], *, as_json: bool, switches: bool, view: View | None
+) -> None:
     """Returns if all went well, so that a project's own task can go on. Otherwise exits."""
     started = time.monotonic()
     result: Result | None = None
@@ -38,7 +40,8 @@ def run(work: Callable[[Emit], Result], *, as_json: bool, switches: bool) -> Non
         ending = Ending(
             seconds=time.monotonic() - started,
             report=result if isinstance(result, Report) else display.report,
-            outcome=result if isinstance(result, Outcome) else None,
+            outcome=None if isinstance(result, Report) else result,
+            view=view,
             error=explain(escaped, switches=switches) if escaped else None,
         )
         if escaped and os.environ.get("DEPLOYKIT_DEBUG"):

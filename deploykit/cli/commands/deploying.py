@@ -1,0 +1,75 @@
+"""The commands that switch releases."""
+
+from deploykit.cli.command import Flag, command
+from deploykit.cli.flags import ALLOW, ARTIFACT, DRY_RUN, PLAYBOOK, REF, SKIP_HOST, load
+from deploykit.events import Emit, Outcome
+from deploykit.loader import load_playbook
+
+__all__ = ["deploy", "recover", "rollback"]
+
+
+@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, ALLOW, SKIP_HOST)
+def deploy(
+    emit: Emit,
+    playbook: str | None,
+    ref: str | None,
+    artifact: str | None,
+    dry_run: bool,
+    allow: list[str],
+    skip_host: list[str],
+) -> Outcome:
+    """Build a release, audit waiting jobs against it, and switch to it.
+
+    Example:
+      deploykit deploy --playbook production --ref v1.4.2
+    """
+    loaded = load(playbook, ref, artifact)
+    from deploykit.workflows.deploy import deploy
+
+    return deploy(loaded, ref=ref, dry_run=dry_run, allow=allow, skip_hosts=skip_host, emit=emit)
+
+
+@command(
+    PLAYBOOK,
+    Flag("to", "RELEASE", "A name in releases/. Default: the previous good one."),
+    DRY_RUN,
+    ALLOW,
+    SKIP_HOST,
+)
+def rollback(
+    emit: Emit,
+    playbook: str | None,
+    to: str | None,
+    dry_run: bool,
+    allow: list[str],
+    skip_host: list[str],
+) -> Outcome:
+    """Go back to an earlier release, audit included. Migrations stay.
+
+    Example:
+      deploykit rollback --playbook production --dry-run
+    """
+    loaded = load_playbook(playbook)
+    from deploykit.workflows.rollback import rollback
+
+    return rollback(loaded, to=to, dry_run=dry_run, allow=allow, skip_hosts=skip_host, emit=emit)
+
+
+@command(PLAYBOOK, ARTIFACT, DRY_RUN, ALLOW, SKIP_HOST)
+def recover(
+    emit: Emit,
+    playbook: str | None,
+    artifact: str | None,
+    dry_run: bool,
+    allow: list[str],
+    skip_host: list[str],
+) -> Outcome:
+    """Bring every host to one release after a deploy was cut short.
+
+    Example:
+      deploykit recover --playbook production --skip-host web2
+    """
+    loaded = load(playbook, None, artifact)
+    from deploykit.workflows.recover import recover
+
+    return recover(loaded, dry_run=dry_run, allow=allow, skip_hosts=skip_host, emit=emit)

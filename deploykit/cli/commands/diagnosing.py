@@ -1,0 +1,3 @@
+"""Looking for faults in the running system."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Repairing what blocks a deploy."""
+
+__all__: list[str] = []

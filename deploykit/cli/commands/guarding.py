@@ -1,0 +1,3 @@
+"""The window without a release of ours."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The operator's view and switches."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Putting failed and parked jobs back."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Setting a project up."""
+
+__all__: list[str] = []
