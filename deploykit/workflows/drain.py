@@ -87,7 +87,7 @@ class Drain:
         fresh = [worker for worker in old if not site.is_stale(worker)]
         stale = [worker for worker in old if site.is_stale(worker)]
         return [
-            *self._unblock(site, old),
+            *unblock(site, old),
             *self._hurry(site, stale, _reserved_anywhere),
             steps.await_exit(
                 pattern,
@@ -98,15 +98,6 @@ class Drain:
             ),
             WAKE_SUPERVISOR,
         ]
-
-    def _unblock(self, site: Site, workers: Sequence[Artisan]) -> Iterator[Step]:
-        """With `block_for`, a worker waits in Redis and looks at no signal until that ends."""
-        settings = site.settings
-        blocked = Counter((w.connection(settings), w.queues(settings)[0]) for w in workers)
-        for (name, queue), count in blocked.items():
-            connection = settings.worked(name)
-            if connection and connection.redis and connection.block_for is not None:
-                yield ask_store("unblock", connection=connection.name, queue=queue, workers=count)
 
     def _hurry(self, site: Site, workers: Sequence[Artisan], reserved: _Reserved) -> Iterator[Step]:
         """Wakes the workers that are provably idle, which would otherwise sleep out `--sleep`."""
@@ -123,7 +114,7 @@ class Drain:
     def _may_finish(self, site: Site, worker: Artisan, reserved: Sequence[Page]) -> bool:
         """Whether it is in a job of a `let_finish` queue, and sure to exit without taking another.
 
-        After two restart signals in its loop, each followed by `_unblock`, it can no longer pop.
+        After two restart signals in its loop, each followed by `unblock`, it can no longer pop.
         """
         if worker.of_horizon:
             return False  # its supervisor signals it when Horizon is replaced
@@ -150,6 +141,16 @@ class Drain:
         elif not playbook.queue.let_finish:
             fix += " Jobs of the queues in `let_finish` may end on the old release."
         return Abandoned(f"The drain was still waiting {what}.", fix=fix)
+
+
+def unblock(site: Site, workers: Sequence[Artisan]) -> Iterator[Step]:
+    """With `block_for`, a worker waits in Redis and looks at no signal until that ends."""
+    settings = site.settings
+    blocked = Counter((w.connection(settings), w.queues(settings)[0]) for w in workers)
+    for (name, queue), count in blocked.items():
+        connection = settings.worked(name)
+        if connection and connection.redis and connection.block_for is not None:
+            yield ask_store("unblock", connection=connection.name, queue=queue, workers=count)
 
 
 def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec import Struct
+
 from deploykit.agent import steps
 from deploykit.agent.plans import ask_store
 from deploykit.errors import Refused
@@ -13,21 +15,35 @@ Pauses = dict[str, int | None]  # by cache key, the time at which each ends
 _LONGEST_LISTEN = 5
 
 
+class Overheard(Struct):
+    pauses: Pauses
+    unheard: bool  # whether some worker's prefix stayed unknown
+
+
 def pauses_under_former_prefix(site: Site) -> Pauses:
     """From here on, the site's restart signal is written under that prefix too."""
+    server = site.settings.cache.redis
+    if not (server and any(map(site.is_stale, site.workers))):
+        return {}
+    if (heard := overhear(site)) and (heard.pauses or not heard.unheard):
+        return heard.pauses
+    _refuse_foreign_pauses(site, f"{server.prefix}{site.settings.cache.prefix}illuminate:")
+    return {}
+
+
+def overhear(site: Site) -> Overheard | None:
+    """Listens to the stale workers' talk with the cache, where that can be done."""
     server, agent = site.settings.cache.redis, site.host.agent
     stale = [worker for worker in site.workers if site.is_stale(worker)]
-    if not (stale and server):
-        return {}
-    if not (server.tls or server.cluster) and all(worker.ours_to_signal for worker in stale):
+    if not (stale and server) or server.tls or server.cluster:
+        return None
+    if all(worker.ours_to_signal for worker in stale):
         seconds = min(max(worker.number("sleep", 3) for worker in stale) + 0.5, _LONGEST_LISTEN)
         with suppress(ProbeError):
             [ports] = agent.send(steps.local_ports(worker.pid for worker in stale)).result()
             [heard] = agent.send(ask_store("overhear", ports=ports, seconds=seconds)).result()
-            if heard["pauses"] or not heard["unheard"]:
-                return dict(heard["pauses"])
-    _refuse_foreign_pauses(site, f"{server.prefix}{site.settings.cache.prefix}illuminate:")
-    return {}
+            return Overheard(dict(heard["pauses"]), bool(heard["unheard"]))
+    return None
 
 
 def _refuse_foreign_pauses(site: Site, own_prefix: str) -> None:
