@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from deploykit.findings import Report
 
@@ -64,6 +64,15 @@ class HostOutcome(Struct, frozen=True, kw_only=True):
     workers: int  # seen on that release
 
 
+class Parked(Struct, frozen=True, kw_only=True):
+    """Jobs of one class that a deploy has moved aside from one queue."""
+
+    class_name: str = field(name="class")
+    queue: str  # "connection:queue"
+    count: int
+    since: int  # the Unix time at which the first was parked
+
+
 class Outcome(Struct, frozen=True, kw_only=True):
     """How a deploy, rollback or recovery ended, when it ended well."""
 
@@ -74,6 +83,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     hosts: tuple[HostOutcome, ...] = ()
     held: float | None = None  # seconds for which the queues were held
     plan: tuple[str, ...] = ()  # of a dry run: what a real one would do next
+    parked: tuple[Parked, ...] = ()
 
 
 @dataclass

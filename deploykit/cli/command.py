@@ -4,6 +4,7 @@ Left alone, Invoke would deploy for real on `deploy --skip-host`, `deploy --ref 
 `deploy --version`, `deploy -r v2` and `deploy -- --dry-run`.
 """
 
+import keyword
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class Flag:
 
     @property
     def parameter(self) -> str:
-        return self.name.replace("-", "_")
+        return self.name.replace("-", "_") + "_" * keyword.iskeyword(self.name)
 
     @property
     def default(self) -> object:
@@ -58,7 +59,7 @@ class Command(Task[Any]):
         return [
             Argument(
                 flag.name,
-                attr_name=flag.parameter if "-" in flag.name else None,
+                attr_name=flag.parameter if flag.parameter != flag.name else None,
                 kind=list if flag.repeats else str if flag.value else bool,
                 default=flag.default,
                 help=flag.help,

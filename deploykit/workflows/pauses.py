@@ -1,18 +1,77 @@
 """Pauses that people have set. A deploy keeps them, even when the cache is flushed or moves."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Literal
+
+import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.client import Agent
+from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
 from deploykit.errors import HostLost
 from deploykit.probe.client import ProbeError
+from deploykit.workers.table import Artisan
 from deploykit.workflows.former_cache import Pauses
 from deploykit.workflows.site import Site
 
 _KEEPER = "keeper"
 _ALL = "illuminate:queues:paused"
 _ONE = "illuminate:queue:paused:"
+DEPLOYS_MARK = "deploykit:"  # how the value of a deploy's own pause starts
+
+
+class Signature(msgspec.Struct, frozen=True):
+    """The value of a pause that `deploykit pause` has set. artisan's is `true`."""
+
+    format: int
+    who: str
+    since: str
+
+
+class Pause(msgspec.Struct, frozen=True, kw_only=True):
+    queue: str | None  # as "connection:queue"; None for all queues
+    by: Literal["deploykit", "artisan", "deploy"]  # artisan stands for the app's own code too
+    who: str | None = None
+    since: str | None = None  # in UTC, as ISO 8601
+    seconds_left: int | None = None  # None if it lasts until it is lifted
+
+
+def pause_key(queue: str | None) -> str:
+    return _ALL if queue is None else _ONE + queue
+
+
+def list_pauses(site: Site, more: Iterable[str] = ()) -> Step:
+    """Not every cache can be searched, so the queues that we know of are asked for by name."""
+    return ask_store("list_pauses", queues=sorted({*known_queues(site), *more}))
+
+
+def parse_pauses(rows: Iterable[tuple[str, str, int | None]]) -> list[Pause]:
+    """Takes the result of `list_pauses`. The pause of all queues comes first."""
+    return sorted((_pause(*row) for row in rows), key=lambda pause: pause.queue or "")
+
+
+def _pause(key: str, value: str, left: int | None) -> Pause:
+    queue = None if key == _ALL else key.removeprefix(_ONE)
+    if value.startswith(DEPLOYS_MARK):
+        return Pause(queue=queue, by="deploy")
+    try:
+        signed = msgspec.json.decode(value, type=Signature)
+    except msgspec.DecodeError:
+        return Pause(queue=queue, by="artisan", seconds_left=left)
+    return Pause(queue=queue, by="deploykit", who=signed.who, since=signed.since, seconds_left=left)
+
+
+def served(site: Site, worker: Artisan) -> list[str]:
+    """Its queues, as a pause has to name them."""
+    return [f"{worker.connection(site.settings)}:{it}" for it in worker.queues(site.settings)]
+
+
+def known_queues(site: Site) -> set[str]:
+    """Each connection's default queue, and those of the workers that were last seen."""
+    defaults = {f"{name}:{it.queue}" for name, it in site.settings.connections.items()}
+    return defaults | {queue for worker in site.workers for queue in served(site, worker)}
 
 
 class OperatorPauses:
@@ -25,12 +84,8 @@ class OperatorPauses:
         settings, agent = site.settings, site.host.agent
         agent.probe(_KEEPER, site.host.layout.release(site.live))
         site.saw(agent.send(site.look()).result()[0])
-        queues = {f"{name}:{it.queue}" for name, it in settings.connections.items()} | {
-            f"{worker.connection(settings)}:{queue}"
-            for worker in site.workers
-            for queue in worker.queues(settings)
-        }
-        check = steps.ask(_KEEPER, "keep_pauses", 60, token=token, queues=sorted(queues))
+        queues = sorted(known_queues(site))
+        check = steps.ask(_KEEPER, "keep_pauses", 60, token=token, queues=queues)
         interval = 0.02 if settings.cache.redis else 0.5
         agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check)).result()
         self._watch = agent, check

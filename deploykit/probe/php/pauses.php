@@ -1,10 +1,14 @@
 <?php
 
-// Pauses that people have set, and putting them back after the cache has been flushed.
+// Pauses that people set, and putting them back after the cache has been flushed.
 
 namespace Deploykit\Probe;
 
+use Illuminate\Cache\FileStore;
 use Illuminate\Cache\RedisStore;
+use Illuminate\Queue\Events;
+use Illuminate\Queue\QueueManager;
+use Illuminate\Queue\Worker;
 
 /**
  * The pauses that are set now, each with the time at which it ends, or null.
@@ -14,18 +18,17 @@ use Illuminate\Cache\RedisStore;
  */
 function keep_pauses(array $arguments): object
 {
-    static $keys, $known = [];
+    static $keys, $known = [], $values = [];
     $keys ??= pause_keys($arguments['queues']);
     $canary = "deploykit:canary:{$arguments['token']}";
-    // One key at a time, since a server in cluster mode refuses to read several slots at once.
-    $values = cache()->getStore() instanceof RedisStore ? array_combine($keys, array_map([cache(), 'get'], $keys)) : cache()->many($keys);
-    $set = array_filter($values, fn ($value) => $value && $value !== $arguments['token']);
+    $set = array_filter(pause_values($keys), fn ($value) => $value !== $arguments['token']);
+    $values = $set + $values;
     $seen = array_map(__NAMESPACE__.'\expiry', array_combine(array_keys($set), array_keys($set)));
     // The canary is looked at last and set first, so that no flush can fall between the two.
     if (($known || $seen) && ! cache()->has($canary)) {
         $known += $seen;
         write_cache(fn () => cache()->put($canary, 1, 3600));
-        add_pauses(['pauses' => $known, 'token' => $arguments['token']]);
+        add_pauses(['pauses' => $known, 'values' => $values, 'token' => $arguments['token']]);
     } else {
         $known = $seen;
     }
@@ -37,9 +40,70 @@ function add_pauses(array $arguments): void
 {
     foreach ($arguments['pauses'] as $key => $ends) {
         if (in_array(cache()->get($key), [null, $arguments['token']], true) && ($ends ?? INF) > time()) {
-            write_cache(fn () => cache()->put($key, true, $ends ? (int) ceil($ends - time()) : null));
+            write_cache(fn () => cache()->put($key, $arguments['values'][$key] ?? true, $ends ? (int) ceil($ends - time()) : null));
         }
     }
+}
+
+/** What those of the keys hold that pause a queue. */
+function pause_values(array $keys): array
+{
+    // One key at a time, since a server in cluster mode refuses to read several slots at once.
+    return array_filter(cache()->getStore() instanceof RedisStore ? array_combine($keys, array_map([cache(), 'get'], $keys)) : cache()->many($keys));
+}
+
+/** Every pause that is set, a deploy's too: its key, its value if that is text, and the seconds left. */
+function list_pauses(array $arguments): array
+{
+    $list = function () use ($arguments) {
+        $values = pause_values(pause_keys($arguments['queues']));
+
+        return array_map(fn ($key, $value) => [$key, is_string($value) ? $value : '', ($ends = expiry($key)) ? $ends - time() : null], array_keys($values), $values);
+    };
+
+    return unless_error(NO_TABLE, [], $list);
+}
+
+/** Which kinds of pause this Laravel has, and whether its workers look for them. */
+function pause_support(): array
+{
+    return [
+        'all' => method_exists(QueueManager::class, 'pauseAll'),
+        'one' => method_exists(QueueManager::class, 'pause'),
+        'polled' => Worker::$pausable ?? true,
+    ];
+}
+
+/** Like `queue:pause`, but the value says who did it. Laravel asks only whether it is truthy. */
+function set_pause(array $arguments): bool
+{
+    ['key' => $key, 'value' => $value, 'seconds' => $seconds, 'queue' => $queue] = $arguments;
+    write_cache(fn () => cache()->put($key, $value, $seconds));
+    events_due($queue ? new Events\QueuePaused($queue[0], $queue[1], $seconds) : new Events\QueuesPaused);
+
+    return unless_error(NO_TABLE, false, fn () => (bool) cache()->get($key));
+}
+
+/** Like `queue:resume`, but a value that starts with `unless` stays. */
+function lift_pause(array $arguments): void
+{
+    ['key' => $key, 'queue' => $queue] = $arguments;
+    $value = cache()->get($key);
+    if (is_string($value) && strpos($value, $arguments['unless']) === 0) {
+        return;
+    }
+    if (! $queue && cache()->getStore() instanceof RedisStore) {
+        $value && resume(['token' => $value]); // by compare-and-set, since a deploy may take the key meanwhile
+    } else {
+        write_cache(fn () => cache()->forget($key));
+        events_due($queue ? new Events\QueueResumed(...$queue) : new Events\QueuesResumed);
+    }
+}
+
+/** Whether `overhear` found workers that look in another cache than this release does. */
+function heard_elsewhere(): bool
+{
+    return (bool) former_caches();
 }
 
 function pause_keys(array $queues): array
@@ -48,7 +112,7 @@ function pause_keys(array $queues): array
     $store = cache()->getStore();
     foreach ($store instanceof RedisStore ? redis_nodes($store->connection()) : [] as $node) {
         $prefix = redis_server(cache_connection() ?? 'default')['prefix'].$store->getPrefix();
-        foreach (scan($node, addcslashes($prefix, '*?[]\\').'illuminate:queue:paused:*') as $key) {
+        foreach (unless_denied(fn () => scan($node, addcslashes($prefix, '*?[]\\').'illuminate:queue:paused:*'), []) as $key) {
             $keys[] = substr($key, strlen($prefix));
         }
     }
@@ -59,6 +123,11 @@ function pause_keys(array $queues): array
 function expiry(string $key): ?int
 {
     $store = cache()->getStore();
+    if ($store instanceof FileStore) {
+        $left = (fn () => $this->getPayload($key))->call($store)['time'];
+
+        return $left && $left < 5 * 365 * 86400 ? time() + $left : null;
+    }
     $left = $store instanceof RedisStore ? $store->connection()->ttl($store->getPrefix().$key) : -1;
 
     return $left < 0 ? cache_rows($key)[$key] ?? null : time() + $left;
