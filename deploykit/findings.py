@@ -19,6 +19,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     severity: Severity
     class_name: str | None = field(name="class")  # the class at fault, as the payload spells it
     property: str | None = None
+    subject: str = ""  # tells apart one rule's findings on one class: a case, a method, a view
     count: int = 0
     queues: tuple[str, ...] = ()  # as "connection:queue"
     problem: str
@@ -26,9 +27,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     file: str | None = None  # in the candidate, relative to its root
     line: int | None = None
     allowed: bool = False  # let through by --allow
+    parked: bool = False  # its jobs are moved aside
 
     def blocks(self) -> bool:
-        return self.severity is not Severity.WARNING and not self.allowed
+        return self.severity is not Severity.WARNING and not (self.allowed or self.parked)
 
 
 class FailedJobs(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,106 @@
+"""The `__unserialize()` that `deploykit fix` writes, which restores values from former keys.
+
+Any other such method is code that only running could judge. This one is known word for word, so
+its class is judged as if it had none, and took each former key for the present one.
+"""
+
+import re
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from msgspec.structs import replace
+
+if TYPE_CHECKING:
+    from deploykit.audit.code import ClassFacts, Code
+
+# What restores the values afterwards: SerializesModels, a parent's method, or the hook itself.
+Then: TypeAlias = Literal["trait", "parent", "itself"]
+
+TRAITS_METHOD = "restoreQueuedValues"
+_HEAD = """\
+public function __unserialize(array $values)
+{
+    $formerKeys = [
+%s    ];
+
+    foreach (array_intersect_key($formerKeys, $values) as $former => $key) {
+        $values[$key] = $values[$former];
+        unset($values[$former]);
+    }
+
+"""
+_TAILS: dict[Then, str] = {
+    "trait": f"    $this->{TRAITS_METHOD}($values);\n}}",
+    "parent": "    parent::__unserialize($values);\n}",
+    # Only the class that declares a readonly property may set it, hence the second look-up.
+    "itself": """\
+    foreach ($values as $key => $value) {
+        [$name, $owner] = array_reverse(explode("\\0", "*\\0{$key}"));
+        $owner = is_a($this, $owner) ? $owner : $this;
+
+        if (property_exists($owner, $name)) {
+            $owner = (new \\ReflectionProperty($owner, $name))->class;
+            (new \\ReflectionProperty($owner, $name))->setValue($this, $value);
+        } else {
+            $this->{$name} = $value;
+        }
+    }
+
+    if (method_exists($this, '__wakeup')) {
+        $this->__wakeup();
+    }
+}""",
+}
+_KEY = r"""["']([\w\\*]+)["']"""
+_PAIR = re.compile(rf"{_KEY}\s*=>\s*{_KEY},?")
+
+
+def hook(keys: dict[str, str], then: Then) -> str:
+    pairs = "".join(f"        {_quoted(old)} => {_quoted(new)},\n" for old, new in keys.items())
+    return _HEAD % pairs + _TAILS[then]
+
+
+def read_hook(method: str) -> tuple[dict[str, str], Then] | None:
+    """None unless it is what `hook` writes, in any layout."""
+    keys = {_unquoted(old): _unquoted(new) for old, new in _PAIR.findall(method)}
+    rest = _bare(_PAIR.sub("", method))
+    return next(((keys, then) for then in _TAILS if rest == _bare(hook({}, then))), None)
+
+
+def seen_through(facts: "ClassFacts", code: "Code") -> "ClassFacts":
+    method = facts.method("__unserialize")
+    if method is None or method.vendor or method.file is None:
+        return facts
+    lines = code.source(facts, method.file).text.splitlines()[method.line - 1 : method.end]
+    read = read_hook(b"\n".join(lines).decode(errors="replace"))
+    if read is None:
+        return facts
+    keys, then = read
+    is_native = "Illuminate\\Queue\\SerializesModels" not in facts.traits
+    if is_native and any("set" in it.hooks for it in facts.properties):
+        return facts  # unlike PHP's own restoring, it would run the hooks
+    behind = facts.method(TRAITS_METHOD) if then == "trait" else None
+    if then == "parent":
+        levels = [facts.name, *facts.parents]
+        above = levels[levels.index(method.owner) + 1 :]
+        if parent := code.find(above[0]) if above else None:
+            behind = parent.method("__unserialize")
+            keys = parent.former_keys | {o: parent.former_keys.get(k, k) for o, k in keys.items()}
+    methods = {name: it for name, it in facts.methods.items() if name != "__unserialize"}
+    if behind is None and then == "trait":
+        return facts
+    methods |= {"__unserialize": replace(behind, name="__unserialize")} if behind else {}
+    return replace(facts, methods=methods, former_keys=keys)
+
+
+def _quoted(key: str) -> str:
+    if "\0" not in key:
+        return f"'{key}'"
+    return '"' + key.replace("\\", "\\\\").replace("\0", "\\0") + '"'
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"\\([\\0])", lambda found: "\0" if found[1] == "0" else "\\", text)
+
+
+def _bare(code: str) -> str:
+    return "".join(code.split())
