@@ -26,6 +26,7 @@ from deploykit.queues.reader import QueueReader, not_read
 
 K = TypeVar("K")
 T = TypeVar("T")
+Harmed = Callable[[str, bytes, tuple[Finding, ...]], None]  # a job's queue, bytes and findings
 
 LIVE, CANDIDATE = "live", "candidate"
 _MAX_REMEMBERED = 20_000  # shapes, and batches; past that they are worked out again
@@ -59,8 +60,11 @@ class Audit:
         """The live release can queue a job that the candidate would harm."""
         return bool(self._possible)
 
-    def run(self) -> Report:
-        """Judges every waiting job the first time, and later those that have arrived since."""
+    def run(self, harmed: Harmed | None = None) -> Report:
+        """Judges every waiting job the first time, and later those that have arrived since.
+
+        `harmed` is told of each of those that has a finding.
+        """
         with _probe_errors():
             if self._possible is None:
                 self._emit(Progress("comparing the classes that can be queued"))
@@ -68,6 +72,8 @@ class Audit:
             pages = (page for reader in self._readers for page in reader.unread())
             for queue, payload, problems in self._judge_pages(pages):
                 self._tally.add(queue, problems)
+                if harmed and problems:
+                    harmed(queue, payload.raw, self._findings(queue, problems))
                 if payload.timeout is not None and payload.timeout not in self._timeouts:
                     seen = self._timeouts | {payload.timeout}
                     self._timeouts = {min(seen), max(seen)}
@@ -81,9 +87,7 @@ class Audit:
         """Each job's queue, bytes and own findings, in order. The report is left as it was."""
         with _probe_errors():
             for queue, payload, problems in self._judge_pages(pages):
-                tally = Tally()
-                tally.add(queue, problems)
-                yield queue, payload.raw, tally.findings(self._allow) if problems else ()
+                yield queue, payload.raw, self._findings(queue, problems)
 
     def judge_failed(self) -> Report:
         """Adds which rows of `failed_jobs` the candidate could retry."""
@@ -114,6 +118,11 @@ class Audit:
         if not all(hazards.timeout_is_safe(timeout, retry_after) for timeout in self._timeouts):
             reasons.append("a waiting job has a timeout that may reach retry_after")
         return reasons
+
+    def _findings(self, queue: str, problems: list[Problem]) -> tuple[Finding, ...]:
+        tally = Tally()
+        tally.add(queue, problems)
+        return tally.findings(self._allow)
 
     def _report(self) -> Report:
         findings = self._tally.findings(self._allow, self._possible or (), not_read(self._readers))

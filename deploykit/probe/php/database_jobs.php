@@ -5,10 +5,11 @@
 namespace Deploykit\Probe;
 
 const READ_SECONDS = 20;
+const OWN_QUEUES = 'deploykit:'; // commit records and parked jobs
 
 function read_jobs(array $arguments, $none, \Closure $read, int $seconds = READ_SECONDS)
 {
-    $work = fn ($table) => $read(fn () => $table()->where('queue', 'not like', RECORD_QUEUE.'%'));
+    $work = fn ($table) => $read(fn () => $table()->where('queue', 'not like', OWN_QUEUES.'%'));
 
     return unless_error(NO_TABLE, $none, fn () => on_jobs($arguments['connection'], false, $seconds, $work));
 }

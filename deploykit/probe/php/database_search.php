@@ -39,7 +39,7 @@ function tables_with_our_jobs(\PDO $pdo, string $list, string $quote): array
     $found = [];
     foreach ($pdo->query($list)->fetchAll(\PDO::FETCH_NUM) as $parts) {
         $table = implode('.', array_map(fn ($part) => $quote.str_replace($quote, $quote.$quote, $part).$quote, $parts));
-        $first = fn () => $pdo->query("select payload from $table where queue not like '".RECORD_QUEUE."%' limit 1")->fetchColumn();
+        $first = fn () => $pdo->query("select payload from $table where queue not like '".OWN_QUEUES."%' limit 1")->fetchColumn();
         $class = json_decode((string) unless_error('//', '', $first), true)['data']['commandName'] ?? null;
         if (is_string($class) && class_exists($class)) {
             $found[] = implode('.', $parts);
