@@ -140,11 +140,7 @@ class Agent:
         return request.reply
 
     def run(self, script: Script, on_line: Callable[[str], None] | None = None) -> Ran:
-        reply = self.send(steps.run(script, stream=on_line is not None), on_line=on_line)
-        try:
-            return msgspec.convert(reply.result()[0], Ran)
-        except StepFailed as error:
-            return Ran(126, str(error))
+        return ran(self.send(steps.run(script, stream=on_line is not None), on_line=on_line))
 
     def processes(self, pattern: str) -> list[Process]:
         return msgspec.convert(self.send(steps.processes(pattern)).result()[0], list[Process])
@@ -226,6 +222,15 @@ class Agent:
         self._ended.set()
         for request in waiting.values():
             request.reply.set_exception(self.lost)
+
+
+def ran(reply: Reply) -> Ran:
+    """Waits for a request that is one script."""
+    try:
+        [result] = reply.result()
+    except StepFailed as error:
+        return Ran(126, str(error))
+    return msgspec.convert(result, Ran) if result else Ran(130, "It was interrupted.")
 
 
 def _gone(host: str, how: str, output: str = "") -> HostLost:

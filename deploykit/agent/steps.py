@@ -33,6 +33,11 @@ def until(step: Step, *among: object, failing_for: float, otherwise: object = No
     }
 
 
+def poll(step: Step, wanted: object, seconds: float) -> Step:
+    """Gives the step's last value."""
+    return {"do": "poll", "step": step, "wanted": wanted, "seconds": seconds}
+
+
 def once(name: str, step: Step) -> Step:
     return {"do": "once", "name": name, "step": step}
 
@@ -59,6 +64,11 @@ def run(
         "check": check,
         "interruptible": interruptible,
     }
+
+
+def in_turn(row: str, script: Script, *, stream: bool = False) -> Step:
+    """Runs after the scripts of its row that were sent before. Gives None if one has failed."""
+    return run(script, stream=stream) | {"do": "in_turn", "row": row}
 
 
 def interrupt() -> Step:

@@ -32,6 +32,7 @@ READ_MANAGERS = Script(r"""
   esac
 done
 """)
+READ_STARTSECS = Script("grep -rhs '^startsecs *=' /etc/supervisor /etc/supervisord*")
 _SCRIPT = re.compile(r"(^|[\s/])(ba|da|z)?sh\s|\.sh\b")
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
 
@@ -50,6 +51,10 @@ class Launch:
     by_script: bool = False  # it could move anywhere, and become any command
     user: str | None = None
     unit: str | None = None
+
+
+def longest_startsecs(output: str) -> int:
+    return max([1, *map(int, re.findall(r"=\s*(\d+)", output))])
 
 
 def parse_managers(output: str) -> list[Launch]:

@@ -1,10 +1,13 @@
 """From a ref to a built release on every host."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from secrets import token_hex
 
 from msgspec.structs import replace
 
+from deploykit.agent import steps
+from deploykit.agent.client import Reply, ran
 from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
 from deploykit.releases import in_place
@@ -19,6 +22,7 @@ from deploykit.releases.replies import said
 from deploykit.releases.scripts import command
 from deploykit.shell import Ran, Script
 from deploykit.workflows.fleet import Fleet, Host
+from deploykit.workflows.flushes import names_scripts
 from deploykit.workflows.in_place import adapt_playbook, is_in_place
 from deploykit.workflows.upload import upload
 
@@ -107,20 +111,44 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None) -
         _notice(fleet, host, f"{layout.shared}/.env is new. Put the app's settings in it.")
     commands = _plan(fleet, host, release, prepared)
 
-    for done, step in enumerate(commands):
-        fleet.emit(Progress(f"{host.name}: {fleet.mask(step.label)}", done, len(commands)))
+    row = _Row(fleet, host, len(commands))
+    for step in commands:
+        if guard and names_scripts(step.label):
+            row.wait()  # the guard reads them, and an earlier command may write them
         env = playbook.env | (guard(host, release, step.label) if guard else {})
-        ran = host.run(command(layout, release, host.spec, step.text, env))
-        _require(fleet, host, ran, f"The build command `{step.label}`", _RETRY)
-
+        row.add(step.label, command(layout, release, host.spec, step.text, env))
     if layout.in_place:
-        _run(
-            fleet, host, in_place.finish(layout, release, host.spec.php), doing="Staging the files"
-        )
-        return
-    users = _web_users(fleet, host, prepared)
-    script = finish(layout, release, playbook, users, new_env=new_env)
-    _run(fleet, host, script, doing="Setting permissions")
+        script, doing = in_place.finish(layout, release, host.spec.php), "Staging the files"
+    else:
+        users = _web_users(fleet, host, prepared)
+        script = finish(layout, release, playbook, users, new_env=new_env)
+        doing = "Setting permissions"
+    finished = host.agent.send(steps.in_turn(row.name, script))
+    row.wait()
+    _heed(fleet, host, ran(finished), doing)
+
+
+@dataclass
+class _Row:
+    """Build commands. Each is sent ahead, and the host starts it once the last has worked."""
+
+    fleet: Fleet
+    host: Host
+    total: int
+    name: str = field(default_factory=token_hex)
+    _sent: list[tuple[str, Reply]] = field(default_factory=list)
+    _done: int = 0
+
+    def add(self, label: str, script: Script) -> None:
+        run = steps.in_turn(self.name, script, stream=True)
+        self._sent.append((label, self.host.agent.send(run, on_line=self.host.print)))
+
+    def wait(self) -> None:
+        fleet, host = self.fleet, self.host
+        for label, reply in self._sent[self._done :]:
+            fleet.emit(Progress(f"{host.name}: {fleet.mask(label)}", self._done, self.total))
+            _require(fleet, host, ran(reply), f"The build command `{label}`", _RETRY)
+            self._done += 1
 
 
 def _plan(fleet: Fleet, host: Host, release: Release, prepared: str) -> list[Command]:
@@ -149,16 +177,19 @@ def _web_users(fleet: Fleet, host: Host, prepared: str) -> tuple[str, ...]:
 
 def _run(fleet: Fleet, host: Host, script: Script, *, doing: str, fix: str = _RETRY) -> str:
     """Runs a script of our own, whose output is for us and not for the terminal."""
-    ran = host.agent.run(script)
-    for sentences in said(ran.output, "notice"):
+    return _heed(fleet, host, host.agent.run(script), doing, fix)
+
+
+def _heed(fleet: Fleet, host: Host, result: Ran, doing: str, fix: str = _RETRY) -> str:
+    for sentences in said(result.output, "notice"):
         _notice(fleet, host, " ".join(sentences))
-    _require(fleet, host, ran, doing, fix)
-    return ran.output
+    _require(fleet, host, result, doing, fix)
+    return result.output
 
 
-def _require(fleet: Fleet, host: Host, ran: Ran, doing: str, fix: str) -> None:
-    if ran.status != 0:
-        error = explain(ran, host=host.name, doing=fleet.mask(doing), fix=fix, state=_STATE)
+def _require(fleet: Fleet, host: Host, result: Ran, doing: str, fix: str) -> None:
+    if result.status != 0:
+        error = explain(result, host=host.name, doing=fleet.mask(doing), fix=fix, state=_STATE)
         error.output = fleet.mask(error.output)  # only now, or it could garble the script's answer
         raise error
 

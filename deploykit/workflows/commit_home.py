@@ -11,6 +11,8 @@ from deploykit.queues.reader import not_read
 from deploykit.workflows.preflight import Checked, reaching
 from deploykit.workflows.site import Site
 
+_HEAD_START = 0.05  # seconds by which a host may hear from us before the leader does
+
 
 def create_record(checked: Checked, record_id: str) -> str | None:
     """Gives the connection that holds it. Redis comes first, since no migration locks it.
@@ -40,9 +42,13 @@ def _create(checked: Checked, record_id: str, connection: str, *, keep: bool = T
     leader, *others = checked.sites
     hosts = [record_for(site, record_id, connection).host for site in checked.sites]
     record, what = record_for(leader, record_id, connection), f"the queue connection '{connection}'"
+    created = leader.host.agent.send(record.create(hosts))
+    early = steps.poll(record.read(), OPEN, _HEAD_START)  # sent along, to save a round trip
+    glimpses = {site: site.host.agent.send(early) for site in others}
     with reaching(leader, what):
-        if leader.host.agent.send(record.create(hosts)).result() == [UNKNOWN]:
+        if created.result() == [UNKNOWN]:
             return False
+    others = [site for site, it in glimpses.items() if it.exception() or it.result() != [OPEN]]
     shared = False
     try:
         for site, reply in [(site, site.host.agent.send(record.read())) for site in others]:

@@ -15,10 +15,9 @@ from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned
 from deploykit.events import Progress, step
 from deploykit.facts import Page, QueueConnection, untagged
-from deploykit.shell import Script
 from deploykit.workers.fitness import is_deaf, is_supervised, why_not_signal
 from deploykit.workers.table import Artisan, worker_pattern
-from deploykit.workflows.fleet import Fleet, in_parallel
+from deploykit.workflows.fleet import Fleet
 from deploykit.workflows.preflight import Checked
 from deploykit.workflows.site import Site
 
@@ -26,7 +25,6 @@ ROUND_SECONDS = 0.3
 # Supervisor starts a replacement on its next event, or else up to a second later.
 WAKE_SUPERVISOR = steps.knock("/var/run/supervisor.sock", "/run/supervisor/supervisor.sock")
 LONGEST_STARTSECS = 30
-_READ_STARTSECS = Script("grep -rhs '^startsecs *=' /etc/supervisor /etc/supervisord*")
 
 _Reserved = Callable[[QueueConnection, list[str]], Step | None]
 
@@ -158,15 +156,10 @@ def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:
 
     def seconds_to_go(site: Site) -> float:
         ages = [w.process.age for w in site.managed if is_supervised(w) and not w.short_lived]
-        if min(ages, default=LONGEST_STARTSECS) >= LONGEST_STARTSECS:
-            return 0
-        rows, ran = site.host.agent.send(site.look(), steps.run(_READ_STARTSECS)).result()
-        site.saw(rows)
-        startsecs = max([1, *map(int, re.findall(r"=\s*(\d+)", ran["output"]))])
-        ages = [w.process.age for w in site.managed if is_supervised(w) and not w.short_lived]
-        return min(startsecs, LONGEST_STARTSECS) - min(ages, default=startsecs)
+        youngest = min(ages, default=LONGEST_STARTSECS) + time.monotonic() - site.looked_at
+        return min(site.startsecs, LONGEST_STARTSECS) - youngest
 
-    if (seconds := max(in_parallel(seconds_to_go, sites))) > 0:
+    if (seconds := max(map(seconds_to_go, sites))) > 0:
         with step(fleet.emit, "wait") as waiting:
             waiting.detail = "for workers that have only just started"
             time.sleep(seconds)

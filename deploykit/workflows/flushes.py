@@ -59,11 +59,20 @@ def commands_after_the_build(playbook: Playbook) -> list[str]:
     return [*(playbook.migrate.run or ()), *(hook.run for hooks in points for hook in hooks)]
 
 
-def _with_scripts(site: Site, folder: str, commands: Sequence[str]) -> list[str]:
-    """The commands, the scripts that they name, and what they have Composer run."""
+def names_scripts(command: str) -> bool:
+    return any(_named_in([command]))
+
+
+def _named_in(commands: Sequence[str]) -> tuple[list[str], bool]:
+    """The words that may be files, and whether Composer is among the words."""
     words = {word for command in commands for word in re.findall(r"[\w./-]+", command)}
     files = sorted(word for word in words if re.search(r"\w[./]\w|^\./", word))
-    composer = any("composer" in word for word in words)
+    return files, any("composer" in word for word in words)
+
+
+def _with_scripts(site: Site, folder: str, commands: Sequence[str]) -> list[str]:
+    """The commands, the scripts that they name, and what they have Composer run."""
+    files, composer = _named_in(commands)
     if not (files or composer):
         return list(commands)
     read = (

@@ -1,6 +1,8 @@
 """What runs on one host: its live release, that release's settings, and its workers."""
 
+import posixpath
 import shlex
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from typing import Any
 import msgspec
 
 from deploykit.agent import steps
+from deploykit.agent.client import Reply
 from deploykit.agent.plans import STORE, ask_store
 from deploykit.facts import Process, Settings
 from deploykit.probe.client import Probe, ProbeError
@@ -17,7 +20,13 @@ from deploykit.workers import horizon, table
 from deploykit.workers.checkout import as_release
 from deploykit.workers.comeback import census
 from deploykit.workers.fitness import Fault, is_stale
-from deploykit.workers.managers import READ_MANAGERS, Launch, parse_managers
+from deploykit.workers.managers import (
+    READ_MANAGERS,
+    READ_STARTSECS,
+    Launch,
+    longest_startsecs,
+    parse_managers,
+)
 from deploykit.workers.placing import Evidence
 from deploykit.workers.table import HORIZON, Artisan, Kind
 from deploykit.workflows.fleet import Fleet, Host
@@ -40,6 +49,8 @@ class Site:
     launches: list[Launch] = field(default_factory=list)
     our_launches: set[Launch] = field(default_factory=set)
     had_scheduled_workers: bool = False
+    startsecs: float = 1  # the longest in Supervisor's files
+    looked_at: float = 0  # by our monotonic clock
     sudo: bool = False  # whether to ask it about processes that nothing else can place
     balance_file: str | None = None  # None if the app has no Horizon
     horizon_records: list[horizon.Record] | None = None
@@ -108,7 +119,7 @@ class Site:
 
     def saw(self, rows: Any) -> None:
         """Takes in the result of `look()`."""
-        root = self.host.survey.root
+        root, self.looked_at = self.host.survey.root, time.monotonic()
         evidence = Evidence(
             live=f"{root}/releases/{self.live}",
             launches=self.launches,
@@ -158,9 +169,10 @@ class Site:
         self.our_launches.update(launch for it in self.managed for launch in it.launches)
         self.had_scheduled_workers |= any(worker.scheduled for worker in self.workers)
 
-    def use_store_of(self, folder: str) -> None:
+    def use_store_of(self, folder: str, *checks: steps.Step) -> None:
         """Boots the release through which the pause, the restart and the commit are written."""
         self.store = self.host.agent.probe(STORE, folder)
+        checked = self.host.agent.send(*checks)
         settings, commands, self.balance_file = self.host.agent.send(
             ask_store("settings"),
             steps.ask(STORE, "worker_commands", 60),
@@ -168,6 +180,7 @@ class Site:
         ).result()
         self.settings = msgspec.convert(settings, Settings)
         self.commands = table.command_pattern(commands)
+        checked.result()
 
 
 def inspect(fleet: Fleet) -> list[Site]:
@@ -177,17 +190,30 @@ def inspect(fleet: Fleet) -> list[Site]:
 
 def _inspect(host: Host) -> Site:
     site = Site(host, host.survey.current)
-    history = host.agent.send(steps.run(read_recent(host.layout)), steps.run(READ_MANAGERS))
+    reads = (read_recent(host.layout), READ_MANAGERS, READ_STARTSECS)
+    files = host.agent.send(*map(steps.run, reads), site.look())
     if site.live is not None:
         try:
-            site.use_store_of(host.layout.release(site.live))
-            changed = Script(f"stat -L -c %.3Y {shlex.quote(site.settings.config_file)}")
-            ran, _ = host.agent.send(steps.run(changed), ask_store("has_cache")).result()
-            site.configured_at = 0 if ran["status"] else float(ran["output"].replace(",", "."))
+            _inspect_live(site, host.layout.release(site.live))
         except ProbeError as error:
             site.broken = str(error)
-    site.records = parse_records(history.result()[0]["output"])
-    site.launches = parse_managers(history.result()[1]["output"])
+    records, managers, supervisor, rows = files.result()
+    site.records = parse_records(records["output"])
+    site.launches = parse_managers(managers["output"])
+    site.startsecs = longest_startsecs(supervisor["output"])
+    site.saw(rows)
     if site.broken:
         site.expected = site.workers_on_record  # they may have died with the release
     return site
+
+
+def _inspect_live(site: Site, folder: str) -> None:
+    def stat(file: str) -> Reply:
+        path = shlex.quote(posixpath.join(folder, file))
+        return site.host.agent.send(steps.run(Script(f"stat -L -c %.3Y {path}")))
+
+    usual = {file: stat(file) for file in (".env", "bootstrap/cache/config.php")}
+    site.use_store_of(folder, ask_store("has_cache"))
+    file = site.settings.config_file.removeprefix(f"{site.settings.base_path}/")
+    [ran] = (usual.get(file) or stat(file)).result()
+    site.configured_at = 0 if ran["status"] else float(ran["output"].replace(",", "."))

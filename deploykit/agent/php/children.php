@@ -8,6 +8,7 @@ final class Child
 {
     /** @var Child[] The scripts that `interrupt` ends. */
     public static array $interruptible = [];
+    public static int $interruptions = 0;
     public array $pipes = [];
     public int $pid;
     private $process;
@@ -96,9 +97,32 @@ function run(object $step, int $request): \Generator
     return ['status' => $status, 'output' => $output];
 }
 
+/** Lets the deployer send a row of scripts without waiting for each. */
+function in_turn(object $step, int $request): \Generator
+{
+    static $waiting = [], $failed = [];
+    [$waiting[], $interruptions] = [$step, Child::$interruptions];
+    try {
+        while ($waiting[0] !== $step) {
+            yield 0.001;
+        }
+        if (($failed[$step->row] ?? false) || $interruptions !== Child::$interruptions) {
+            return null;
+        }
+        $failed[$step->row] = true;
+        $ran = yield from run($step, $request);
+        $failed[$step->row] = $ran['status'] !== 0;
+
+        return $ran;
+    } finally {
+        array_shift($waiting);
+    }
+}
+
 /** Ends the builds and hooks that are running, with all that they started. */
 function interrupt(): \Generator
 {
+    Child::$interruptions++;
     foreach ([15, 9] as $signal) {
         foreach (Child::$interruptible as $child) {
             send_signal(-$child->pid, $signal);

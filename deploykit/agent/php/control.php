@@ -68,6 +68,16 @@ function until(object $step, int $request): \Generator
     return $step->otherwise;
 }
 
+function poll(object $step, int $request): \Generator
+{
+    for ($until = now() + $step->seconds; ; yield from pause(0.005)) {
+        [$value] = yield from perform([$step->step], $request);
+        if ($value === $step->wanted || now() > $until) {
+            return $value;
+        }
+    }
+}
+
 /** Runs a step the first time that its name comes up; later it waits for that run's result. */
 function once(object $step, int $request): \Generator
 {
