@@ -4,7 +4,11 @@ import queue
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from concurrent.futures import Future
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Pipe(Protocol):
@@ -79,3 +83,16 @@ def in_background(work: Callable[..., object], *arguments: object) -> threading.
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
     return thread
+
+
+def in_thread(act: Callable[[U], T], item: U) -> Future[T]:
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(act(item))
+        except BaseException as error:
+            future.set_exception(error)
+
+    in_background(work)
+    return future

@@ -31,7 +31,7 @@
     // The same command line, PHP's own flags included.
     $command = explode("\0", substr(file_get_contents('/proc/self/cmdline'), 0, -1));
     $script = array_search($_SERVER['argv'][0], $command, true);
-    if (getcwd() === __DIR__) {
+    if (in_array(getcwd(), [__DIR__, false], true)) { // another tool may have removed this release
         chdir($gate['current']);
     }
     if (realpath($command[$script]) !== realpath("{$gate['current']}/artisan")) {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from deploykit.facts import Settings
+from deploykit.transport import in_thread
 
 T = TypeVar("T")
 
@@ -36,10 +38,20 @@ class BootFailed(ProbeError):
 class Probe:
     def __init__(self, send: Callable[[str, dict[str, Any]], Any]) -> None:
         self._send = send
+        self._foreseen: dict[tuple[str, bytes], Future[Any]] = {}
+
+    def foresee(self, question: str, /, **arguments: Any) -> None:
+        """Asks now, so that the same `ask` later costs no round trip of its own."""
+        key = question, msgspec.json.encode(arguments)
+        self._foreseen[key] = in_thread(lambda _: self._send(question, arguments), None)
 
     def ask(self, question: str, answer: type[T], /, **arguments: Any) -> T:
         """Calls `Deploykit\\Probe\\<question>(array $arguments)`. It costs one round trip."""
-        return msgspec.convert(self._send(question, arguments), answer, strict=False)
+        early = self._foreseen and self._foreseen.pop(
+            (question, msgspec.json.encode(arguments)), None
+        )
+        given = early.result() if early else self._send(question, arguments)
+        return msgspec.convert(given, answer, strict=False)
 
     @cached_property
     def settings(self) -> Settings:

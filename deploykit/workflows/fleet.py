@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,7 +21,8 @@ from deploykit.releases.layout import Layout
 from deploykit.releases.survey import Survey, parse_survey, survey
 from deploykit.shell import Ran, Script
 from deploykit.ssh.network import Network
-from deploykit.transport import Transport, in_background
+from deploykit.transport import Transport
+from deploykit.transport import in_thread as in_thread
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -140,19 +141,6 @@ def in_parallel(act: Callable[[U], T], items: Iterable[U]) -> list[T]:
     futures = [in_thread(act, item) for item in items]
     wait(futures)
     return [future.result() for future in futures]
-
-
-def in_thread(act: Callable[[U], T], item: U) -> Future[T]:
-    future: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(act(item))
-        except BaseException as error:
-            future.set_exception(error)
-
-    in_background(work)
-    return future
 
 
 def _secrets_of(playbook: Playbook) -> Iterator[str]:

@@ -13,7 +13,7 @@ from deploykit.workflows.records import Actor
 LOSER_LEAVES_SECONDS = 5
 
 
-def lock(fleet: Fleet, actor: Actor) -> None:
+def lock(fleet: Fleet, actor: Actor, *, deployer_too: bool = True) -> None:
     """Also surveys the hosts. Of two deploys at once, the one with the first host wins."""
     with step(fleet.emit, "lock") as locking:
         holders = dict(zip(fleet.hosts, fleet.each(lambda h: _try(h, actor, 0)), strict=True))
@@ -24,7 +24,8 @@ def lock(fleet: Fleet, actor: Actor) -> None:
         for host in taken:
             if (holder := holders[host]) is not None:
                 raise _locked(host, holder)
-        fleet.each(lambda host: _lock_out_deployer(host, actor) if host.survey.deployer else None)
+        shared = [host for host in fleet.hosts if deployer_too and host.survey.deployer]
+        fleet.each(lambda host: _lock_out_deployer(host, actor), shared)
         locking.detail = ", ".join(host.name for host in fleet.hosts)
 
 

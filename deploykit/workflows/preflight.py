@@ -1,6 +1,7 @@
 """Everything that can be known to be wrong before a queue is touched."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -13,6 +14,7 @@ from deploykit.probe.client import BootFailed, Probe, ProbeError
 from deploykit.queues.opaque import OpaqueReader
 from deploykit.queues.reader import QueueReader, not_read, open_readers, with_members
 from deploykit.releases.layout import Release
+from deploykit.transport import in_thread
 from deploykit.workflows import drift
 from deploykit.workflows.fleet import Fleet, in_parallel
 from deploykit.workflows.former_cache import Pauses, pauses_under_former_prefix
@@ -53,12 +55,31 @@ class Checked:
 
 
 def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[Checked]:
-    probes = in_parallel(lambda site: _boot(fleet, site, release), sites)
-    candidate, new_settings = probes[0], {s: p.settings for s, p in zip(sites, probes, strict=True)}
-    former = in_parallel(pauses_under_former_prefix, [] if release.scratch else sites)
+    probes = {site: _start(site, release) for site in sites}
+    candidate = probes[sites[0]]
+
+    def open_queues(names: list[str]) -> list[QueueReader]:
+        leader = sites[0]
+        return open_readers(
+            leader.settings, leader.host.transport, names, leader.store, relay=candidate
+        )
+
+    # The queues are opened while the candidate boots, and again if a worker has named another.
+    foreseen = _named_connections(fleet, sites) if sites[0].works else None
+    opening = None if foreseen is None else in_thread(open_queues, foreseen)
+    try:
+        in_parallel(lambda site: _see_booted(fleet, site, release, probes[site]), sites)
+        former = in_parallel(pauses_under_former_prefix, [] if release.scratch else sites)
+        named = _named_connections(fleet, sites)
+        if opening and named == foreseen:
+            readers, opening = opening.result(), None
+        else:
+            readers = open_queues(named)
+    finally:
+        if opening:
+            opening.add_done_callback(_close_unused)
+    new_settings = {site: probe.settings for site, probe in probes.items()}
     live, workers = sites[0].settings, [w for site in sites for w in site.workers]
-    named = [*fleet.playbook.queue.connections, *(w.connection(live) for w in workers)]
-    readers = open_readers(live, sites[0].host.transport, named, sites[0].store, relay=candidate)
     found = [reader.names[0] for reader in readers]
     connections = list(with_members(live, [live.default_connection, *named, *found]))
     moves = list(dict.fromkeys(drift.moves(live, candidate.settings, connections, workers)))
@@ -71,6 +92,16 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[Checked]
     _require_one_destination(checked)
     checked.arrivals += _open_arrivals(checked)
     return closing(checked)
+
+
+def _named_connections(fleet: Fleet, sites: list[Site]) -> list[str]:
+    of_workers = {w.connection(sites[0].settings) for site in sites for w in site.workers}
+    return [*fleet.playbook.queue.connections, *sorted(of_workers)]
+
+
+def _close_unused(opening: Future[list[QueueReader]]) -> None:
+    for reader in [] if opening.exception() else opening.result():
+        reader.close()
 
 
 def _require_one_destination(checked: Checked) -> None:
@@ -195,9 +226,24 @@ def reaching(site: Site, what: str) -> Iterator[None]:
         ) from error
 
 
-def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
-    folder = site.host.layout.folder(release)
-    probe = site.host.agent.probe(CANDIDATE, folder)
+def _folder(site: Site, release: Release) -> str:
+    return site.candidate_folder or site.host.layout.folder(release)
+
+
+def _start(site: Site, release: Release) -> Probe:
+    probe = site.host.agent.probe(CANDIDATE, _folder(site, release), site.candidate_env)
+    probe.foresee("has_cache")
+    if site.works and (name := _default_on_redis(site.settings)):
+        probe.foresee("reach_queue", connection=name)
+    return probe
+
+
+def _default_on_redis(settings: Settings) -> str | None:
+    default = settings.connections.get(settings.default_connection)
+    return default.name if default and default.redis else None
+
+
+def _see_booted(fleet: Fleet, site: Site, release: Release, probe: Probe) -> None:
     table = site.host.agent.send(site.look())
     try:
         settings = probe.settings
@@ -215,13 +261,12 @@ def _boot(fleet: Fleet, site: Site, release: Release) -> Probe:
             probe.ask("reach_queue", type(None), connection=default.name)
     if not site.works:
         with reaching(site, "its settings"):
-            site.use_store_of(folder)
+            site.use_store_of(_folder(site, release))
     if site.broken:
         reason = fleet.mask(site.broken)
         fleet.emit(Notice(f"On {site.name}: the live release does not work ({reason})."))
     site.saw(table.result()[0])
     site.place_strangers()
-    return probe
 
 
 def _cache_place(settings: Settings) -> str:

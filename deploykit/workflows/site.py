@@ -55,6 +55,10 @@ class Site:
     balance_file: str | None = None  # None if the app has no Horizon
     horizon_records: list[horizon.Record] | None = None
     horizon_replacement: steps.Step | None = None
+    # For a run that builds no release:
+    candidate_folder: str | None = None  # where to boot the candidate,
+    candidate_env: dict[str, str] = field(default_factory=dict)  # with which variables,
+    at_switch: steps.Steps = ()  # and what makes it live
     settings: Settings = field(init=False)  # the live release's; if there is none, the candidate's
     store: Probe = field(init=False)  # the release whose settings those are
 
@@ -171,7 +175,7 @@ class Site:
 
     def use_store_of(self, folder: str, *checks: steps.Step) -> None:
         """Boots the release through which the pause, the restart and the commit are written."""
-        self.store = self.host.agent.probe(STORE, folder)
+        self.store = self.host.agent.probe(STORE, folder, self.candidate_env)
         checked = self.host.agent.send(*checks)
         settings, commands, self.balance_file = self.host.agent.send(
             ask_store("settings"),
