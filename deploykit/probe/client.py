@@ -47,9 +47,8 @@ class Probe:
 
     def ask(self, question: str, answer: type[T], /, **arguments: Any) -> T:
         """Calls `Deploykit\\Probe\\<question>(array $arguments)`. It costs one round trip."""
-        early = self._foreseen and self._foreseen.pop(
-            (question, msgspec.json.encode(arguments)), None
-        )
+        key = question, msgspec.json.encode(arguments) if self._foreseen else b""
+        early = self._foreseen.pop(key, None)
         given = early.result() if early else self._send(question, arguments)
         return msgspec.convert(given, answer, strict=False)
 

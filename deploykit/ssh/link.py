@@ -43,8 +43,6 @@ class Link:
                 channel = self._ssh.open_session()
                 if self._agent:
                     channel.request_forward_agent(partial(in_background, self._serve_agent))
-                # Input may follow at once, which saves a round trip. A refusal closes the channel.
-                channel._wait_for_event = lambda: None
                 channel.exec_command(f"exec {shlex.join(argv)}".encode(errors="surrogateescape"))
         except LINK_ERRORS:
             if self.alive:

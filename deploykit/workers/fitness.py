@@ -18,6 +18,7 @@ _PRIVATE_CACHES = ("array", "null", "apc", "octane")  # what is put there reache
 class Fault:
     cause: str
     fix: str
+    pinned: bool = False  # it would come back, but on the old release
 
 
 def faults(
@@ -26,7 +27,7 @@ def faults(
     if worker.short_lived:
         return
     if worker.command == HORIZON or not worker.of_horizon:
-        yield from _faults_of_its_start(worker, settings, layout)
+        yield from faults_of_its_start(worker, layout, pcntl=settings.pcntl)
     if worker.command == HORIZON:
         return
     if is_deaf(settings) and (reason := why_not_signal(worker, settings, hazards)):
@@ -37,7 +38,7 @@ def faults(
         )
 
 
-def _faults_of_its_start(worker: Artisan, settings: Settings, layout: Layout) -> Iterator[Fault]:
+def faults_of_its_start(worker: Artisan, layout: Layout, *, pcntl: bool) -> Iterator[Fault]:
     through_current = f"`php {layout.current}/artisan {worker.command}`"
     scripts = [posixpath.join(it.directory, worker.script) for it in worker.launches]
     scripts = scripts or [worker.script]
@@ -45,6 +46,7 @@ def _faults_of_its_start(worker: Artisan, settings: Settings, layout: Layout) ->
         yield Fault(
             f"is started from {scripts[0]}, so it would come back on the old release",
             f"Have its process manager run {through_current}.",
+            pinned=True,
         )
     if is_orphan(worker) and not worker.number("max-time"):
         yield Fault(
@@ -59,7 +61,7 @@ def _faults_of_its_start(worker: Artisan, settings: Settings, layout: Layout) ->
         )
     # The gate in the shell's release leads on to the current one, but only by an exec, and only
     # while that release is kept, for which pruning must be able to see who uses it.
-    cut_off = not settings.pcntl and _launcher_sits_in_a_release(worker)
+    cut_off = not pcntl and _launcher_sits_in_a_release(worker)
     if (
         not layout.in_place
         and _started_by_a_shell(worker)
@@ -68,6 +70,7 @@ def _faults_of_its_start(worker: Artisan, settings: Settings, layout: Layout) ->
         yield Fault(
             "is started by a relative path from a shell, which may stay in the old release",
             f"Have that shell run {through_current}.",
+            pinned=True,
         )
 
 

@@ -1,5 +1,6 @@
 """What Supervisor's and systemd's configuration says about the processes that they start."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ READ_MANAGERS = Script(r"""
       /etc/supervisord.d/*; do
     case $file in *.conf | *.ini) [ -e "$file" ] || continue ;; *) continue ;; esac
     [ -r "$file" ] || echo '[unreadable]'
-    grep -sE '^(\[|(command|directory|user|autorestart|exitcodes) *[=:])' "$file" || :
+    grep -sE '^(\[|(command|directory|user|autorestart|exitcodes|stopwaitsecs) *[=:])' "$file" || :
   done
   echo '[unit]'
   {
@@ -23,7 +24,7 @@ READ_MANAGERS = Script(r"""
     grep -ls artisan /etc/systemd/system/*.service || :  # those that are between two workers
   } | sed -n 's/@\.service$/@*.service/; s,.*/\([^/]*\.service\)$,\1,p' | sort -u |
     xargs -r -d '\n' timeout 5 systemctl show -p Id,LoadState,Restart,RestartUSec \
-      -p TriggeredBy,WorkingDirectory -- | sed 's/^$/[unit]/'
+      -p TimeoutStopUSec,TriggeredBy,WorkingDirectory -- | sed 's/^$/[unit]/'
 } 2>/dev/null | while IFS= read -r line; do
   printf '%s\n' "$line"
   case $line in directory* | WorkingDirectory=*)
@@ -34,7 +35,7 @@ done
 """)
 READ_STARTSECS = Script("grep -rhs '^startsecs *=' /etc/supervisor /etc/supervisord*")
 _SCRIPT = re.compile(r"(^|[\s/])(ba|da|z)?sh\s|\.sh\b")
-_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,7 @@ class Launch:
     real_directory: str | None = None  # None if it cannot be told
     remedy: str | None = None  # what to set, if a clean exit would be the end of it
     delay: float = 0  # before a restart
+    stop_wait: float | None = None  # between SIGTERM and SIGKILL; None if it cannot be told
     timed: bool = False  # a timer starts it
     command: str = ""  # a pattern for its arguments, joined by NULs
     by_script: bool = False  # it could move anywhere, and become any command
@@ -106,11 +108,13 @@ def _program(name: str, values: dict[str, str]) -> Launch:
     stays_down = restart in ("false", "no", "off", "0") or (
         restart == "unexpected" and "0" in expected
     )
+    stop_wait = values.get("stopwaitsecs", "10")
     return Launch(
         name=f"Supervisor's program {name}",
         directory=values.get("directory", ""),
         real_directory=values.get("real"),
         remedy="autorestart=true" if stays_down else None,
+        stop_wait=float(stop_wait) if re.fullmatch("[0-9]+", stop_wait) else None,
         command=_command_pattern(values.get("command", "")),
         by_script=bool(_SCRIPT.search(values.get("command", ""))),
         user=None if "%" in values.get("user", "%") else values["user"],
@@ -125,16 +129,21 @@ def _command_pattern(command: str) -> str:
     return ".*".join(map(re.escape, re.split(r"%\(\w+\)\d*[sd]", words)))
 
 
+def _seconds(span: str) -> float:
+    parts = re.findall(r"([\d.]+)(us|ms|s|min|h|d|w)\b", span)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
 def _unit(values: dict[str, str]) -> Launch:
     name = values.get("Id", "")
-    spans = re.findall(r"([\d.]+)(us|ms|s|min|h)\b", values.get("RestartUSec", ""))
     restarts = values.get("Restart") in ("always", "on-success")
     return Launch(
         name=f"the unit {name}",
         directory=values.get("WorkingDirectory", ""),
         real_directory=values.get("real"),
         remedy=None if restarts else "Restart=always",
-        delay=sum(float(number) * _SECONDS[unit] for number, unit in spans),
+        delay=_seconds(values.get("RestartUSec", "")),
+        stop_wait=_seconds(values.get("TimeoutStopUSec", "")) or math.inf,
         timed=not restarts and ".timer" in values.get("TriggeredBy", ""),
         unit=name,
     )

@@ -95,14 +95,14 @@ def _refuse(site: Site, playbook: Playbook, texts: list[str], known: Sequence[Se
         )
     for flushed, queues in product(known, repeat=2):
         locks = flushed.cache.redis_locks if any(map(_FLUSH_LOCKS.search, texts)) else None
-        if name := _shared_connection(locks, _in_use(site, playbook, queues)):
+        if name := shared_connection(locks, _in_use(site, playbook, queues)):
             raise Refused(
                 f"The deploy would run `cache:clear --locks`, which on {site.name} deletes every "
                 f"waiting job: the locks and the queue connection '{name}' share a Redis database.",
                 fix="Remove that command, or point REDIS_CACHE_LOCK_CONNECTION at a Redis "
                 "connection with a database of its own.",
             )
-        if name := _shared_connection(flushed.cache.redis, queues.connections.values()):
+        if name := shared_connection(flushed.cache.redis, queues.connections.values()):
             raise Refused(
                 f"The deploy would run `{flush}`, which on {site.name} deletes every waiting job: "
                 f"the cache and the queue connection '{name}' are in one Redis database.",
@@ -136,7 +136,7 @@ class _ComposerFile(msgspec.Struct):
     scripts: dict[str, str | list[str]] = {}
 
 
-def _shared_connection(
+def shared_connection(
     flushed: RedisServer | None, connections: Iterable[QueueConnection]
 ) -> str | None:
     """The queue connection that the flush would empty. Prefixes are no protection."""
