@@ -68,3 +68,4 @@ class Playbook(Table, frozen=True, kw_only=True):
     health_url: str | None = None
     queue: Queue = Queue()
     hooks: Hooks = Hooks()
+    renames: dict[str, str] = {}  # as `Renames.parse` takes them

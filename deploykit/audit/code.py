@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias, cast
 
 from msgspec import Struct
 
+from deploykit.audit.problems import Problem
 from deploykit.php.source import Declaration, Source
 from deploykit.php.tree import Function
 from deploykit.php.unserialize import Value, unserialize
@@ -160,7 +161,7 @@ class Code:
         self.name = name
         self.known: dict[Question, object] = {}
         self.wanted: set[Question] = set()
-        self._sources = sources  # by digest, so that releases share the files they have in common
+        self.sources = sources  # by digest, so that releases share the files they have in common
 
     def load(self, name: str) -> ClassFacts | Unloadable | None:
         return cast("ClassFacts | Unloadable | None", self._get("class", name.lstrip("\\")))
@@ -204,10 +205,10 @@ class Code:
 
     def source(self, facts: ClassFacts, file: str) -> Source:
         digest = facts.digests.get(file, f"{self.name}:{file}")
-        if digest not in self._sources:
+        if digest not in self.sources:
             found = self._get("source", file)
-            self._sources[digest] = Source(found if isinstance(found, bytes) else b"")
-        return self._sources[digest]
+            self.sources[digest] = Source(found if isinstance(found, bytes) else b"")
+        return self.sources[digest]
 
     def declaration(self, facts: ClassFacts, name: str) -> tuple[str | None, Declaration | None]:
         for file in dict.fromkeys([facts.file, *facts.own_files()] if facts.file else []):
@@ -221,6 +222,10 @@ class Code:
         if method.file is None:
             return None
         return self.source(facts, method.file).function(method.name, method.end)
+
+    def can_excuse(self, problem: Problem) -> bool:
+        """Whether a problem found here shows that the job was broken before."""
+        return True
 
     def _get(self, topic: str, name: str = "") -> object:
         question = Question(topic, name)

@@ -44,7 +44,9 @@ class Verdict:
 def judge(shape: Shape, candidate: Code, live: Code | None) -> Verdict:
     """Raises NotYetKnown after noting every fact that it can tell it will need."""
     found = _apply_rules(Scene(shape, candidate, live))
-    return Verdict(found, _apply_rules(Scene(shape, live, live)) if found and live else [])
+    if not found or live is None:
+        return Verdict(found, [])
+    return Verdict(found, list(filter(live.can_excuse, _apply_rules(Scene(shape, live, live)))))
 
 
 def on_failure_only(problems: Iterable[Problem]) -> list[Problem]:

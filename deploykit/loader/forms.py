@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from deploykit.loader import values
 from deploykit.loader.values import Invalid, Reader, list_of, typed, wrong_type
 from deploykit.playbook import Hook, Hooks, HostSpec, Migrate, Playbook, Queue
+from deploykit.renames.table import BadRename, Renames
 from deploykit.spelling import nearest
 
 Keys = Mapping[str, Reader[Any]]
@@ -29,7 +30,6 @@ def read_playbook(
     for key in ("hosts",) if "artifact" in found else ("repository", "hosts"):
         if key not in found:
             raise _missing(key, key)
-    found.pop("renames", None)
     defaults: dict[str, Any] = {key: found.pop(key) for key in ("path", "php") if key in found}
     found["hosts"] = complete_hosts(found["hosts"], defaults)
     found["env"] = {
@@ -166,12 +166,17 @@ def env(value: object, key: str) -> dict[str, object]:
     return table
 
 
-def renames(value: object, key: str) -> None:
-    if value != {}:
-        raise Invalid(
-            f"`{key}` is not supported yet: this version cannot rewrite waiting jobs.",
-            "Remove it, and keep each old class in the app until its waiting jobs have run.",
-        )
+def renames(value: object, key: str) -> dict[str, str]:
+    table = typed(value, key, dict, r"[renames], with 'App\Jobs\A' = 'App\Jobs\B' below it")
+    for old, new in table.items():
+        if old in TOP and old.islower():  # a line added at the end of the file lands here
+            raise Invalid(f"`{key}.{old}` is a playbook key.", fix_for_unknown(old, {}))
+        values.text(old, key)
+        values.text(new, f"{key}.{old}")
+    try:
+        return Renames.parse(table).lines()
+    except BadRename as bad:
+        raise Invalid(f"`{key}` {bad.problem}", bad.fix) from None
 
 
 hook_list = list_of(hook, '["cmd", { run = "cmd", once = true }]')

@@ -33,7 +33,7 @@ class Object:
 Array: TypeAlias = "dict[bytes | int, Value]"
 Value: TypeAlias = "bool | int | float | bytes | EnumCase | Object | Array | None"
 
-_TOKEN = re.compile(
+TOKEN = re.compile(
     rb's:(?P<string>\d{1,19}):"'
     rb"|i:(?P<int>[+-]?\d{1,19});"
     rb"|(?P<null>N);"
@@ -46,9 +46,9 @@ _TOKEN = re.compile(
     rb"|r:(?P<same>\d{1,19});"
     rb"|R:(?P<reference>\d{1,19});"
 )
-_COUNT = re.compile(rb":(\d{1,19}):\{")
+COUNT = re.compile(rb":(\d{1,19}):\{")
 _NAME = re.compile(r"[\w\\\x80-\U0010ffff]+")
-_MAX_CUSTOM_DEPTH = 32
+MAX_CUSTOM_DEPTH = 32
 
 
 def unserialize(data: bytes) -> Value:
@@ -86,7 +86,7 @@ class _Parser:
 
     def value(self, at: int, stop: int, custom_depth: int) -> tuple[Value, int]:
         """One whole value and where it ends. A loop, because PHP nests deeper than Python."""
-        data, slots, match = self.data, self.slots, _TOKEN.match
+        data, slots, match = self.data, self.slots, TOKEN.match
         top: Array = {}
         into, left = top, 1
         key: bytes | int | None = 0
@@ -157,7 +157,7 @@ class _Parser:
 
     def _header(self, at: int, length: int) -> tuple[str, int, int]:
         name, end = self._quoted(at, length)
-        count = _COUNT.match(self.data, end)
+        count = COUNT.match(self.data, end)
         if count is None or not is_name(name):
             raise UnserializeError(f"no class name at byte {at}")
         return name, int(count[1]), count.end()
@@ -171,8 +171,8 @@ class _Parser:
 
     def _custom(self, at: int, length: int, depth: int) -> tuple[Object, int]:
         """The body is the class's own business, but values in it share the outer numbering."""
-        if depth >= _MAX_CUSTOM_DEPTH:
-            raise LimitExceeded(f"Serializable objects nest deeper than {_MAX_CUSTOM_DEPTH} levels")
+        if depth >= MAX_CUSTOM_DEPTH:
+            raise LimitExceeded(f"Serializable objects nest deeper than {MAX_CUSTOM_DEPTH} levels")
         name, size, at = self._header(at, length)
         end = at + size
         if self.data[end : end + 1] != b"}":

@@ -19,10 +19,12 @@ from deploykit.errors import Blocked, Refused
 from deploykit.events import Audited, Emit, Progress
 from deploykit.facts import Page
 from deploykit.findings import FailedJobs, Finding, Report, Severity
-from deploykit.php.source import Source
 from deploykit.probe import code as ask
 from deploykit.probe.client import BootFailed, Probe, ProbeError
 from deploykit.queues.reader import QueueReader, not_read
+from deploykit.renames.live import RenamedLive
+from deploykit.renames.table import Renames
+from deploykit.workflows.rewriter import Rewriter
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -42,12 +44,15 @@ class Audit:
         readers: Sequence[QueueReader],
         emit: Emit,
         allow: Collection[str] = (),
+        renames: Renames | Sequence[Renames] = (),
     ) -> None:
         self._readers, self._emit, self._allow = readers, emit, allow
         self._probes = {CANDIDATE: candidate} | ({LIVE: live} if live else {})
-        sources: dict[str, Source] = {}
-        self._candidate = Code(CANDIDATE, sources)
-        self._live = Code(LIVE, sources) if live else None
+        self.rewriter = Rewriter(renames, candidate, live)  # jobs are judged as it leaves them
+        self._candidate, self._live = self.rewriter.target, self.rewriter.live
+        self._before = self._live  # what a rewritten job is compared with
+        if self._live and self.rewriter:
+            self._before = RenamedLive(self._live, self.rewriter.names)
         self._verdicts: dict[Shape, Verdict] = {}
         self._batches: dict[str, list[Problem]] = {}
         self._tally = Tally()
@@ -132,20 +137,20 @@ class Audit:
 
     def _judge_possible(self) -> list[Problem]:
         """This also fetches the facts that jobs arriving later will need."""
-        live = self._live
+        live = self._live if not_read(self._readers) else self._before  # unread is unrewritten
         if live is None:
             return []
 
         def judge_class(name: str) -> list[Verdict]:
             self._candidate.want(name)
-            return [self._judge(shape) for shape in possible_shapes(name, live)]
+            return [judge(shape, self._candidate, live) for shape in possible_shapes(name, live)]
 
         names = self._work_out(lambda _: live.queueables(), [""])[""]
         judged = self._work_out(judge_class, names).values()
         return [p for verdicts in judged for one in verdicts for p in one.new_for_some_value()]
 
     def _judge_pages(self, pages: Iterable[Page]) -> Iterator[tuple[str, Payload, list[Problem]]]:
-        for jobs in _in_portions(pages):
+        for jobs in _in_portions(pages, self.rewriter):
             payloads = [payload for _, payload in jobs]
             self._decrypt([payload for payload in payloads if payload.encrypted is not None])
             self._judge_batches({payload.batch for payload in payloads if payload.batch})
@@ -165,7 +170,7 @@ class Audit:
         ]
 
     def _judge(self, shape: Shape) -> Verdict:
-        return judge(shape, self._candidate, self._live)
+        return judge(shape, self._candidate, self._before)
 
     def _decrypt(self, payloads: list[Payload]) -> None:
         for name in self._probes:  # the live release is asked only for what the candidate refuses
@@ -200,6 +205,7 @@ class Audit:
             return
         try:
             rows = ask.batch_options(self._probes.get(LIVE, self._probes[CANDIDATE]), new)
+            rows = self.rewriter.rewrite_batches(rows)
             batches = [read_batch(rows[id_]) if id_ in rows else Payload() for id_ in new]
         except BootFailed:
             raise
@@ -248,12 +254,14 @@ def require_runnable(report: Report) -> None:
     )
 
 
-def _in_portions(pages: Iterable[Page]) -> Iterator[list[tuple[str, Payload]]]:
+def _in_portions(pages: Iterable[Page], rewriter: Rewriter) -> Iterator[list[tuple[str, Payload]]]:
     portion: list[tuple[str, Payload]] = []
     size = 0
     for page in pages:
-        for raw in page.payloads:
-            portion.append((page.queue, read_payload(raw)))
+        for raw, rewritten in zip(page.payloads, rewriter.rewrite(page.payloads), strict=True):
+            payload = read_payload(rewritten)
+            payload.raw = raw
+            portion.append((page.queue, payload))
             size += len(raw)
             if len(portion) >= _JOBS_AT_ONCE or size > _JOBS_AT_ONCE * 4096:
                 yield portion

@@ -181,7 +181,9 @@ MISTAKES = {
     "```": "Markdown code fence",
     f'repository = "https://me:[{SECRET}@example.com/a"': "`repository` is not a valid URL",
     "keep = 1\nkeep = 2": "line 5 repeats a key",
-    "[renames]\n'A' = 'B'": "`renames` is not supported yet",
+    "[renames]\nA = 'B'\nB = 'C'": "`renames` renames A to B, and B to C",
+    "[renames]\nkeep = 3": "`renames.keep` is a playbook key",
+    "[renames]\nA = 3": "`renames.A` must be a string",
 }
 
 

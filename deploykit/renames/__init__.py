@@ -1,0 +1,1 @@
+"""Renaming what waiting jobs refer to. No I/O."""

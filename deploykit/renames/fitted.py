@@ -1,0 +1,82 @@
+"""Renames as they apply to one release, so that a line which has done its work is harmless."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate
+
+from deploykit.audit.code import ClassFacts, Code
+from deploykit.php.unserialize import unmangle
+from deploykit.renames.table import Renames
+
+
+class Fitted:
+    """A name changes if `target` has the new one and lacks the old.
+
+    Where `target` has both, it changes only if the new one is new, which takes `live` to tell.
+    `stages` follow one another, as when a rollback passes several releases. Raises NotYetKnown.
+    """
+
+    def __init__(self, stages: Sequence[Renames], target: Code, live: Code | None = None) -> None:
+        self.stages, self._target, self._live = stages, target, live
+        self._classes: dict[str, str] = {}
+        self._keys: dict[tuple[str, str], str] = {}
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(word for stage in self.stages for word in stage.words)
+
+    def class_name(self, name: str) -> str:
+        if name not in self._classes:
+            self._classes[name] = self._choose(
+                self._spellings(name), lambda code, it: _declared(code, it) is not None
+            )
+        return self._classes[name]
+
+    def key(self, owner: str, key: str) -> str:
+        if (owner, key) not in self._keys:
+            self._keys[owner, key] = self._key(owner, key)
+        return self._keys[owner, key]
+
+    def case(self, enum: str, case: str) -> str:
+        return self._member(enum, case, lambda facts, it: it in facts.cases)
+
+    def _key(self, owner: str, key: str) -> str:
+        scope, name = unmangle(key)
+        owner = owner if scope in (None, "*") else str(scope)
+        new = self._member(owner, f"${name}", lambda facts, it: bool(facts.property(it[1:])))[1:]
+        facts = self._target.find(self.class_name(owner)) if new != name else None
+        if facts and (declared := facts.property(new, facts.name)):
+            return declared.key  # its visibility may have changed with its name
+        return key if scope is None else f"\0{self.class_name(scope)}\0{name}"
+
+    def _member(self, owner: str, name: str, has: Callable[[ClassFacts, str], bool]) -> str:
+        if name.lstrip("$") not in self.words:
+            return name
+        new_owner = self.class_name(owner)
+        facts = self._target.find(new_owner)
+        if facts is None:
+            return name
+        owners = [*self._spellings(owner), *facts.parents, *facts.traits]
+
+        def declares(code: Code, it: str) -> bool:
+            found = facts if code is self._target else code.find(owner)
+            return found is not None and has(found, it)
+
+        names = accumulate(self.stages, lambda it, stage: stage.member(owners, it), initial=name)
+        return self._choose(names, declares)
+
+    def _spellings(self, name: str) -> list[str]:
+        return list(accumulate(self.stages, lambda it, stage: stage.class_name(it), initial=name))
+
+    def _choose(self, names: Iterable[str], has: Callable[[Code, str], bool]) -> str:
+        old, *later = dict.fromkeys(names)
+        new = next((name for name in later if has(self._target, name)), old)
+        if new == old or not has(self._target, old):
+            return new
+        return new if self._live and not has(self._live, new) else old
+
+
+def _declared(code: Code, name: str) -> ClassFacts | None:
+    """An alias does not count: private properties do not survive one."""
+    facts = code.find(name)
+    return facts if facts and facts.name == name else None

@@ -1,0 +1,94 @@
+"""The live release under its new names: what the audit compares a rewritten job with."""
+
+import re
+from contextlib import suppress
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from deploykit.audit.code import ClassFacts, Code, Method, NotYetKnown, Property, Unloadable
+from deploykit.audit.problems import Problem
+from deploykit.php.unserialize import unmangle
+from deploykit.renames.edits import apply
+from deploykit.renames.fitted import Fitted
+from deploykit.renames.seals import Seals
+from deploykit.renames.serialized import Serialized
+
+_NAME = re.compile(r"[\w\\]+")
+
+
+class RenamedLive(Code):
+    """Its source text keeps the old names, so a class answers to both."""
+
+    def __init__(self, live: Code, names: Fitted) -> None:
+        super().__init__(live.name, live.sources)
+        self.known, self.wanted = live.known, live.wanted
+        self._live, self._names = live, names
+        self._back = [stage.reversed() for stage in reversed(names.stages)]
+        self._members = {old.lstrip("$") for it in names.stages for _, old in it.members}
+        self._renamed: dict[str, ClassFacts] = {}
+
+    def load(self, name: str) -> ClassFacts | Unloadable | None:
+        found = self._live.load(self._old_name(name.lstrip("\\")))
+        if not isinstance(found, ClassFacts):
+            return found
+        if found.name not in self._renamed:
+            self._renamed[found.name] = self._rename(found)
+        return self._renamed[found.name]
+
+    def want(self, name: str) -> None:
+        with suppress(NotYetKnown):
+            self.load(name)
+
+    def queueables(self) -> list[str]:
+        return list(dict.fromkeys(map(self._names.class_name, self._live.queueables())))
+
+    def can_excuse(self, problem: Problem) -> bool:
+        """A use of an old name is broken only in this view, and not on the live release."""
+        return self._members.isdisjoint(_NAME.findall(f"{problem.property} {problem.subject}"))
+
+    def _get(self, topic: str, name: str = "") -> object:
+        return super()._get(topic, self._old_name(name) if topic == "recipe" else name)
+
+    def _old_name(self, name: str) -> str:
+        earlier = accumulate(self._back, lambda it, stage: stage.class_name(it), initial=name)
+        names = list(dict.fromkeys(earlier))
+        if len(names) == 1 or ((own := self._live.find(name)) and own.name == name):
+            return name
+        found = (it for it in names if self._names.class_name(it) == name and self._live.load(it))
+        return next(found, name)
+
+    def _rename(self, facts: ClassFacts) -> ClassFacts:
+        new = self._names.class_name
+        return replace(
+            facts,
+            name=new(facts.name),
+            parents=tuple(map(new, facts.parents)),
+            interfaces=tuple(map(new, facts.interfaces)),
+            traits=tuple(map(new, facts.traits)),
+            properties=tuple(self._property(facts, it) for it in facts.properties),
+            methods={name: self._method(it) for name, it in facts.methods.items()},
+            cases=tuple(self._names.case(facts.name, case) for case in facts.cases),
+        )
+
+    def _property(self, facts: ClassFacts, found: Property) -> Property:
+        scope, name = unmangle(self._names.key(facts.name, found.key))
+        edits = Serialized(self._names, Seals()).value(found.default) if found.default else []
+        return replace(
+            found,
+            name=name,
+            owner=self._names.class_name(found.owner),
+            visibility="public" if scope is None else "protected" if scope == "*" else "private",
+            type=self._type(found.type),
+            default=found.default and apply(found.default, edits),
+        )
+
+    def _method(self, method: Method) -> Method:
+        parameters = tuple(
+            replace(it, type=self._type(it.type), service=self._type(it.service))
+            for it in method.parameters
+        )
+        return replace(method, owner=self._names.class_name(method.owner), parameters=parameters)
+
+    def _type(self, declared: str | None) -> str | None:
+        return declared and _NAME.sub(lambda name: self._names.class_name(name[0]), declared)

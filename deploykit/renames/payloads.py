@@ -1,0 +1,124 @@
+"""Renames in a job as a queue stores it."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from deploykit.php.spans import locate
+from deploykit.php.unserialize import MAX_BYTES, UnserializeError
+from deploykit.renames.edits import Edit, apply, inside, inside_json, replacing, shifted
+from deploykit.renames.seals import Seals
+from deploykit.renames.serialized import Editor, Names, Serialized
+
+UNIQUE, DEBOUNCED = "laravel_unique_job:", "laravel_debounced_job:"
+_CONTEXT = b"illuminate:log:context"
+_JSON = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]', re.DOTALL)
+_LOCK = re.compile(rb"%s([^:]+):" % UNIQUE.encode())
+_is_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+class _String(NamedTuple):
+    path: tuple[bytes, ...]  # the keys that lead to it; empty for a place in a list
+    at: int
+    literal: bytes
+
+    @property
+    def value(self) -> bytes:
+        return msgspec.json.decode(self.literal, type=str).encode()
+
+
+class Payloads:
+    """Raises NotYetKnown while `names` or `seals` lack an answer."""
+
+    def __init__(self, names: Names, seals: Seals) -> None:
+        self._php, self._seals = Serialized(names, seals), seals
+
+    def rewrite(self, raw: bytes) -> bytes:
+        """What is not a job, or has nothing to rename, comes back as it is."""
+        plain = b'"command":"O:' in raw
+        if len(raw) > MAX_BYTES or (plain and not self._php.mentions(raw)):
+            return raw
+        try:
+            _is_json(raw)
+            return apply(raw, self._edits(list(_strings(raw))))
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return raw
+
+    def rewrite_serialized(self, data: bytes) -> bytes:
+        """For the `options` of a batch."""
+        return apply(data, self._php.value(data))
+
+    def _edits(self, strings: list[_String]) -> list[Edit]:
+        found = {string.path: string for string in strings}
+        shown = found.get((b"displayName",))
+        edits: list[Edit] = []
+        for string in strings:
+            edit: Editor
+            match string.path:
+                case (b"displayName",) | (b"data", b"commandName"):
+                    edit = self._php.class_name
+                case (b"job",):
+                    edit = self._php.handler
+                case (b"data", b"command") if (b"data", b"commandName") in found:
+                    edit = self._command
+                case (section, b"hidden", b"laravel_unique_job_key") if section == _CONTEXT:
+                    edit = _in_string(lambda key: self._lock(key, shown.value if shown else b""))
+                case (section, _, _) if section == _CONTEXT:
+                    edit = self._php.value
+                case _:
+                    continue
+            edits += shifted(inside_json(string.literal, edit(string.value)), string.at)
+        return edits
+
+    def _command(self, command: bytes) -> list[Edit]:
+        if command.startswith(b"O:"):
+            return self._php.value(command)
+        # Laravel serializes the job, then the encrypter serializes that string again.
+        plain = self._seals.decrypt(command)
+        if plain is None or not (edits := _in_string(self._php.value)(plain)):
+            return []
+        return replacing(command, self._seals.encrypt(apply(plain, edits), command) or command)
+
+    def _lock(self, key: bytes, shown: bytes) -> list[Edit]:
+        """The key has the job's class, or the hash of its display name."""
+        if (named := _LOCK.match(key)) is None:
+            return []
+        edits = self._php.class_name(named[1])
+        if not edits and (renamed := self._php.class_name(shown)):
+            new = self._seals.digest(apply(shown, renamed))
+            if new and self._seals.digest(shown) == named[1]:
+                edits = replacing(named[1], new)
+        return shifted(edits, named.start(1))
+
+
+def _in_string(edit: Editor) -> Editor:
+    """Edits the value of one serialized string."""
+
+    def edit_serialized(data: bytes) -> list[Edit]:
+        try:
+            span = locate(data)
+        except UnserializeError:
+            return []
+        text = span.text if span.kind == "string" else None
+        return inside(text, edit(text.value)) if text else []
+
+    return edit_serialized
+
+
+def _strings(raw: bytes) -> Iterator[_String]:
+    """The string values in the top three levels of some JSON."""
+    path: list[bytes] = []
+    for token in _JSON.finditer(raw):
+        literal, is_key = token.groups()
+        if is_key:
+            path[-1] = json.loads(literal).encode() if b"\\" in literal else literal[1:-1]
+        elif literal:
+            if len(path) <= 3:
+                yield _String(tuple(path), token.start(), literal)
+        elif token[0] in b"{[":
+            path.append(b"")
+        else:
+            path.pop()

@@ -1,0 +1,184 @@
+"""Renames inside serialized PHP. A string changes only where Laravel keeps a name or a job."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+from deploykit.audit.code import NotYetKnown
+from deploykit.audit.payloads import MODEL_IDENTIFIER
+from deploykit.php.spans import Counted, Span, locate
+from deploykit.php.unserialize import UnserializeError, is_name
+from deploykit.renames.closures import names_in_code
+from deploykit.renames.edits import Edit, apply, inside, recounted, replacing
+from deploykit.renames.seals import Seals
+
+_SERIALIZERS = "Laravel\\SerializableClosure\\Serializers\\"
+_MAX_NESTING = 64  # of serialized strings in serialized strings
+_PIECE = re.compile(rb"[^:,@]+")
+
+Fields = dict[bytes, Span]
+Editor = Callable[[bytes], list[Edit]]
+
+
+class Names(Protocol):
+    @property
+    def words(self) -> frozenset[str]: ...
+    def class_name(self, name: str) -> str: ...
+    def key(self, owner: str, key: str) -> str: ...
+    def case(self, enum: str, case: str) -> str: ...
+
+
+class Serialized:
+    """Each public method gives the edits for some bytes, or raises NotYetKnown."""
+
+    def __init__(self, names: Names, seals: Seals) -> None:
+        self.names, self.seals = names, seals
+        self._depth = 0
+        # A word that is not ASCII may be escaped in JSON, so then nothing can be ruled out.
+        words = (re.escape(word) if word.isascii() else "" for word in sorted(names.words))
+        self.mentions = re.compile("|".join([*words, "(?!)"]).encode()).search
+
+    def value(self, data: bytes) -> list[Edit]:
+        """What cannot be read is left as it is, for the audit to report."""
+        if self._depth >= _MAX_NESTING or not self.mentions(data):
+            return []
+        self._depth += 1
+        try:
+            return self._walk(locate(data))
+        except UnserializeError:
+            return []
+        finally:
+            self._depth -= 1
+
+    def class_name(self, name: bytes) -> list[Edit]:
+        bare = name.removeprefix(b"\\")
+        if not is_name(_text(bare)):
+            return []
+        return replacing(bare, _bytes(self.names.class_name(_text(bare))), len(name) - len(bare))
+
+    def handler(self, text: bytes) -> list[Edit]:
+        """`Class@method`, or `Class:parameters`."""
+        first = _PIECE.match(text)
+        return self.class_name(first[0]) if first else []
+
+    def _walk(self, top: Span) -> list[Edit]:
+        """Goes on past what is not yet known, so that all of it is asked for at once."""
+        edits: list[Edit] = []
+        waiting, complete = [top], True
+        while waiting:
+            span = waiting.pop()
+            try:
+                if span.body:
+                    within = self._walk(Span("array", members=span.members))
+                    edits += recounted(span.body, within) + within
+                else:
+                    waiting += span.members
+                if span.text and span.kind != "string":
+                    edits += self._named(span, span.text)
+            except NotYetKnown:
+                complete = False
+        if not complete:
+            raise NotYetKnown
+        return edits
+
+    def _named(self, span: Span, text: Counted) -> list[Edit]:
+        if span.kind == "enum":
+            return inside(text, self._case(text.value))
+        edits = inside(text, self.class_name(text.value))
+        if span.kind == "object":
+            name = _text(text.value)
+            keys = [(key.text, value) for key, value in span.pairs() if key.text]
+            fields = {key.value: value for key, value in keys}
+            for key, _ in keys:
+                new = _bytes(self.names.key(name, _text(key.value)))
+                if new not in fields:  # two values must never fall on one key
+                    edits += inside(key, replacing(key.value, new))
+            edits += self._strings(self._references(name, fields))
+            if name == _SERIALIZERS + "Signed":
+                edits += self._signed(fields)
+        return edits
+
+    def _references(self, name: str, fields: Fields) -> Iterator[tuple[list[Span], Editor]]:
+        """The strings of an object that stand for code."""
+
+        def at(*keys: bytes) -> list[Span]:
+            return [fields[key] for key in keys if key in fields]
+
+        def listed(key: bytes, side: int = 1) -> list[Span]:
+            arrays = (span for span in at(key) if span.kind == "array")
+            return [member for span in arrays for member in span.members[side::2]]
+
+        yield listed(b"chained"), self.value
+        yield listed(b"middleware"), self.handler
+        if name == MODEL_IDENTIFIER:
+            yield at(b"class", b"collectionClass"), self.class_name
+        elif name == "Illuminate\\Events\\CallQueuedListener":
+            yield at(b"class"), self.class_name
+            yield at(b"data"), self.value
+        elif name == _SERIALIZERS + "Native":
+            yield at(b"scope"), self.class_name
+            yield at(b"function"), self._code
+        elif name == "Illuminate\\Foundation\\Console\\QueuedCommand":
+            yield listed(b"\0*\0data")[:1], self.class_name
+        elif name == "Illuminate\\Notifications\\AnonymousNotifiable":
+            yield listed(b"routes", side=0), self.class_name
+        elif b"notifiables" in fields and b"notification" in fields:
+            yield listed(b"channels"), self.class_name
+        elif b"\0*\0attributes" in fields and b"\0*\0original" in fields:  # a whole model
+            yield listed(b"\0*\0casts"), self._cast
+            yield listed(b"\0*\0dispatchesEvents"), self.class_name
+
+    def _strings(self, references: Iterable[tuple[list[Span], Editor]]) -> list[Edit]:
+        edits: list[Edit] = []
+        complete = True
+        for spans, edit in references:
+            for text in filter(None, map(_string, spans)):
+                try:
+                    edits += inside(text, edit(text.value))
+                except NotYetKnown:
+                    complete = False
+        if not complete:
+            raise NotYetKnown
+        return edits
+
+    def _signed(self, fields: Fields) -> list[Edit]:
+        closure, signature = _string(fields.get(b"serializable")), _string(fields.get(b"hash"))
+        if not closure or not signature or not (edits := self.value(closure.value)):
+            return []
+        new = self.seals.sign(apply(closure.value, edits), closure.value, signature.value)
+        if new is None:
+            return []
+        return inside(closure, edits) + inside(signature, replacing(signature.value, new))
+
+    def _case(self, text: bytes) -> list[Edit]:
+        enum, _, case = text.partition(b":")
+        new = _bytes(self.names.case(_text(enum), _text(case)))
+        return self.class_name(enum) + replacing(case, new, len(enum) + 1)
+
+    def _cast(self, text: bytes) -> list[Edit]:
+        """`Class`, or `Class:Class,...`."""
+        return [
+            Edit(piece.start() + start, piece.start() + end, new)
+            for piece in _PIECE.finditer(text)
+            for start, end, new in self.class_name(piece[0])
+        ]
+
+    def _code(self, code: bytes) -> list[Edit]:
+        edits: list[Edit] = []
+        for at, name, member_at, member in names_in_code(code) if self.mentions(code) else ():
+            edits += replacing(name, _bytes(self.names.class_name(_text(name))), at)
+            case = self.names.case(_text(name), _text(member))
+            edits += replacing(member, _bytes(case), member_at)
+        return edits
+
+
+def _string(span: Span | None) -> Counted | None:
+    return span.text if span and span.kind == "string" else None
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

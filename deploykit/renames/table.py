@@ -1,0 +1,167 @@
+"""The lines of `[renames]`: what they say, and whether they can be followed both ways."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from deploykit.php.unserialize import unmangle
+
+_WORD = r"[^\W\d]\w*"
+_CLASS = rf"{_WORD}(?:\\{_WORD})*"
+_OLD = re.compile(rf"(?P<class>{_CLASS})(?:(?P<namespace>\\)|::(?P<member>\$?{_WORD}))?")
+_FORMS = (
+    r"Write 'App\Jobs\A' = 'App\Jobs\B' for a class, 'App\Old\' = 'App\New\' for a namespace, "
+    r"'App\Jobs\A::$old' = '$new' for a property, or 'App\Status::Old' = 'New' for an enum case."
+)
+
+
+class BadRename(ValueError):
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem)
+        self.problem, self.fix = problem, fix
+
+
+@dataclass(frozen=True)
+class Renames:
+    """Taken at their word. `Fitted` follows only those that suit a release."""
+
+    classes: Mapping[str, str] = field(default_factory=dict)  # a namespace ends in a backslash
+    members: Mapping[tuple[str, str], str] = field(default_factory=dict)  # "$property" or "Case"
+
+    @classmethod
+    def parse(cls, lines: Mapping[str, str]) -> "Renames":
+        """Raises BadRename. A member's class may go by its old name or its new one."""
+        classes: dict[str, str] = {}
+        members: dict[tuple[str, str], str] = {}
+        for old, new in lines.items():
+            owner, member, target = _read_line(old, new)
+            earlier = (
+                members.setdefault((owner, member), target)
+                if member
+                else classes.setdefault(owner, target)
+            )
+            if earlier != target:
+                raise _twice(old)
+        renames = cls(classes, members)
+        renames._check()
+        return renames
+
+    def __bool__(self) -> bool:
+        return bool(self.classes or self.members)
+
+    def lines(self) -> dict[str, str]:
+        return {**self.classes, **{"::".join(old): new for old, new in self.members.items()}}
+
+    def reversed(self) -> "Renames":
+        return Renames(
+            {new: old for old, new in self.classes.items()},
+            {(owner, new): old for (owner, old), new in self.members.items()},
+        )
+
+    def class_name(self, name: str) -> str:
+        """The most exact line counts, and what has arrived where a line leads stays there."""
+        if name in self.classes:
+            return self.classes[name]
+        if name in self._targets:
+            return name
+        namespace = name
+        while namespace := namespace[: namespace.rfind("\\", 0, -1) + 1]:
+            if namespace in self.classes:
+                return self.classes[namespace] + name.removeprefix(namespace)
+            if namespace in self._targets:
+                break
+        return name
+
+    def member(self, owners: Iterable[str], name: str) -> str:
+        found = (self._members.get((owner, name)) for owner in owners)
+        return next(filter(None, found), name)
+
+    def key(self, owner: str, key: str) -> str:
+        """A property's key in an object of the class `owner`."""
+        scope, name = unmangle(key)
+        name = self.member([owner if scope in (None, "*") else str(scope)], f"${name}")[1:]
+        return name if scope is None else f"\0{self.class_name(scope)}\0{name}"
+
+    def case(self, enum: str, case: str) -> str:
+        return self.member([enum], case)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """Data that holds none of these has nothing to rename."""
+        classes = (old.rstrip("\\").rpartition("\\")[2] for old in self.classes)
+        return frozenset([*classes, *(old.lstrip("$") for _, old in self.members)])
+
+    @cached_property
+    def _targets(self) -> frozenset[str]:
+        return frozenset(self.classes.values())
+
+    @cached_property
+    def _members(self) -> dict[tuple[str, str], str]:
+        back = self.reversed()
+        return {
+            (spelling, old): new
+            for (owner, old), new in self.members.items()
+            for spelling in (back.class_name(owner), self.class_name(owner), owner)
+        }
+
+    def _check(self) -> None:
+        pairs = list(self.classes.items())
+        for (owner, old), new in self.members.items():
+            owner = self.class_name(owner)
+            pairs.append((f"{owner}::{old}", f"{owner}::{new}"))
+        forward: dict[str, str] = {}
+        back: dict[str, str] = {}
+        for old, new in pairs:
+            if forward.setdefault(old, new) != new:
+                raise _twice(old)
+            if back.setdefault(new, old) != old:
+                raise BadRename(
+                    f"renames both {back[new]} and {old} to {new}, which a rollback could not "
+                    "tell apart.",
+                    "Rename one of them in this release and the other in the next.",
+                )
+        for old, new in pairs:
+            if new in forward:
+                raise _chain(old, new, forward[new])
+        for old, new in self.classes.items():
+            others = Renames({it: to for it, to in self.classes.items() if it != old})
+            if "\\" in new and self._passes_on(others, old, new):
+                raise _chain(old, new, others.class_name(new))
+            if self._passes_on(others.reversed(), new, old):
+                raise _chain(others.reversed().class_name(old), old, new)
+
+    @staticmethod
+    def _passes_on(others: "Renames", old: str, new: str) -> bool:
+        """Whether a line leads into a namespace that moves, from outside it."""
+        return others.class_name(new) != new and others.class_name(old) == old
+
+
+def _read_line(old: str, new: str) -> tuple[str, str, str]:
+    """The class or namespace, its member if the line is about one, and the new name."""
+    source = _OLD.fullmatch(old.removeprefix("\\"))
+    if source is None:
+        raise BadRename(f"has '{old}', which is not a name in PHP.", _FORMS)
+    member, target = source["member"] or "", new.removeprefix("\\")
+    if member:
+        form = rf"\${_WORD}" if member[0] == "$" else _WORD
+    else:
+        form = _CLASS + (r"\\" if source["namespace"] else "")
+    if not re.fullmatch(form, target):
+        raise BadRename(f"renames '{old}' to '{new}', which is not a name of its kind.", _FORMS)
+    owner = source["class"] + (source["namespace"] or "")
+    if target == (member or owner):
+        raise BadRename(f"renames '{old}' to itself.", "Correct the line, or remove it.")
+    return owner, member, target
+
+
+def _twice(old: str) -> BadRename:
+    return BadRename(f"gives {old} two new names.", "Keep one of the two lines.")
+
+
+def _chain(first: str, second: str, third: str) -> BadRename:
+    return BadRename(
+        f"renames {first} to {second}, and {second} to {third}.",
+        "If one of these has been deployed, remove its line: a rollback does not need it. "
+        "Otherwise name the last name at once, or take two releases to swap names.",
+    )

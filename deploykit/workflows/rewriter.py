@@ -1,0 +1,86 @@
+"""Rewrites payloads for a release, asking its probe for what only the app knows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from deploykit.audit.code import Code, NotYetKnown
+from deploykit.probe import code as ask
+from deploykit.probe import seals
+from deploykit.probe.client import Probe
+from deploykit.renames.fitted import Fitted
+from deploykit.renames.payloads import Payloads
+from deploykit.renames.seals import Seals
+from deploykit.renames.table import Renames
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+_AT_ONCE = 2000
+
+
+class Rewriter:
+    """`probe` is on the release that is to run the jobs. Nothing here writes to a queue."""
+
+    def __init__(
+        self, renames: Renames | Sequence[Renames], probe: Probe, live: Probe | None = None
+    ) -> None:
+        stages = [renames] if isinstance(renames, Renames) else renames
+        target = Code("candidate", {})
+        source = Code("live", target.sources)
+        self.target, self.live = target, source if live else None  # for an audit to share
+        self.changed: dict[bytes, bytes] = {}  # every job that was rewritten so far
+        self.batches: dict[str, tuple[bytes, bytes]] = {}  # likewise, old and new by id
+        self._probes = {target: probe} | ({source: live} if live else {})
+        self._probe, self._seals = probe, Seals()
+        self.names = Fitted(list(filter(None, stages)), target, self.live)
+        self._payloads = Payloads(self.names, self._seals)
+
+    def __bool__(self) -> bool:
+        return bool(self.names.stages)
+
+    def rewrite(self, payloads: Sequence[bytes]) -> list[bytes]:
+        """In the same order. One that has nothing to rename, or cannot be read, is as it was."""
+        if not self:
+            return list(payloads)
+        new = [raw for raw in payloads if raw not in self.changed]
+        pairs = zip(new, self._each(self._payloads.rewrite, new), strict=True)
+        self.changed |= {old: rewritten for old, rewritten in pairs if old != rewritten}
+        return [self.changed.get(raw, raw) for raw in payloads]
+
+    def rewrite_batches(self, options: dict[str, bytes]) -> dict[str, bytes]:
+        """The callbacks of batches, by id."""
+        if not self:
+            return options
+        done = self._each(self._payloads.rewrite_serialized, list(options.values()))
+        new = dict(zip(options, done, strict=True))
+        self.batches |= {it: (old, new[it]) for it, old in options.items() if old != new[it]}
+        return new
+
+    def work_out(self, compute: Callable[[K], T], keys: Iterable[K]) -> dict[K, T]:
+        """Tries them all, fetches what they found missing in one go, and tries the rest again."""
+        done: dict[K, T] = {}
+        waiting = list(dict.fromkeys(keys))
+        while waiting:
+            for key in waiting:
+                with suppress(NotYetKnown):
+                    done[key] = compute(key)
+            waiting = [key for key in waiting if key not in done]
+            self._fetch()
+        self._seals.known.clear()  # it holds decrypted jobs
+        return done
+
+    def _each(self, rewrite: Callable[[bytes], bytes], originals: Sequence[bytes]) -> list[bytes]:
+        done: dict[bytes, bytes] = {}
+        for start in range(0, len(originals), _AT_ONCE):
+            done |= self.work_out(rewrite, originals[start : start + _AT_ONCE])
+        return [done[original] for original in originals]
+
+    def _fetch(self) -> None:
+        for code, probe in self._probes.items():
+            if code.wanted:
+                code.known |= ask.answer(probe, sorted(code.wanted))
+                code.wanted.clear()
+        if requests := list(self._seals.wanted):
+            self._seals.known |= zip(requests, seals.answer(self._probe, requests), strict=True)
+            self._seals.wanted.clear()
