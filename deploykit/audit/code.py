@@ -5,7 +5,11 @@ from typing import Literal, NamedTuple, TypeAlias, cast
 
 from msgspec import Struct
 
+<<<<<<< ours
 from deploykit.audit.problems import Problem
+=======
+from deploykit.audit.former import seen_through
+>>>>>>> theirs
 from deploykit.php.source import Declaration, Source
 from deploykit.php.tree import Function
 from deploykit.php.unserialize import Value, unserialize
@@ -88,6 +92,7 @@ class ClassFacts(Struct, frozen=True, dict=True):
     digests: dict[str, str] = {}  # of every file that it is made from
     timeout: float | None = None  # from a Timeout attribute
     model: ModelFacts | None = None
+    former_keys: dict[str, str] = {}  # payload keys that its __unserialize() takes for present ones
 
     @cached_property
     def _types(self) -> frozenset[str]:
@@ -164,7 +169,8 @@ class Code:
         self.sources = sources  # by digest, so that releases share the files they have in common
 
     def load(self, name: str) -> ClassFacts | Unloadable | None:
-        return cast("ClassFacts | Unloadable | None", self._get("class", name.lstrip("\\")))
+        found = cast("ClassFacts | Unloadable | None", self._get("class", name.lstrip("\\")))
+        return seen_through(found, self) if isinstance(found, ClassFacts) else found
 
     def find(self, name: str) -> ClassFacts | None:
         found = self.load(name)
