@@ -5,11 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias, cast
 
 from msgspec import Struct
 
-<<<<<<< ours
-from deploykit.audit.problems import Problem
-=======
 from deploykit.audit.former import seen_through
->>>>>>> theirs
+from deploykit.audit.problems import Problem
 from deploykit.php.source import Declaration, Source
 from deploykit.php.tree import Function
 from deploykit.php.unserialize import Value, unserialize
