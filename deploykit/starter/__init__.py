@@ -1,0 +1,1 @@
+"""`init`: from a host that deploykit has never seen to a playbook that deploys it."""

@@ -1,0 +1,166 @@
+"""The scripts that look at a host, and change nothing. They need no PHP, which is sought."""
+
+from deploykit.releases.git import Repository
+from deploykit.releases.layout import REVISION, Layout
+from deploykit.releases.recipe import DESCRIBE
+from deploykit.releases.replies import script
+from deploykit.shell import Script
+
+_COMMON = r"""
+# The folder that a path to artisan, to public/ or into a release belongs to.
+site_of() {
+  printf '%s\n' "$1" |
+    sed -E 's,/(\./)+,/,g; s,/(artisan|public)?/*$,,; s,/(current|releases/[^/]+)$,,'
+}
+
+# Lines of: who tells, the working folder, the command.
+commands() {
+  grep -las artisan /proc/[0-9]*/cmdline | while read -r file; do
+    words=$(tr '\0\t\n' '   ' < "$file") || continue
+    # More than one pid means a container, whose paths are not the host's.
+    grep -qE '^NSpid:\s+[0-9]+\s+[0-9]' "${file%/*}/status" ||
+      printf 'running\t%s\t%s\n' "$(readlink "${file%/*}/cwd" || echo .)" "$words"
+  done
+  for file in /etc/supervisord.conf /etc/supervisor/*.conf /etc/supervisor/conf.d/*.conf \
+      /etc/supervisor/conf.d/*.ini /etc/supervisord.d/* /etc/systemd/system/*.service \
+      "$HOME"/.config/systemd/user/*.service; do
+    [ ! -f "$file" ] || awk '
+      function end() {
+        if (command ~ /artisan/) print "configured\t" (folder ? folder : ".") "\t" command
+        command = folder = ""
+      }
+      { gsub(/[\t\r]/, " "); sub(/ +;.*/, ""); sub(/ +$/, ""); value = $0
+        sub(/^[^=:]*[=:] */, "", value) }
+      /^\[/ { end() }
+      /^(command|ExecStart) *[=:]/ { command = value }
+      /^(directory|WorkingDirectory) *[=:]/ { folder = value }
+      END { end() }' "$file"
+  done
+}
+
+# Lines of: the site, who tells, the command.
+artisans() {
+  commands | while IFS=$(printf '\t') read -r who folder words; do
+    words=$(printf '%s\n' "$words" | tr -d "\"'")
+    artisan=$(printf '%s\n' "$words" | grep -oE '(^| )([^ ]*/)?artisan ' | head -n 1 | tr -d ' ')
+    moved=$(printf '%s\n' "$words" | sed -nE 's,(^|.* )cd (/[^ ;&]*).*,\2,p')
+    case $artisan in '') continue ;; /*) ;; *) artisan=${moved:-$folder}/$artisan ;; esac
+    case $artisan in /*) printf '%s\t%s\t%s\n' "$(site_of "$artisan")" "$who" "$words" ;; esac
+  done
+}
+
+# Lines of: the site, the web server's file that serves it.
+served() {
+  for file in /etc/nginx/nginx.conf /etc/nginx/sites-enabled/* /etc/nginx/conf.d/*.conf \
+      /etc/apache2/sites-enabled/* /etc/httpd/conf.d/*.conf /etc/caddy/Caddyfile; do
+    sed -nE 's,^[^#]*\b(root|DocumentRoot)\s+(\*\s+)?"?(/[^ ;"]*/public)\b.*,\3,p' "$file" |
+      while read -r public; do printf '%s\t%s\n' "$(site_of "$public")" "$file"; done
+  done
+}
+"""
+
+_FIND = rf"""
+report() {{
+  case $1 in /?*) ;; *) return ;; esac
+  [ -e "$1/current/artisan" ] || [ -e "$1/artisan" ] || [ -e "$1/shared/.env" ] ||
+    [ "$2" = configured ] || return
+  url= branch= commit= live=$1/current
+  [ -e "$live" ] || live=$1
+  for git in "$live/.git" "$1/.dep/repo"; do
+    [ -z "$url" ] && [ -r "$git/config" ] || continue
+    [ "$git" = "$1/.dep/repo" ] || branch=$(sed -n 's,^ref: refs/heads/,,p' "$git/HEAD")
+    remote=$(git config --file "$git/config" "branch.$branch.remote")
+    url=$(git config --file "$git/config" "remote.${{remote:-origin}}.url")
+  done
+  [ -n "$branch" ] || branch=$(tail -n 1 "$1/.dep/releases_log" |
+    sed -n 's,\\/,/,g; s,.*"target": *"\([^"]*\)".*,\1,p')
+  commit=$(head -n 1 "$live/{REVISION}" || git --git-dir="$live/.git" rev-parse --verify -q HEAD)
+  say app "$1" "$(readlink -m "$1")" "$2" "$url" "$branch" "$commit"
+}}
+
+if [ -n "$given" ]; then
+  report "$given" configured
+else
+  {{ artisans | cut -f 1,2; served | sed 's,\t.*,\tserved,'; }} | sort -u |
+    while IFS=$(printf '\t') read -r site who; do report "$site" "$who"; done
+  for site in "$HOME" "$HOME"/* /home/*/* /var/www /var/www/* /var/www/*/* /srv/* /srv/www/* /opt/*
+  do
+    case $site in */current | */releases | */release) ;; *) report "$site" found ;; esac
+  done
+fi
+"""
+
+_DESCRIBE = rf"""
+folder=$root/current
+[ -e "$folder" ] || folder=$root
+{DESCRIBE}
+has() {{ name=$1; shift; ! "$@" > /dev/null || say has "$name"; }}
+has git command -v git
+has deploykit test -d "$root/.deploykit"
+has shared-env test -e "$root/shared/.env"
+has root-env test -e "$root/.env"
+has live-env test -e "$root/current/.env"
+has forge test -d "$HOME/.forge" -o -d /etc/nginx/forge-conf -o "$(id -un)" = forge
+nearest=$root
+while [ ! -e "$nearest" ]; do nearest=$(dirname "$nearest"); done
+has writable test -w "$nearest"
+say user "$(id -un)"
+
+ours() {{ [ "$(readlink -m "$1")" = "$(readlink -m "$root")" ]; }}
+artisans | while IFS=$(printf '\t') read -r site who words; do
+  ! ours "$site" || say command "$who" "$words"
+done
+served | while IFS=$(printf '\t') read -r site file; do
+  ! ours "$site" || say served "$(grep -c '^[^#]*SCRIPT_FILENAME.*realpath_root' "$file")" \
+    "$(sed -nE 's,^[^#]*php([0-9]+\.[0-9]+)-fpm.*,\1,p' "$file" | head -n 1)"
+done
+
+say default-php "$(command -v php)"
+for php in /usr/bin/php[0-9]* /usr/local/bin/php[0-9]* /opt/remi/php*/root/usr/bin/php \
+    /opt/plesk/php/*/bin/php /opt/cpanel/ea-php*/root/usr/bin/php; do
+  [ ! -x "$php" ] || say php "$php"
+done
+
+masters=$(grep -las '^php-fpm: master' /proc/[0-9]*/cmdline)
+for file in $masters; do
+  config=$(tr -d '\0' < "$file" | sed -n 's,.*(\(.*\)).*,\1,p')
+  say fpm "$config" "$(stat -c %U "${{file%/*}}")" \
+    "$(sed -nE 's,^pid *= *(/[^ ;]*).*,\1,p' "$config" | head -n 1)"
+done
+[ -z "$masters" ] || say sudo "$(LC_ALL=C COLUMNS=9999 sudo -n -l)"
+say services "$(PATH=$PATH:/usr/sbin:/sbin command -v service)" "$(command -v systemctl)"
+
+[ "$folder" = "$root" ] || (
+  cd "$folder" || exit
+  find . -maxdepth 5 \( -path ./vendor -o -name node_modules -o -name .git \) -prune \
+    -o -type l -printf '%P\n' | while IFS= read -r link; do
+    if [ "./$link" -ef "$root/shared/$link" ] || [ "./$link" -ef "$root/$link" ]; then
+      if [ -d "./$link" ]; then say shared "$link" folder; else say shared "$link" file; fi
+    fi
+  done
+)
+"""
+
+
+def find_apps(path: str | None) -> Script:
+    """Says where the apps are, or only what is at `path`."""
+    return _tolerant(_FIND, given=path or "")
+
+
+def describe(path: str) -> Script:
+    return _tolerant(_DESCRIBE, root=path)
+
+
+def list_refs(path: str, url: str) -> Script:
+    """Asks the repository as a deploy would, and fetches nothing."""
+    repository = Repository(url)
+    asking = """
+listed=$(git ls-remote --symref -- "$url" HEAD 'refs/heads/*')
+say refs "$listed"
+"""
+    return script(repository.functions(Layout(path)) + asking, repository.env)
+
+
+def _tolerant(text: str, **values: str) -> Script:
+    """Most of the places that these look in do not exist, or are not theirs to read."""
+    return script(f"set +e\nexec 2> /dev/null\n{_COMMON}{text}\nexit 0", None, **values)

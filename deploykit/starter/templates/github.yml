@@ -1,0 +1,35 @@
+# Deploys each push with deploykit. It needs three secrets, of the repository or the environment:
+#   DEPLOYKIT_SOURCE       where pip finds deploykit: git+URL@TAG. The one on PyPI is someone else's.
+#   DEPLOYKIT_SSH_KEY      a private key, with no passphrase, that may log in to the hosts
+#   DEPLOYKIT_KNOWN_HOSTS  the hosts' lines from your known_hosts: `ssh-keygen -F HOST` prints them
+name: Deploy to production
+
+on:
+  push:
+    branches: ["main"]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+# One deploy at a time, and a running one is never cancelled.
+concurrency:
+  group: deploy-production
+  cancel-in-progress: false
+
+jobs:
+  deploy:
+    runs-on: ubuntu-latest
+    environment: "production"
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install deploykit
+        env:
+          DEPLOYKIT_SOURCE: ${{ secrets.DEPLOYKIT_SOURCE }}
+        run: pipx install "${DEPLOYKIT_SOURCE:?is not set}"
+      - name: Deploy
+        env:
+          DEPLOYKIT_SSH_KEY: ${{ secrets.DEPLOYKIT_SSH_KEY }}
+          DEPLOYKIT_KNOWN_HOSTS: ${{ secrets.DEPLOYKIT_KNOWN_HOSTS }}
+        run: deploykit deploy --playbook production --ref "$GITHUB_SHA"
