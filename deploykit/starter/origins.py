@@ -50,9 +50,9 @@ def without_credentials(url: str) -> str:
         bare = Repository(url).url
     except Refused:
         return ""
-    if not re.match(r"(?i)https?://", bare):
-        return bare
-    return "" if "@" in bare else re.split(r"[?#]", bare)[0]
+    if re.match(r"[^/]+://[^/]*/.*@", bare, re.DOTALL):  # a password may hold a bare slash
+        return ""
+    return re.split(r"[?#]", bare)[0] if re.match(r"(?i)https?://", bare) else bare
 
 
 def bare_url(given: str) -> str:

@@ -22,7 +22,7 @@ from deploykit.starter.servers import Seen, may_sudo, server
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.projects import Terminal, run_in
 
-quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+quick = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 FORGE_SUDO = """User forge may run the following commands on web1:
     (ALL : ALL) ALL
     (root) NOPASSWD: /usr/sbin/service php8.3-fpm reload
