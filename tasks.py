@@ -37,6 +37,25 @@ def chaos(context, deploys=100, seed=1):
     in_the_lab(context, lambda root: run(root, deploys, seed))
 
 
+@task(
+    iterable=["only"],
+    help={
+        "deployer": "The path of Deployer's `dep`, outside /usr, to compare with.",
+        "only": "One of stall, slow-job, trips, deploy, audit. Repeatable.",
+        "runs": "Of each method. Default: 5.",
+    },
+)
+def bench(context, only, deployer="", runs=5):
+    """Time deploykit beside the usual ways to deploy. Fails if a figure misses its must."""
+    from tests.benchmarks.run import run
+
+    def work(root):
+        missed = run(root, only, runs, deployer and Path(deployer).absolute())
+        assert not missed, f"Too slow: {'; '.join(figure.name for figure in missed)}."
+
+    in_the_lab(context, work)
+
+
 def in_the_lab(context, work):
     from tests.lab.root import LabUnavailable, ensure_root
 
@@ -48,4 +67,4 @@ def in_the_lab(context, work):
         raise Exit(str(problem)) from None
 
 
-namespace = Collection(*commands.namespace.tasks.values(), chaos, check, demo)
+namespace = Collection(*commands.namespace.tasks.values(), bench, chaos, check, demo)

@@ -18,6 +18,7 @@ from deploykit.facts import Page, QueueConnection, untagged
 from deploykit.workers.fitness import is_deaf, is_supervised, why_not_signal
 from deploykit.workers.table import Artisan, worker_pattern
 from deploykit.workflows.fleet import Fleet
+from deploykit.workflows.lull import Lull, may_finish
 from deploykit.workflows.preflight import Checked
 from deploykit.workflows.site import Site
 
@@ -38,10 +39,14 @@ class Drain:
     finishing: dict[Site, list[Artisan]] = field(default_factory=lambda: defaultdict(list))
     _told: Counter[tuple[Site, int]] = field(default_factory=Counter)
 
+    def __post_init__(self) -> None:
+        self.lull = Lull(self.fleet, self.checked, self.let_finish)
+
     def run(self, hold: Callable[[Site], list[Step]]) -> None:
         """Each round asserts the hold anew, so a flushed cache or a late worker changes nothing."""
         timeout = self.fleet.playbook.queue.drain_timeout
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + timeout - self.lull.seconds
+        self.lull.seconds = 0
         while remaining := self._round(hold):
             reserved = [page for reader in self.checked.readers for page in reader.reserved()]
             for site, worker in remaining:
@@ -58,7 +63,12 @@ class Drain:
     def _round(self, hold: Callable[[Site], list[Step]]) -> list[tuple[Site, Artisan]]:
         replies = {
             site: site.host.agent.send(
-                site.look(), *hold(site), *self._see_off(site), site.look(), ordered=True
+                site.look(),
+                *hold(site),
+                *(self.lull.end() if site is self.checked.leader else ()),
+                *self._see_off(site),
+                site.look(),
+                ordered=True,
             )
             for site in self.checked.sites
         }
@@ -121,8 +131,7 @@ class Drain:
         connection = worker.connection(site.settings)
         busy = {_queue_of(page) for page in reserved if page.payloads}
         busy &= set(map(untagged, worker.queues(site.settings)))
-        allowed = {untagged(name.removeprefix(f"{connection}:")) for name in self.let_finish}
-        return bool(busy) and busy <= allowed
+        return bool(busy) and all(may_finish(connection, queue, self.let_finish) for queue in busy)
 
     def _timed_out(self, remaining: Sequence[tuple[Site, Artisan]], what: str) -> Abandoned:
         playbook = self.fleet.playbook

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.lab import apps
+from tests.lab.dep import dep
 from tests.lab.host import hand_over
 from tests.lab.proof import deploy_under_load, prove, rename_is_blocked
-from tests.lab.root import in_root
 from tests.lab.support import DEPLOY_PATH, read, wait_for, write
 
 RECIPE = """<?php
@@ -128,7 +128,7 @@ def test_a_forge_site_with_releases_is_deployed_under_load(make_fleet):
 
 
 @pytest.mark.needs_copy("DEPLOYKIT_LAB_DEPLOYER")
-def test_deployer_itself_takes_the_server_back(make_fleet, root):
+def test_deployer_itself_takes_the_server_back(make_fleet):
     """The variable names a copy of Deployer, outside /usr, with its vendor folder.
 
     It needs PHP's curl extension, which PHP_INI_SCAN_DIR can add to the lab's PHP.
@@ -139,12 +139,7 @@ def test_deployer_itself_takes_the_server_back(make_fleet, root):
     write(recipe, RECIPE % (fleet.repo, DEPLOY_PATH, fleet.ssh_config))
     program = Path(os.environ["DEPLOYKIT_LAB_DEPLOYER"], "bin/dep")
 
-    def dep(task):
-        offline = {"DO_NOT_TRACK": "true", "DO_NOT_SHOW_BANNER": "true", "PATH": "/usr/bin:/bin"}
-        argv = in_root(root, "/usr/bin/php", program, "-n", "-f", recipe, task)
-        return fleet.launch(*argv, env=offline).wait()
-
-    assert (first := dep("deploy")).exit_code == 0, first
+    assert (first := dep(fleet, program, recipe, "deploy")).exit_code == 0, first
     write(shop / "shared/public/uploads/logo.png", "logo")
     fleet.start_workers()
 
@@ -152,7 +147,7 @@ def test_deployer_itself_takes_the_server_back(make_fleet, root):
     with fleet.producing(every=0.05, ms=10):
         running = fleet.start(build=None, hooks={"before_pause": [apps.waiting_hook("hook")]})
         running.wait_for_output("hook is waiting")
-        refused = dep("deploy")
+        refused = dep(fleet, program, recipe, "deploy")
         fleet.let_go("hook")
         assert (ours := running.wait()).exit_code == 0, ours
     assert refused.exit_code != 0 and "deploykit" in refused.stdout + refused.stderr, refused

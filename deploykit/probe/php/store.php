@@ -10,6 +10,9 @@ use Illuminate\Queue\Events\QueuesResumed;
 
 const PAUSE_KEY = 'illuminate:queues:paused';
 const RESTART_KEY = 'illuminate:queue:restart';
+const SET_PAUSE = "return redis.call('set', KEYS[1], ARGV[1], 'nx', 'px', ARGV[2]) and 1 or 0";
+const RENEW_PAUSE = "return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('pexpire', KEYS[1], ARGV[2]) or 0";
+const LIFT_PAUSE = "return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('del', KEYS[1]) or 0";
 
 /** Runs `$use` on a Redis connection. One that failed is dropped, so the next call reconnects. */
 function with_redis(?string $name, \Closure $use)
@@ -45,14 +48,14 @@ function queue_connection(string $name): ?string
     return config("queue.connections.$name.connection");
 }
 
-/** Runs a script on the pause key, with the token in the store's own encoding as ARGV[1]. */
-function on_pause_key(string $script, array $arguments): bool
+/** Runs a script on a pause key, with the token in the store's own encoding as ARGV[1]. */
+function on_pause_key(string $script, array $arguments, string $key = PAUSE_KEY): bool
 {
     $store = cache()->getStore();
     $encode = fn ($token) => method_exists($this, 'pack') ? $this->pack($token, $this->connection()) : $this->serialize($token);
     $values = [$encode->call($store, $arguments['token']), (int) (($arguments['seconds'] ?? 0) * 1000)];
 
-    return (bool) lua(cache_connection(), $script, [$store->getPrefix().PAUSE_KEY], $values);
+    return (bool) lua(cache_connection(), $script, [$store->getPrefix().$key], $values);
 }
 
 function events_due(?object $add = null): array
@@ -66,19 +69,17 @@ function events_due(?object $add = null): array
 /** Sets the pause key, unless anyone has. */
 function pause(array $arguments): void
 {
-    on_pause_key("return redis.call('set', KEYS[1], ARGV[1], 'nx', 'px', ARGV[2]) and 1 or 0", $arguments)
-        && events_due(new QueuesPaused);
+    on_pause_key(SET_PAUSE, $arguments) && events_due(new QueuesPaused);
 }
 
 function renew_pause(array $arguments): void
 {
-    on_pause_key("return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('pexpire', KEYS[1], ARGV[2]) or 0", $arguments);
+    on_pause_key(RENEW_PAUSE, $arguments);
 }
 
 function resume(array $arguments): void
 {
-    on_pause_key("return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('del', KEYS[1]) or 0", $arguments)
-        && events_due(new QueuesResumed);
+    on_pause_key(LIFT_PAUSE, $arguments) && events_due(new QueuesResumed);
 }
 
 /** Fires the events of `pause` and `resume`. It is a question of its own since listeners take time. */

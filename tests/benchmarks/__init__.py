@@ -1,0 +1,1 @@
+"""deploykit beside the usual ways to deploy. `invoke bench` runs these; the tests time nothing."""

@@ -1,0 +1,36 @@
+"""Runs the benchmarks, and prints each figure as it comes."""
+
+from tests.benchmarks import stall, whole
+from tests.benchmarks.figures import Figure
+
+
+def run(root, only, runs, deployer):
+    """Gives the figures that miss their must."""
+    benchmarks = {
+        "stall": lambda: stall.stalls(root, runs),
+        "slow-job": lambda: stall.beside_a_slow_job(root, runs),
+        "trips": lambda: whole.round_trips(root, runs, deployer),
+        "deploy": lambda: whole.whole_deploy(root, runs, deployer),
+        "audit": lambda: _audit(runs),
+    }
+    unknown = set(only) - set(benchmarks)
+    assert not unknown, f"--only takes one of: {', '.join(benchmarks)}."
+    if not deployer:
+        print("Without --deployer PATH, nothing is compared with Deployer.\n")
+    missed = []
+    for name in only or benchmarks:
+        for figure in benchmarks[name]():
+            print(figure, end="\n\n", flush=True)
+            missed += [figure] if figure.misses_must else []
+    return missed
+
+
+def _audit(runs):
+    from tests.benchmarks import audit
+
+    found, name = audit.measure(runs), "allPendingJobs()"
+    yield Figure(
+        "Audit of 500,000 jobs", found["deploykit"], name, found["laravel"], must=1 / 4, goal=1 / 10
+    )
+    limits = {"unit": "MB", "must": 200, "relative": False}
+    yield Figure("Its memory", found["deploykit MB"], name, found["laravel MB"], **limits)
