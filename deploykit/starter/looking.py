@@ -61,9 +61,9 @@ served() {
 
 _FIND = rf"""
 report() {{
-  case $1 in /?*) ;; *) return ;; esac
+  case $2:$1 in configured:*[%$]*) return ;; *:/?*) ;; *) return ;; esac # not yet expanded
   [ -e "$1/current/artisan" ] || [ -e "$1/artisan" ] || [ -e "$1/shared/.env" ] ||
-    [ "$2" = configured ] || return
+    [ "$2" = configured ] || [ "$2" = given ] || return
   url= branch= commit= live=$1/current
   [ -e "$live" ] || live=$1
   for git in "$live/.git" "$1/.dep/repo"; do
@@ -79,7 +79,7 @@ report() {{
 }}
 
 if [ -n "$given" ]; then
-  report "$given" configured
+  report "$given" given
 else
   {{ artisans | cut -f 1,2; served | sed 's,\t.*,\tserved,'; }} | sort -u |
     while IFS=$(printf '\t') read -r site who; do report "$site" "$who"; done

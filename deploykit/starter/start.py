@@ -111,14 +111,18 @@ def _for_the_job(playbook: Playbook) -> Iterator[str]:
     )
     if playbook.ssh_config and playbook.ssh_config.is_relative_to(Path.cwd()):
         return
-    for host in (spec.host for spec in playbook.hosts if spec.host != LOCAL):
-        target, (user, name, port) = resolve(host, playbook.ssh_config), split_destination(host)
-        as_written = (user, name.lower(), port or 22) == (target.user, target.host, target.port)
-        if playbook.ssh_config or target.jump or target.proxy_command or not as_written:
-            yield (
-                f"CI will not know how this machine reaches {host}. Write the host as "
-                "user@name:port, or commit an ssh config file and name it in `ssh_config`."
-            )
+    hosts = [spec.host for spec in playbook.hosts if spec.host != LOCAL]
+    if unknown := [host for host in hosts if playbook.ssh_config or _needs_ssh_config(host)]:
+        yield (
+            f"CI will not know how this machine reaches {', '.join(unknown)}. Write each host as "
+            "user@name:port, or commit an ssh config file and name it in `ssh_config`."
+        )
+
+
+def _needs_ssh_config(host: str) -> bool:
+    target, (user, name, port) = resolve(host, None), split_destination(host)
+    as_written = (user, name.lower(), port or 22) == (target.user, target.host, target.port)
+    return bool(target.jump or target.proxy_command) or not as_written
 
 
 def _next_commands(wishes: Wishes, draft: Draft) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ def _facts(server: "Server") -> dict[str, str | None]:
     return {
         "app": f"{server.path}, {LAYOUTS[server.layout]}",
         "php": server.php,
-        "queues": "Horizon" if server.horizon else f"{count(server.workers, 'worker')} running",
+        "queues": "Horizon" if server.horizon else f"{count(server.workers, 'worker')} seen",
         "shared": ", ".join(server.shared),
         "reload": server.reload,
     }

@@ -23,7 +23,7 @@ jobs:
     environment: "production"
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - name: Install deploykit
         env:
           DEPLOYKIT_SOURCE: ${{ secrets.DEPLOYKIT_SOURCE }}
