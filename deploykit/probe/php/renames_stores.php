@@ -1,0 +1,205 @@
+<?php
+
+// Walking the places that hold names, a page at a time. Each replacement compares first, in the
+// same script or statement, so it is safe beside producers, workers and other hosts.
+
+namespace Deploykit\Probe;
+
+use Illuminate\Cache\DatabaseStore;
+use Illuminate\Cache\RedisStore;
+
+/** Jobs can be huge, so a walk fetches few until it has seen that they are not. */
+function next_page_size(int $size, array $items): int
+{
+    return max(1, min($size * 4, 500, intdiv(1 << 20, max(1, 1, ...array_map('strlen', array_values($items))))));
+}
+
+/** Without the connection's prefix, which Laravel's client puts back. */
+function keys_starting(?string $redis, string $start): array
+{
+    $prefix = redis_server($redis ?? 'default')['prefix'];
+    $pattern = addcslashes($prefix.$start, '\\*?[]').'*';
+    $found = with_redis($redis, fn ($connection) => array_map(fn ($node) => scan($node, $pattern), redis_nodes($connection)));
+
+    return array_map(fn ($key) => substr($key, strlen($prefix)), array_merge(...$found));
+}
+
+/** Jobs move from the sets to the lists, so the sets come first. */
+function jobs_in_redis(string $connection, bool $noneRuns): \Generator
+{
+    $redis = queue_connection($connection);
+    $types = ['zset' => [], 'list' => []];
+    $type = "local t = redis.call('type', KEYS[1]).ok return t == 'list' and redis.call('lindex', KEYS[1], 0) == '1' and 'notify' or t";
+    foreach (keys_starting($redis, 'queues:') as $key) {
+        $types[lua($redis, $type, [$key])][] = $key;
+    }
+    foreach ($types['zset'] as $key) {
+        yield from jobs_in_set($redis, $key, ! $noneRuns && substr($key, -9) === ':reserved');
+    }
+    foreach ($types['list'] as $key) {
+        yield from jobs_in_list($redis, $key);
+    }
+}
+
+/** A worker deletes its job by the bytes that it reserved. If they had changed, it would run again. */
+function jobs_in_set(?string $redis, string $key, bool $mayRun): \Generator
+{
+    $swap = <<<'LUA'
+        for n = 1, #ARGV, 2 do
+          local score = redis.call('zscore', KEYS[1], ARGV[n])
+          if score then
+            redis.call('zadd', KEYS[1], score, ARGV[n + 1])
+            redis.call('zrem', KEYS[1], ARGV[n])
+          end
+        end
+        return 0
+        LUA;
+    [$cursor, $size] = ['0', 4];
+    do {
+        [$cursor, $flat] = lua($redis, "return redis.call('zscan', KEYS[1], ARGV[1], 'count', ARGV[2])", [$key], [$cursor, $size]);
+        [$idle, $held] = [[], []];
+        foreach (array_chunk($flat, 2) as [$job, $score]) {
+            $mayRun && $score > time() ? $held[] = $job : $idle[] = $job;
+        }
+        yield ['job', $idle, fn (array $new) => lua($redis, $swap, [$key], in_turns($idle, $new))];
+        yield ['job', $held, null];
+        $size = next_page_size($size, $flat);
+    } while ((string) $cursor !== '0');
+}
+
+/** From the tail, since a job only ever moves towards the head: none can slip past. */
+function jobs_in_list(?string $redis, string $key): \Generator
+{
+    $swap = <<<'LUA'
+        local new = {}
+        for n = 3, #ARGV, 2 do new[ARGV[n]] = ARGV[n + 1] end
+        for n, job in ipairs(redis.call('lrange', KEYS[1], ARGV[1], ARGV[2])) do
+          if new[job] then redis.call('lset', KEYS[1], ARGV[1] + n - 1, new[job]) end
+        end
+        return 0
+        LUA;
+    for ([$end, $size] = [lua($redis, "return redis.call('llen', KEYS[1])", [$key]), 4]; $end > 0; $end = $range[0]) {
+        $range = [max(0, $end - $size), $end - 1];
+        $jobs = lua($redis, "return redis.call('lrange', KEYS[1], ARGV[1], ARGV[2])", [$key], $range);
+        yield ['job', $jobs, fn (array $new) => lua($redis, $swap, [$key], [...$range, ...in_turns($jobs, $new)])];
+        $size = next_page_size($size, $jobs);
+    }
+}
+
+function in_turns(array $old, array $new): array
+{
+    return array_merge(...array_map(fn ($key) => [$old[$key], $new[$key]], array_keys($new)));
+}
+
+/** Finds out, while nothing is at stake, whether this Redis user may replace a job. */
+function try_replacing(array $arguments): void
+{
+    $script = "redis.call('rpush', KEYS[1], 1) redis.call('pexpire', KEYS[1], 1000) redis.call('lset', KEYS[1], 0, 1) return redis.call('del', KEYS[1])";
+    foreach ($arguments['connections'] as $name) {
+        keeps_rows($name) || lua(queue_connection($name), $script, ['deploykit:trial']);
+    }
+}
+
+/** A worker deletes its row by id, so a reserved one may change too. */
+function jobs_in_table(string $connection): \Generator
+{
+    $config = config('queue.connections')[$connection];
+    $db = app('db')->connection($config['connection'] ?? null);
+    $jobs = fn () => $db->table($config['table'])->useWritePdo()->where('queue', 'not like', OWN_QUEUES.'%');
+    foreach (column_in_pages($jobs, 'payload') as [$payloads, $replace]) {
+        yield ['job', $payloads, $replace];
+    }
+}
+
+function batches_in_table(): \Generator
+{
+    if (config('queue.batching.driver', 'database') !== 'database') {
+        return;
+    }
+    $db = app('db')->connection(config('queue.batching.database'));
+    $batches = fn () => $db->table(config('queue.batching.table', 'job_batches'))->useWritePdo()
+        ->where(fn ($open) => $open->whereNull('finished_at')->orWhere('pending_jobs', '>', 0));
+    [$decode, $encode] = $db->getDriverName() === 'pgsql' ? ['base64_decode', 'base64_encode'] : ['strval', 'strval'];
+    foreach (column_in_pages($batches, 'options') as [$options, $replace]) {
+        yield ['batch', array_map($decode, $options), fn (array $new) => $replace(array_map($encode, $new))];
+    }
+}
+
+/** It ends at the row that was last when it began, however fast others arrive. */
+function column_in_pages(\Closure $rows, string $column): \Generator
+{
+    $db = $rows()->getConnection();
+    $read = fn (\Closure $query) => unless_error(NO_TABLE, null, fn () => in_transaction($db, false, 5, $query));
+    $last = $read(fn () => $rows()->orderByDesc('id')->value('id'));
+    for ([$after, $size] = [null, 4]; $last !== null; $size = next_page_size($size, $old)) {
+        $page = $rows()->where('id', '<=', $last)->orderBy('id')->limit($size);
+        $old = array_map('strval', $read(fn () => ($after === null ? $page : $page->where('id', '>', $after))->pluck($column, 'id')->all()) ?? []);
+        if (! $old) {
+            return;
+        }
+        yield [$old, fn (array $new) => in_transaction($db, true, 5, function () use ($rows, $column, $old, $new) {
+            foreach ($new as $id => $bytes) {
+                $rows()->where('id', $id)->where($column, $old[$id])->update([$column => $bytes]);
+            }
+        })];
+        $after = array_key_last($old);
+    }
+}
+
+/** The items are the keys with these beginnings. Where two fall on one, the later to end stays. */
+function locks_in_cache(string $name, array $starts): \Generator
+{
+    $store = cache()->store($name)->getStore();
+    if ($store instanceof RedisStore) {
+        $places = (fn () => array_unique([$this->connection, $this->lockConnection ?? $this->connection]))->call($store);
+        [$list, $move] = [__NAMESPACE__.'\keys_starting', __NAMESPACE__.'\move_redis_key'];
+    } elseif ($store instanceof DatabaseStore) {
+        $places = (fn () => [[$this->connection, $this->table], [$this->lockConnection ?? $this->connection, $this->lockTable]])->call($store);
+        [$list, $move] = [__NAMESPACE__.'\rows_starting', __NAMESPACE__.'\move_cache_row'];
+    }
+    foreach ($places ?? [] as $place) {
+        $prefix = $store->getPrefix();
+        $keys = array_merge(...array_map(fn ($start) => $list($place, $prefix.$start), $starts));
+        foreach (array_chunk(array_map(fn ($key) => substr($key, strlen($prefix)), $keys), 100) as $old) {
+            yield ['lock', $old, fn (array $new) => array_map(fn ($n) => $move($place, $prefix.$old[$n], $prefix.$new[$n]), array_keys($new))];
+        }
+    }
+}
+
+/** In two scripts, because on a cluster the keys are on different nodes. */
+function move_redis_key(?string $redis, string $old, string $new): void
+{
+    $take = "local found = {redis.call('pttl', KEYS[1]), redis.call('get', KEYS[1]) or ''} redis.call('del', KEYS[1]) return found";
+    $put = <<<'LUA'
+        local left, other = tonumber(ARGV[1]), redis.call('pttl', KEYS[1])
+        if other == -2 or other >= 0 and (left == -1 or left > other) then
+          redis.call('set', KEYS[1], ARGV[2])
+          if left >= 0 then redis.call('pexpire', KEYS[1], ARGV[1]) end
+        end
+        return 0
+        LUA;
+    $found = lua($redis, $take, [$old]);
+    $found[0] === -2 || lua($redis, $put, [$new], $found);
+}
+
+function rows_starting(array $place, string $start): array
+{
+    [$db, $table] = $place;
+    $like = fn () => $db->table($table)->useWritePdo()->where('key', 'like', preg_replace('/[%\\\\]/', '_', $start).'%');
+    $keys = unless_error(NO_TABLE, [], fn () => in_transaction($db, false, 5, fn () => $like()->pluck('key')->all()));
+
+    return array_values(array_filter($keys, fn ($key) => strpos($key, $start) === 0));
+}
+
+function move_cache_row(array $place, string $old, string $new): void
+{
+    [$db, $table] = $place;
+    in_transaction($db, true, 5, function () use ($db, $table, $old, $new) {
+        $row = fn (string $key) => $db->table($table)->useWritePdo()->where('key', $key);
+        if ($found = $row($old)->lockForUpdate()->first()) {
+            $row($old)->delete();
+            $row($new)->where('expiration', '<', $found->expiration)->delete();
+            $row($new)->insertOrIgnore(['key' => $new] + (array) $found);
+        }
+    });
+}
