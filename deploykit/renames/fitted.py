@@ -12,13 +12,13 @@ from deploykit.renames.table import Renames
 class Fitted:
     """A name changes if `target` has the new one and lacks the old.
 
-    Where `target` has both, it changes only if the new one is new, which takes `live` to tell.
+    Where `target` has both, it changes only on the way forward, and if `live` lacks the new one.
     `stages` follow one another, as when a rollback passes several releases. Raises NotYetKnown.
     """
 
     def __init__(self, stages: Sequence[Renames], target: Code, live: Code | None = None) -> None:
         self.stages, self._target, self._live = stages, target, live
-        self._classes: dict[str, str] = {}
+        self.classes: dict[str, str] = {}  # each one that has come up, and its new name
         self._keys: dict[tuple[str, str], str] = {}
 
     @cached_property
@@ -26,11 +26,11 @@ class Fitted:
         return frozenset(word for stage in self.stages for word in stage.words)
 
     def class_name(self, name: str) -> str:
-        if name not in self._classes:
-            self._classes[name] = self._choose(
+        if name not in self.classes:
+            self.classes[name] = self._choose(
                 self._spellings(name), lambda code, it: _declared(code, it) is not None
             )
-        return self._classes[name]
+        return self.classes[name]
 
     def key(self, owner: str, key: str) -> str:
         if (owner, key) not in self._keys:
@@ -73,7 +73,8 @@ class Fitted:
         new = next((name for name in later if has(self._target, name)), old)
         if new == old or not has(self._target, old):
             return new
-        return new if self._live and not has(self._live, new) else old
+        forwards = not any(stage.backwards for stage in self.stages)
+        return new if forwards and self._live and not has(self._live, new) else old
 
 
 def _declared(code: Code, name: str) -> ClassFacts | None:

@@ -10,13 +10,14 @@ import msgspec
 from deploykit.php.spans import locate
 from deploykit.php.unserialize import MAX_BYTES, UnserializeError
 from deploykit.renames.edits import Edit, apply, inside, inside_json, replacing, shifted
+from deploykit.renames.locks import UNIQUE
 from deploykit.renames.seals import Seals
 from deploykit.renames.serialized import Editor, Names, Serialized
 
-UNIQUE, DEBOUNCED = "laravel_unique_job:", "laravel_debounced_job:"
+PLAIN = b'"command":"O:'  # in a job that is not encrypted
 _CONTEXT = b"illuminate:log:context"
 _JSON = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\[\]]', re.DOTALL)
-_LOCK = re.compile(rb"%s([^:]+):" % UNIQUE.encode())
+_LOCK = re.compile(rb"%s([^:]+):" % UNIQUE)
 _is_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -38,8 +39,7 @@ class Payloads:
 
     def rewrite(self, raw: bytes) -> bytes:
         """What is not a job, or has nothing to rename, comes back as it is."""
-        plain = b'"command":"O:' in raw
-        if len(raw) > MAX_BYTES or (plain and not self._php.mentions(raw)):
+        if len(raw) > MAX_BYTES or (PLAIN in raw and not self._php.mentions(raw)):
             return raw
         try:
             _is_json(raw)

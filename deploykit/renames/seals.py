@@ -1,5 +1,7 @@
 """What takes the app's key, or PHP. The rewriter asks here, and the workflow fetches answers."""
 
+from collections.abc import Iterable
+
 from deploykit.audit.code import NotYetKnown
 
 Request = tuple[str, tuple[bytes, ...]]
@@ -24,6 +26,10 @@ class Seals:
     def digest(self, name: bytes) -> bytes | None:
         """How Laravel hashes a job's display name for a lock's key."""
         return self._get("digest", name)
+
+    def want_digests(self, names: Iterable[bytes]) -> None:
+        """Has them fetched together, ahead of need."""
+        self.wanted.update({("digest", (name,)) for name in names} - self.known.keys())
 
     def _get(self, topic: str, *arguments: bytes) -> bytes | None:
         if (topic, arguments) not in self.known:

@@ -28,6 +28,7 @@ class Renames:
 
     classes: Mapping[str, str] = field(default_factory=dict)  # a namespace ends in a backslash
     members: Mapping[tuple[str, str], str] = field(default_factory=dict)  # "$property" or "Case"
+    backwards: bool = field(default=False, compare=False)  # they take back what a deploy did
 
     @classmethod
     def parse(cls, lines: Mapping[str, str]) -> "Renames":
@@ -57,6 +58,7 @@ class Renames:
         return Renames(
             {new: old for old, new in self.classes.items()},
             {(owner, new): old for (owner, old), new in self.members.items()},
+            backwards=True,
         )
 
     def class_name(self, name: str) -> str:

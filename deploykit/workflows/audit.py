@@ -205,7 +205,7 @@ class Audit:
             return
         try:
             rows = ask.batch_options(self._probes.get(LIVE, self._probes[CANDIDATE]), new)
-            rows = self.rewriter.rewrite_batches(rows)
+            rows = dict(zip(rows, self.rewriter.rewrite_batches([*rows.values()]), strict=True))
             batches = [read_batch(rows[id_]) if id_ in rows else Payload() for id_ in new]
         except BootFailed:
             raise

@@ -9,6 +9,7 @@ from deploykit.probe import code as ask
 from deploykit.probe import seals
 from deploykit.probe.client import Probe
 from deploykit.renames.fitted import Fitted
+from deploykit.renames.locks import lock_names, renamed_lock
 from deploykit.renames.payloads import Payloads
 from deploykit.renames.seals import Seals
 from deploykit.renames.table import Renames
@@ -30,7 +31,6 @@ class Rewriter:
         source = Code("live", target.sources)
         self.target, self.live = target, source if live else None  # for an audit to share
         self.changed: dict[bytes, bytes] = {}  # every job that was rewritten so far
-        self.batches: dict[str, tuple[bytes, bytes]] = {}  # likewise, old and new by id
         self._probes = {target: probe} | ({source: live} if live else {})
         self._probe, self._seals = probe, Seals()
         self.names = Fitted(list(filter(None, stages)), target, self.live)
@@ -48,14 +48,15 @@ class Rewriter:
         self.changed |= {old: rewritten for old, rewritten in pairs if old != rewritten}
         return [self.changed.get(raw, raw) for raw in payloads]
 
-    def rewrite_batches(self, options: dict[str, bytes]) -> dict[str, bytes]:
-        """The callbacks of batches, by id."""
-        if not self:
-            return options
-        done = self._each(self._payloads.rewrite_serialized, list(options.values()))
-        new = dict(zip(options, done, strict=True))
-        self.batches |= {it: (old, new[it]) for it, old in options.items() if old != new[it]}
-        return new
+    def rewrite_batches(self, options: Sequence[bytes]) -> list[bytes]:
+        """The callbacks in rows of `job_batches`."""
+        return self._each(self._payloads.rewrite_serialized, options) if self else list(options)
+
+    def rewrite_locks(self, keys: Sequence[bytes], laravel: str) -> list[bytes]:
+        """Cache keys, of the classes that the audit or a rewritten job has brought up."""
+        names = self.work_out(lambda _: lock_names(self.names.classes, self._seals), [0])[0]
+        colon = not laravel.startswith(("8.", "9.", "10.", "11."))
+        return [renamed_lock(key, names, colon=colon) for key in keys]
 
     def work_out(self, compute: Callable[[K], T], keys: Iterable[K]) -> dict[K, T]:
         """Tries them all, fetches what they found missing in one go, and tries the rest again."""

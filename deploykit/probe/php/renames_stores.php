@@ -91,13 +91,15 @@ function in_turns(array $old, array $new): array
     return array_merge(...array_map(fn ($key) => [$old[$key], $new[$key]], array_keys($new)));
 }
 
-/** Finds out, while nothing is at stake, whether this Redis user may replace a job. */
-function try_replacing(array $arguments): void
+/** Fails now if this Redis user may not replace a job. Gives whether batches can be looked for. */
+function try_replacing(array $arguments): bool
 {
     $script = "redis.call('rpush', KEYS[1], 1) redis.call('pexpire', KEYS[1], 1000) redis.call('lset', KEYS[1], 0, 1) return redis.call('del', KEYS[1])";
     foreach ($arguments['connections'] as $name) {
         keeps_rows($name) || lua(queue_connection($name), $script, ['deploykit:trial']);
     }
+
+    return unless_error('//', false, fn () => is_bool(batches_in_table()->valid()));
 }
 
 /** A worker deletes its row by id, so a reserved one may change too. */

@@ -1,0 +1,26 @@
+"""The cache keys of unique and debounced jobs, which hold a class's name or its hash."""
+
+from collections.abc import Mapping
+
+from deploykit.renames.seals import Seals
+
+UNIQUE, DEBOUNCED = b"laravel_unique_job:", b"laravel_debounced_job:"
+
+
+def lock_names(classes: Mapping[str, str], seals: Seals) -> dict[bytes, bytes]:
+    """How each class may be spelled in a key, before and after. Raises NotYetKnown."""
+    names = {old.encode(): new.encode() for old, new in classes.items()}
+    renamed = [(old, new) for old, new in names.items() if old != new]
+    seals.want_digests(name for pair in renamed for name in pair)
+    hashes = [(seals.digest(old), seals.digest(new)) for old, new in renamed]
+    return names | {old: new for old, new in hashes if old and new}
+
+
+def renamed_lock(key: bytes, names: Mapping[bytes, bytes], *, colon: bool) -> bytes:
+    """Up to Laravel 11 no `colon` parts the name from the id, and the longest name counts."""
+    start = next((it for it in (UNIQUE, DEBOUNCED) if key.startswith(it)), key)
+    rest = key[len(start) :]
+    name = rest.partition(b":")[0]
+    while name and name not in names and not colon:
+        name = name[:-1]
+    return start + names.get(name, name) + rest[len(name) :]
