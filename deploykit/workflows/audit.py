@@ -15,10 +15,10 @@ from deploykit.audit.problems import Problem
 from deploykit.audit.shapes import Sealed, Shape, Unreadable
 from deploykit.audit.tally import Tally
 from deploykit.audit.verdicts import Verdict, judge, on_failure_only
-from deploykit.errors import Blocked, Refused
+from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Progress
 from deploykit.facts import Page
-from deploykit.findings import FailedJobs, Finding, Report, Severity
+from deploykit.findings import FailedJobs, Finding, Report
 from deploykit.probe import code as ask
 from deploykit.probe.client import BootFailed, Probe, ProbeError
 from deploykit.queues.reader import QueueReader, not_read
@@ -236,22 +236,6 @@ class Audit:
     def _fetch(self, code: Code) -> None:
         code.known |= ask.answer(self._probes[code.name], sorted(code.wanted))
         code.wanted.clear()
-
-
-def require_runnable(report: Report) -> None:
-    blocking = [finding for finding in report.findings if finding.blocks()]
-    if not blocking:
-        return
-    first = blocking[0]
-    jobs = f"{first.count:,} waiting job{'s' * (first.count != 1)} on {', '.join(first.queues)}"
-    jobs = jobs if first.count else f"jobs that may wait on {', '.join(first.queues)}"
-    verb = "might harm" if first.severity is Severity.UNKNOWN else "would harm"
-    more = f" There are {len(blocking)} such findings." if len(blocking) > 1 else ""
-    raise Blocked(
-        f"This release {verb} {jobs} ({first.class_name or first.rule}).{more}",
-        state="Nothing was switched.",
-        fix=f"{first.fix} To go ahead anyway: --allow '{first.class_name or first.rule}'.",
-    )
 
 
 def _in_portions(pages: Iterable[Page], rewriter: Rewriter) -> Iterator[list[tuple[str, Payload]]]:

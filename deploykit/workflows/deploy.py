@@ -6,6 +6,7 @@ from deploykit.events import Emit, Outcome, step
 from deploykit.playbook import Playbook
 from deploykit.workflows.candidate import build_ref
 from deploykit.workflows.in_place import is_in_place
+from deploykit.workflows.parking import WayForward
 from deploykit.workflows.prune import prune
 from deploykit.workflows.rollback import roll_back_after
 from deploykit.workflows.session import session
@@ -18,11 +19,14 @@ def deploy(
     ref: str | None = None,
     dry_run: bool = False,
     allow: Sequence[str] = (),
+    park: Sequence[str] = (),
+    wait_for_clear: float | None = None,
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Outcome:
+    way = WayForward(park, wait_for_clear)
     with session(
-        playbook, "deploy", dry_run=dry_run, allow=allow, skip_hosts=skip_hosts, emit=emit
+        playbook, "deploy", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
         release = build_ref(run, ref or playbook.ref)
         try:

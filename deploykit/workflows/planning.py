@@ -20,6 +20,7 @@ from deploykit.workflows.fleet import Fleet, Host
 from deploykit.workflows.former_cache import Pauses
 from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.horizon import plan_horizon, replace_horizon
+from deploykit.workflows.parking import Parking
 from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.preflight import CANDIDATE, Checked
 from deploykit.workflows.records import Actor, note, note_once
@@ -38,6 +39,7 @@ class Planner:
     keeper: OperatorPauses
     pauses: Pauses
     home: str | None  # the queue connection that holds the commit record
+    parking: Parking
 
     def plan(self, site: Site) -> Plan:
         host, actor, hooks = site.host, self.actor, self.hooks
@@ -74,6 +76,7 @@ class Planner:
                     ask_store("announce"),
                     *self._leave(site),
                 ),
+                *self.parking.at_end(site),
                 note_once(host.layout, actor, "outcome", outcome="unattended"),
                 *([_discard(self.fleet, host, self.release)] if host.layout.in_place else []),
             ],
@@ -121,6 +124,7 @@ class Planner:
         carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=pauses, token=token(actor))
         return [
             note_once(layout, actor, "commit", verdict="commit", workers=workers),
+            *self.parking.at_switch(site),
             *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
             steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),
             *rewrap,

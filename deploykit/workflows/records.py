@@ -45,6 +45,12 @@ class Record(msgspec.Struct, frozen=True):
     commit: str
     began: float  # the time of its first line, by the host's clock
     at: float  # and of its last
+    who: str = ""
+    since: str = ""  # its start, by the deployer's clock
+    previous: str | None = None  # the release that was live
+    ref: str | None = None
+    outcome: str | None = None
+    held: float | None = None  # seconds
     connection: str | None = None  # the queue connection that holds its commit record
     state: str | None = None  # set once the build is done and the window has opened
     verdict: str | None = None

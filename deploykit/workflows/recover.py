@@ -15,6 +15,7 @@ from deploykit.workers.comeback import census
 from deploykit.workflows import in_place
 from deploykit.workflows.build import rebuild
 from deploykit.workflows.candidate import build_ref
+from deploykit.workflows.parking import WayForward
 from deploykit.workflows.records import Record
 from deploykit.workflows.rollback import refresh
 from deploykit.workflows.session import Session, session
@@ -26,11 +27,13 @@ def recover(
     *,
     dry_run: bool = False,
     allow: Sequence[str] = (),
+    park: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Outcome:
+    way = WayForward(park)
     with session(
-        playbook, "recover", dry_run=dry_run, allow=allow, skip_hosts=skip_hosts, emit=emit
+        playbook, "recover", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
         with step(emit, "inspect") as inspecting:
             release = _rightful_release(run)

@@ -11,10 +11,12 @@ from deploykit.releases.layout import Release
 from deploykit.spelling import count
 from deploykit.workers.comeback import census
 from deploykit.workflows import preflight
-from deploykit.workflows.audit import Audit, require_runnable
+from deploykit.workflows.audit import Audit
+from deploykit.workflows.blocked import require_runnable
 from deploykit.workflows.fleet import Fleet, in_parallel
 from deploykit.workflows.flushes import commands_after_the_build, refuse_flushes
 from deploykit.workflows.migrations import Migrations, find_pending
+from deploykit.workflows.parking import Parking, WayForward
 from deploykit.workflows.preflight import Checked
 from deploykit.workflows.redis_checks import require_fit_redis
 from deploykit.workflows.replaceable import require_replaceable_workers
@@ -27,13 +29,20 @@ class Rehearsal:
     checked: Checked
     migrations: Migrations
     auditor: Audit
+    parking: Parking
+    action: str
     hazards: Sequence[str] = ()  # reasons why a running job may be missing from `reserved`
     report: Report = field(default_factory=Report)
 
     def audit(self) -> None:
         """Judges the jobs that have not been judged yet."""
         with self._reading():
-            require_runnable(self.report)
+            require_runnable(self.report, self.action)
+
+    def audit_held(self) -> None:
+        """The same once the workers are held, which is the last chance to stop."""
+        self.audit()
+        self.parking.require_none_held()
 
     @property
     def may_have_stragglers(self) -> bool:
@@ -42,7 +51,8 @@ class Rehearsal:
         return self.auditor.may_harm_stragglers or self.migrations.in_window or moved
 
     def judge_stragglers(self) -> None:
-        with self._reading():
+        """Marks those that the release would harm, for `parking.finish`."""
+        with self._reading(stragglers=True):
             blocking = {it.class_name or "?" for it in self.report.findings if it.blocks()}
             if harmed := ", ".join(sorted(blocking)):
                 raise NeedsAPerson(
@@ -51,10 +61,11 @@ class Rehearsal:
                 )
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reading(self, *, stragglers: bool = False) -> Iterator[None]:
         with step(self.fleet.emit, "audit") as auditing:
             preflight.require_nothing_stranded(self.checked)
-            before, self.report = self.report.jobs, self.auditor.run()
+            before = self.report.jobs
+            self.report = self.parking.audit(self.auditor, stragglers=stragglers)
             auditing.detail = (
                 f"{count(self.report.jobs - before, 'new job' if before else 'job')} read"
             )
@@ -63,7 +74,15 @@ class Rehearsal:
 
 @contextmanager
 def rehearse(
-    fleet: Fleet, sites: list[Site], release: Release, *, allow: Sequence[str], migrates: bool
+    fleet: Fleet,
+    sites: list[Site],
+    release: Release,
+    *,
+    action: str,
+    dry_run: bool,
+    allow: Sequence[str],
+    way: WayForward,
+    migrates: bool,
 ) -> Iterator[Rehearsal]:
     with ExitStack() as stack:
         with step(fleet.emit, "preflight") as checking:
@@ -78,7 +97,8 @@ def rehearse(
         _mention_missing_workers(fleet, checked)
 
         migrations = Migrations(fleet, checked, release, pending)
-        rehearsal = Rehearsal(fleet, checked, migrations, open_audit(fleet, checked, allow))
+        auditor, parking = open_audit(fleet, checked, allow), Parking(fleet, checked, way, dry_run)
+        rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action)
         rehearsal.audit()
         waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
         if waits and any(site.workers for site in sites):

@@ -14,6 +14,7 @@ from deploykit.workflows.candidate import build_ref
 from deploykit.workflows.failures import RolledBack
 from deploykit.workflows.fleet import Fleet
 from deploykit.workflows.in_place import commit_on, is_in_place, previous_commit
+from deploykit.workflows.parking import WayForward
 from deploykit.workflows.records import Actor
 from deploykit.workflows.session import Session, session
 from deploykit.workflows.verify import REVIVE, CannotBoot, Unhealthy
@@ -25,11 +26,19 @@ def rollback(
     to: str | None = None,
     dry_run: bool = False,
     allow: Sequence[str] = (),
+    park: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Outcome:
+    way = WayForward(park)
     with session(
-        playbook, "rollback", dry_run=dry_run, allow=allow, skip_hosts=skip_hosts, emit=emit
+        playbook,
+        "rollback",
+        dry_run=dry_run,
+        allow=allow,
+        way=way,
+        skip_hosts=skip_hosts,
+        emit=emit,
     ) as run:
         release = _aim(run, to)
         emit(Notice("A rollback does not undo migrations."))

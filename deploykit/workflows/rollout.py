@@ -10,6 +10,7 @@ from deploykit.events import HostOutcome, Notice, Outcome, step
 from deploykit.releases.layout import Release
 from deploykit.spelling import count
 from deploykit.workflows import verify
+from deploykit.workflows.clearing import describe_wait, wait_for_clear
 from deploykit.workflows.commit_home import create_record
 from deploykit.workflows.drain import Drain, let_workers_come_of_age
 from deploykit.workflows.hooks import Hooks
@@ -32,11 +33,12 @@ class Rollout:
         self.actor, self.release, self.rehearsal = actor, release, rehearsal
         self.hooks, self.pauses = hooks, pauses
         self.fleet, self.sites = rehearsal.fleet, rehearsal.checked.sites
-        self.migrations = rehearsal.migrations
+        self.migrations, self.parking = rehearsal.migrations, rehearsal.parking
         self.window: Window | None = None
         self._troubles: list[NeedsAPerson] = []  # failures after the commit
 
     def run(self) -> Outcome:
+        wait_for_clear(self.rehearsal, self.pauses)
         self.hooks.run("before_pause")
         if self.migrations.before_window:
             self._migrate_unpaused()
@@ -45,13 +47,15 @@ class Rollout:
         planner, window = self._plan()
         with window.held():
             window.drain()
-            self.rehearsal.audit()  # jobs kept arriving meanwhile
+            self.rehearsal.audit_held()  # jobs kept arriving meanwhile
             if self.migrations.in_window:
                 self._run_hooks_in(window, "before_migrate")
                 self._migrate(window)
             self._run_hooks_in(window, "before_switch")
             self._switch(window)  # from here the hosts finish even if we die
 
+        with self._too_late_to_stop():
+            self.parking.account()
         hosts = self._verify(planner, window)
         return Outcome(
             action=self.actor.action,
@@ -59,6 +63,7 @@ class Rollout:
             commit=self.release.commit,
             hosts=hosts,
             held=window.seconds,
+            parked=self.parking.parked,
         )
 
     def dry_run(self) -> Outcome:
@@ -81,6 +86,7 @@ class Rollout:
             self.pauses,
             self.pauses.now(),
             home,
+            self.parking,
         )
         let_finish = () if self.migrations.in_window else fleet.playbook.queue.let_finish
         drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
@@ -92,7 +98,7 @@ class Rollout:
         if self.hooks.run(point):
             window.drain()
             if not (self.migrations.in_window and self.migrations.done):
-                self.rehearsal.audit()
+                self.rehearsal.audit_held()
 
     def _migrate_unpaused(self) -> None:
         self.hooks.run("before_migrate")
@@ -123,6 +129,8 @@ class Rollout:
         if stragglers:
             with self._too_late_to_stop():
                 self.rehearsal.judge_stragglers()
+        with self._too_late_to_stop():
+            self.parking.finish()
         if more_to_do:
             self.pauses.now()  # a hook or a migration may have flushed them
 
@@ -177,11 +185,13 @@ class Rollout:
             yield f"migrate on {self.sites[0].name}: {', '.join(self.migrations.pending)}"
 
         workers = count(sum(len(site.workers) for site in self.sites), "worker")
+        yield from describe_wait(self.rehearsal, self.pauses)
         yield from hooks("before_pause")
         yield from migrate() if self.migrations.before_window else ()
         yield f"pause the queues and wait for {workers} to exit"
         yield from migrate() if self.migrations.in_window else ()
         yield from hooks("before_switch")
+        yield from self.parking.describe()
         yield f"switch {', '.join(site.name for site in self.sites)} to {self.release.commit[:10]}"
         yield from hooks("reload", "after_switch")
         yield "resume the queues and see the workers come back"

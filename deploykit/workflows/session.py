@@ -24,6 +24,7 @@ from deploykit.workflows.flushes import guard_build_command, refuse_flushes
 from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.in_place import report_kept_files
 from deploykit.workflows.lock import lock
+from deploykit.workflows.parking import NO_WAY, WayForward
 from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.planning import give_up, token
 from deploykit.workflows.records import Actor, note_once
@@ -39,6 +40,7 @@ class Session:
     dry_run: bool
     allow: Sequence[str]
     skipped: Sequence[str]
+    way: WayForward = NO_WAY
     quiet: bool = False  # runs no outcome hooks
     rollout: Rollout | None = field(default=None, init=False)
 
@@ -77,7 +79,16 @@ class Session:
 
     def go_live(self, release: Release, *, migrates: bool) -> Outcome:
         sites, pauses = self._looked.result()
-        with rehearse(self.fleet, sites, release, allow=self.allow, migrates=migrates) as rehearsal:
+        with rehearse(
+            self.fleet,
+            sites,
+            release,
+            action=self.actor.action,
+            dry_run=self.dry_run,
+            allow=self.allow,
+            way=self.way,
+            migrates=migrates,
+        ) as rehearsal:
             self.rollout = Rollout(self.actor, release, rehearsal, self.hooks, pauses)
             return self.rollout.dry_run() if self.dry_run else self.rollout.run()
 
@@ -110,6 +121,7 @@ class Session:
                 allowed=[it for it in rollout.rehearsal.report.findings if it.allowed]
                 if rollout
                 else [],
+                parked=rollout.rehearsal.parking.parked if rollout else [],
             )
         try:
             if not self.quiet and self.hooks.at(point):
@@ -152,6 +164,7 @@ def session(
     allow: Sequence[str],
     skip_hosts: Sequence[str],
     emit: Emit,
+    way: WayForward = NO_WAY,
 ) -> Iterator[Session]:
     """Connects and locks. A dry run takes no lock, and leaves no record."""
     actor = Actor.now(action)
@@ -168,6 +181,6 @@ def session(
             raise as_error(cause) from None
         for name in skip_hosts:
             emit(Notice(f"{name} is left out. Before it serves again, run `deploykit recover`."))
-        running = Session(fleet, actor, dry_run, allow, skip_hosts)
+        running = Session(fleet, actor, dry_run, allow, skip_hosts, way)
         with running.accounted_for():
             yield running

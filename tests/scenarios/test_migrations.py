@@ -75,7 +75,7 @@ def test_a_sqlite_database_inside_the_release_is_refused(make_fleet, task):
     assert fleet.deploy(*task, shared=["database/database.sqlite"]).exit_code == 0
 
 
-def test_a_harmed_job_that_is_queued_during_the_migration_is_reported(make_fleet):
+def test_a_harmed_job_that_is_queued_during_the_migration_is_parked(make_fleet):
     fleet = make_fleet(hosts=1, files=apps.job("Retired"))
     fleet.commit(fleet.migration(1), delete=["app/Jobs/Retired.php"])
     fleet.hold(1)
@@ -86,7 +86,11 @@ def test_a_harmed_job_that_is_queued_during_the_migration_is_reported(make_fleet
 
     result = deploy.wait()
 
-    assert result.exit_code == 6
-    assert "last moment" in result.json["error"]["cause"]
+    assert result.exit_code == 0, result
+    assert "last moment" in result.stderr
+    assert [(it["class"], it["count"]) for it in result.json["parked"]] == [
+        ("App\\Jobs\\Retired", 1)
+    ]
+    assert (fleet.pending(), fleet.failed_jobs()) == (0, [])
     assert [it["class"] for it in result.json["findings"] if it["count"]] == ["App\\Jobs\\Retired"]
     fleet.assert_all_on("2")

@@ -1,20 +1,25 @@
 """The commands that switch releases."""
 
 from deploykit.cli.command import Flag, command
-from deploykit.cli.flags import ALLOW, ARTIFACT, DRY_RUN, PLAYBOOK, REF, SKIP_HOST, load
+from deploykit.cli.flags import ALLOW, ARTIFACT, DRY_RUN, PLAYBOOK, REF, SKIP_HOST, duration, load
 from deploykit.events import Emit, Outcome
 from deploykit.loader import load_playbook
 
 __all__ = ["deploy", "recover", "rollback"]
 
+PARK = Flag("park", "CLASS", "Move its affected jobs aside, for `retry`. Repeatable.", repeats=True)
+WAIT = Flag("wait-for-clear", "DURATION", "Let the affected jobs run first, for up to this long.")
 
-@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, ALLOW, SKIP_HOST)
+
+@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, WAIT, PARK, ALLOW, SKIP_HOST)
 def deploy(
     emit: Emit,
     playbook: str | None,
     ref: str | None,
     artifact: str | None,
     dry_run: bool,
+    wait_for_clear: str | None,
+    park: list[str],
     allow: list[str],
     skip_host: list[str],
 ) -> Outcome:
@@ -22,17 +27,29 @@ def deploy(
 
     Example:
       deploykit deploy --playbook production --ref v1.4.2
+      deploykit deploy --wait-for-clear 10m --park 'App\\Jobs\\SendBill'
     """
+    wait = duration(wait_for_clear, WAIT.name) if wait_for_clear else None
     loaded = load(playbook, ref, artifact)
     from deploykit.workflows.deploy import deploy
 
-    return deploy(loaded, ref=ref, dry_run=dry_run, allow=allow, skip_hosts=skip_host, emit=emit)
+    return deploy(
+        loaded,
+        ref=ref,
+        dry_run=dry_run,
+        wait_for_clear=wait,
+        allow=allow,
+        park=park,
+        skip_hosts=skip_host,
+        emit=emit,
+    )
 
 
 @command(
     PLAYBOOK,
     Flag("to", "RELEASE", "A name in releases/. Default: the previous good one."),
     DRY_RUN,
+    PARK,
     ALLOW,
     SKIP_HOST,
 )
@@ -41,6 +58,7 @@ def rollback(
     playbook: str | None,
     to: str | None,
     dry_run: bool,
+    park: list[str],
     allow: list[str],
     skip_host: list[str],
 ) -> Outcome:
@@ -52,15 +70,18 @@ def rollback(
     loaded = load_playbook(playbook)
     from deploykit.workflows.rollback import rollback
 
-    return rollback(loaded, to=to, dry_run=dry_run, allow=allow, skip_hosts=skip_host, emit=emit)
+    return rollback(
+        loaded, to=to, dry_run=dry_run, allow=allow, park=park, skip_hosts=skip_host, emit=emit
+    )
 
 
-@command(PLAYBOOK, ARTIFACT, DRY_RUN, ALLOW, SKIP_HOST)
+@command(PLAYBOOK, ARTIFACT, DRY_RUN, PARK, ALLOW, SKIP_HOST)
 def recover(
     emit: Emit,
     playbook: str | None,
     artifact: str | None,
     dry_run: bool,
+    park: list[str],
     allow: list[str],
     skip_host: list[str],
 ) -> Outcome:
@@ -72,4 +93,4 @@ def recover(
     loaded = load(playbook, None, artifact)
     from deploykit.workflows.recover import recover
 
-    return recover(loaded, dry_run=dry_run, allow=allow, skip_hosts=skip_host, emit=emit)
+    return recover(loaded, dry_run=dry_run, allow=allow, park=park, skip_hosts=skip_host, emit=emit)

@@ -1,0 +1,178 @@
+<?php
+
+// Parked jobs in Redis. Each queue has a sorted set of them, `deploykit:parked:QUEUE`, in the
+// queue's own slot, so that one script moves a job in or out. A member is a line of JSON and then
+// the payload. The set `deploykit:parked` names the queues that have one.
+
+namespace Deploykit\Probe;
+
+const PARKED_KEY = 'deploykit:parked';
+
+/** Lua for `park`, given the parked set as KEYS[1] and the time as ARGV[1]. The score keeps the order. */
+const PARK_LUA = <<<'LUA'
+    local function park(payload, place, due, failed)
+      local head = string.format('{"format":1,"at":%d,"place":%d,"due":%d,"failed":%s}\n', ARGV[1], place, due, failed or 'null')
+      local score = string.format('%.0f', ARGV[1] * 1e6 + place)
+      redis.call('zadd', KEYS[1], score, head .. payload)
+      return {score, redis.sha1hex(head .. payload)}
+    end
+
+    LUA;
+
+function park_in_redis(string $connection, string $queue, string $script, array $keys, array $values)
+{
+    $redis = queue_connection($connection);
+    lua($redis, "return redis.call('sadd', KEYS[1], ARGV[1])", [PARKED_KEY], [$queue]);
+
+    return lua($redis, PARK_LUA.$script, [PARKED_KEY.":$queue", ...$keys], $values);
+}
+
+/** In the order in which jobs move, so that one that moves meanwhile is still met. */
+function redis_portions(string $connection, string $queue, bool $onlyReserved): \Generator
+{
+    // On a cluster, the queue `a` is kept as `{a}`.
+    foreach ([$queue, '{'.$queue.'}'] as $name) {
+        yield from set_portions($connection, $name, 'reserved');
+        if (! $onlyReserved) {
+            yield from set_portions($connection, $name, 'delayed');
+            yield from list_portions($connection, $name);
+        }
+    }
+}
+
+function set_portions(string $connection, string $queue, string $set): \Generator
+{
+    $read = "return redis.call('type', KEYS[1]).ok == 'zset' and redis.call('zscan', KEYS[1], ARGV[1], 'count', ARGV[2]) or {'0', {}}";
+    $move = <<<'LUA'
+        for n = 3, #ARGV do
+          local due = redis.call('zscore', KEYS[2], ARGV[n])
+          if due then
+            park(ARGV[n], ARGV[2] + n, math.ceil(due))
+            redis.call('zrem', KEYS[2], ARGV[n])
+          end
+        end
+        return 0
+        LUA;
+    [$key, $cursor, $size, $place] = ["queues:$queue:$set", '0', 8, 0];
+    do {
+        [$cursor, $flat] = lua(queue_connection($connection), $read, [$key], [$cursor, $size]);
+        $describe = fn ($pair) => ['payload' => $pair[0], 'due' => $set === 'delayed' ? (int) $pair[1] : 0, 'held' => $set === 'reserved' && $pair[1] > time()];
+        $jobs = array_map($describe, array_chunk($flat, 2));
+        yield [$jobs, fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key], [$stamp, $place, ...array_column($chosen, 'payload')])];
+        [$size, $place] = [next_portion(array_column($jobs, 'payload')), $place + count($jobs)];
+    } while ((string) $cursor !== '0');
+}
+
+/** From the tail: whoever else takes a job only moves the others towards the head, so none is missed. */
+function list_portions(string $connection, string $queue): \Generator
+{
+    $move = <<<'LUA'
+        local chosen, gaps, gap = {}, {}, 'deploykit:gap'
+        for n = 4, #ARGV do chosen[ARGV[n]] = true end
+        local jobs = redis.call('lrange', KEYS[2], ARGV[2], ARGV[3])
+        for n, job in ipairs(jobs) do
+          if chosen[redis.sha1hex(job)] then
+            gaps[#gaps + 1] = ARGV[2] + n - 1
+            park(job, gaps[#gaps], 0)
+          end
+        end
+        if #gaps == 0 then return 0 end
+        for _, at in ipairs(gaps) do redis.call('lset', KEYS[2], at, gap) end
+        local nearer_tail = gaps[1] > redis.call('llen', KEYS[2]) / 2
+        redis.call('lrem', KEYS[2], nearer_tail and -#gaps or #gaps, gap)
+        redis.call('ltrim', KEYS[3], #gaps, -1)
+        return 0
+        LUA;
+    [$redis, $key] = [queue_connection($connection), "queues:$queue"];
+    $last = lua($redis, "return redis.call('type', KEYS[1]).ok == 'list' and redis.call('llen', KEYS[1]) or 0", [$key]) - 1;
+    for ($size = 8; $last >= 0; [$last, $size] = [$first - 1, next_portion($payloads)]) {
+        $first = max(0, $last - $size + 1);
+        $payloads = lua($redis, "return redis.call('lrange', KEYS[1], ARGV[1], ARGV[2])", [$key], [$first, $last]);
+        $hashes = fn ($chosen) => array_map('sha1', array_column($chosen, 'payload'));
+        yield [
+            array_map(fn ($payload) => ['payload' => $payload, 'due' => 0, 'held' => false], $payloads),
+            fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key, "$key:notify"], [$stamp, $first, $last, ...$hashes($chosen)]),
+        ];
+    }
+}
+
+/** Portions of parked jobs, in order. Taking out those that were given disturbs nothing. */
+function parked_in_redis(string $connection): \Generator
+{
+    $read = <<<'LUA'
+        local page = redis.call('zrangebyscore', KEYS[1], ARGV[1], '+inf', 'withscores', 'limit', 0, ARGV[2])
+        return #page == 0 and {} or redis.call('zrangebyscore', KEYS[1], ARGV[1], page[#page], 'withscores')
+        LUA;
+    $redis = queue_connection($connection);
+    $queues = lua($redis, "return redis.call('smembers', KEYS[1])", [PARKED_KEY]);
+    sort($queues);
+    foreach ($queues as $queue) {
+        for ([$after, $size] = ['-inf', 8]; $flat = lua($redis, $read, [PARKED_KEY.":$queue"], [$after, $size]); ) {
+            $jobs = array_map(fn ($pair) => parked_member($queue, ...$pair), array_chunk($flat, 2));
+            [$after, $size] = ['('.end($flat), next_portion(array_column($jobs, 'payload'))];
+            yield $jobs;
+        }
+    }
+}
+
+function parked_member(string $queue, string $member, string $score): array
+{
+    [$head, $payload] = explode("\n", $member, 2) + ['', ''];
+    $head = json_decode($head, true);
+    require_parked_format($head['format'] ?? null);
+
+    return ['key' => [$queue, $score, sha1($member)], 'queue' => $queue, 'at' => $head['at'], 'failed' => $head['failed'], 'payload' => $payload];
+}
+
+/** Parks copies of failed jobs, and gives their keys. */
+function stage_in_redis(string $connection, string $queue, array $rows): array
+{
+    static $place = 0;
+    $script = <<<'LUA'
+        local keys = {}
+        for n = 3, #ARGV, 2 do keys[#keys + 1] = park(ARGV[n + 1], ARGV[2] + #keys, 0, ARGV[n]) end
+        return keys
+        LUA;
+    $name = substr(queue_key($connection, $queue), strlen('queues:'));
+    $values = array_merge([time(), $place], ...array_map(fn ($row) => [json_encode($row->id), $row->payload], $rows));
+    $place += count($rows);
+
+    return array_map(fn ($key) => [$name, ...$key], park_in_redis($connection, $name, $script, [], $values));
+}
+
+/** Each job is [key, payload]. A payload of null is the one that is parked, and false discards it. */
+function unpark_in_redis(string $connection, array $jobs): int
+{
+    $script = <<<'LUA'
+        local moved = 0
+        for n = 2, #ARGV, 4 do
+          for _, member in ipairs(redis.call('zrangebyscore', KEYS[1], ARGV[n], ARGV[n])) do
+            if redis.sha1hex(member) == ARGV[n + 1] then
+              local cut = member:find('\n', 1, true)
+              local due = cjson.decode(member:sub(1, cut)).due
+              local payload = ARGV[n + 2] == 'same' and member:sub(cut + 1) or ARGV[n + 3]
+              if ARGV[n + 2] == 'discard' then
+                moved = moved - 1
+              elseif due > tonumber(ARGV[1]) then
+                redis.call('zadd', KEYS[3], due, payload)
+              else
+                redis.call('rpush', KEYS[2], payload)
+                redis.call('rpush', KEYS[4], 1)
+              end
+              moved = moved + redis.call('zrem', KEYS[1], member)
+            end
+          end
+        end
+        return moved
+        LUA;
+    [$byQueue, $moved] = [[], 0];
+    foreach ($jobs as [[$queue, $score, $hash], $payload]) {
+        $byQueue[$queue][] = [$score, $hash, $payload === null ? 'same' : ($payload === false ? 'discard' : 'new'), $payload];
+    }
+    foreach ($byQueue as $queue => $values) {
+        $keys = [PARKED_KEY.":$queue", "queues:$queue", "queues:$queue:delayed", "queues:$queue:notify"];
+        $moved += lua(queue_connection($connection), $script, $keys, array_merge([time()], ...$values));
+    }
+
+    return $moved;
+}

@@ -1,0 +1,106 @@
+<?php
+
+// Finding the waiting jobs that the deployer has marked, to count them or to park them.
+//
+// A mark is {run, connection, queue, awaited, jobs}, and each of `jobs` is a hash of a job's id.
+
+namespace Deploykit\Probe;
+
+const PARK_SLICE_SECONDS = 0.3; // between slices, the same probe renews the pause
+
+/** Reserving a job encodes it afresh, so its bytes identify only one that has no id. */
+function is_marked(string $payload, array $marked): bool
+{
+    $job = json_decode($payload, true, 1 << 16);
+    $names = array_filter([$job['uuid'] ?? null, $job['id'] ?? null, $payload], 'is_string');
+
+    return (bool) array_filter($names, fn ($name) => isset($marked[substr(sha1($name), 0, 24)]));
+}
+
+function marks_in(string $file, string $run): \Generator
+{
+    clearstatcache();
+    foreach (is_file($file) ? new \SplFileObject($file) : [] as $line) {
+        $mark = json_decode((string) $line, true);
+        yield from ($mark['run'] ?? null) === $run ? [$mark] : [];
+    }
+}
+
+/** The marks that were given, or else those in the file, as [connection, queue, set of jobs]. */
+function marked_queues(array $arguments): array
+{
+    $queues = [];
+    foreach ($arguments['marks'] ?? marks_in($arguments['file'], $arguments['run']) as $mark) {
+        if (isset(config('queue.connections')[$mark['connection']]) && ($mark['awaited'] || empty($arguments['awaited']))) {
+            $queue = &$queues["{$mark['connection']}:{$mark['queue']}"];
+            $queue ??= [$mark['connection'], $mark['queue'], []];
+            foreach ($mark['jobs'] as $job) {
+                $queue[2][$job] = true;
+            }
+            unset($queue);
+        }
+    }
+
+    return $queues;
+}
+
+/** For each queue: how many marked jobs wait, how many workers hold, and the seconds until the last is due. */
+function count_marked(array $arguments): array
+{
+    $found = [];
+    foreach (marked_queues($arguments) as $label => [$connection, $queue, $marked]) {
+        $counts = ['queue' => $label, 'waiting' => 0, 'held' => 0, 'due_in' => 0];
+        foreach (waiting_portions($connection, $queue, ! empty($arguments['only_reserved'])) as [$jobs]) {
+            foreach (array_filter($jobs, fn ($job) => is_marked($job['payload'], $marked)) as $job) {
+                $counts[$job['held'] ? 'held' : 'waiting']++;
+                $counts['due_in'] = max($counts['due_in'], $job['due'] - time());
+            }
+        }
+        $found[] = $counts;
+    }
+
+    return $found;
+}
+
+/** Parks for a moment, and says whether all is done. Several hosts may be at it at once. */
+function park_marked(array $arguments): bool
+{
+    static $sweeps = [];
+    $sweep = $sweeps[$stamp = $arguments['stamp']] ?? sweep(marked_queues($arguments), $stamp);
+    unset($sweeps[$stamp]); // one that throws starts over
+    for ($until = microtime(true) + PARK_SLICE_SECONDS; $sweep->valid(); $sweep->next()) {
+        if (microtime(true) > $until) {
+            $sweeps[$stamp] = $sweep;
+
+            return false;
+        }
+    }
+
+    return true;
+}
+
+/** A job that a worker holds is left alone: it may be running, and would then run twice. */
+function sweep(array $queues, int $stamp): \Generator
+{
+    foreach ($queues as [$connection, $queue, $marked]) {
+        foreach (waiting_portions($connection, $queue, false) as [$jobs, $park]) {
+            $chosen = array_filter($jobs, fn ($job) => ! $job['held'] && is_marked($job['payload'], $marked));
+            $chosen && $park($chosen, $stamp);
+            yield;
+        }
+    }
+}
+
+/** A queue's jobs, as portions of {payload, due, held}, each with a function that parks some of them. */
+function waiting_portions(string $connection, string $queue, bool $onlyReserved): \Generator
+{
+    return keeps_rows($connection) ? row_portions($connection, $queue, $onlyReserved) : redis_portions($connection, $queue, $onlyReserved);
+}
+
+/** How many jobs to fetch after these. Jobs can be huge, so it is few until they have proved small. */
+function next_portion(array $payloads): int
+{
+    $bytes = array_sum(array_map('strlen', $payloads));
+
+    return (int) max(1, min(500, 4 * count($payloads) + 4, count($payloads) * (2 << 20) / max($bytes, 1) ?: 8));
+}
