@@ -16,11 +16,11 @@ def lock_names(classes: Mapping[str, str], seals: Seals) -> dict[bytes, bytes]:
     return names | {old: new for old, new in hashes if old and new}
 
 
-def renamed_lock(key: bytes, names: Mapping[bytes, bytes], *, colon: bool) -> bytes:
-    """Up to Laravel 11 no `colon` parts the name from the id, and the longest name counts."""
+def renamed_lock(key: bytes, names: Mapping[bytes, bytes]) -> bytes:
+    """Where no colon parts the name from the id, as in older Laravel, the longest name counts."""
     start = next((it for it in (UNIQUE, DEBOUNCED) if key.startswith(it)), key)
     rest = key[len(start) :]
-    name = rest.partition(b":")[0]
+    name, colon, _ = rest.partition(b":")
     while name and name not in names and not colon:
         name = name[:-1]
     return start + names.get(name, name) + rest[len(name) :]

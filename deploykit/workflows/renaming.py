@@ -6,7 +6,7 @@ commit. After it each host follows the journal, with us or alone, before it lets
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count as numbers
@@ -87,10 +87,10 @@ class Renaming:
         return steps.remove(self._path(site))
 
     def _entries(self, found: list[tuple[Kind, bytes]]) -> Iterator[Entry]:
-        ways = {
+        ways: dict[Kind, Callable[[Sequence[bytes]], list[bytes]]] = {
             "job": self.rewriter.rewrite,
             "batch": self.rewriter.rewrite_batches,
-            "lock": lambda keys: self.rewriter.rewrite_locks(keys, self.sites[0].settings.laravel),
+            "lock": self.rewriter.rewrite_locks,
         }
         for kind in dict.fromkeys(kind for kind, _ in found):
             olds = list(dict.fromkeys(old for its_kind, old in found if its_kind == kind))

@@ -52,11 +52,10 @@ class Rewriter:
         """The callbacks in rows of `job_batches`."""
         return self._each(self._payloads.rewrite_serialized, options) if self else list(options)
 
-    def rewrite_locks(self, keys: Sequence[bytes], laravel: str) -> list[bytes]:
+    def rewrite_locks(self, keys: Sequence[bytes]) -> list[bytes]:
         """Cache keys, of the classes that the audit or a rewritten job has brought up."""
         names = self.work_out(lambda _: lock_names(self.names.classes, self._seals), [0])[0]
-        colon = not laravel.startswith(("8.", "9.", "10.", "11."))
-        return [renamed_lock(key, names, colon=colon) for key in keys]
+        return [renamed_lock(key, names) for key in keys]
 
     def work_out(self, compute: Callable[[K], T], keys: Iterable[K]) -> dict[K, T]:
         """Tries them all, fetches what they found missing in one go, and tries the rest again."""
