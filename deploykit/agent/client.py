@@ -143,7 +143,7 @@ class Agent:
         return ran(self.send(steps.run(script, stream=on_line is not None), on_line=on_line))
 
     def processes(self, pattern: str) -> list[Process]:
-        return msgspec.convert(self.send(steps.processes(pattern)).result()[0], list[Process])
+        return processes(self.send(steps.processes(pattern)))
 
     def probe(self, name: str, release_dir: str, env: Mapping[str, str] | None = None) -> Probe:
         """Starts booting the app in that folder. Plans can ask it by its name."""
@@ -231,6 +231,11 @@ def ran(reply: Reply) -> Ran:
     except StepFailed as error:
         return Ran(126, str(error))
     return msgspec.convert(result, Ran) if result else Ran(130, "It was interrupted.")
+
+
+def processes(reply: Reply) -> list[Process]:
+    """Waits for a request that is one look at the process table."""
+    return msgspec.convert(reply.result()[0], list[Process])
 
 
 def _gone(host: str, how: str, output: str = "") -> HostLost:

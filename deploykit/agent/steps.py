@@ -136,6 +136,11 @@ def processes(pattern: str, *, sudo: bool = False) -> Step:
     return {"do": "processes", "pattern": pattern, "sudo": sudo}
 
 
+def every_process() -> Step:
+    """Without their ancestors."""
+    return {"do": "every_process"}
+
+
 def local_ports(pids: Iterable[int]) -> Step:
     return {"do": "local_ports", "pids": list(pids)}
 

@@ -7,7 +7,7 @@ from deploykit.releases.deployer import CLAIM_NAME
 from deploykit.releases.git import EXPORT, Repository
 from deploykit.releases.layout import BAD_RELEASE, REVISION, UNRELEASED, VIEWS, Layout, Release
 from deploykit.releases.permissions import set_permissions
-from deploykit.releases.processes import LIST_PROCESSES
+from deploykit.releases.processes import DESCRIBE_HOST
 from deploykit.releases.recipe import DESCRIBE
 from deploykit.releases.replies import script
 from deploykit.releases.scripts import READABLE
@@ -66,9 +66,7 @@ def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook
     repository = Repository(playbook.repository)
     code = unpack(layout, release) if release.artifact else repository.functions(layout) + EXPORT
     parts = [READABLE, "" if release.scratch else CLAIM_NAME, _CREATE, code, _STAMP]
-    parts += [link_shared(playbook.shared, scratch=release.scratch), DESCRIBE]
-    if not release.scratch and playbook.web_user is None:
-        parts.append(LIST_PROCESSES)
+    parts += [link_shared(playbook.shared, scratch=release.scratch), DESCRIBE, DESCRIBE_HOST]
     return script(
         "".join(parts),
         playbook.env | repository.env,
@@ -78,7 +76,6 @@ def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook
         releases=layout.releases,
         shared=layout.shared,
         current=layout.current,
-        php=spec.php,
     )
 
 

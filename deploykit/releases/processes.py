@@ -1,21 +1,25 @@
 """Who runs what on a host, as far as releases are concerned."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from deploykit.releases.replies import MARK, said
+from deploykit import facts
+from deploykit.releases.replies import said
 
 _PHP_SERVER = re.compile(r"(\S*/)?(php-?fpm|php[\d.]*-(fpm|cgi)|lsphp|frankenphp)")
 _WEB_SERVER = re.compile(r"(\S*/)?(apache2|httpd|nginx)\b")
 _DAEMON = re.compile(r"\bartisan (queue:(work|listen)|horizon|schedule:|octane:|reverb:)")
 _PHP = re.compile(r"(\S*/)?php[\d.]*( |$)|.*\bartisan\b", re.S)
+_WEB_OR_PHP = re.compile("php|artisan|apache2|httpd|nginx")
+_OUR_PROBE = "// deploykit probe"
 
 
 @dataclass(frozen=True)
 class Process:
     user: str
     started: int  # by the host's clock
-    title: str  # the start of its command line, which may hold secrets
+    title: str  # its command line, which may hold secrets
     readable: bool  # whether we can see its open files
     through_current: bool  # its command line leads through `current`
     ours: bool | None  # whether the `artisan` that it names is this site's; None if unknown
@@ -37,58 +41,43 @@ class Process:
         return bool(_PHP.match(self.title))
 
 
-# Needs $php and $root. In PHP because a shell would start several programs for each process.
-LIST_PROCESSES = rf"""
-say me "$(id -un)"
-"$php" -d open_basedir= -- "$root" << 'PHP'
-<?php
-function say($kind, ...$fields) {{
-    echo "\n{MARK} $kind ", bin2hex(implode("\0", $fields) . "\0"), "\n";
-}}
-$root = $argv[1];
-$real = realpath($root);
-$roots = '(?:' . preg_quote($root, '~') . '|' . preg_quote($real, '~') . ')';
-$releases = realpath("$root/releases");
-$folder = "~(?:$roots/(?:releases|\\.deploykit/scratch)|" . preg_quote($releases ?: "\1", '~')
-    . ')/([^/\0]+)~';
-preg_match('/^btime (\d+)/m', (string) @file_get_contents('/proc/stat'), $boot);
-$used = [];
-foreach (glob('/proc/[0-9]*') as $proc) {{
-    $line = @file_get_contents("$proc/cmdline");
-    $stat = @file_get_contents("$proc/stat");
-    preg_match('/^Uid:\s+\d+\s+(\d+)/m', (string) @file_get_contents("$proc/status"), $uid);
-    if (!$line || !$stat || !$uid || $proc === '/proc/' . getmypid()) continue;
-    if (strpos($line, '// deploykit probe') !== false) continue; // ours, and about to end
-    $cwd = @readlink("$proc/cwd");
-    $paths = [$line, $cwd, @readlink("$proc/exe")];
-    foreach (glob("$proc/fd/*") ?: [] as $fd) $paths[] = @readlink($fd);
-    preg_match_all($folder, implode("\0", $paths), $found);
-    $used += array_flip($found[1]);
-    $current = preg_match("~$roots/current\\b~", $line);
-    if (!$current && !preg_match('/php|artisan|apache2|httpd|nginx/', $line)) continue;
-    $app = preg_match('~\0(/[^\0]*)/artisan\0~', $line, $named) ? @realpath($named[1]) : $cwd;
-    $user = function_exists('posix_getpwuid') ? posix_getpwuid((int) $uid[1]) : false;
-    $ticks = explode(' ', substr($stat, strrpos($stat, ')') + 2))[19];
-    say(
-        'process',
-        $user ? $user['name'] : $uid[1],
-        $boot ? $boot[1] + intdiv((int) $ticks, 100) : 0,
-        substr(strtr($line, "\0", ' '), 0, 400),
-        (int) ($cwd !== false),
-        $current,
-        $app ? preg_match($folder, $app) : ''
-    );
-}}
-say('used', ...array_keys($used));
-say('sees-all', (int) @is_readable('/proc/1/stat'));
-PHP
+# Needs $root and $releases. It gives what a process table has to be read with.
+DESCRIBE_HOST = r"""
+say host "$(id -un)" "$([ ! -r /proc/1/stat ] || echo yes)" "$root" "$(readlink -m "$root")" \
+  "$(readlink -m "$releases")"
 """
 
 
-def parse_processes(output: str) -> list[Process]:
-    return [
-        Process(
-            user, int(at), title, readable == "1", current == "1", ours == "1" if ours else None
-        )
-        for user, at, title, readable, current, ours in said(output, "process")
-    ]
+@dataclass(frozen=True)
+class Table:
+    me: str
+    sees_all: bool  # false where /proc hides other users' processes
+    used: frozenset[str]  # release and scratch folders that some process has open, is in, or names
+    processes: Sequence[Process]  # those that could have to do with the site
+
+
+def read_table(described: str, rows: Iterable[facts.Process]) -> Table | None:
+    """None if the output of DESCRIBE_HOST is not there."""
+    for me, sees_all, root, real_root, real_releases in said(described, "host"):
+        roots = f"(?:{re.escape(root)}|{re.escape(real_root)})"
+        homes = rf"{roots}/(?:releases|\.deploykit/scratch)|{re.escape(real_releases)}"
+        folder, current = re.compile(rf"(?:{homes})/([^/]+)"), re.compile(rf"{roots}/current\b")
+        rows = [row for row in rows if _OUR_PROBE not in row.argv[-1]]  # it is about to end
+        paths = (path for row in rows for path in (*row.argv, row.cwd or "", *(row.files or ())))
+        used = frozenset(name for path in paths for name in folder.findall(path))
+        every = (_process(row, folder, current) for row in rows)
+        related = [it for it in every if it.through_current or _WEB_OR_PHP.search(it.title)]
+        return Table(me, bool(sees_all), used, related)
+    return None
+
+
+def _process(row: facts.Process, folder: re.Pattern[str], current: re.Pattern[str]) -> Process:
+    title, app = " ".join(row.argv), row.folder or row.cwd
+    return Process(
+        user=row.user[-1] or row.user[0],
+        started=int(row.started),
+        title=title,
+        readable=row.cwd is not None,
+        through_current=bool(current.search(title)),
+        ours=bool(folder.search(app)) if app else None,
+    )

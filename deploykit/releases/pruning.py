@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from shlex import join
 
+from deploykit import facts
 from deploykit.releases.layout import Layout
-from deploykit.releases.processes import LIST_PROCESSES, Process, parse_processes
+from deploykit.releases.processes import DESCRIBE_HOST, Process, read_table
 from deploykit.releases.replies import said, script
 from deploykit.releases.scripts import ERASE
 from deploykit.releases.survey import Survey, survey
@@ -70,11 +71,11 @@ cd /
 """
 
 
-def inspect(layout: Layout, php: str) -> Script:
+def inspect(layout: Layout) -> Script:
     """Read-only. Its output is for both parse_survey and parse_usage."""
     usage = script(
-        LIST_PROCESSES + _INSPECT,
-        php=php,
+        DESCRIBE_HOST + _INSPECT,
+        releases=layout.releases,
         root=layout.root,
         current=layout.current,
         switches=layout.switches,
@@ -83,17 +84,17 @@ def inspect(layout: Layout, php: str) -> Script:
     return Script(usage.text + survey(layout).text)
 
 
-def parse_usage(output: str, current: str | None) -> Usage | None:
+def parse_usage(output: str, rows: Iterable[facts.Process], current: str | None) -> Usage | None:
     """None unless the report is whole, because what is missing from it could be in use."""
-    if not all(any(said(output, kind)) for kind in ("me", "sees-all")):
+    if (table := read_table(output, rows)) is None:
         return None
     terms = [term for (log,) in said(output, "switches") for term in _terms(log)]
     if current is not None:
         terms += [Term(current, int(since), float("inf")) for (since,) in said(output, "since")]
     return Usage(
-        used=frozenset(name for names in said(output, "used") for name in names),
-        processes=parse_processes(output),
-        sees_all=["1"] in said(output, "sees-all"),
+        used=table.used,
+        processes=table.processes,
+        sees_all=table.sees_all,
         terms=terms,
         old_scratch=[name for (name,) in said(output, "scratch")],
     )

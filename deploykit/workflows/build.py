@@ -7,7 +7,7 @@ from secrets import token_hex
 from msgspec.structs import replace
 
 from deploykit.agent import steps
-from deploykit.agent.client import Reply, ran
+from deploykit.agent.client import Reply, processes, ran
 from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
 from deploykit.releases import in_place
@@ -16,7 +16,7 @@ from deploykit.releases.failures import explain
 from deploykit.releases.git import Repository, chosen_commit, fetch_ref, next_name, taken_names
 from deploykit.releases.layout import IN_PLACE, Release
 from deploykit.releases.permissions import find_web_users
-from deploykit.releases.processes import parse_processes
+from deploykit.releases.processes import Table, read_table
 from deploykit.releases.recipe import Command, build_commands
 from deploykit.releases.replies import said
 from deploykit.releases.scripts import command
@@ -105,6 +105,8 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None) -
     script = (in_place.prepare if layout.in_place else prepare)(
         layout, release, host.spec, playbook
     )
+    unknown_users = playbook.web_user is None and not (release.scratch or layout.in_place)
+    running = host.agent.send(steps.every_process()) if unknown_users else None
     prepared = _run(fleet, host, script, doing="Checking out the code")
     new_env = any(said(prepared, "new-env"))
     if new_env:
@@ -120,7 +122,9 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None) -
     if layout.in_place:
         script, doing = in_place.finish(layout, release, host.spec.php), "Staging the files"
     else:
-        users = _web_users(fleet, host, prepared)
+        users = _web_users(
+            fleet, host, read_table(prepared, processes(running)) if running else None
+        )
         script = finish(layout, release, playbook, users, new_env=new_env)
         doing = "Setting permissions"
     finished = host.agent.send(steps.in_turn(row.name, script))
@@ -158,11 +162,12 @@ def _plan(fleet: Fleet, host: Host, release: Release, prepared: str) -> list[Com
         raise Refused(f"On {host.name}: {error.cause}", fix=error.fix, state=_STATE) from None
 
 
-def _web_users(fleet: Fleet, host: Host, prepared: str) -> tuple[str, ...]:
+def _web_users(fleet: Fleet, host: Host, table: Table | None) -> tuple[str, ...]:
     if fleet.playbook.web_user is not None:
         return (fleet.playbook.web_user,)
-    (me,) = next(said(prepared, "me"), [""])
-    users = find_web_users(parse_processes(prepared), me)
+    if table is None:
+        return ()
+    users = find_web_users(table.processes, table.me)
     if users.undecided:
         _notice(
             fleet,
@@ -170,7 +175,7 @@ def _web_users(fleet: Fleet, host: Host, prepared: str) -> tuple[str, ...]:
             f"any of {', '.join(users.undecided)} may serve this site, so none was given access."
             " Set `web_user` in the playbook.",
         )
-    elif ["0"] in said(prepared, "sees-all") and not users.names:
+    elif not table.sees_all and not users.names:
         _notice(fleet, host, "other users' processes are hidden. Set `web_user` in the playbook.")
     return users.names
 

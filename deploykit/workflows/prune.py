@@ -1,5 +1,7 @@
 """Removing the releases that are no longer needed."""
 
+from deploykit.agent import steps
+from deploykit.agent.client import processes
 from deploykit.events import Notice
 from deploykit.releases.pruning import in_use, inspect, parse_usage, remove, surplus
 from deploykit.releases.replies import said
@@ -18,9 +20,10 @@ def _prune_host(fleet: Fleet, host: Host) -> list[str]:
         fleet.emit(Notice(f"On {host.name}: {text}"))
 
     layout = host.layout
-    ran = host.agent.run(inspect(layout, host.spec.php))
+    rows = host.agent.send(steps.every_process())
+    ran = host.agent.run(inspect(layout))
     found = parse_survey(ran.output) if ran.status == 0 else None
-    usage = parse_usage(ran.output, found.current) if found else None
+    usage = parse_usage(ran.output, processes(rows), found.current) if found else None
     if found is None or usage is None:
         notice("nothing was pruned, because its processes could not be listed.")
         return []

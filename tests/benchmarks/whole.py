@@ -17,6 +17,7 @@ namespace Deployer;
 require 'recipe/laravel.php';
 set('repository', '{fleet.repo}');
 set('keep_releases', 2);
+set('writable_mode', 'chmod');
 task('deploy:vendors', function () {{}});
 foreach ({fleet.hosts} as $name) {{
     host($name)->set('deploy_path', '{path}')->set('config_file', '{fleet.ssh_config}')

@@ -65,7 +65,7 @@ def test_a_survey_lists_releases_by_number_whatever_else_is_printed(root, flags,
 def test_an_unfinished_report_is_never_taken_for_an_empty_host(noise):
     with pytest.raises(Refused, match="could not be listed"):
         parse_survey(noise + say("release", 1, "", 0, "", ""))
-    assert parse_usage(noise + say("sees-all", 1), None) is None
+    assert parse_usage(noise + say("since", 1), [], None) is None
 
 
 def test_a_new_name_is_above_every_hosts_numbers():

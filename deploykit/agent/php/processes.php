@@ -33,6 +33,7 @@ function describe(int $pid, bool $withFiles = true): ?array
     }
     $descriptors = $withFiles ? @scandir("/proc/$pid/fd") : false;
     $files = array_map(fn ($fd) => (string) @readlink("/proc/$pid/fd/$fd"), $descriptors ?: []);
+    $files[] = (string) @readlink("/proc/$pid/exe");
     $argv = explode("\0", substr(proc($pid, 'cmdline'), 0, -1));
     $cwd = @readlink("/proc/$pid/cwd") ?: null;
     $script = current(preg_grep('~(^|/)artisan$~', $argv));
@@ -76,6 +77,13 @@ function processes(object $step): array
     };
 
     return array_map(fn ($process) => ($step->sudo ? placed_by_sudo($process) : $process) + ['parent' => $ancestry($process['ppid'])], $found);
+}
+
+function every_process(): array
+{
+    clearstatcache(true);
+
+    return array_values(array_filter(array_map(__NAMESPACE__.'\describe', matching('.'))));
 }
 
 function user_name(int $uid): string
