@@ -5,7 +5,7 @@ import shutil
 import tomllib
 from urllib.request import urlopen
 
-from tests.lab import projects
+from tests.lab import projects, versions
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.host import hand_over
 from tests.lab.projects import Terminal, init, run_in
@@ -181,3 +181,32 @@ def test_empty_servers_are_told_what_they_lack_and_then_get_a_first_release(make
     assert [server["layout"] for server in again.json["servers"]] == ["deploykit", "deploykit"]
     assert [it.count("Reading the repository failed") for it in again.json["missing"]] == [1, 1]
     assert again.json["next"][-1] == "deploykit deploy --playbook staging"
+
+
+def test_a_host_with_no_plain_php_gets_its_own_and_a_reload_that_sudo_allows(make_fleet):
+    """sudo is real. In place of PHP-FPM, which this root lacks, a process has its title."""
+    unit = "[Service]\r\nWorkingDirectory=/data/api/current\r\nExecStart=php artisan horizon\r\n"
+    host_files = {
+        "etc/systemd/system/api.service": unit,
+        "etc/apache2/sites-enabled/shop.conf": f'DocumentRoot "{DEPLOY_PATH}/current/public"\n',
+        "etc/init.d/php8.4-fpm": '#!/bin/sh\necho "$1" > /tmp/told\n',
+    }
+    fleet = make_fleet(hosts=1, workers=0, host_files=host_files, **versions.on_laravel(10))
+    project = projects.clone(fleet)
+    master = "exec -a 'php-fpm: master process (/etc/php/8.4/fpm/php-fpm.conf)' sleep 600"
+    set_up = f"rm /usr/bin/php; chmod +x /etc/init.d/php*; ({master}) > /dev/null 2>&1 &"
+    fleet.run("host1", "bash", "-ec", set_up, user="root")
+
+    assert "/data/api, /var/www/shop" in init(fleet, project).json["error"]["cause"]
+    warnings = " ".join(init(fleet, project, "--path", DEPLOY_PATH).json["warnings"])
+    assert "no way to reload" in warnings and "No queue worker" in warnings
+
+    rules = "deploy ALL=(ALL) ALL\ndeploy ALL=NOPASSWD: /usr/sbin/service php8.4-fpm reload\n"
+    fleet.run("host1", "sh", "-c", 'printf %s "$0" > /etc/sudoers.d/deploy', rules, user="root")
+    started = init(fleet, project, "--path", DEPLOY_PATH, "--force")
+
+    assert playbook_in(project)["php"] == "/usr/bin/php8.4", started
+    assert ["needs composer" in it for it in started.json["missing"]] == [True]
+    fleet.commit(delete=["composer.json"])
+    assert (deployed := run_in(project, DEPLOYKIT, "deploy")).exit_code == 0, deployed
+    assert fleet.run("host1", "cat", "/tmp/told").stdout == "reload\n"
