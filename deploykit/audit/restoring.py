@@ -41,10 +41,13 @@ def restore(instance: Instance, facts: ClassFacts) -> Restored:
     way = way_of(facts, instance)
     declared = [found for found in facts.properties if not found.static]
     values = dict(instance.fields)
+    spelled = {facts.former_keys.get(key, key): key for key in values}
+    present = {key: values[former] for key, former in spelled.items()}
     if way != "native" and SERIALIZES_MODELS in facts.traits:
-        keys = _as_serializes_models(declared, facts, values)
+        keys = _as_serializes_models(declared, facts, present)
     else:
-        keys = _as_php(declared, facts, values)
+        keys = _as_php(declared, facts, present)
+    keys = {found: spelled[key] for found, key in keys.items()}
     slots = tuple(
         Slot(found, keys[found.key], values[keys[found.key]]) if found.key in keys else Slot(found)
         for found in declared

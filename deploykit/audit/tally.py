@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from deploykit.audit.problems import Problem
+from deploykit.audit.rules.ways import way_forward
 from deploykit.findings import Finding, Severity
 
 _ORDER = list(Severity)
@@ -59,7 +60,8 @@ def _finding(group: _Group, allowed: set[str]) -> Finding:
         count=group.count,
         queues=tuple(sorted(group.queues)),
         problem=preamble + problem.problem,
-        fix=problem.fix,
+        subject=problem.subject,
+        fix=problem.fix if severity is Severity.WARNING else way_forward(problem),
         file=problem.place.file,
         line=problem.place.line,
         allowed=severity is not Severity.WARNING

@@ -1,7 +1,7 @@
 """The audit of two checkouts on this machine, against the queues that the live one uses."""
 
-from collections.abc import Collection
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from deploykit.agent.client import Agent
@@ -12,38 +12,44 @@ from deploykit.findings import Report
 from deploykit.local import LocalTransport
 from deploykit.probe.client import Probe, ProbeError
 from deploykit.queues.reader import open_readers
+from deploykit.renames.table import Renames
 from deploykit.workflows import drift
-from deploykit.workflows.audit import CANDIDATE, LIVE, Audit
+from deploykit.workflows.audit import CANDIDATE, LIVE
+from deploykit.workflows.rig import Rig
 
 
 def audit_checkouts(
-    live: Path, candidate: Path, *, allow: Collection[str] = (), failed: bool = False, emit: Emit
+    live: Path,
+    candidate: Path,
+    *,
+    allow: Collection[str] = (),
+    failed: bool = False,
+    renames: Mapping[str, str] | None = None,
+    emit: Emit,
 ) -> Report:
-    folders = {LIVE: _app_folder(live, LIVE), CANDIDATE: _app_folder(candidate, CANDIDATE)}
+    """`renames` are the lines of a playbook's table."""
+    with local_rig(live, candidate, emit) as rig:
+        table = Renames.parse(renames or {})
+        return rig.audit(renames=table, allow=allow, failed=failed, emit=emit)
+
+
+@contextmanager
+def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator[Rig]:
+    folders = {LIVE: app_folder(live, LIVE), CANDIDATE: app_folder(candidate, CANDIDATE)}
     transport = LocalTransport()
     with ExitStack() as stack:
         with step(emit, "boot"):
             agent = stack.enter_context(Agent.start(transport, host="this machine", login=False))
             probes = {name: agent.probe(name, str(folder)) for name, folder in folders.items()}
             old, new = (_settings(probes[name], folder) for name, folder in folders.items())
-        with step(emit, "audit") as auditing:
             opened = open_readers(old, transport, (), probes[LIVE])
             readers = [stack.enter_context(closing(reader)) for reader in opened]
-            for move in drift.moves(old, new, [reader.names[0] for reader in readers], []):
-                emit(Notice(f"A deploy would strand waiting jobs: in the candidate {move.how}."))
-            audit = Audit(
-                live=probes[LIVE],
-                candidate=probes[CANDIDATE],
-                readers=readers,
-                emit=emit,
-                allow=allow,
-            )
-            report = audit.run()
-            auditing.detail = f"{report.jobs} jobs read"
-            return audit.judge_failed() if failed else report
+        for move in drift.moves(old, new, [reader.names[0] for reader in readers], []):
+            emit(Notice(f"A deploy would strand waiting jobs: in the candidate {move.how}."))
+        yield Rig(agent, probes[LIVE], probes[CANDIDATE], str(folders[CANDIDATE]), readers)
 
 
-def _app_folder(path: Path, flag: str) -> Path:
+def app_folder(path: Path, flag: str) -> Path:
     folder = path.expanduser().resolve()
     if not (folder / "bootstrap/app.php").is_file():
         raise Refused(

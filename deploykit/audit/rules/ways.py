@@ -22,17 +22,22 @@ REPAIRABLE = frozenset(
         "unwritable-property",
     }
 )
+_FIX = "To have a repair written: `deploykit fix`."
+_WAIT = "Or let the old workers finish them first: `deploykit deploy --wait-for-clear 15m`"
 
 
 def way_forward(problem: Problem) -> str:
     """The advice of a finding that blocks, ending in a command."""
     if problem.rule in REPAIRABLE:
-        return f"{problem.fix} To have a repair written: `deploykit fix`."
+        return f"{problem.fix} {_FIX}"
     return f"{problem.fix} {without_a_repair(problem.name)}"
 
 
+def advice_alone(fix: str) -> str:
+    return fix.removesuffix(_FIX).partition(_WAIT)[0].strip()
+
+
 def without_a_repair(name: str | None) -> str:
-    wait = "Or let the old workers finish them first: `deploykit deploy --wait-for-clear 15m`"
     if name is None:
-        return f"{wait}."
-    return f"{wait}; or move them aside: `deploykit deploy --park {quote(name)}`."
+        return f"{_WAIT}."
+    return f"{_WAIT}; or move them aside: `deploykit deploy --park {quote(name)}`."

@@ -1,0 +1,1 @@
+"""Changes to a checkout that let waiting jobs run. No I/O: the workflow tries them, and writes."""

@@ -1,0 +1,77 @@
+"""Which repair to try for a finding."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from deploykit.audit.code import NotYetKnown
+from deploykit.findings import Finding
+from deploykit.repairs import classes, defaults, keys, lines, members, registered
+from deploykit.repairs.draft import CannotRepair
+from deploykit.repairs.successors import Unsure
+from deploykit.repairs.workshop import Workshop
+
+Attempt = Callable[[Workshop], str]
+
+_WITHOUT_DEFAULT = ("unset-property", "added-property", "changed-default")
+_MISPLACED = ("unset-property", "added-property", "lost-value", "renamed-property")
+
+
+def repair(finding: Finding, shop: Workshop) -> str | CannotRepair:
+    """Changes the draft and says how, or leaves it as it was."""
+    reasons, files = [CannotRepair()], dict(shop.draft.files)
+    for attempt in _attempts(finding, shop):
+        try:
+            return attempt(shop)
+        except (CannotRepair, NotYetKnown) as reason:
+            shop.draft.files = dict(files)
+            if isinstance(reason, NotYetKnown):
+                raise
+            reasons.append(reason)
+    return max(reasons, key=lambda it: (isinstance(it, Unsure), bool(str(it))))
+
+
+def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
+    name, rule, subject = finding.class_name or "", finding.rule, finding.subject
+
+    def either(shim: Attempt, line: Attempt) -> list[Attempt]:
+        return [line, shim] if shop.wishes.prefer_renames else [shim, line]
+
+    was, now = (release.code.app().morph_map for release in (shop.live, shop.candidate))
+    if rule == "missing-class" and name in was and name not in now:
+        yield partial(registered.keep_morph_alias, name)
+    elif lost := _lost_class(finding, shop):
+        yield from either(partial(classes.keep_old_name, lost), partial(lines.rename_class, lost))
+    if rule in (*_MISPLACED, "unwritable-property"):
+        yield from either(
+            partial(keys.take_former_keys, name), partial(lines.rename_properties, name)
+        )
+    if rule in _WITHOUT_DEFAULT:
+        yield partial(defaults.declare_default, name, finding.property or "")
+    if rule == "unwritable-property":
+        yield partial(keys.declare_again, name, finding.property or "")
+    if rule == "removed-enum-case":
+        yield from either(
+            partial(members.keep_case, name, subject), partial(lines.rename_case, name, subject)
+        )
+    if rule in ("missing-handler", "missing-member"):
+        yield partial(members.keep_method, name, subject)
+    if rule == "missing-member":
+        yield partial(members.keep_case, name, subject)
+    if rule == "missing-relation":
+        yield partial(members.keep_relation, subject, finding.file)
+    if rule == "missing-command":
+        yield partial(registered.keep_command, name)
+    if rule == "missing-view":
+        yield partial(registered.keep_view, name, subject)
+
+
+def _lost_class(finding: Finding, shop: Workshop) -> str | None:
+    """A stale classmap makes a missing class unloadable, and a closure may ask for one."""
+    name = finding.class_name or ""
+    if finding.rule == "missing-class":
+        name = finding.subject or name
+        return shop.candidate.code.app().morph_map.get(name, name)
+    if finding.rule not in ("unloadable-class", "unresolvable-dependency"):
+        return None
+    was, now = (release.files.classes() for release in (shop.live, shop.candidate))
+    return name if name in was and name not in now and was[name] not in now.values() else None

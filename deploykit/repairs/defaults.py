@@ -1,0 +1,137 @@
+"""Declares the default that waiting jobs need, and leaves new jobs with the value that they had."""
+
+from tree_sitter import Node
+
+from deploykit.audit.code import ClassFacts, Property
+from deploykit.audit.constructors import given_by_constructor
+from deploykit.audit.problems import short
+from deploykit.php.source import walk
+from deploykit.php.unserialize import EnumCase, Value
+from deploykit.repairs.classfile import ClassFile, child, code_of, field, members, name_of
+from deploykit.repairs.draft import CannotRepair, as_text
+from deploykit.repairs.keys import declaring
+from deploykit.repairs.workshop import Workshop
+
+_COMPUTED = ("call_expression", "creation_expression", "variable_name", "function")
+
+
+def declare_default(name: str, property_name: str, shop: Workshop) -> str:
+    before, after = shop.both(name)
+    found, old = after.property(property_name), before.property(property_name)
+    if found is None or found.static or found.hooks or (old and old.default is None):
+        raise CannotRepair
+    file, variable = declaring(found, after, shop), f"${found.name}"
+    value = literal(old.default_value) if old else _what_new_jobs_get(found, after, file, shop)
+    node = _declared(file, variable)
+    was_readonly = after.readonly or any(child(it, "readonly_modifier") for it in (node, node.parent))
+    if after.readonly:
+        _unfreeze(file, after, shop)
+    if found.promoted:
+        _unpromote(file, variable, value)
+    else:
+        _set_default(file, found, after, value)
+    which = "its old default" if old else "a declared default"
+    thawed = " It cannot stay readonly." if was_readonly else ""
+    return f"{short(after.name)}::{variable} gets {which}, which waiting jobs will read.{thawed}"
+
+
+def literal(value: Value) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return str(value).lower()
+        case int() | float() if repr(value)[-1].isdigit():
+            return repr(value)
+        case bytes() if as_text(value).isprintable():
+            return "'" + as_text(value).replace("\\", "\\\\").replace("'", "\\'") + "'"
+        case bytes():
+            return '"' + "".join(f"\\x{byte:02x}" for byte in value) + '"'
+        case EnumCase():
+            return f"\\{value.enum}::{value.case}"
+        case dict() if list(value) == list(range(len(value))):
+            return f"[{', '.join(map(literal, value.values()))}]"
+        case dict():
+            return f"[{', '.join(f'{literal(k)} => {literal(v)}' for k, v in value.items())}]"
+    raise CannotRepair
+
+
+def _what_new_jobs_get(found: Property, facts: ClassFacts, file: ClassFile, shop: Workshop) -> str:
+    """When the constructor is told nothing about it."""
+    if found.promoted:
+        written = _declared(file, f"${found.name}").child_by_field_name("default_value")
+    else:
+        written = _assigned(file, found)
+    if written and not any(it.type.endswith(_COMPUTED) for it in walk(written)):
+        return code_of(written)
+    given = given_by_constructor(found.name, facts, shop.candidate.code)
+    if given and given.known:
+        return literal(given.value)
+    raise CannotRepair(
+        f"Nothing shows which value of ${found.name} the waiting jobs should get. "
+        "Declare it with that default."
+    )
+
+
+def _assigned(file: ClassFile, found: Property) -> Node | None:
+    """What the constructor beside the declaration ends up assigning, whichever way it goes."""
+    constructor = file.method("__construct")
+    body = constructor.child_by_field_name("body") if constructor else None
+    assignments = [
+        it
+        for it in (walk(body) if body else ())
+        if it.type.endswith("assignment_expression")
+        if code_of(field(it, "left")).partition("[")[0] == f"$this->{found.name}"
+    ]
+    match assignments:
+        case [only] if only.type == "assignment_expression" and only.parent:
+            whole = "[" not in code_of(field(only, "left"))
+            return field(only, "right") if whole and only.parent.parent == body else None
+    return None
+
+
+def _declared(file: ClassFile, variable: str) -> Node:
+    node = file.member(variable)
+    if node is None:
+        raise CannotRepair
+    return node
+
+
+def _unpromote(file: ClassFile, variable: str, value: str) -> None:
+    parameter = _declared(file, variable)
+    if parameter.type == "property_element" or child(parameter, "attribute_list"):
+        raise CannotRepair
+    declared_type = parameter.child_by_field_name("type")
+    visibility = [code_of(it) for it in parameter.children if it.type == "visibility_modifier"]
+    words = [*(visibility or ["public"]), code_of(declared_type), variable]
+    start = (declared_type or field(parameter, "name")).start_byte
+    file.draft.splice(file.path, parameter.start_byte, start, "")
+    file.start_constructor_with(f"$this->{variable[1:]} = {variable};")
+    file.add_field(f"{' '.join(filter(None, words))} = {value};")
+
+
+def _set_default(file: ClassFile, found: Property, facts: ClassFacts, value: str) -> None:
+    variable = f"${found.name}"
+    file.drop(child(_declared(file, variable).parent, "readonly_modifier"))
+    node = _declared(file, variable)
+    present = code_of(node.child_by_field_name("default_value"))
+    file.replace(node, f"{variable} = {value}")
+    if found.default is None or _assigned(file, found):
+        return
+    constructor = facts.method("__construct")
+    if file.path != facts.file or (constructor and not file.method("__construct")):
+        raise CannotRepair(f"Other classes share the default of {variable}, or the constructor.")
+    file.start_constructor_with(f"$this->{found.name} = {present or 'null'};")
+
+
+def _unfreeze(file: ClassFile, facts: ClassFacts, shop: Workshop) -> None:
+    """A readonly property can have no default, so the class's modifier goes to the others."""
+    if facts.parents or shop.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{file.name}\b"):
+        raise CannotRepair(f"{file.name} and its relatives are readonly, and so take no default.")
+    if modifier := child(file.node, "readonly_modifier"):
+        file.drop(modifier)
+        for variable in [name_of(it) for it in members(file.node)]:
+            node = _declared(file, variable)
+            whole = node.parent if node.type == "property_element" else node
+            if whole and not child(whole, "readonly_modifier"):
+                file.insert(field(whole, "type").start_byte, "readonly ")

@@ -1,0 +1,117 @@
+"""Hands a payload's values to properties that were renamed, moved, or given another visibility."""
+
+from collections.abc import Iterator
+
+from deploykit.audit import former
+from deploykit.audit.code import ClassFacts, Property
+from deploykit.audit.problems import short
+from deploykit.audit.restoring import SERIALIZES_MODELS, restore, way_of
+from deploykit.audit.shapes import Held, Instance
+from deploykit.audit.shims import mark
+from deploykit.repairs import successors
+from deploykit.repairs.classfile import ClassFile, child, code_of
+from deploykit.repairs.draft import CannotRepair
+from deploykit.repairs.workshop import Workshop
+
+
+def take_former_keys(name: str, shop: Workshop) -> str:
+    """For all of the class's properties at once: a later job may hold one that none holds now."""
+    before, after = shop.both(name)
+    if "custom" in (way_of(before), way_of(after)) or after.is_a("Serializable"):
+        raise CannotRepair(f"{short(name)} restores itself with code of its own.")
+    keys, said, doubts = {}, [], []
+    for old in strays(name, before, after):
+        try:
+            new, how = _heir(old, before, after, shop)
+        except CannotRepair as doubt:
+            doubts.append(doubt)
+            continue
+        keys[old.key] = new.key
+        if way_of(after) == "models" and new.visibility == "private" and new.owner != after.name:
+            _make_protected(new, after, shop)
+            keys[old.key] = f"\0*\0{new.name}"
+            how += ", and becomes protected, since SerializesModels skips a parent's private ones"
+        said.append(f"${old.name} {how}")
+    if not keys:
+        raise next((it for it in doubts if isinstance(it, successors.Unsure)), CannotRepair())
+    if changed := {old: new for old, new in keys.items() if old != new}:
+        _write_hook(changed, name, after, shop)
+    return f"{short(after.name)} restores the values of waiting jobs: {'; '.join(said)}."
+
+
+def strays(name: str, before: ClassFacts, after: ClassFacts) -> Iterator[Property]:
+    """The live release's properties whose values the candidate has no place for."""
+    stored = [
+        it
+        for it in before.properties
+        if not (it.static or it.virtual)
+        if way_of(before) != "models" or it.visibility != "private" or it.owner == before.name
+    ]
+    instance = Instance(name, tuple((it.key, Held("mixed")) for it in stored))
+    left_over = restore(instance, after).left_over
+    return (it for it in stored if it.key in left_over)
+
+
+def declare_again(name: str, property_name: str, shop: Workshop) -> str:
+    before, after = shop.both(name)
+    old = before.property(property_name)
+    if old is None or after.property(property_name):
+        raise CannotRepair
+    subject = mark(f"{name}::${old.name}")
+    ClassFile.of(after, shop.draft).add_field(f"// {subject}\n{old.visibility} mixed ${old.name};")
+    return f"{short(after.name)} declares ${old.name} again: a readonly class cannot ignore a value."
+
+
+def declaring(found: Property, facts: ClassFacts, shop: Workshop) -> ClassFile:
+    """The class, parent or trait in which a property is written."""
+    for name in dict.fromkeys([found.owner, *facts.traits]):
+        holder = shop.candidate.code.find(name)
+        if holder and not holder.vendor:
+            file = ClassFile.of(holder, shop.draft)
+            if file.member(f"${found.name}"):
+                return file
+    raise CannotRepair(f"${found.name} is not declared in the app's own code.")
+
+
+def _heir(
+    old: Property, before: ClassFacts, after: ClassFacts, shop: Workshop
+) -> tuple[Property, str]:
+    new = after.property(old.name, old.owner)
+    if new is None:
+        successor = successors.of_property(old, before, after, shop)
+        new, how = after.property(successor.name), f"is now ${successor.name} ({successor.because})"
+    elif new.visibility != old.visibility:
+        how = f"is now {new.visibility}"
+    else:
+        how = f"is now {short(new.owner)}'s"
+    if new is None or new.static or new.virtual:
+        raise CannotRepair
+    return new, how
+
+
+def _make_protected(found: Property, facts: ClassFacts, shop: Workshop) -> None:
+    file = declaring(found, facts, shop)
+    node = file.member(f"${found.name}")
+    node = node.parent if node and node.type == "property_element" else node
+    if modifier := child(node, "visibility_modifier"):
+        file.replace(modifier, "protected")
+
+
+def _write_hook(keys: dict[str, str], name: str, facts: ClassFacts, shop: Workshop) -> None:
+    file = ClassFile.of(facts, shop.draft)
+    inherited = facts.method("__unserialize")
+    then: former.Then
+    if earlier := file.method("__unserialize"):
+        known, then = former.read_hook(code_of(earlier)) or ({}, "itself")
+        if not known:
+            raise CannotRepair
+        keys = {old: keys.get(new, new) for old, new in known.items()} | keys
+        file.replace(earlier, former.hook(keys, then).replace("\n", "\n    ").replace("    \n", "\n"))
+        return
+    if inherited and inherited.owner == facts.name:
+        then = "trait"
+        alias = f"__unserialize as private {former.TRAITS_METHOD};"
+        file.add_trait(f"use \\{SERIALIZES_MODELS} {{\n    {alias}\n}}")
+    else:
+        then = "parent" if inherited or facts.former_keys else "itself"
+    file.add_method(f"// {mark(f'{facts.name}::__unserialize()')}\n{former.hook(keys, then)}")

@@ -1,0 +1,115 @@
+"""Evidence that one piece of code is another under a new name."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from tree_sitter import Node
+
+from deploykit.audit.problems import short
+from deploykit.php.lowering import spelling
+from deploykit.php.source import walk
+from deploykit.repairs.classfile import declaration, members, methods, name_of
+from deploykit.repairs.workshop import Workshop
+
+Bag = Counter[object]
+_WORDS = ("name", "string_content", "integer", "float")
+CLOSE = 0.05  # a rival within this of the best makes the choice the user's
+
+
+class Outline(NamedTuple):
+    kind: str
+    shape: Bag  # what it declares
+    behaviour: Bag  # what its methods do
+
+    def likeness(self, other: "Outline") -> float:
+        if self.kind != other.kind:
+            return 0
+        shape = overlap(self.shape, other.shape)
+        if not (self.behaviour or other.behaviour):
+            return shape
+        return 0.3 * shape + 0.7 * overlap(self.behaviour, other.behaviour)
+
+
+def outline(source: bytes, name: str, changing: Collection[str]) -> Outline | None:
+    """`changing` are the short names of classes that only one of the two releases has."""
+    node = declaration(source, name)
+    if node is None:
+        return None
+    # Properties count by position in what the methods do, since they may be renamed too.
+    masks = {name_of(it).lstrip("$"): f"${number}" for number, it in enumerate(members(node))}
+    classes = dict.fromkeys(changing, "?")
+    behaviour: Bag = Counter()
+    for method in methods(node):
+        if name_of(method) != "__construct":
+            behaviour += doings(method, classes | masks)
+    declared = Counter[object](_words(walk(node, skip="compound_statement"), classes))
+    return Outline(node.type, declared, behaviour)
+
+
+def doings(method: Node, masks: Mapping[str, str]) -> Bag:
+    body = method.child_by_field_name("body")
+    words = _words(walk(body), masks) if body else []
+    return Counter[object]([*words, *pairwise(words)])
+
+
+def overlap(one: Bag, other: Bag) -> float:
+    total = one.total() + other.total()
+    return 2 * (one & other).total() / total if total else 1
+
+
+def text_likeness(one: bytes, other: bytes) -> float:
+    return overlap(Counter[object](one.split()), Counter[object](other.split()))
+
+
+def leaders(scores: Mapping[str, float]) -> list[str]:
+    """The best, and those too close to it to tell apart."""
+    best = max(scores.values(), default=0)
+    return sorted(name for name, score in scores.items() if score > best - CLOSE)
+
+
+def callers_follow(shop: Workshop, old: str, new: str) -> bool:
+    """Whether a line that used the old class is now the same line with the new one."""
+    old, new = short(old), short(new)
+    declares = re.compile(r"\s*(\w+\s+)*(class|enum|use)\s")
+    was, now = (
+        {
+            (path, _masked(line, {name}))
+            for path, line in release.files.lines(rf"\b{re.escape(name)}\b")
+            if not declares.match(line)
+        }
+        for release, name in ((shop.live, old), (shop.candidate, new))
+    )
+    return not was.isdisjoint(now)
+
+
+def reads_follow(shop: Workshop, old: str, new: str, masks: set[str], folder: str) -> float:
+    """The share of the lines that read the old property which now read the new one instead."""
+
+    def reads(name: str) -> tuple[Bag, Bag]:
+        spelled = re.escape(name)
+        pattern = rf"->{spelled}\b(?!\s*(\(|=[^=>]))|(\{{\{{|\{{!!|@\w+\s*\().*\${spelled}\b"
+        was, now = (
+            Counter[object](_masked(line, masks) for _, line in release.files.lines(pattern, folder))
+            for release in (shop.live, shop.candidate)
+        )
+        return was - now, now - was
+
+    (vanished, _), (_, appeared) = reads(old), reads(new)
+    return (vanished & appeared).total() / vanished.total() if vanished else 0
+
+
+def _masked(line: str, names: set[str]) -> str:
+    words = re.findall(r"\w+|\S", line)
+    return " ".join("?" if word in names else word for word in words)
+
+
+def _words(nodes: Iterable[Node], masks: Mapping[str, str]) -> list[str]:
+    found = []
+    for node in nodes:
+        if node.type in _WORDS and not (node.parent and node.parent.type == "namespace_name"):
+            words = spelling(node).split()
+            found += [masks.get(it, it) if node.type == "name" else it for it in words]
+    return [word for word in found if word != "this"]

@@ -1,0 +1,140 @@
+"""Keeps the old name of a method or an enum case."""
+
+import re
+
+from deploykit.audit.code import ClassFacts, Method
+from deploykit.audit.problems import short
+from deploykit.audit.shims import mark
+from deploykit.repairs import successors
+from deploykit.repairs.classfile import ClassFile, child, code_of, field, name_of
+from deploykit.repairs.draft import CannotRepair
+from deploykit.repairs.workshop import Workshop
+
+
+def keep_method(name: str, called: str, shop: Workshop) -> str:
+    """`called` is how waiting jobs spell it, which for a model may be a scope or an attribute."""
+    before, after = shop.both(name)
+    word = called.replace("_", "")
+    spellings = [called, word, f"scope{called}", f"get{word}Attribute"] if before.model else [called]
+    old = next(filter(None, map(before.method, spellings)), None)
+    if old is None or old.vendor:
+        raise CannotRepair
+    if hidden := after.method(old.name):
+        return _make_public(hidden, after, shop)
+    successor = successors.of_method(old, before, after, shop)
+    new = after.method(successor.name)
+    assert new is not None
+    file = _declaring(new, after, shop)
+    node = file.method(new.name)
+    if node is None or file.method(old.name):
+        raise CannotRepair
+    if _is_injected(old, after, shop):
+        parameters = code_of(field(node, "parameters"))
+        arguments = ", ".join(f"{'...' * it.variadic}${it.name}" for it in new.parameters)
+        comment = f"// The worker calls {old.name}()."
+    else:
+        _require_same_parameters(old, new, after, shop)
+        # With a typed parameter, Laravel would discover it as one more listener.
+        parameters, arguments = ("(...$arguments)", "...$arguments") if old.parameters else ("()", "")
+        comment = f"// {mark(f'{name}::{old.name}()')}"
+    returns = code_of(node.child_by_field_name("return_type"))
+    call = f"{'static::' if new.static else '$this->'}{new.name}({arguments});"
+    file.add_method(
+        f"{comment}\n{old.visibility} {'static ' * old.static}function {old.name}{parameters}"
+        f"{': ' + returns if returns else ''}\n"
+        f"{{\n    {'' if returns in ('void', 'never') else 'return '}{call}\n}}"
+    )
+    return (
+        f"{short(name)}::{old.name}() is now {new.name}() ({successor.because}). "
+        "The old name stays, and calls it."
+    )
+
+
+def keep_relation(path: str, file: str | None, shop: Workshop) -> str:
+    """`file` is that of the model at which the path breaks off."""
+    was, now = shop.live.files.classes(), shop.candidate.files.classes()
+    for name in (it for it in was if now.get(it, file) == file):  # it may have been renamed too
+        before, after = shop.live.code.find(name), shop.candidate.code.find(name)
+        if before and after and after.file == file:
+            for step in path.partition(":")[0].split("."):
+                if before.method(step) and not after.method(step):
+                    return keep_method(name, step, shop)
+    raise CannotRepair
+
+
+def keep_case(name: str, case: str, shop: Workshop) -> str:
+    before, after = shop.both(name)
+    if case not in before.cases or case in after.cases:
+        raise CannotRepair
+    file, successor = ClassFile.of(after, shop.draft), successors.of_case(case, before, after, shop)
+    for constant in file.body.children:
+        if constant.type == "const_declaration" and re.search(rf"\b{case}\s*=", code_of(constant)):
+            file.replace(constant, "")
+            break
+    if successor:
+        # Two cases would be two values to `===` and `match`, and cannot share a backing value.
+        node = file.member(successor.name)
+        if node is None:
+            raise CannotRepair
+        file.replace(field(node, "name"), case)
+        file.add_field(
+            f"// Queued jobs name the case, so it keeps its old name until [renames] changes it.\n"
+            f"public const {successor.name} = self::{case};"
+        )
+        return (
+            f"{short(name)}::{case} is now {successor.name} ({successor.because}). The case takes "
+            f"its old name again, which ->name gives, and {successor.name} is a constant for it."
+        )
+    _require_no_lost_branch(name, case, shop)
+    value = successors.case_values(before, shop.live).get(case)
+    if value in successors.case_values(after, shop.candidate).values():
+        raise CannotRepair(f"Another case has taken the value of {short(name)}::{case}.")
+    file.add_field(f"// {mark(f'{name}::{case}')}\ncase {case}{f' = {value}' if value else ''};")
+    return f"{short(name)} has the case {case} again."
+
+
+def _require_no_lost_branch(name: str, case: str, shop: Workshop) -> None:
+    """With the case back but its `match` arm gone, the job would still fail."""
+    spelled = rf"\b({re.escape(short(name))}|self|static)::{re.escape(case)}\b"
+    branch = rf"(case\s+|[=!]==?\s*)[\w\\]*{spelled}|{spelled}\s*([=!]=|(,[\w\\:,\s]*)?=>)"
+    if len(shop.live.files.lines(branch)) > len(shop.candidate.files.lines(branch)):
+        raise CannotRepair(
+            f"The code that dealt with {short(name)}::{case} is gone too, so the case alone would "
+            f"not do. If it was renamed, pass --rename '{name}::{case}=NewName'."
+        )
+
+
+def _is_injected(old: Method, facts: ClassFacts, shop: Workshop) -> bool:
+    """A job's or a command's own handler, whose parameters the container fills."""
+    bus = "Illuminate\\Bus\\Queueable"
+    listens = facts.name in shop.live.code.app().listeners or "\\Listeners\\" in facts.name
+    runs_itself = bus in facts.traits or facts.is_a("Illuminate\\Contracts\\Queue\\ShouldQueue")
+    return old.name in ("handle", "__invoke") and runs_itself and not listens
+
+
+def _require_same_parameters(old: Method, new: Method, facts: ClassFacts, shop: Workshop) -> None:
+    """The audit cannot see through `...$arguments`."""
+    for was, now in zip(old.parameters, new.parameters, strict=False):
+        alias = shop.candidate.code.find(was.service) if was.service else None
+        if now.type not in (None, "mixed", was.type, alias.name if alias else None):
+            raise CannotRepair(f"{short(facts.name)}::{new.name}() takes other arguments.")
+    if new.required > len(old.parameters):
+        raise CannotRepair(f"{short(facts.name)}::{new.name}() needs more arguments.")
+
+
+def _make_public(method: Method, facts: ClassFacts, shop: Workshop) -> str:
+    file = _declaring(method, facts, shop)
+    modifier = child(file.method(method.name), "visibility_modifier")
+    if modifier is None or method.visibility == "public":
+        raise CannotRepair
+    file.replace(modifier, "public")
+    return f"{short(facts.name)}::{method.name}() is public again."
+
+
+def _declaring(method: Method, facts: ClassFacts, shop: Workshop) -> ClassFile:
+    holders = filter(None, map(shop.candidate.code.find, [method.owner, *facts.traits]))
+    for holder in (it for it in holders if it.file == method.file):
+        file = ClassFile.of(holder, shop.draft)
+        if (node := file.method(method.name)) and name_of(node) == method.name:
+            return file
+    raise CannotRepair

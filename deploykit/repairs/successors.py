@@ -1,0 +1,181 @@
+"""What a class, a property, a method or an enum case is called now."""
+
+from collections.abc import Mapping, Sequence
+from shlex import quote
+from typing import NamedTuple, NoReturn
+
+from deploykit.audit.code import ClassFacts, Method, Property
+from deploykit.audit.problems import short
+from deploykit.php.source import Source, walk
+from deploykit.repairs.classfile import declaration, members, name_of
+from deploykit.repairs.draft import CannotRepair, is_vendor
+from deploykit.repairs.likeness import (
+    Bag,
+    Outline,
+    callers_follow,
+    doings,
+    leaders,
+    outline,
+    overlap,
+    reads_follow,
+)
+from deploykit.repairs.workshop import Release, Workshop
+
+# Two unrelated jobs share much, so likeness alone has to be high.
+ALIKE, WITH_EVIDENCE = 0.8, 0.4
+_NEARBY = 0.1  # for keeping its namespace, or its short name
+_GIVEN = "as --rename says"
+
+
+class Successor(NamedTuple):
+    name: str
+    because: str
+
+
+class Unsure(CannotRepair):
+    """Only the user can say what the new name is."""
+
+
+def of_class(name: str, shop: Workshop) -> Successor:
+    if chosen := shop.wishes.given.get(name):
+        if shop.candidate.code.find(chosen) is None:
+            raise Unsure(f"--rename names {chosen}, but the checkout has no such class.")
+        return Successor(chosen, _GIVEN)
+    old = shop.live.code.find(name)
+    if old is None or old.file is None:
+        raise CannotRepair
+    if old.name != name and shop.candidate.code.find(old.name):
+        return Successor(old.name, "as in the live release")
+    folder = package_of(old)
+    was, now = shop.live.files.classes(folder), shop.candidate.files.classes(folder)
+    added = {it: path for it, path in now.items() if it not in was}
+    removed = {it: path for it, path in was.items() if it not in now} | {old.name: old.file}
+    changing = {short(it) for it in (*added, *removed)}
+    before, after = _outlines(removed, shop.live, changing), _outlines(added, shop.candidate, changing)
+    if old.name not in before:
+        raise CannotRepair
+
+    def score(one: str, other: str) -> float:
+        pairs = zip(one.rpartition("\\")[::2], other.rpartition("\\")[::2], strict=True)
+        return before[one].likeness(after[other]) + _NEARBY * any(a == b for a, b in pairs)
+
+    alike = {it: before[old.name].likeness(after[it]) for it in after}
+    scores = {it: score(old.name, it) for it in after if alike[it] >= WITH_EVIDENCE}
+    # What resembles another removed class more is that one's successor.
+    scores = {it: own for it, own in scores.items() if all(score(o, it) <= own for o in before)}
+    best = leaders(scores)
+    evidence = {it: _evidence(old, it, added[it], shop) for it in best}
+    if len(best) > 1:
+        best = [it for it in best if evidence[it] == _CALLERS] or best
+    by_git = [it for it in scores if shop.wishes.moved.get(old.file) == added[it] and it not in best]
+    if len(best) == 1 and not by_git and (evidence[best[0]] or alike[best[0]] >= ALIKE):
+        because = [evidence[best[0]], f"its code is {alike[best[0]]:.0%} alike"]
+        return Successor(best[0], ", and ".join(filter(None, because)))
+    _ask(name, [*best, *by_git], "Its\\NewName")
+
+
+def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor:
+    was, now = ({it.name for it in facts.properties} for facts in (before, after))
+    added = {it.name for it in after.properties if not it.static} - was
+    subject = f"{before.name}::${old.name}"
+    if chosen := shop.chosen(f"${old.name}", before, after):
+        if chosen.lstrip("$") not in now:
+            raise Unsure(f"--rename names {chosen}, but {after.name} has no such property.")
+        return Successor(chosen.lstrip("$"), _GIVEN)
+    masks = (was ^ now) | {short(before.name), short(after.name)}
+    scores = {it: reads_follow(shop, old.name, it, masks, package_of(before)) for it in added}
+    best = leaders({it: score for it, score in scores.items() if score >= 0.5})
+    if len(best) > 1:  # renamed together, and read on one line
+        places = [[it.name for it in facts.properties] for facts in (before, after)]
+        same_place = [it for it in best if places[1].index(it) == places[0].index(old.name)]
+        best = same_place if len(places[0]) == len(places[1]) and same_place else best
+    if len(best) == 1:
+        return Successor(best[0], "the code that read it now reads that")
+    _ask(subject, [f"${it}" for it in best or sorted(added)], "")
+
+
+def of_method(old: Method, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor:
+    if chosen := shop.chosen(f"{old.name}()", before, after):
+        if (found := after.method(chosen.removesuffix("()"))) is None:
+            raise Unsure(f"--rename names {chosen}, but {after.name} has no such method.")
+        return Successor(found.name, _GIVEN)
+    was = _doings(old, shop.live)
+    added = [
+        it
+        for name, it in after.methods.items()
+        if name not in before.methods and not it.vendor and it.static == old.static
+        if it.required <= len(old.parameters) or old.name == "handle"
+    ]
+    scores = {it.name: overlap(was, _doings(it, shop.candidate)) for it in added}
+    best = leaders({it: score for it, score in scores.items() if score >= WITH_EVIDENCE})
+    if len(best) == 1 and scores[best[0]] >= ALIKE:
+        return Successor(best[0], f"its code is {scores[best[0]]:.0%} alike")
+    _ask(f"{before.name}::{old.name}()", [f"{it}()" for it in best], "")
+
+
+def of_case(case: str, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor | None:
+    """None if it was removed."""
+    if chosen := shop.chosen(case, before, after):
+        if chosen not in after.cases:
+            raise Unsure(f"--rename names {chosen}, but {after.name} has no such case.")
+        return Successor(chosen, _GIVEN)
+    value, values = case_values(before, shop.live).get(case), case_values(after, shop.candidate)
+    for name in set(after.cases).difference(before.cases):
+        if value and values.get(name, "").strip("'\"") == value.strip("'\""):
+            return Successor(name, "it has the same value")
+    changed = [pair for pair in zip(before.cases, after.cases, strict=False) if pair[0] != pair[1]]
+    if len(before.cases) == len(after.cases) and [old for old, _ in changed] == [case]:
+        new = changed[0][1]
+        if callers_follow(shop, case, new):
+            return Successor(new, "the code that used it now uses that")
+    return None
+
+
+def case_values(facts: ClassFacts, release: Release) -> dict[str, str]:
+    """As they are written."""
+    node = declaration(release.files.sources([facts.file])[0], facts.name) if facts.file else None
+    values = {name_of(it): it.child_by_field_name("value") for it in members(node)} if node else {}
+    return {name: (it.text or b"").decode(errors="replace") for name, it in values.items() if it}
+
+
+def package_of(facts: ClassFacts) -> str:
+    """The folder in which its successor would be."""
+    parts = (facts.file or "app").split("/")
+    return "/".join(parts[:-1][:3]) if is_vendor(facts.file or "") else "app"
+
+
+_CALLERS = "the code that used it now uses that"
+
+
+def _evidence(old: ClassFacts, new: str, path: str, shop: Workshop) -> str:
+    if short(old.name).lower() == short(new).lower():
+        return "it has the same short name"
+    if callers_follow(shop, old.name, new):
+        return _CALLERS
+    return "git sees a rename" if shop.wishes.moved.get(old.file or "") == path else ""
+
+
+def _outlines(files: Mapping[str, str], release: Release, changing: set[str]) -> dict[str, Outline]:
+    sources = zip(files, release.files.sources(list(files.values())), strict=True)
+    return {name: found for name, source in sources if (found := outline(source, name, changing))}
+
+
+def _doings(method: Method, release: Release) -> Bag:
+    source = release.files.sources([method.file])[0] if method.file else b""
+    for node in walk(Source(source).root, skip="compound_statement"):
+        if node.type == "method_declaration" and node.end_point.row + 1 == method.end:
+            if name_of(node) == method.name:
+                return doings(node, {})
+    raise CannotRepair
+
+
+def _ask(subject: str, choices: Sequence[str], example: str) -> NoReturn:
+    if not (choices or example):
+        raise CannotRepair
+    flag = f"--rename {quote(f'{subject}={choices[0] if choices else example}')}"
+    if not choices:
+        raise Unsure(f"No new class resembles {subject}. If it was renamed, pass {flag}.")
+    if len(choices) == 1:
+        raise Unsure(f"{subject} may now be {choices[0]}, but that is not sure. If so, pass {flag}.")
+    listed = " or ".join(choices[:5])
+    raise Unsure(f"The new name of {subject} is ambiguous: {listed}. Choose one, as in {flag}.")

@@ -1,0 +1,51 @@
+"""All that a repair may look at."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from deploykit.audit.code import ClassFacts, Code
+from deploykit.repairs.draft import CannotRepair, Draft
+
+
+class Files(Protocol):
+    """The app's own files, and those in one further folder."""
+
+    def classes(self, folder: str = ...) -> Mapping[str, str]:
+        """The file of each class."""
+
+    def lines(self, pattern: str, folder: str = ...) -> list[tuple[str, str]]:
+        """The lines of code and views that match a regular expression, each with its file."""
+
+    def sources(self, paths: Sequence[str]) -> list[bytes]: ...
+
+
+class Release(NamedTuple):
+    code: Code  # raises NotYetKnown, as it does to the rules
+    files: Files
+
+
+@dataclass(frozen=True)
+class Wishes:
+    given: Mapping[str, str] = field(default_factory=dict)  # new names, spelled as in [renames]
+    moved: Mapping[str, str] = field(default_factory=dict)  # new paths, by git's rename detection
+    playbook: str | None = None  # its path from the checkout
+    prefer_renames: bool = False
+
+
+@dataclass
+class Workshop:
+    live: Release
+    candidate: Release  # with the draft, as it stood when last audited
+    draft: Draft
+    wishes: Wishes
+
+    def both(self, name: str) -> tuple[ClassFacts, ClassFacts]:
+        old, new = self.live.code.find(name), self.candidate.code.find(name)
+        if old is None or new is None:
+            raise CannotRepair
+        return old, new
+
+    def chosen(self, member: str, *owners: ClassFacts) -> str | None:
+        found = (self.wishes.given.get(f"{owner.name}::{member}") for owner in owners)
+        return next(filter(None, found), None)
