@@ -56,7 +56,7 @@ def _in_its_file(name: str, new: ClassFacts, path: str, shop: Workshop) -> str:
         kind = "enum" if new.kind == "enum" else "class"
         body = (
             f"class_alias({target}::class, {old}::class);\n\n"
-            "// Never runs. An optimized Composer autoloader lists only files that declare a class.\n"
+            "// Never runs: an optimized Composer classmap lists only files that declare a class.\n"
             f"if (false) {{\n    {kind} {old} {{}}\n}}"
         )
         how = "an alias"

@@ -23,7 +23,9 @@ def declare_default(name: str, property_name: str, shop: Workshop) -> str:
     file, variable = declaring(found, after, shop), f"${found.name}"
     value = literal(old.default_value) if old else _what_new_jobs_get(found, after, file, shop)
     node = _declared(file, variable)
-    was_readonly = after.readonly or any(child(it, "readonly_modifier") for it in (node, node.parent))
+    was_readonly = after.readonly or any(
+        child(it, "readonly_modifier") for it in (node, node.parent)
+    )
     if after.readonly:
         _unfreeze(file, after, shop)
     if found.promoted:

@@ -59,7 +59,9 @@ def declare_again(name: str, property_name: str, shop: Workshop) -> str:
         raise CannotRepair
     subject = mark(f"{name}::${old.name}")
     ClassFile.of(after, shop.draft).add_field(f"// {subject}\n{old.visibility} mixed ${old.name};")
-    return f"{short(after.name)} declares ${old.name} again: a readonly class cannot ignore a value."
+    return (
+        f"{short(after.name)} declares ${old.name} again: a readonly class cannot ignore a value."
+    )
 
 
 def declaring(found: Property, facts: ClassFacts, shop: Workshop) -> ClassFile:
@@ -106,11 +108,13 @@ def _write_hook(keys: dict[str, str], name: str, facts: ClassFacts, shop: Worksh
         if not known:
             raise CannotRepair
         keys = {old: keys.get(new, new) for old, new in known.items()} | keys
-        file.replace(earlier, former.hook(keys, then).replace("\n", "\n    ").replace("    \n", "\n"))
+        file.replace(
+            earlier, former.hook(keys, then).replace("\n", "\n    ").replace("    \n", "\n")
+        )
         return
     if inherited and inherited.owner == facts.name:
         then = "trait"
-        alias = f"__unserialize as private {former.TRAITS_METHOD};"
+        alias = f"\\{SERIALIZES_MODELS}::__unserialize as private {former.TRAITS_METHOD};"
         file.add_trait(f"use \\{SERIALIZES_MODELS} {{\n    {alias}\n}}")
     else:
         then = "parent" if inherited or facts.former_keys else "itself"

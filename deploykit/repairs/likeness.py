@@ -92,7 +92,9 @@ def reads_follow(shop: Workshop, old: str, new: str, masks: set[str], folder: st
         spelled = re.escape(name)
         pattern = rf"->{spelled}\b(?!\s*(\(|=[^=>]))|(\{{\{{|\{{!!|@\w+\s*\().*\${spelled}\b"
         was, now = (
-            Counter[object](_masked(line, masks) for _, line in release.files.lines(pattern, folder))
+            Counter[object](
+                _masked(line, masks) for _, line in release.files.lines(pattern, folder)
+            )
             for release in (shop.live, shop.candidate)
         )
         return was - now, now - was

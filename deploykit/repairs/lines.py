@@ -54,7 +54,9 @@ def _add(found: dict[str, successors.Successor], shop: Workshop) -> str:
     listed = ", ".join(f"'{old}' = '{new}'" for old, new in lines.items())
     path = shop.wishes.playbook
     if path is None or (text := shop.draft.get(path)) is None:
-        raise successors.Unsure(f"It takes [renames] in a playbook, with {listed}: pass --playbook.")
+        raise successors.Unsure(
+            f"It takes [renames] in a playbook, with {listed}: pass --playbook."
+        )
     try:
         present = read_lines(text)
         if lines.keys() & present.keys():

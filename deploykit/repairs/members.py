@@ -15,7 +15,9 @@ def keep_method(name: str, called: str, shop: Workshop) -> str:
     """`called` is how waiting jobs spell it, which for a model may be a scope or an attribute."""
     before, after = shop.both(name)
     word = called.replace("_", "")
-    spellings = [called, word, f"scope{called}", f"get{word}Attribute"] if before.model else [called]
+    spellings = (
+        [called, word, f"scope{called}", f"get{word}Attribute"] if before.model else [called]
+    )
     old = next(filter(None, map(before.method, spellings)), None)
     if old is None or old.vendor:
         raise CannotRepair
@@ -35,7 +37,9 @@ def keep_method(name: str, called: str, shop: Workshop) -> str:
     else:
         _require_same_parameters(old, new, after, shop)
         # With a typed parameter, Laravel would discover it as one more listener.
-        parameters, arguments = ("(...$arguments)", "...$arguments") if old.parameters else ("()", "")
+        parameters, arguments = (
+            ("(...$arguments)", "...$arguments") if old.parameters else ("()", "")
+        )
         comment = f"// {mark(f'{name}::{old.name}()')}"
     returns = code_of(node.child_by_field_name("return_type"))
     call = f"{'static::' if new.static else '$this->'}{new.name}({arguments});"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from shlex import quote
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from deploykit.audit.code import ClassFacts, Method, Property
 from deploykit.audit.problems import short
@@ -24,6 +24,7 @@ from deploykit.repairs.workshop import Release, Workshop
 # Two unrelated jobs share much, so likeness alone has to be high.
 ALIKE, WITH_EVIDENCE = 0.8, 0.4
 _NEARBY = 0.1  # for keeping its namespace, or its short name
+_CALLERS = "the code that used it now uses that"
 _GIVEN = "as --rename says"
 
 
@@ -51,7 +52,10 @@ def of_class(name: str, shop: Workshop) -> Successor:
     added = {it: path for it, path in now.items() if it not in was}
     removed = {it: path for it, path in was.items() if it not in now} | {old.name: old.file}
     changing = {short(it) for it in (*added, *removed)}
-    before, after = _outlines(removed, shop.live, changing), _outlines(added, shop.candidate, changing)
+    before, after = (
+        _outlines(removed, shop.live, changing),
+        _outlines(added, shop.candidate, changing),
+    )
     if old.name not in before:
         raise CannotRepair
 
@@ -67,11 +71,13 @@ def of_class(name: str, shop: Workshop) -> Successor:
     evidence = {it: _evidence(old, it, added[it], shop) for it in best}
     if len(best) > 1:
         best = [it for it in best if evidence[it] == _CALLERS] or best
-    by_git = [it for it in scores if shop.wishes.moved.get(old.file) == added[it] and it not in best]
+    by_git = [
+        it for it in scores if shop.wishes.moved.get(old.file) == added[it] and it not in best
+    ]
     if len(best) == 1 and not by_git and (evidence[best[0]] or alike[best[0]] >= ALIKE):
         because = [evidence[best[0]], f"its code is {alike[best[0]]:.0%} alike"]
         return Successor(best[0], ", and ".join(filter(None, because)))
-    _ask(name, [*best, *by_git], "Its\\NewName")
+    raise _doubt(name, [*best, *by_git], "Its\\NewName")
 
 
 def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor:
@@ -91,7 +97,7 @@ def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Work
         best = same_place if len(places[0]) == len(places[1]) and same_place else best
     if len(best) == 1:
         return Successor(best[0], "the code that read it now reads that")
-    _ask(subject, [f"${it}" for it in best or sorted(added)], "")
+    raise _doubt(subject, [f"${it}" for it in best or sorted(added)], "")
 
 
 def of_method(old: Method, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor:
@@ -110,7 +116,7 @@ def of_method(old: Method, before: ClassFacts, after: ClassFacts, shop: Workshop
     best = leaders({it: score for it, score in scores.items() if score >= WITH_EVIDENCE})
     if len(best) == 1 and scores[best[0]] >= ALIKE:
         return Successor(best[0], f"its code is {scores[best[0]]:.0%} alike")
-    _ask(f"{before.name}::{old.name}()", [f"{it}()" for it in best], "")
+    raise _doubt(f"{before.name}::{old.name}()", [f"{it}()" for it in best], "")
 
 
 def of_case(case: str, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor | None:
@@ -127,7 +133,7 @@ def of_case(case: str, before: ClassFacts, after: ClassFacts, shop: Workshop) ->
     if len(before.cases) == len(after.cases) and [old for old, _ in changed] == [case]:
         new = changed[0][1]
         if callers_follow(shop, case, new):
-            return Successor(new, "the code that used it now uses that")
+            return Successor(new, _CALLERS)
     return None
 
 
@@ -142,9 +148,6 @@ def package_of(facts: ClassFacts) -> str:
     """The folder in which its successor would be."""
     parts = (facts.file or "app").split("/")
     return "/".join(parts[:-1][:3]) if is_vendor(facts.file or "") else "app"
-
-
-_CALLERS = "the code that used it now uses that"
 
 
 def _evidence(old: ClassFacts, new: str, path: str, shop: Workshop) -> str:
@@ -163,19 +166,21 @@ def _outlines(files: Mapping[str, str], release: Release, changing: set[str]) ->
 def _doings(method: Method, release: Release) -> Bag:
     source = release.files.sources([method.file])[0] if method.file else b""
     for node in walk(Source(source).root, skip="compound_statement"):
-        if node.type == "method_declaration" and node.end_point.row + 1 == method.end:
-            if name_of(node) == method.name:
-                return doings(node, {})
+        found = node.type, node.end_point.row + 1, name_of(node)
+        if found == ("method_declaration", method.end, method.name):
+            return doings(node, {})
     raise CannotRepair
 
 
-def _ask(subject: str, choices: Sequence[str], example: str) -> NoReturn:
+def _doubt(subject: str, choices: Sequence[str], example: str) -> CannotRepair:
     if not (choices or example):
-        raise CannotRepair
+        return CannotRepair()
     flag = f"--rename {quote(f'{subject}={choices[0] if choices else example}')}"
     if not choices:
-        raise Unsure(f"No new class resembles {subject}. If it was renamed, pass {flag}.")
+        return Unsure(f"No new class resembles {subject}. If it was renamed, pass {flag}.")
     if len(choices) == 1:
-        raise Unsure(f"{subject} may now be {choices[0]}, but that is not sure. If so, pass {flag}.")
+        return Unsure(
+            f"{subject} may now be {choices[0]}, but that is not sure. If so, pass {flag}."
+        )
     listed = " or ".join(choices[:5])
-    raise Unsure(f"The new name of {subject} is ambiguous: {listed}. Choose one, as in {flag}.")
+    return Unsure(f"The new name of {subject} is ambiguous: {listed}. Choose one, as in {flag}.")

@@ -16,7 +16,7 @@ _COMMITS_SEARCHED = 200
 class Checkout:
     def __init__(self, root: Path, playbook: Path | None = None) -> None:
         self.root = root
-        self.playbook = playbook and Path(os.path.relpath(playbook.resolve(), root)).as_posix()
+        self.playbook = os.path.relpath(playbook.resolve(), root) if playbook else None
         self._read: dict[str, bytes | None] = {}
 
     def read(self, path: str) -> bytes | None:

@@ -140,7 +140,9 @@ class _Search:
                 blamed = [job for job in jobs if names & {it.class_name for it in self.harm[job]}]
                 why = f"The repair that was tried would harm other jobs: {harmed[0].problem}"
                 hopeless = dict.fromkeys(blamed or jobs, why)
-            self.reasons |= {_key(it): why for job, why in hopeless.items() for it in self.harm[job]}
+            self.reasons |= {
+                _key(it): why for job, why in hopeless.items() for it in self.harm[job]
+            }
             jobs = [job for job in jobs if job not in hopeless]
 
     def explained(self) -> Report:

@@ -8,13 +8,14 @@ import re
 import sys
 from collections import Counter
 
-from tests.conformance import auditor, crowd, worker
+from tests.conformance import auditor, crowd, mender, worker
 from tests.conformance.case import BrokenCase, format_case, load_cases
 from tests.conformance.generator import generate
 from tests.lab.root import ensure_root, php_shim
 from tests.lab.valkey import Valkey
 
 CROWD = 200  # generated cases in one pair of apps
+MENDED = 40  # the same, for `fix`, which compares each lost class with every new one
 
 
 def judge(options, php, valkey):
@@ -68,6 +69,28 @@ def compare(options, php, valkey):
     return not passed and blocked * 100 <= fine
 
 
+def fix(options, php, valkey):
+    """Run `deploykit fix` on harmful cases, and hold each change it offers to a real worker."""
+    if options.seed is None:
+        cases = [case for case in load_cases(options.names) if case.recorded.harmful]
+        results = (mender.mend(case, php, valkey, *options.flags) for case in cases)
+    else:
+        numbers = range(options.count)
+        crowds = (numbers[start : start + MENDED] for start in numbers[::MENDED])
+        cases = ([generate(options.seed, number) for number in some] for some in crowds)
+        results = (
+            it for some in cases for it in mender.mend_crowd(some, php, valkey, *options.flags)
+        )
+    counts = Counter()
+    for result in results:
+        counts[result.status] += 1
+        print(f"{result.status:12} {result.case.name}: {result.case.title}")
+        if options.verbose or result.status == mender.WRONG:
+            print(result.detail)
+    print(", ".join(f"{count} {status}" for status, count in counts.most_common()))
+    return not counts[mender.WRONG]
+
+
 def show(options, php, valkey):
     """Print one generated case as a case file, then judge and audit it on its own."""
     case = generate(*options.name)
@@ -112,6 +135,13 @@ def _parser():
     comparing = command(compare)
     comparing.add_argument("--seed", type=_natural, default=1)
     comparing.add_argument("--count", type=_natural, default=1200)
+    fixing = command(fix)
+    fixing.add_argument("names", **names)
+    fixing.add_argument("-v", "--verbose", action="store_true", help="print diffs and reasons")
+    fixing.add_argument("--seed", type=_natural, help="generated cases instead")
+    fixing.add_argument("--count", type=_natural, default=400)
+    renames = {"dest": "flags", "action": "append_const", "const": "--use-renames", "default": []}
+    fixing.add_argument("--use-renames", help="prefer [renames] lines to shims", **renames)
     command(show).add_argument("name", type=_generated_name, help="as `compare` prints it")
     return parser
 

@@ -41,6 +41,7 @@ class Apps(NamedTuple):
     def run(self, *command, cwd):
         # A bare environment, so that the caller's REDIS_* or DB_* cannot override the .env.
         env = {"PATH": f"{self.php.parent}{os.pathsep}{os.environ['PATH']}", "LC_ALL": "C.UTF-8"}
+        env |= {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
         try:
             return subprocess.run(
                 command,

@@ -37,14 +37,14 @@ def compare(cases, php, valkey, cache=None):
     before = {path: text for case in cases for path, text in case.before.items()}
     after = {path: text for case in cases for path, text in case.after.items()}
     with laid_out(before, after, php, valkey) as apps:
-        _queue(apps, cases)
+        queue(apps, cases)
         answer = auditor.audit_apps(apps)
         outcomes = _remembered(apps, cases, cache) if cache else _judge(apps, cases)
     answers = _divide(answer, cases)
     return [Result(case, outcomes[case.name], answers[case.name]) for case in cases]
 
 
-def _queue(apps, cases):
+def queue(apps, cases):
     for case in cases:
         write(apps.folder / f"dispatch/{case.name}.php", case.dispatch)
     run_script(apps, apps.before, "each.php", "queue", *(case.name for case in cases))
@@ -72,16 +72,16 @@ def _judge(apps, cases):
     names = [case.name for case in cases]
     store.make_delayed_jobs_due(apps.valkey)
     waiting = store.snapshot(apps.valkey)
-    controls = _work(apps, apps.before, names)
+    controls = work(apps, apps.before, names)
     store.restore(apps.valkey, waiting)
-    trials = _work(apps, apps.after, names)
+    trials = work(apps, apps.after, names)
     return {
         name: None if control.error else worker.compare(control, trials[name])
         for name, control in controls.items()
     }
 
 
-def _work(apps, app, names):
+def work(apps, app, names):
     run_script(apps, app, "each.php", "work", *names)
     failures, busy = worker.failures(app), store.busy_queues(apps.valkey)
     runs = {}

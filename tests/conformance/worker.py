@@ -26,9 +26,9 @@ def judge(case, php, valkey):
         if read(apps.before / "storage/emitted.log"):
             raise BrokenCase("dispatch.php emitted output before any worker ran")
         waiting = store.snapshot(valkey)
-        control = _work(apps, apps.before)
+        control = work(apps, apps.before)
         store.restore(valkey, waiting)
-        return compare(control, _work(apps, apps.after))
+        return compare(control, work(apps, apps.after))
 
 
 def compare(control, trial):
@@ -45,7 +45,7 @@ def compare(control, trial):
     return Outcome("fine")
 
 
-def _work(apps, app):
+def work(apps, app):
     crash = None
     for _ in range(MAX_ROUNDS):
         queues = store.busy_queues(apps.valkey)
