@@ -4,6 +4,7 @@ Left alone, Invoke would deploy for real on `deploy --skip-host`, `deploy --ref 
 `deploy --version`, `deploy -r v2` and `deploy -- --dry-run`.
 """
 
+import inspect
 import keyword
 import sys
 from collections.abc import Callable, Sequence
@@ -12,13 +13,16 @@ from typing import Any
 
 from invoke import Argument, Context, Task
 
-from deploykit.cli.ending import Result, View
-from deploykit.cli.running import run
+from deploykit.cli.ci import Reports
+from deploykit.cli.ending import ExitCode, Manner, View
+from deploykit.cli.running import Results, run
 from deploykit.errors import UsageError
 from deploykit.events import Emit
 from deploykit.spelling import nearest
 
 INVOKES_DRY = ("--dry", "-R")
+
+Body = Callable[..., Results]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Flag:
     value: str | None  # what the help calls its value; None for a switch
     help: str
     repeats: bool = False
+    choices: tuple[str, ...] = ()  # for completion
 
     @property
     def parameter(self) -> str:
@@ -42,18 +47,21 @@ class Flag:
 
 
 JSON = Flag("json", None, "Print one JSON document on standard output.")
+JUNIT = Flag("junit", "FILE", "Write the findings there as JUnit XML.")
+SUMMARY = Flag("summary", "FILE", "Add a summary in Markdown to that file.")
 
 
 class Command(Task[Any]):
     """Its body takes `emit` and a parameter for each flag, and returns the workflow's result."""
 
-    def __init__(
-        self, body: Callable[..., Result], flags: Sequence[Flag], switches: bool, view: View | None
-    ) -> None:
+    def __init__(self, body: Body, flags: Sequence[Flag], manner: Manner, reports: bool) -> None:
         super().__init__(body, positional=[], auto_shortflags=False)
-        self.flags = (*flags, JSON)
-        self.switches = switches  # whether it can change what is live
-        self.view = view
+        self.flags = (*flags, *([JUNIT, SUMMARY] if reports else []), JSON)
+        self.manner = manner
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.body) or self.name).partition("\n")[0]
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         return [
@@ -68,24 +76,30 @@ class Command(Task[Any]):
         ]
 
     def __call__(self, context: Context, /, **given: Any) -> None:
-        options = {flag.parameter: flag.default for flag in self.flags} | given
+        options: dict[str, Any] = {flag.parameter: flag.default for flag in self.flags} | given
         # Invoke passes every flag. A project's own task passes a few, and argv is its business.
         words = self.own_words(sys.argv[1:]) if given.keys() == options.keys() else ()
         as_json = bool(options.pop("json"))
+        reports = None
+        if JUNIT in self.flags:
+            files = options.pop("junit"), options.pop("summary")
+            reports = Reports(self.name, *files, options.get("candidate"))
         if "dry_run" in options and context.config.run.dry:
             options["dry_run"] = True
 
-        def work(emit: Emit) -> Result:
+        def work(emit: Emit) -> Results:
             self.check(words)
             for flag in self.flags:
                 value = options.get(flag.parameter)
                 for word in value if isinstance(value, list) else [value]:
                     if isinstance(word, str):
                         self.check_value(flag, word)
-            result: Result = self.body(emit, **options)
+            if reports:
+                reports.check()
+            result: Results = self.body(emit, **options)
             return result
 
-        run(work, as_json=as_json, switches=self.switches, view=self.view)
+        run(work, self.manner, as_json=as_json, reports=reports)
 
     def own_words(self, argv: Sequence[str]) -> Sequence[str]:
         for index, word in enumerate(argv):
@@ -134,6 +148,12 @@ class Command(Task[Any]):
 
 
 def command(
-    *flags: Flag, switches: bool = True, view: View | None = None
-) -> Callable[[Callable[..., Result]], Command]:
-    return lambda body: Command(body, flags, switches, view)
+    *flags: Flag,
+    switches: bool = True,
+    view: View | None = None,
+    blocked: ExitCode = ExitCode.BLOCKED,
+    reports: bool = False,
+) -> Callable[[Body], Command]:
+    """With `reports`, which --allow implies, its findings can go to a CI service."""
+    reports = reports or any(flag.name == "allow" for flag in flags)
+    return lambda body: Command(body, flags, Manner(switches, view, blocked), reports)

@@ -23,7 +23,7 @@ LEFT_ALONE = (
     "If the queues were held, the hosts finish or undo the switch on their own, "
     "and release the queues and the lock within the playbook's lease."
 )
-ONLY_READ = "An audit changes nothing that is live."
+ONLY_READ = "Nothing that is live was changed."
 
 
 class ExitCode(IntEnum):
@@ -46,20 +46,29 @@ CODES: dict[type, ExitCode] = {
 
 
 @dataclass(frozen=True)
+class Manner:
+    """How one command's endings differ from another's."""
+
+    switches: bool = True  # whether it can change what is live
+    view: View | None = None  # of its result; by default that of a deploy or an audit
+    blocked: ExitCode = ExitCode.BLOCKED  # when its result says that it is `blocked`
+
+
+@dataclass(frozen=True)
 class Ending:
     seconds: float = 0
     report: Report | None = None  # of the last audit that finished
     outcome: Result | None = None
-    view: View | None = None  # of the outcome; by default that of a deploy
     error: DeploykitError | None = None
+    manner: Manner = Manner()
 
     @property
     def exit_code(self) -> ExitCode:
         if self.error is not None:
             known = (CODES[kind] for kind in type(self.error).__mro__ if kind in CODES)
             return next(known, ExitCode.USAGE_OR_BUG)
-        if self.outcome is None and self.verdict == "blocked":
-            return ExitCode.BLOCKED
+        if getattr(self.outcome or self.report, "blocked", False):
+            return self.manner.blocked
         return ExitCode.DONE
 
     @property
@@ -74,10 +83,11 @@ class Ending:
         error = self.error and {
             part: getattr(self.error, part) for part in ("cause", "state", "fix", "output")
         }
+        audit = {"verdict": self.verdict, **to_builtins(self.report or Report())}
+        has_no_audit = self.manner.view and self.outcome and not self.report
         return {
             "schema": SCHEMA,
-            "verdict": self.verdict,
-            **to_builtins(self.report or Report()),
+            **({} if has_no_audit else audit),
             **(to_builtins(self.outcome) or {}),
             **({"error": error} if error else {}),
             "seconds": round(self.seconds, 3),
@@ -92,7 +102,7 @@ def explain(error: BaseException, *, switches: bool) -> DeploykitError:
     if isinstance(error, errors.Interrupted):
         cause = f"Interrupted by {error}."
         if not switches:
-            return errors.Abandoned(cause, state=ONLY_READ, fix="Run the audit again.")
+            return errors.Abandoned(cause, state=ONLY_READ, fix="Run the command again.")
         return errors.NeedsAPerson(
             cause,
             state=LEFT_ALONE,

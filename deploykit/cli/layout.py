@@ -109,37 +109,51 @@ def notice(text: str, width: Width) -> Iterator[Text]:
 
 def closing(ending: Ending, width: Width) -> Iterator[Text]:
     report = ending.report or Report()
-    yield from findings(report.findings, width)
-    if report.failed:
-        yield from failed_jobs(report.failed, width)
-    if ending.report or ending.outcome:
+    worded = ending.manner.view and not (ending.error or ending.outcome)  # findings and all
+    if ending.report and not worded:
+        yield from findings(report.findings, width)
+        if report.failed:
+            yield from failed_jobs(report.failed, width)
+    if (ending.report and not worded) or isinstance(ending.outcome, Outcome):
         yield Text()
+    yield from last_word(ending, width)
+
+
+def last_word(ending: Ending, width: Width) -> Iterable[Text]:
     if ending.error:
-        yield from failure(ending.error, HEADLINES[ending.exit_code], width)
-    elif ending.outcome and ending.view:
-        yield from ending.view(ending.outcome, width)
-    elif isinstance(ending.outcome, Outcome):
-        yield from summary(ending.outcome, ending.seconds, width)
-    else:
-        yield from verdict(report, width)
+        return failure(ending.error, HEADLINES[ending.exit_code], width)
+    if ending.manner.view:
+        return ending.manner.view(ending.outcome or ending.report, width)
+    if isinstance(ending.outcome, Outcome):
+        return summary(ending.outcome, ending.seconds, width)
+    return verdict(ending.report or Report(), width)
+
+
+def gravest_first(found: Iterable[Finding]) -> list[Finding]:
+    order = list(Severity)
+    return sorted(found, key=lambda it: (not it.blocks(), order.index(it.severity)))
 
 
 def findings(found: Iterable[Finding], width: Width) -> Iterator[Text]:
-    order = list(Severity)
-    for each in sorted(found, key=lambda it: (not it.blocks(), order.index(it.severity))):
+    for each in gravest_first(found):
         yield Text()
         yield from finding(each, width)
 
 
-def finding(found: Finding, width: Width) -> Iterator[Text]:
-    subject = found.class_name or found.rule
+def subject(found: Finding) -> str:
+    text = found.class_name or found.rule
     if found.property:
-        subject += f", property {found.property}"
-    if found.allowed:
-        subject += " (allowed)"
-    head = label(found.severity.value, SEVERITY_STYLES[found.severity])
-    yield from hanging(head, subject, width, style="bold", lines=False)
+        text += f", property {found.property}"
+    return text + " (allowed)" * found.allowed + " (parked)" * found.parked
 
+
+def finding(found: Finding, width: Width) -> Iterator[Text]:
+    head = label(found.severity.value, SEVERITY_STYLES[found.severity])
+    yield from hanging(head, subject(found), width, style="bold", lines=False)
+    yield from finding_rows(found, width)
+
+
+def finding_rows(found: Finding, width: Width) -> Iterator[Text]:
     jobs = count(found.count, "job") if found.count else "no job waiting"
     if found.queues:
         jobs = jobs if found.count else "not read"
@@ -166,7 +180,9 @@ def verdict(report: Report, width: Width) -> Iterator[Text]:
         parts.append(count(blocking, "blocking finding"))
     if allowed:
         parts.append(f"{count(allowed, 'finding')} allowed")
-    if warnings := len(report.findings) - blocking - allowed:
+    if parked := sum(each.parked and not each.allowed for each in report.findings):
+        parts.append(f"{count(parked, 'finding')} parked")
+    if warnings := len(report.findings) - blocking - allowed - parked:
         parts.append(count(warnings, "warning"))
     head = ("Blocked:", "bold red") if blocking else ("Safe:", "bold green")
     return hanging(Text.assemble(head, " "), ", ".join(parts) + ".", width)

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import textwrap
 from collections.abc import Sequence
 
 from invoke import Program
@@ -13,6 +14,7 @@ from deploykit.cli.tasks import namespace
 from deploykit.errors import UsageError
 from deploykit.spelling import nearest
 
+HELP_WIDTH = 80
 COMMANDS: dict[str, Command] = dict(namespace.tasks)
 
 
@@ -65,7 +67,7 @@ def overview() -> str:
             "",
             "Usage: deploykit COMMAND [FLAGS]",
             "",
-            *(f"  {name:<9} {docstring(each)[0]}" for name, each in COMMANDS.items()),
+            *(f"  {name:<10} {each.summary}" for name, each in COMMANDS.items()),
             "",
             "Example:",
             "  deploykit deploy --playbook production --dry-run",
@@ -77,7 +79,17 @@ def overview() -> str:
 
 def command_help(command: Command) -> str:
     summary, *example = docstring(command)
-    flags = [f"  {flag.usage:<16}  {flag.help}" for flag in command.flags]
+    room = max(16, *(len(flag.usage) for flag in command.flags))
+    flags = [
+        textwrap.fill(
+            flag.help,
+            HELP_WIDTH,
+            initial_indent=f"  {flag.usage:<{room}}  ",
+            subsequent_indent=" " * (room + 4),
+            break_on_hyphens=False,
+        )
+        for flag in command.flags
+    ]
     usage = f"Usage: deploykit {command.name} [FLAGS]"
     return "\n".join([summary, "", usage, "", *flags, *example])
 

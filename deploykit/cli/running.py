@@ -6,25 +6,31 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import NoReturn
 
 from deploykit.cli import layout
-from deploykit.cli.ending import Ending, Result, View, explain
+from deploykit.cli.ci import Reports
+from deploykit.cli.ending import Ending, Manner, Result, explain
 from deploykit.cli.progress import Display
 from deploykit.cli.screen import Screen
 from deploykit.cli.signals import Interruptions
 from deploykit.cli.streams import Stream
+from deploykit.cli.watching import follow
 from deploykit.errors import DeploykitError, Interrupted
 from deploykit.events import Emit
 from deploykit.findings import Report
+from deploykit.ssh import secrets
+
+Results = Result | Generator[Result, None, None]  # the latter for as long as someone watches
 
 
 def run(
-    work: Callable[[Emit], Result], *, as_json: bool, switches: bool, view: View | None
+    work: Callable[[Emit], Results], manner: Manner, *, as_json: bool, reports: Reports | None
 ) -> None:
     """Returns if all went well, so that a project's own task can go on. Otherwise exits."""
     started = time.monotonic()
+    secrets.take_from_environment()
     result: Result | None = None
     escaped: BaseException | None = None
     with Interruptions() as interruptions:
@@ -32,7 +38,11 @@ def run(
             try:
                 try:
                     interruptions.armed = True
-                    result = work(display.emit)
+                    given = work(display.emit)
+                    if isinstance(given, Generator):
+                        follow(given, manner, as_json=as_json)
+                        return
+                    result = given
                 finally:
                     interruptions.armed = False
             except (Exception, Interrupted) as error:
@@ -41,12 +51,14 @@ def run(
             seconds=time.monotonic() - started,
             report=result if isinstance(result, Report) else display.report,
             outcome=None if isinstance(result, Report) else result,
-            view=view,
-            error=explain(escaped, switches=switches) if escaped else None,
+            manner=manner,
+            error=explain(escaped, switches=manner.switches) if escaped else None,
         )
         if escaped and os.environ.get("DEPLOYKIT_DEBUG"):
             Screen(sys.stderr).show(layout.verbatim("".join(traceback.format_exception(escaped))))
         announce(ending, as_json=as_json)
+        if reports:
+            reports.publish(ending)
     cut_short = escaped is not None and not isinstance(escaped, DeploykitError)
     if cut_short and any(not thread.daemon for thread in other_threads()):
         # Python would wait for them, and they could keep the hosts waiting for us.

@@ -12,7 +12,7 @@ from deploykit.cli.streams import Stream
 
 class Screen:
     def __init__(self, file: TextIO | None) -> None:
-        stream = Stream(file)
+        self.stream = stream = Stream(file)
         self.console = Console(
             file=cast(IO[str], stream), markup=False, emoji=False, highlight=False, soft_wrap=True
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from deploykit.errors import Refused
+from deploykit.ssh import secrets
 from deploykit.ssh.config import Target, run_tool
 
 
@@ -13,7 +14,7 @@ class _Entry(NamedTuple):
     marker: str  # "", "@revoked" or "@cert-authority"
     kind: str
     key: str  # base64
-    file: Path
+    file: Path | str  # or the name of the variable
 
 
 class KnownHost:
@@ -48,11 +49,14 @@ class KnownHost:
         if self._pinned:
             file = self._pinned[0].file
             forget = shlex.join(["ssh-keygen", "-R", self._name, "-f", str(file)])
+            remove = (
+                f"run `{forget}`" if isinstance(file, Path) else f"take the old one out of {file}"
+            )
             raise Refused(
                 f"The host key of {target.name} has changed: {shown} is not the one in {file}. "
                 "The host was rebuilt, or someone is intercepting the connection.",
-                fix=f"Check that fingerprint with whoever runs the host. If it is right, run "
-                f"`{forget}`. {self._how_to_pin(key)}",
+                fix=f"Check that fingerprint with whoever runs the host. If it is right, "
+                f"{remove}. {self._how_to_pin(key)}",
             )
         if any(entry.marker == "@cert-authority" for entry in self._entries):
             raise Refused(
@@ -68,17 +72,25 @@ class KnownHost:
     def _how_to_pin(self, key: Any) -> str:
         files = [file for file in self._target.user_known_hosts if file != Path(os.devnull)]
         where = files[0] if files else "a file that UserKnownHostsFile names in your ssh config"
+        if secrets.secret(secrets.KNOWN_HOSTS) is not None:
+            where = secrets.KNOWN_HOSTS
         return f"Then add this line to {where}: {self._name} {key.get_name()} {key.get_base64()}"
 
     def _look_up(self, name: str) -> list[_Entry]:
+        search = ("ssh-keygen", "-F", name, "-f")
+        files = self._target.user_known_hosts + self._target.global_known_hosts
+        found: dict[Path | str, str] = {
+            file: run_tool(*search, file).stdout for file in files if os.access(file, os.R_OK)
+        }
+        if given := secrets.secret(secrets.KNOWN_HOSTS):
+            found[secrets.KNOWN_HOSTS] = run_tool(*search, "/dev/stdin", stdin=given).stdout
         entries = []
-        for file in self._target.user_known_hosts + self._target.global_known_hosts:
-            if os.access(file, os.R_OK):
-                for line in run_tool("ssh-keygen", "-F", name, "-f", file).stdout.splitlines():
-                    words = line.split()
-                    marker = words.pop(0) if line.lstrip().startswith("@") else ""
-                    if len(words) >= 3 and not words[0].startswith("#"):
-                        entries.append(_Entry(marker, words[1], words[2], file))
+        for source, lines in found.items():
+            for line in lines.splitlines():
+                words = line.split()
+                marker = words.pop(0) if line.lstrip().startswith("@") else ""
+                if len(words) >= 3 and not words[0].startswith("#"):
+                    entries.append(_Entry(marker, words[1], words[2], source))
         return entries
 
     def _revocation_list_with(self, key: Any) -> Path | None:

@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives.serialization import (
 from paramiko.agent import AgentSSH
 
 from deploykit.errors import Refused
+from deploykit.ssh import secrets
 from deploykit.ssh.config import Target, run_tool
 
 SIGN_SECONDS = 30  # an agent may wait for its owner's consent
@@ -39,7 +40,7 @@ class Keyring:
         self._agent = AgentSSH()
         self._notes: list[str] = []
         self._refused: list[str] = []
-        self._keys = self._find()
+        self._keys = self._find(self._from_secret())
         self._next: _Key | None = None
 
     def authenticate(self, transport: Any) -> None:
@@ -85,8 +86,25 @@ class Keyring:
             fix="Let that user log in with a key alone.",
         )
 
-    def _find(self) -> Iterator["_Key"]:
+    def _from_secret(self) -> "_Key | None":
+        if not (text := secrets.secret(secrets.KEY)):
+            self._notes += [] if text is None else [f"{secrets.KEY} is set, but empty."]
+            return None
+        try:
+            signer = _parse_private_key(text.encode())
+        except Exception as error:  # each format fails in a way of its own
+            locked = isinstance(error, TypeError)
+            raise Refused(
+                f"{secrets.KEY} " + ("has a passphrase." if locked else f"{_not_a_key(text)}."),
+                fix="Set it to the whole text of a private key that has no passphrase, from its "
+                "BEGIN line to its END line.",
+            ) from None
+        return _Key(f"the key in {secrets.KEY} ({signer.fingerprint})", signer, signer.fingerprint)
+
+    def _find(self, given: "_Key | None") -> Iterator["_Key"]:
         """Configured keys come first, since a server allows only a few tries."""
+        if given:
+            yield from self._with_certificates(given)
         held = self._agent_keys()
         for file in self._target.identities:
             public = Path(f"{file}.pub")
@@ -111,7 +129,7 @@ class Keyring:
 
     def _load(self, file: Path) -> list["_Key"]:
         try:
-            signer = _private_key(file, file.stat().st_mtime_ns)
+            signer = _parse_private_key(file.read_bytes())
         except TypeError:
             self._notes.append(f"{file} has a passphrase, and is not in the agent.")
         except Exception:  # each format fails in a way of its own
@@ -162,13 +180,23 @@ def connect_to_agent(path: str) -> socket.socket:
     return agent
 
 
+def _not_a_key(text: str) -> str:
+    """Why, without quoting any of it."""
+    if text.startswith(("ssh-", "ecdsa-")):
+        return "holds a public key, not a private one"
+    if text.startswith(("/", "~")):
+        return "holds a path, not the key's text"
+    if "PRIVATE KEY" in text and text.count("\n") == 1:
+        return "has lost the key's line breaks"
+    return "cannot be read as a private key"
+
+
 @lru_cache
-def _private_key(file: Path, _changed: int) -> Any:
+def _parse_private_key(data: bytes) -> Any:
     """Paramiko's own reader fails on PKCS#8, and on OpenSSH keys that need no padding.
 
     Cached, because checking an RSA key takes longer than a login.
     """
-    data = file.read_bytes()
     load = load_ssh_private_key if b"BEGIN OPENSSH" in data else load_pem_private_key
     key: Any = load(data, None)
     if isinstance(key, RSAPrivateKey):

@@ -36,6 +36,7 @@ class Overview(msgspec.Struct, frozen=True, kw_only=True):
     queues: tuple[QueueState, ...] = ()  # those that have jobs or workers, and the default one
     pauses: tuple[Pause, ...] = ()
     unread: dict[str, str] = {}  # why, for a connection in use or for CACHE
+    out_of_reach: tuple[str, ...] = ()  # connections whose store failed, spare ones too
 
 
 class _Counts(msgspec.Struct):
@@ -77,18 +78,22 @@ def read_overview(sites: Sequence[Site], named: Sequence[str] = ()) -> Overview:
     except ProbeError as error:
         unread[CACHE] = without_query(error)
     queues: list[QueueState] = []
+    failed: list[str] = []
     for sharing, reply in asked:
         try:
             counts = msgspec.convert(reply.result()[0], list[_Counts])
         except ProbeError as error:
+            failed += [it.name for it in sharing]
             unread |= {it.name: without_query(error) for it in sharing if it.name in in_use}
         else:
             queues += _states(settings, sharing, counts, listed, workers, pauses)
     queues.sort(key=lambda state: state.queue)
-    return Overview(queues=tuple(queues), pauses=tuple(pauses), unread=unread)
+    return Overview(
+        queues=tuple(queues), pauses=tuple(pauses), unread=unread, out_of_reach=tuple(failed)
+    )
 
 
-def without_query(error: ProbeError) -> str:
+def without_query(error: Exception) -> str:
     return str(error).partition(" (Connection: ")[0].partition(" (SQL: ")[0]
 
 

@@ -68,6 +68,11 @@ def served(site: Site, worker: Artisan) -> list[str]:
     return [f"{worker.connection(site.settings)}:{it}" for it in worker.queues(site.settings)]
 
 
+def workers_of(site: Site, queue: str | None) -> list[Artisan]:
+    """Those that a pause of this queue, or of all, is meant for."""
+    return [it for it in site.workers if queue is None or queue in served(site, it)]
+
+
 def known_queues(site: Site) -> set[str]:
     """Each connection's default queue, and those of the workers that were last seen."""
     defaults = {f"{name}:{it.queue}" for name, it in site.settings.connections.items()}
@@ -83,11 +88,10 @@ class OperatorPauses:
             return
         settings, agent = site.settings, site.host.agent
         agent.probe(_KEEPER, site.host.layout.release(site.live))
-        site.saw(agent.send(site.look()).result()[0])
         queues = sorted(known_queues(site))
         check = steps.ask(_KEEPER, "keep_pauses", 60, token=token, queues=queues)
         interval = 0.02 if settings.cache.redis else 0.5
-        agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check)).result()
+        agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check))
         self._watch = agent, check
 
     def last_look(self, agent: Agent) -> list[Step]:

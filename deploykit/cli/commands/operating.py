@@ -1,3 +1,105 @@
 """The operator's view and switches."""
 
-__all__: list[str] = []
+from collections.abc import Generator
+
+from deploykit.cli.command import Flag, command
+from deploykit.cli.completion import SHELLS, Completion, completion_script, script_view
+from deploykit.cli.ending import Result
+from deploykit.cli.flags import PLAYBOOK, SKIP_HOST, duration
+from deploykit.cli.views import operating as views
+from deploykit.errors import UsageError
+from deploykit.events import Emit
+from deploykit.loader import load_playbook
+
+__all__ = ["completion", "pause", "resume", "status"]
+
+QUEUE = Flag("queue", "QUEUE", "One queue, as NAME or CONNECTION:NAME. Default: all.")
+WATCH_EVERY = 2
+
+
+@command(
+    PLAYBOOK,
+    Flag("watch", None, "Keep it live until Ctrl-C. With --json, a line each time."),
+    Flag("every", "TIME", f"How often --watch looks. Default: {WATCH_EVERY}s."),
+    SKIP_HOST,
+    switches=False,
+    view=views.status,
+)
+def status(
+    emit: Emit, playbook: str | None, watch: bool, every: str | None, skip_host: list[str]
+) -> Result | Generator[Result, None, None]:
+    """Show the hosts, workers, queues, pauses, lock and recent deploys.
+
+    Example:
+      deploykit status --playbook production --watch
+    """
+    if every and not watch:
+        raise UsageError("--every goes with --watch.", fix="Add --watch, or leave --every out.")
+    seconds = duration(every, "every") if every else WATCH_EVERY
+    loaded = load_playbook(playbook)
+    from deploykit.workflows import status
+
+    if watch:
+        return status.watch(loaded, every=seconds, skip_hosts=skip_host, emit=emit)
+    return status.status(loaded, skip_hosts=skip_host, emit=emit)
+
+
+@command(
+    PLAYBOOK,
+    QUEUE,
+    Flag("wait", None, "Wait until no job is running. This restarts the workers."),
+    Flag("for", "TIME", "End by itself after this long, such as 90s, 15m or 1h30m."),
+    SKIP_HOST,
+    switches=False,
+    view=views.switched,
+)
+def pause(
+    emit: Emit,
+    playbook: str | None,
+    queue: str | None,
+    wait: bool,
+    for_: str | None,
+    skip_host: list[str],
+) -> Result:
+    """Stop workers from taking jobs. Deploys leave the pause alone.
+
+    Example:
+      deploykit pause --wait
+      deploykit pause --queue redis:emails --for 15m
+    """
+    seconds = duration(for_, "for") if for_ else None
+    loaded = load_playbook(playbook)
+    from deploykit.workflows.pausing import pause
+
+    return pause(loaded, queue=queue, seconds=seconds, wait=wait, skip_hosts=skip_host, emit=emit)
+
+
+@command(PLAYBOOK, QUEUE, SKIP_HOST, switches=False, view=views.switched)
+def resume(emit: Emit, playbook: str | None, queue: str | None, skip_host: list[str]) -> Result:
+    """Lift the pause of all queues, or that of one queue.
+
+    Example:
+      deploykit resume
+      deploykit resume --queue redis:emails
+    """
+    loaded = load_playbook(playbook)
+    from deploykit.workflows.pausing import resume
+
+    return resume(loaded, queue=queue, skip_hosts=skip_host, emit=emit)
+
+
+@command(
+    Flag("shell", "SHELL", "bash, zsh or fish. Default: your login shell.", choices=SHELLS),
+    switches=False,
+    view=script_view,
+)
+def completion(emit: Emit, shell: str | None) -> Completion:
+    """Print the script that completes commands, flags and playbooks.
+
+    Example:
+      eval "$(deploykit completion --shell bash)"
+      deploykit completion --shell fish | source
+    """
+    from deploykit.cli.tasks import namespace
+
+    return completion_script(shell, list(namespace.tasks.values()))

@@ -75,29 +75,29 @@ function pause_support(): array
 }
 
 /** Like `queue:pause`, but the value says who did it. Laravel asks only whether it is truthy. */
-function set_pause(array $arguments): bool
+function set_pause(array $arguments): void
 {
     ['key' => $key, 'value' => $value, 'seconds' => $seconds, 'queue' => $queue] = $arguments;
     write_cache(fn () => cache()->put($key, $value, $seconds));
     events_due($queue ? new Events\QueuePaused($queue[0], $queue[1], $seconds) : new Events\QueuesPaused);
-
-    return unless_error(NO_TABLE, false, fn () => (bool) cache()->get($key));
 }
 
 /** Like `queue:resume`, but a value that starts with `unless` stays. */
 function lift_pause(array $arguments): void
 {
     ['key' => $key, 'queue' => $queue] = $arguments;
+    $store = cache()->getStore();
+    $onKey = fn ($script, ...$values) => lua(cache_connection(), $script, [$store->getPrefix().$key], $values);
+    $stored = $store instanceof RedisStore ? $onKey("return redis.call('get', KEYS[1]) or ''") : null;
     $value = cache()->get($key);
     if (is_string($value) && strpos($value, $arguments['unless']) === 0) {
         return;
     }
-    if (! $queue && cache()->getStore() instanceof RedisStore) {
-        $value && resume(['token' => $value]); // by compare-and-set, since a deploy may take the key meanwhile
-    } else {
-        write_cache(fn () => cache()->forget($key));
-        events_due($queue ? new Events\QueueResumed(...$queue) : new Events\QueuesResumed);
-    }
+    // A deploy sets its own only in Redis, and may do so at any moment.
+    $stored === null
+        ? write_cache(fn () => cache()->forget($key))
+        : $onKey("return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('del', KEYS[1]) or 0", $stored);
+    events_due($queue ? new Events\QueueResumed(...$queue) : new Events\QueuesResumed);
 }
 
 /** Whether `overhear` found workers that look in another cache than this release does. */

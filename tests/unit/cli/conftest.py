@@ -35,7 +35,7 @@ def ship(c):
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("CI", "FORCE_COLOR", "NO_COLOR", "COLUMNS", "DEPLOYKIT_DEBUG"):
+    for name in ("CI", "FORCE_COLOR", "NO_COLOR", "COLUMNS", "DEPLOYKIT_DEBUG", "GITHUB_ACTIONS"):
         monkeypatch.delenv(name, raising=False)
     Path("playbooks").mkdir()
     Path("playbooks/p.toml").write_text('repository = "r"\nhosts = ["web1"]\npath = "/srv/app"')

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -135,12 +136,30 @@ def test_a_mistyped_flag_or_command_suggests_the_nearest(cli):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_help_fits_80_columns_and_its_examples_run(cli, name):
-    Path("playbooks/p.toml").rename("playbooks/production.toml")
+def test_every_command_has_json_and_help_that_fits_80_columns_with_sound_examples(cli, name):
     text = cli("deploykit", name, "--help").out
     assert max(map(len, (text + cli("deploykit").out).splitlines())) <= 80
-    for example in text.split("Example:\n")[1].splitlines():
-        assert len(cli(*example.split()).calls) == 1
+    examples = text.split("Example:\n")[1].replace("\\\n", "")
+    calls = re.findall(rf"deploykit {name}\b((?:'[^']*'|\"[^\"\n]*\"|[^|&;#)\n])*)", examples)
+    assert calls
+    for flags in calls:
+        COMMANDS[name].check(shlex.split(flags))
+    assert "--json" in text
+    assert json.loads(cli("deploykit", name, "--json", "--no-such-flag").out)["exit_code"] == 1
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_command_waits_for_an_answer_without_a_terminal(cli, name, monkeypatch):
+    Path("playbooks/p.toml").unlink()
+    reader, writer = os.pipe()
+    with open(reader) as stdin:  # noqa: PTH123
+        os.write(writer, b"unread\n")
+        os.close(writer)
+        monkeypatch.setattr(sys, "stdin", stdin)
+        result = cli("deploykit", name, "--json")
+        assert json.loads(result.out)["exit_code"] == result.code
+        assert "A bug" not in result.err
+        assert stdin.read() == "unread\n"
 
 
 def test_help_loads_neither_redis_nor_fabric():

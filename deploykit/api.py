@@ -1,0 +1,166 @@
+"""deploykit from Python. Nothing here prints, exits or handles a signal."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from deploykit.errors import (
+    Abandoned,
+    Blocked,
+    DeploykitError,
+    HostLost,
+    Locked,
+    NeedsAPerson,
+    Refused,
+    UsageError,
+)
+from deploykit.events import (
+    Audited,
+    Emit,
+    Event,
+    Notice,
+    Outcome,
+    Output,
+    Progress,
+    StepEnded,
+    StepStarted,
+)
+from deploykit.findings import Finding, Report, Severity
+from deploykit.loader.source import load
+from deploykit.ssh import secrets
+
+__all__ = [
+    "Abandoned",
+    "Audited",
+    "Blocked",
+    "DeploykitError",
+    "Event",
+    "Finding",
+    "HostLost",
+    "Locked",
+    "NeedsAPerson",
+    "Notice",
+    "Outcome",
+    "Output",
+    "Progress",
+    "Refused",
+    "Report",
+    "Severity",
+    "StepEnded",
+    "StepStarted",
+    "UsageError",
+    "audit",
+    "deploy",
+    "rollback",
+]
+
+Listener = Callable[[Event], object]
+
+
+def deploy(
+    playbook: str | Path | None = None,
+    *,
+    ref: str | None = None,
+    artifact: str | Path | None = None,
+    dry_run: bool = False,
+    allow: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> Outcome:
+    """Builds a release, audits the waiting jobs against it, and switches to it.
+
+    Returns only if it went well. Otherwise it raises a `DeploykitError`.
+    """
+    from deploykit.workflows.deploy import deploy
+
+    with _running(on_event) as emit:
+        return deploy(
+            load(playbook, ref, artifact),
+            ref=ref,
+            dry_run=dry_run,
+            allow=_names(allow),
+            skip_hosts=_names(skip_hosts),
+            emit=emit,
+        )
+
+
+def rollback(
+    playbook: str | Path | None = None,
+    *,
+    to: str | None = None,
+    dry_run: bool = False,
+    allow: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> Outcome:
+    """Goes back to an earlier release, audit included. It ends as `deploy` does."""
+    from deploykit.workflows.rollback import rollback
+
+    with _running(on_event) as emit:
+        return rollback(
+            load(playbook, None, None),
+            to=to,
+            dry_run=dry_run,
+            allow=_names(allow),
+            skip_hosts=_names(skip_hosts),
+            emit=emit,
+        )
+
+
+def audit(
+    playbook: str | Path | None = None,
+    *,
+    ref: str | None = None,
+    artifact: str | Path | None = None,
+    live: str | Path | None = None,
+    candidate: str | Path | None = None,
+    failed: bool = False,
+    allow: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> Report:
+    """Says whether the waiting jobs would survive a deploy. Findings do not raise: see `blocked`.
+
+    It judges either a playbook's ref or artifact, or the checkouts `live` and `candidate`.
+    """
+    from deploykit.workflows.audit_local import audit_checkouts
+    from deploykit.workflows.audit_remote import audit_ref
+
+    with _running(on_event) as emit:
+        if live is None and candidate is None:
+            loaded = load(playbook, ref, artifact)
+            return audit_ref(loaded, ref=ref, allow=_names(allow), failed=failed, emit=emit)
+        if live is None or candidate is None or playbook or ref or artifact:
+            raise UsageError(
+                "`live` and `candidate` go together, and without a playbook, ref or artifact.",
+                fix="Call audit(live=..., candidate=...), or audit(playbook, ref=...).",
+            )
+        return audit_checkouts(
+            Path(live), Path(candidate), allow=_names(allow), failed=failed, emit=emit
+        )
+
+
+def _names(given: Sequence[str]) -> list[str]:
+    """To a type checker one string is a sequence of them, but nobody means its letters."""
+    return [given] if isinstance(given, str) else list(given)
+
+
+@contextmanager
+def _running(listener: Listener | None) -> Iterator[Emit]:
+    """The listener has a thread of its own: a slow or broken one must not hold the queues."""
+
+    def tell(event: Event) -> None:
+        try:
+            if listener:
+                listener(event)
+        except Exception:
+            logging.getLogger("deploykit").exception("on_event failed")
+
+    def emit(event: Event) -> None:
+        with suppress(RuntimeError):  # a host's last line may come after the end
+            thread.submit(tell, event)
+
+    secrets.take_from_environment()
+    with ThreadPoolExecutor(1, "deploykit-events") as thread:
+        yield emit

@@ -1,0 +1,139 @@
+"""Status, pause and resume, worded for people."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from deploykit.cli.layout import Width, hanging, inert, release_name
+from deploykit.spelling import count
+
+if TYPE_CHECKING:
+    from deploykit.workflows.overview import QueueState
+    from deploykit.workflows.pauses import Pause
+    from deploykit.workflows.pausing import Switched
+    from deploykit.workflows.status import HostStatus, Status
+
+COLUMNS = ("pending", "delayed", "reserved", "oldest", "workers")
+LONGEST_NAME = 26  # a longer one gets a line of its own, so that the numbers stay in view
+
+
+def status(now: "Status", width: Width) -> Iterator[Text]:
+    yield Text.assemble(("Hosts", "bold"), (f" at {moment(now.at)}", "dim"))
+    for host in now.hosts:
+        yield from _host(host, max(cell_len(it.host) for it in now.hosts), width)
+    if now.queues:
+        yield Text()
+        yield from _queues(now.queues)
+    yield Text()
+    yield from _section("Paused", [paused(it) for it in now.pauses], width, "yellow")
+    parked = [f"{it.count:,} x {it.class_name} from {it.queue}" for it in now.parked]
+    way_out = ["`deploykit retry --parked` puts back those that can run."] * bool(parked)
+    yield from _section("Parked", parked + way_out, width, "yellow")
+    yield from _section("Failed", _failures(now), width)
+    lock = now.lock and f"{now.lock.action} by {now.lock.who}"
+    since = f" since {moment(now.lock.since)}" if now.lock and now.lock.since else ""
+    yield from _section("Lock", [lock + since if lock else "free"], width)
+    deploys = [
+        f"{moment(it.at)[:16]}  {it.action} of {it.release} ({it.commit[:7]}): "
+        f"{it.outcome or 'not ended'}, by {it.who}"
+        for it in now.deploys
+    ]
+    yield from _section("Deploys", deploys or ["none on record"], width)
+    yield from _section("Problem", now.problems, width, "red")
+
+
+def switched(done: "Switched", width: Width) -> Iterator[Text]:
+    what = done.queue or "all queues"
+    own = [it for it in done.pauses if it.queue == done.queue and done.action == "pause"]
+    others = [paused(it) for it in done.pauses if it not in own]
+    if done.action == "pause":
+        left = own[0].seconds_left
+        flag = f" --queue {done.queue}" if done.queue else ""
+        head = "Paused:"
+        text = f"{what}, " + (f"for {span(left)}." if left else f"until `deploykit resume{flag}`.")
+        text += " No job is running." if done.drained else " Running jobs go on to their end."
+    elif done.changed:
+        head, text = "Resumed:", f"{what}."
+    else:
+        head, text = "Nothing to resume:", f"no operator's pause was set on {what}."
+    yield from hanging(Text.assemble((head, "bold green"), " "), text, width, lines=False)
+    if others:
+        yield Text("Also paused:" if done.action == "pause" else "Still paused:", "bold yellow")
+    for other in others:
+        yield from hanging(Text("  "), other, width, lines=False)
+
+
+def paused(pause: "Pause") -> str:
+    by = {"artisan": "artisan or the app", "deploy": "a running deploy"}.get(pause.by, pause.who)
+    since = f" since {moment(pause.since)}" if pause.since else ""
+    left = f", for another {span(pause.seconds_left)}" if pause.seconds_left else ""
+    return f"{pause.queue or 'all queues'}, by {by}{since}{left}"
+
+
+def span(seconds: int) -> str:
+    """In its two largest units, as --for takes them."""
+    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
+    units = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds % 60, "s")]
+    first = next((n for n, (amount, _) in enumerate(units) if amount), 3)
+    return "".join(f"{amount}{unit}" for amount, unit in units[first:][:2] if amount) or "0s"
+
+
+def moment(iso: str) -> str:
+    return iso.replace("T", " ").replace("Z", " UTC")
+
+
+def _section(name: str, lines: Sequence[str], width: Width, colour: str = "") -> Iterator[Text]:
+    head = Text.assemble((name.ljust(8), f"bold {colour}"), " ")
+    for line in lines:
+        yield from hanging(head, line, width, lines=False)
+        head = Text(" " * head.cell_len)
+
+
+def _host(host: "HostStatus", room: int, width: Width) -> Iterator[Text]:
+    head = Text(f"  {inert(host.host).ljust(min(room, LONGEST_NAME))}  ")
+    if host.reachable:
+        ago = host.switched_seconds_ago
+        text = release_name(host.release, host.commit) + (
+            "" if ago is None else f" for {span(ago)}"
+        )
+        odd = Counter(
+            "held by a deploy" if it.held else f"on release {it.release}"
+            for it in host.workers
+            if it.held or it.release not in (None, host.release)
+        )
+        text += f", {count(len(host.workers), 'worker')}"
+        text += "".join(f", {number} {how}" for how, number in odd.items())
+        yield from hanging(head, text, width, lines=False)
+        head = Text(" " * head.cell_len)
+    if host.problem:
+        yield from hanging(head, host.problem, width, style="red", lines=False)
+
+
+def _queues(queues: Sequence["QueueState"]) -> Iterator[Text]:
+    names = [inert(it.queue) for it in queues]
+    room = max([len("Queues"), *(n for n in map(cell_len, names) if n <= LONGEST_NAME)])
+    yield Text.assemble(("Queues".ljust(room + 2), "bold"), (_cells(COLUMNS), "dim"))
+    for name, it in zip(names, queues, strict=True):
+        oldest = "-" if it.oldest_seconds is None else span(it.oldest_seconds)
+        cells = _cells(
+            [*(f"{n:,}" for n in (it.pending, it.delayed, it.reserved)), oldest, it.workers]
+        )
+        if cell_len(name) > room:
+            yield from hanging(Text("  "), name, None)
+            name = ""
+        [row] = hanging(Text("  "), name + " " * (room - cell_len(name)) + cells, None)
+        yield row.append(" paused", "yellow") if it.paused else row
+
+
+def _cells(values: Sequence[object]) -> str:
+    return "".join(f" {value:>8}" for value in values)
+
+
+def _failures(now: "Status") -> list[str]:
+    if (failed := now.failed_since_switch) is None:
+        return ["not known"]
+    latest = [f"{it.class_name} on {it.queue}, {span(it.seconds_ago)} ago" for it in failed.latest]
+    return [f"{count(failed.count, 'job')} since the last switch", *latest]

@@ -1,0 +1,34 @@
+"""Shows result after result: redrawn on a terminal, one below the other in a pipe."""
+
+import json
+import sys
+from collections.abc import Generator
+from contextlib import closing, suppress
+
+from rich.live import Live
+from rich.text import Text
+
+from deploykit.cli.ending import Ending, Manner, Result
+from deploykit.cli.screen import Screen
+from deploykit.errors import Interrupted
+
+
+def follow(results: Generator[Result, None, None], manner: Manner, *, as_json: bool) -> None:
+    """Returns at Ctrl-C, or when nothing reads the output any more."""
+    screen, view = Screen(sys.stdout), manner.view
+    assert view
+    with suppress(Interrupted), closing(results):
+        if screen.interactive and not as_json:
+            with Live(console=screen.console, auto_refresh=False, redirect_stderr=False) as live:
+                screen.console.show_cursor()  # or a killed deploykit would leave it hidden
+                for result in results:
+                    live.update(Text("\n").join(view(result, screen.width)), refresh=True)
+        for result in results:
+            if as_json:
+                screen.stream.write(
+                    json.dumps(Ending(outcome=result, manner=manner).document()) + "\n"
+                )
+            else:
+                screen.show([*view(result, screen.width), Text()])
+            if screen.stream.file is None:
+                return
