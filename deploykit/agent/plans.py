@@ -56,6 +56,7 @@ class Plan:
     try_switch: Step  # fails now if the switch would fail after the commit
     switch: Steps
     after_switch: Steps
+    rewrite: Steps = ()  # after a commit, and before any worker is let go
     after_resume: Steps
     on_begin: Steps
     on_hold: Steps = ()
@@ -90,6 +91,10 @@ class Plan:
             *self.on_resume,
         )
 
+    def resume(self) -> list[Step]:
+        """After a commit. The first result lists what the rewrite failed at."""
+        return [steps.attempt(*self.rewrite), self.let_go()]
+
     def migrate(self, commands: Steps, *, then: str) -> Step:
         """Once the commands have worked, an agent that is left alone wishes for `then`."""
         run = [*commands, self._if_left_alone(then)]
@@ -108,7 +113,7 @@ class Plan:
         return [
             steps.when_alone(*self._finish()),
             steps.attempt(*self.switch),
-            *([self.let_go()] if resume else []),
+            *(self.resume() if resume else []),
         ]
 
     def abandon(self) -> Step:
@@ -140,7 +145,7 @@ class Plan:
             steps.within(patience, *self.before_switch),
             *self.switch,
             steps.within(patience, *self.after_switch),
-            self.let_go(),
+            *self.resume(),
             steps.within(patience, *self.after_resume),
             *self.on_end,
         ]

@@ -12,7 +12,7 @@ from deploykit.spelling import nearest
 FOLDER = Path("playbooks")
 MAX_BYTES = 256 * 1024
 
-YAML_LINE = re.compile(r"\s*(---|- .*|[\w-]+:(\s.*)?)\s*")
+YAML_LINE = re.compile(r"""\s*(---|- .*|["']?[\w\\$:-]+["']?:(\s.*)?)\s*""")
 # tomllib needs quadratic memory for a key such as a.a.a.a, so one is refused before it looks.
 DEEP_KEY = re.compile(
     r"""(?:^|[{,])[ \t\[]{0,80}+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){32}""",  # noqa: E501
@@ -112,6 +112,8 @@ def explain(error: str, text: str) -> Invalid:
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return Invalid(f"line {number} has curly quotes.", "Retype them as straight quotes.")
     culprit = line[column - 1 : column]
+    if culprit == "\\":
+        return Invalid(f"line {number} has a class name without quotes.", BACKSLASH_FIX)
     if not culprit.isascii() and not culprit.isprintable():
         return Invalid(
             f"line {number} has an invisible character (U+{ord(culprit):04X}) in column {column}.",

@@ -31,7 +31,7 @@ class Renames:
     backwards: bool = field(default=False, compare=False)  # they take back what a deploy did
 
     @classmethod
-    def parse(cls, lines: Mapping[str, str]) -> "Renames":
+    def parse(cls, lines: Mapping[str, str], *, checked: bool = True) -> "Renames":
         """Raises BadRename. A member's class may go by its old name or its new one."""
         classes: dict[str, str] = {}
         members: dict[tuple[str, str], str] = {}
@@ -45,7 +45,8 @@ class Renames:
             if earlier != target:
                 raise _twice(old)
         renames = cls(classes, members)
-        renames._check()
+        if checked:
+            renames._check()
         return renames
 
     def __bool__(self) -> bool:

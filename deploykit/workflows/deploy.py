@@ -8,6 +8,7 @@ from deploykit.workflows.candidate import build_ref
 from deploykit.workflows.in_place import is_in_place
 from deploykit.workflows.parking import WayForward
 from deploykit.workflows.prune import prune
+from deploykit.workflows.renames import for_deploy
 from deploykit.workflows.rollback import roll_back_after
 from deploykit.workflows.session import session
 from deploykit.workflows.verify import Unhealthy
@@ -30,7 +31,7 @@ def deploy(
     ) as run:
         release = build_ref(run, ref or playbook.ref)
         try:
-            outcome = run.go_live(release, migrates=True)
+            outcome = run.go_live(release, migrates=True, renamed=for_deploy(playbook))
         except Unhealthy as fault:
             roll_back_after(fault, run)
         if not dry_run and not is_in_place(run.fleet):

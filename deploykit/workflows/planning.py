@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
-from deploykit.agent.plans import Plan, ask_store
+from deploykit.agent.plans import COMMIT, Plan, ask_store
 from deploykit.agent.steps import Step
 from deploykit.facts import Settings
 from deploykit.releases import in_place, scripts
@@ -24,6 +24,7 @@ from deploykit.workflows.parking import Parking
 from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.preflight import CANDIDATE, Checked
 from deploykit.workflows.records import Actor, note, note_once
+from deploykit.workflows.renaming import Renaming
 from deploykit.workflows.site import Site
 
 _RESTARTS_WORKERS = ("queue:restart", "horizon:terminate")
@@ -40,6 +41,7 @@ class Planner:
     pauses: Pauses
     home: str | None  # the queue connection that holds the commit record
     parking: Parking
+    renaming: Renaming
 
     def plan(self, site: Site) -> Plan:
         host, actor, hooks = site.host, self.actor, self.hooks
@@ -61,6 +63,7 @@ class Planner:
                 *replace_horizon(site, horizon),
             ],
             after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
+            rewrite=self._rewrite(site, gate),
             on_begin=[note(host.layout, actor, state="held", connection=connection)],
             on_hold=horizon.hold(),
             on_resume=[
@@ -68,7 +71,10 @@ class Planner:
                 *horizon.let_go(),
             ],
             after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
-            on_abandon=give_up(self.fleet, host, actor, self.release),
+            on_abandon=[
+                *self.renaming.discard(site),
+                *give_up(self.fleet, host, actor, self.release),
+            ],
             on_end=[
                 steps.within(
                     lease / 8,
@@ -100,6 +106,14 @@ class Planner:
         ]
         return [steps.once(f"{self.actor.id} reload", steps.attempt(*work))]
 
+    def _rewrite(self, site: Site, gate: Gate) -> list[Step]:
+        """Not by a host whose switch has failed: that step, which runs once, then fails again."""
+        rewrite = self.renaming.follow(site, held=True)
+        name = f"{self.actor.id} switch"
+        switch = [it for it in self._switch(site, gate) if it.get("name") == name]
+        both = steps.branch(COMMIT, commit=[*switch, *rewrite])
+        return [steps.once(f"{self.actor.id} rewrite", both)] if rewrite else []
+
     def _leave(self, site: Site) -> list[Step]:
         return [record_for(site, self.actor.id, self.home).leave()] if self.home else []
 
@@ -126,6 +140,7 @@ class Planner:
             note_once(layout, actor, "commit", verdict="commit", workers=workers),
             *self.parking.at_switch(site),
             *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
+            *site.at_switch,
             steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),
             *rewrap,
         ]

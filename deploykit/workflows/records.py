@@ -36,6 +36,13 @@ class Actor(msgspec.Struct, frozen=True):
         return cls(FORMAT, name, action, _who(), f"{now:%Y-%m-%dT%H:%M:%SZ}")
 
 
+class FailureMark(msgspec.Struct, frozen=True):
+    """Where the failed jobs stood when the last old worker had gone."""
+
+    id: int | None  # the highest, if they are in a table
+    at: int
+
+
 class Record(msgspec.Struct, frozen=True):
     """The lines of one record, merged. Fields that this version does not know are ignored."""
 
@@ -56,6 +63,8 @@ class Record(msgspec.Struct, frozen=True):
     verdict: str | None = None
     finishing: list[int] = []  # the workers that were left to end their last job
     workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count
+    renames: list[dict[str, str]] = []  # as they were applied, one set after another
+    failure_mark: FailureMark | None = None  # only with renames
 
 
 def note(layout: Layout, actor: Actor, **facts: Any) -> Step:
@@ -69,10 +78,13 @@ def note_once(layout: Layout, actor: Actor, name: str, /, **facts: Any) -> Step:
 
 
 def read_recent(layout: Layout) -> Script:
+    """Also the last that renamed something, which a rollback needs however many came after."""
     folder = shlex.quote(f"{layout.state}/records")
     return Script(
         f"cd {folder} 2>/dev/null || exit 0\n"
-        f'ls -t | head -n {_RECENT} | while read -r name; do cat "./$name"; printf "\\f"; done'
+        f"{{ ls -t | head -n {_RECENT}; ls -t | tail -n +{_RECENT + 1} | head -n 1000 |"
+        f" xargs -r grep -l '\"failure_mark\":' | head -n {_RECENT}; }} |"
+        ' while read -r name; do cat "./$name"; printf "\\f"; done'
     )
 
 

@@ -17,9 +17,11 @@ from deploykit.workflows.build import rebuild
 from deploykit.workflows.candidate import build_ref
 from deploykit.workflows.parking import WayForward
 from deploykit.workflows.records import Record
+from deploykit.workflows.renames import for_recovery
 from deploykit.workflows.rollback import refresh
 from deploykit.workflows.session import Session, session
 from deploykit.workflows.site import Site
+from deploykit.workflows.stragglers import finish_renames
 
 
 def recover(
@@ -39,9 +41,11 @@ def recover(
             release = _rightful_release(run)
             faults = [fault for site in run.sites for fault in _faults(site, release)]
             inspecting.detail = f"release {release.name} should be live"
+        renamed = for_recovery(run.sites, release)
         if not faults:
             run.quiet = True
-            emit(Notice("Nothing to do: every host and worker is on that release."))
+            if not finish_renames(run.fleet, run.sites, run.actor, renamed, dry_run=dry_run):
+                emit(Notice("Nothing to do: every host and worker is on that release."))
             return _as_found(run, release)
         plan = (*faults, "replace the workers, with every host on that release")
         if dry_run:
@@ -53,7 +57,7 @@ def recover(
             run.aim_at(release)
             _build_where_missing(run, release)
             refresh(run.fleet, release)
-        return run.go_live(release, migrates=False)
+        return run.go_live(release, migrates=False, renamed=renamed)
 
 
 def _rightful_release(run: Session) -> Release:

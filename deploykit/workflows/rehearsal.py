@@ -8,6 +8,7 @@ from deploykit.errors import NeedsAPerson
 from deploykit.events import Notice, step
 from deploykit.findings import Report
 from deploykit.releases.layout import Release
+from deploykit.renames.table import Renames
 from deploykit.spelling import count
 from deploykit.workers.comeback import census
 from deploykit.workflows import preflight
@@ -83,6 +84,7 @@ def rehearse(
     allow: Sequence[str],
     way: WayForward,
     migrates: bool,
+    renames: Sequence[Renames] = (),
 ) -> Iterator[Rehearsal]:
     with ExitStack() as stack:
         with step(fleet.emit, "preflight") as checking:
@@ -97,7 +99,8 @@ def rehearse(
         _mention_missing_workers(fleet, checked)
 
         migrations = Migrations(fleet, checked, release, pending)
-        auditor, parking = open_audit(fleet, checked, allow), Parking(fleet, checked, way, dry_run)
+        auditor = open_audit(fleet, checked, allow, renames)
+        parking = Parking(fleet, checked, way, dry_run)
         rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action)
         rehearsal.audit()
         waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
@@ -107,7 +110,9 @@ def rehearse(
         yield rehearsal
 
 
-def open_audit(fleet: Fleet, checked: Checked, allow: Sequence[str]) -> Audit:
+def open_audit(
+    fleet: Fleet, checked: Checked, allow: Sequence[str], renames: Sequence[Renames] = ()
+) -> Audit:
     leader, live = checked.leader, None
     if leader.works and leader.live:
         live = leader.host.agent.probe("live", leader.host.layout.release(leader.live))
@@ -117,6 +122,7 @@ def open_audit(fleet: Fleet, checked: Checked, allow: Sequence[str]) -> Audit:
         readers=[*checked.readers, *checked.arrivals],
         emit=fleet.emit,
         allow=allow,
+        renames=renames,
     )
 
 

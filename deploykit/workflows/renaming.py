@@ -17,14 +17,17 @@ from deploykit.agent.client import StepFailed
 from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
 from deploykit.errors import Refused
-from deploykit.events import Notice, Progress
+from deploykit.events import Notice, Progress, step
 from deploykit.probe.client import ProbeError
+from deploykit.queues.reader import QueueReader, not_read
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry, Kind
 from deploykit.renames.locks import DEBOUNCED, UNIQUE
 from deploykit.renames.payloads import PLAIN
 from deploykit.shell import Script
+from deploykit.spelling import count
 from deploykit.workflows.fleet import Fleet
+from deploykit.workflows.records import Actor, FailureMark, note
 from deploykit.workflows.rewriter import Rewriter
 from deploykit.workflows.site import Site
 
@@ -39,32 +42,92 @@ class Renaming:
     connections: Sequence[str]  # one for each place that holds jobs
     rewriter: Rewriter
     release: str
-    run_id: str
+    actor: Actor
+    mark: FailureMark | None = None
     journaled: int = field(default=0, init=False)  # jobs
+    _alters: bool = field(default=False, init=False)  # whether the journal changes anything
     _caches: list[str] = field(default_factory=list, init=False)
     _batches: bool = field(default=False, init=False)
     _walks: Iterator[int] = field(default_factory=numbers, init=False)
 
+    def __bool__(self) -> bool:
+        """Without renames, nothing here does anything."""
+        return bool(self.rewriter)
+
+    @property
+    def leader(self) -> Site:
+        return next((site for site in self.sites if not site.host.agent.lost), self.sites[0])
+
     def prepare(self) -> None:
+        """The bulk of the work, while the queues flow."""
+        if self:
+            with step(self.fleet.emit, "backup") as saving:
+                self.open()
+                self._add_unlisted(held=False)
+                saving.detail = f"{count(self.journaled, 'job')} to rewrite"
+
+    def before_commit(self) -> None:
+        """Gives the hosts all that they need to finish alone, and `recover` after them."""
+        if not self:
+            return
+        with self._worded():
+            self.mark = self.mark or self.leader.store.ask("failure_mark", FailureMark)
+        stages = [stage.lines() for stage in self.rewriter.names.stages]
+        for site in self.sites:
+            noted = note(site.host.layout, self.actor, renames=stages, failure_mark=self.mark)
+            site.host.agent.send(noted, ordered=True)
+        self._add_unlisted(held=True)
+
+    def before_resume(self) -> None:
+        """Adds the stragglers. The hosts rewrite as they resume."""
+        if self:
+            with step(self.fleet.emit, "rewrite") as rewriting:
+                self._add_unlisted(held=False)
+                rewriting.detail = count(self.journaled, "job")
+
+    def sweep(self) -> bool:
+        """Rewrites while the workers run. Gives whether one of them has a job that needed it."""
+        running = self._add_unlisted(held=False)
+        if self._alters:
+            with self._worded():
+                self.leader.host.agent.send(*self.follow(self.leader, held=False)).result()
+        return running
+
+    def close(self) -> None:
+        for site in [] if self._alters else self.sites:
+            site.host.agent.send(*self.discard(site), ordered=True)
+
+    def open(self) -> None:
         """Starts the journal with the jobs that the audit has rewritten already."""
         with self._worded():
-            store = self.sites[0].store
+            store = self.leader.store
             self._batches = store.ask("try_replacing", bool, connections=self.connections)
             self._caches = self._caches_with_locks()
             for site in self.sites:
                 site.host.agent.send(*self._make_room(site))
             self._append(journal.header(self.rewriter.names.stages))
             self._write(Entry("job", old, new) for old, new in self.rewriter.changed.items())
-        self.catch_up(held=False)
 
-    def catch_up(self, *, held: bool) -> bool:
-        """Adds what the journal lacks. Gives whether a worker has a job that needed rewriting."""
-        where = self._where(self.sites[0], held) | {"walk": next(self._walks)}
+    def follow(self, site: Site, *, held: bool) -> list[Step]:
+        """It rides out a short failure of the store, and then fails with the store's message."""
+        if not self:
+            return []
+        work = ask_store("follow_journal", **self._where(site, held))
+        lease = self.fleet.playbook.queue.lease
+        patiently = steps.until(work, "done", failing_for=2 * lease, otherwise="failed")
+        return [steps.branch(patiently, failed=[work, patiently])]
+
+    def discard(self, site: Site) -> list[Step]:
+        return [steps.remove(self._path(site))] if self else []
+
+    def _add_unlisted(self, *, held: bool) -> bool:
+        leader = self.leader
+        where = self._where(leader, held) | {"walk": next(self._walks)}
         words = [word if word.isascii() else "" for word in self.rewriter.names.words]
         ended = running = False
         with self._worded():
             while not ended:
-                ended, found = self.sites[0].store.ask(
+                ended, found = leader.store.ask(
                     "unlisted_items",
                     tuple[bool, list[_Found]],
                     words=words,
@@ -75,16 +138,6 @@ class Renaming:
                 taken = [old for _, old, free in found if not free]
                 running |= self.rewriter.rewrite(taken) != taken
         return running
-
-    def follow(self, site: Site, *, held: bool) -> Step:
-        """It rides out a short failure of the store, and then fails with the store's message."""
-        work = ask_store("follow_journal", **self._where(site, held))
-        lease = self.fleet.playbook.queue.lease
-        patiently = steps.until(work, "done", failing_for=2 * lease, otherwise="failed")
-        return steps.branch(patiently, failed=[work, patiently])
-
-    def discard(self, site: Site) -> Step:
-        return steps.remove(self._path(site))
 
     def _entries(self, found: list[tuple[Kind, bytes]]) -> Iterator[Entry]:
         ways: dict[Kind, Callable[[Sequence[bytes]], list[bytes]]] = {
@@ -99,6 +152,7 @@ class Renaming:
     def _write(self, entries: Iterable[Entry]) -> None:
         def counted() -> Iterator[Entry]:
             for entry in entries:
+                self._alters |= entry.old != entry.new
                 self.journaled += entry.kind == "job" and entry.old != entry.new
                 yield entry
 
@@ -117,14 +171,14 @@ class Renaming:
                 reply.result()
 
     def _path(self, site: Site) -> str:
-        return f"{site.host.layout.release(self.release)}/{journal.FOLDER}/{self.run_id}.jsonl"
+        return f"{site.host.layout.release(self.release)}/{journal.FOLDER}/{self.actor.id}.jsonl"
 
     def _make_room(self, site: Site) -> list[Step]:
         """A checkout has no releases for its journals to be pruned with."""
         if not site.host.layout.in_place:
             return []
         folder = shlex.quote(self._path(site).rpartition("/")[0])
-        older = f"ls -r | grep -v {self.run_id} | tail -n +{self.fleet.playbook.keep}"
+        older = f"ls -r | grep -v {self.actor.id} | tail -n +{self.fleet.playbook.keep}"
         return [steps.run(Script(f"cd {folder} && {older} | xargs rm -f"))]
 
     def _where(self, site: Site, held: bool) -> dict[str, Any]:
@@ -156,10 +210,14 @@ class Renaming:
             yield
         except (ProbeError, StepFailed) as error:
             raise Refused(
-                f"The waiting jobs could not be got ready for [renames]: {error}",
+                f"[renames] could not be applied to the waiting jobs: {error}",
                 fix="Check that the queue's store and the cache answer, that the app's Redis "
                 "user may run LSET, and that the hosts' disks have room for a backup.",
             ) from None
+
+
+def rewritable(readers: Iterable[QueueReader]) -> list[str]:
+    return [reader.names[0] for reader in readers if not not_read([reader])]
 
 
 def _keep(path: str, text: str) -> Step:

@@ -16,6 +16,7 @@ from deploykit.workflows.fleet import Fleet
 from deploykit.workflows.in_place import commit_on, is_in_place, previous_commit
 from deploykit.workflows.parking import WayForward
 from deploykit.workflows.records import Actor
+from deploykit.workflows.renames import for_rollback
 from deploykit.workflows.session import Session, session
 from deploykit.workflows.verify import REVIVE, CannotBoot, Unhealthy
 
@@ -44,7 +45,7 @@ def rollback(
         emit(Notice("A rollback does not undo migrations."))
         if not dry_run and not is_in_place(run.fleet):
             refresh(run.fleet, release)
-        return run.go_live(release, migrates=False)
+        return run.go_live(release, migrates=False, renamed=for_rollback(run.sites, release))
 
 
 def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
@@ -65,7 +66,7 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
             release = _aim(back, earlier)
             for site in back.sites:
                 site.expected |= next(it.expected for it in deploy.sites if it.host is site.host)
-            back.go_live(release, migrates=False)
+            back.go_live(release, migrates=False, renamed=for_rollback(back.sites, release))
     except DeploykitError as error:
         if not (back.rollout and back.rollout.window):
             failed.window.let_go()

@@ -16,8 +16,10 @@ from deploykit.workflows.drain import Drain, let_workers_come_of_age
 from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.pauses import OperatorPauses, describe
 from deploykit.workflows.planning import Planner
-from deploykit.workflows.records import Actor, note
+from deploykit.workflows.records import Actor, FailureMark, note
 from deploykit.workflows.rehearsal import Rehearsal
+from deploykit.workflows.renaming import Renaming, rewritable
+from deploykit.workflows.stragglers import put_right
 from deploykit.workflows.window import Window
 
 
@@ -29,17 +31,28 @@ class Rollout:
         rehearsal: Rehearsal,
         hooks: Hooks,
         pauses: OperatorPauses,
+        mark: FailureMark | None = None,
     ) -> None:
         self.actor, self.release, self.rehearsal = actor, release, rehearsal
         self.hooks, self.pauses = hooks, pauses
         self.fleet, self.sites = rehearsal.fleet, rehearsal.checked.sites
         self.migrations, self.parking = rehearsal.migrations, rehearsal.parking
+        self.renaming = Renaming(
+            self.fleet,
+            self.sites,
+            rewritable(rehearsal.checked.readers),
+            rehearsal.auditor.rewriter,
+            release.name,
+            actor,
+            mark,
+        )
         self.window: Window | None = None
         self._troubles: list[NeedsAPerson] = []  # failures after the commit
 
     def run(self) -> Outcome:
         wait_for_clear(self.rehearsal, self.pauses)
         self.hooks.run("before_pause")
+        self.renaming.prepare()
         if self.migrations.before_window:
             self._migrate_unpaused()
         let_workers_come_of_age(self.fleet, self.sites)
@@ -87,6 +100,7 @@ class Rollout:
             self.pauses.now(),
             home,
             self.parking,
+            self.renaming,
         )
         let_finish = () if self.migrations.in_window else fleet.playbook.queue.let_finish
         drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
@@ -108,6 +122,7 @@ class Rollout:
             self.migrations.wait_for(reply)
 
     def _migrate(self, window: Window) -> None:
+        self.renaming.before_commit()  # the host that migrates may commit without us
         with step(self.fleet.emit, "migrate") as migrating:
             window.migrate(self.migrations)
             migrating.detail = f"{len(self.migrations.pending)} on {self.sites[0].name}"
@@ -118,10 +133,11 @@ class Rollout:
             watch = [steps.every("restart", 0.02, ask_store("keep_restart"))] if pids else []
             noted = note(site.host.layout, self.actor, finishing=pids)
             site.host.agent.send(noted, *watch, ordered=True)
+        self.renaming.before_commit()
         stragglers = self.rehearsal.may_have_stragglers
         more_to_do = stragglers or self.hooks.at("reload") or self.hooks.at("after_switch")
         with step(self.fleet.emit, "switch") as switching:
-            window.switch(resume=not more_to_do)
+            window.switch(resume=not (more_to_do or self.renaming))
             switching.detail = f"release {self.release.name}"
         for point in ("reload", "after_switch"):
             with self._too_late_to_stop():
@@ -131,6 +147,8 @@ class Rollout:
                 self.rehearsal.judge_stragglers()
         with self._too_late_to_stop():
             self.parking.finish()
+        with self._too_late_to_stop():
+            self.renaming.before_resume()
         if more_to_do:
             self.pauses.now()  # a hook or a migration may have flushed them
 
@@ -148,6 +166,10 @@ class Rollout:
                     fleet.emit(Notice(f"On {site.name}: a reload failed: {fleet.mask(error)}"))
         with self._too_late_to_stop():
             self.hooks.run("after_resume", despite_lost_hosts=True)
+        with self._too_late_to_stop():
+            if self.renaming and sites:
+                put_right(self.renaming, self.rehearsal.auditor)
+                window.unrewritten = None
         if url := fleet.playbook.health_url:
             with step(fleet.emit, "health"):
                 verify.check_health(fleet, sites, url)
@@ -163,6 +185,11 @@ class Rollout:
             raise NeedsAPerson(
                 f"{site.name} could not switch: {error}",
                 fix="Put that right, then run `deploykit recover`.",
+            )
+        if window.unrewritten:
+            raise NeedsAPerson(
+                f"Waiting jobs could not be renamed, and will fail: {window.unrewritten}",
+                fix="Put that right, then run `deploykit recover`, which also queues them again.",
             )
         for trouble in self._troubles:
             raise trouble
@@ -194,5 +221,7 @@ class Rollout:
         yield from self.parking.describe()
         yield f"switch {', '.join(site.name for site in self.sites)} to {self.release.commit[:10]}"
         yield from hooks("reload", "after_switch")
+        if self.renaming:
+            yield f"apply the renames to {count(len(self.renaming.rewriter.changed), 'job')}"
         yield "resume the queues and see the workers come back"
         yield from hooks("after_resume", "on_success")

@@ -29,6 +29,7 @@ from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.planning import give_up, token
 from deploykit.workflows.records import Actor, note_once
 from deploykit.workflows.rehearsal import rehearse
+from deploykit.workflows.renames import NOTHING_RENAMED, Renamed
 from deploykit.workflows.rollout import Rollout
 from deploykit.workflows.site import Site, inspect
 
@@ -77,7 +78,9 @@ class Session:
         site = next(site for site in self.sites if site.host is host)
         return guard_build_command(site, self.fleet.playbook, release, command)
 
-    def go_live(self, release: Release, *, migrates: bool) -> Outcome:
+    def go_live(
+        self, release: Release, *, migrates: bool, renamed: Renamed = NOTHING_RENAMED
+    ) -> Outcome:
         sites, pauses = self._looked.result()
         with rehearse(
             self.fleet,
@@ -88,8 +91,9 @@ class Session:
             allow=self.allow,
             way=self.way,
             migrates=migrates,
+            renames=renamed.stages,
         ) as rehearsal:
-            self.rollout = Rollout(self.actor, release, rehearsal, self.hooks, pauses)
+            self.rollout = Rollout(self.actor, release, rehearsal, self.hooks, pauses, renamed.mark)
             return self.rollout.dry_run() if self.dry_run else self.rollout.run()
 
     @contextmanager

@@ -27,6 +27,7 @@ class Window:
     abandoned: bool = False
     seconds: float | None = None  # for which the queues were held
     failures: dict[Site, str] = field(default_factory=dict)  # of hosts that did not switch
+    unrewritten: str | None = None  # why, if no host could apply the renames
     _opened: float = 0
     _may_commit: bool = False  # whether a host might write `commit`, with us or without
     _switched: bool = False
@@ -106,7 +107,8 @@ class Window:
             self._note_failures(self._tell(lambda plan: plan.switch_over(resume=False)))
         if self.seconds is None:
             with step(self.fleet.emit, "resume"):
-                self.let_go()
+                errors = [it[0] for it in self._tell(lambda plan: plan.resume()).values()]
+            self.unrewritten = errors[0][0] if errors and all(errors) else None
             self.seconds = time.monotonic() - self._opened
 
     def _back_out(self) -> None:

@@ -110,3 +110,11 @@ function stored_items(array $arguments): \Generator
         yield from locks_in_cache($name, $arguments['locks']);
     }
 }
+
+/** What sets the jobs that fail from now on apart from those that have. */
+function failure_mark(): array
+{
+    $table = failed_table();
+
+    return ['id' => $table ? (int) unless_error(NO_TABLE, 0, fn () => $table->max('id')) : null, 'at' => time()];
+}

@@ -182,6 +182,8 @@ MISTAKES = {
     f'repository = "https://me:[{SECRET}@example.com/a"': "`repository` is not a valid URL",
     "keep = 1\nkeep = 2": "line 5 repeats a key",
     "[renames]\nA = 'B'\nB = 'C'": "`renames` renames A to B, and B to C",
+    "[renames]\nApp\\A = 'B'": "class name without quotes",
+    "[renames]\n'App\\A': 'B'": "looks like YAML",
     "[renames]\nkeep = 3": "`renames.keep` is a playbook key",
     "[renames]\nA = 3": "`renames.A` must be a string",
 }

@@ -1,0 +1,84 @@
+"""Jobs that old code queued under their old names after the last rewrite."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from deploykit.events import Notice, step
+from deploykit.facts import Page
+from deploykit.queues.reader import open_readers
+from deploykit.spelling import count
+from deploykit.workflows.audit import Audit
+from deploykit.workflows.fleet import Fleet
+from deploykit.workflows.parked import IdleJob, idle_jobs, requeue
+from deploykit.workflows.records import Actor, FailureMark
+from deploykit.workflows.renames import Renamed
+from deploykit.workflows.renaming import Renaming, rewritable
+from deploykit.workflows.site import Site
+
+_ROUNDS, _BETWEEN = 10, 0.2  # one that a worker holds is about to fail, and is waited for
+
+
+def put_right(renaming: Renaming, audit: Audit) -> bool:
+    """Rewrites those that wait, and queues again those that failed. Gives whether any was found."""
+    if not renaming.mark:
+        return False
+    site, before, queued = renaming.leader, renaming.journaled, 0
+    for _ in range(_ROUNDS):
+        so_far = renaming.journaled
+        running = renaming.sweep()
+        for now, jobs in failed_stragglers(site, audit, renaming.mark):
+            queued += requeue(site.store, site.settings, jobs, now)
+        if not running and renaming.journaled == so_far:
+            break
+        time.sleep(_BETWEEN)
+    renaming.close()
+    if waiting := renaming.journaled - before:
+        renaming.fleet.emit(Notice(f"Renamed {count(waiting, 'job')} that old code queued late."))
+    if queued:
+        text = f"Queued again, renamed: {count(queued, 'job')} that had failed under an old name."
+        renaming.fleet.emit(Notice(text))
+    return bool(waiting or queued)
+
+
+def finish_renames(
+    fleet: Fleet, sites: Sequence[Site], actor: Actor, renamed: Renamed, *, dry_run: bool
+) -> bool:
+    """The same for a run that was killed, on a fleet that is otherwise in order."""
+    site = sites[0]
+    if not (renamed.mark and site.live and site.works):
+        return False
+    audit = Audit(
+        live=None, candidate=site.store, readers=[], emit=fleet.emit, renames=renamed.stages
+    )
+    if dry_run:
+        portions = failed_stragglers(site, audit, renamed.mark, dry_run=True)
+        if found := sum(len(jobs) for _, jobs in portions):
+            fleet.emit(Notice(f"Would queue {count(found, 'failed job')} again, renamed."))
+        return bool(found)
+    named = {it.connection(site.settings) for each in sites for it in each.workers}
+    readers = open_readers(
+        site.settings, site.host.transport, [*fleet.playbook.queue.connections, *named], site.store
+    )
+    for reader in readers:
+        reader.close()
+    renaming = Renaming(
+        fleet, [site], rewritable(readers), audit.rewriter, site.live, actor, renamed.mark
+    )
+    with step(fleet.emit, "stragglers"):
+        renaming.open()
+        return put_right(renaming, audit)
+
+
+def failed_stragglers(
+    site: Site, audit: Audit, mark: FailureMark, *, dry_run: bool = False
+) -> Iterator[tuple[int, list[tuple[IdleJob, bytes]]]]:
+    """With the host's time and their new payloads. Once renamed, a job is never among them."""
+    for portion in idle_jobs(
+        site.store, site.settings, failed=True, parked=False, after_id=mark.id or -1, dry_run=dry_run
+    ):
+        recent = [job for job in portion.jobs if mark.id is not None or job.at >= mark.at]
+        new = audit.rewriter.rewrite([job.payload for job in recent])
+        renamed = [(job, it) for job, it in zip(recent, new, strict=True) if it != job.payload]
+        judged = audit.findings_of(Page(job.label, "failed", [job.payload]) for job, _ in renamed)
+        harmed = {raw for _, raw, findings in judged if any(it.blocks() for it in findings)}
+        yield portion.now, [(job, it) for job, it in renamed if job.payload not in harmed]
