@@ -73,12 +73,17 @@ def failed_stragglers(
     site: Site, audit: Audit, mark: FailureMark, *, dry_run: bool = False
 ) -> Iterator[tuple[int, list[tuple[IdleJob, bytes]]]]:
     """With the host's time and their new payloads. Once renamed, a job is never among them."""
-    for portion in idle_jobs(
-        site.store, site.settings, failed=True, parked=False, after_id=mark.id or -1, dry_run=dry_run
-    ):
-        recent = [job for job in portion.jobs if mark.id is not None or job.at >= mark.at]
+    for portion in idle_jobs(site.store, site.settings, failed=True, parked=False, dry_run=dry_run):
+        recent = [job for job in portion.jobs if _failed_since(job, mark)]
         new = audit.rewriter.rewrite([job.payload for job in recent])
         renamed = [(job, it) for job, it in zip(recent, new, strict=True) if it != job.payload]
         judged = audit.findings_of(Page(job.label, "failed", [job.payload]) for job, _ in renamed)
         harmed = {raw for _, raw, findings in judged if any(it.blocks() for it in findings)}
         yield portion.now, [(job, it) for job, it in renamed if job.payload not in harmed]
+
+
+def _failed_since(job: IdleJob, mark: FailureMark) -> bool:
+    """One with no id was being queued again when that was interrupted."""
+    return (
+        job.id > mark.id if isinstance(job.id, int) and mark.id is not None else job.at >= mark.at
+    )

@@ -42,7 +42,7 @@ def test_each_job_runs_once_in_order_with_its_data_after_a_deploy_and_a_rollback
             result = shop.fleet.start(task, **keys).wait(600)
             waiting = shop.waiting()
 
-        assert result.exit_code == 0, result
+        assert result.exit_code == 0, result.stderr
         assert waiting >= (jobs if in_full else jobs / 4)
         ledger = shop.work_off()
         assert sum(entry.job == name for entry in ledger) >= waiting
