@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class RedisServer(Struct, frozen=True, kw_only=True):
@@ -114,12 +114,33 @@ def untagged(queue: str) -> str:
     return queue[1:-1] if queue[:1] + queue[-1:] == "{}" else queue
 
 
+class HeadData(Struct, gc=False, forbid_unknown_fields=True):
+    name: str = field(name="commandName")
+    command: str
+    batch: str | None = field(name="batchId", default=None)
+
+
+class Head(Struct, gc=False):
+    """The JSON of an ordinary job: one that holds an object, as Laravel writes it."""
+
+    job: str
+    data: HeadData
+    uuid: str | None = None
+    id: str | None = None
+    attempts: int = 0
+    timeout: int | float | None = None
+    context: dict[str, dict[str, str] | list[str]] | None = field(
+        name="illuminate:log:context", default=None
+    )
+
+
 class Page(NamedTuple):
     """Some of one queue's payloads, as stored."""
 
     queue: str  # "connection:queue"
     state: JobState
     payloads: list[bytes]
+    heads: list[Head | None] | None = None  # one for each, if the reader has decoded them already
 
 
 class Process(Struct, frozen=True, kw_only=True):

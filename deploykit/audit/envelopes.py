@@ -1,14 +1,17 @@
 """Opens the JSON that a queue stores, and the rows that go with it."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from deploykit.audit.payloads import CLOSURE, Payload
 from deploykit.audit.shapes import Handler, Held, Sealed, Unreadable
+from deploykit.facts import Head
 from deploykit.php.unserialize import MAX_BYTES, LimitExceeded, is_name
 
-_OBJECT_HANDLER = "Illuminate\\Queue\\CallQueuedHandler@call"
+OBJECT_HANDLER = "Illuminate\\Queue\\CallQueuedHandler@call"
 
 
 class _Envelope(msgspec.Struct):
@@ -19,11 +22,31 @@ class _Envelope(msgspec.Struct):
 
 
 _decode = msgspec.json.Decoder(_Envelope).decode
+_decode_head = msgspec.json.Decoder(Head).decode
+
+
+def read_heads(payloads: Sequence[bytes]) -> list[Head | None]:
+    """None for each that is out of the ordinary."""
+    if max(map(len, payloads), default=0) <= MAX_BYTES:
+        with suppress(ValueError, RecursionError):
+            return list(map(_decode_head, payloads))
+    return list(map(_read_head, payloads))
+
+
+def context_entries(context: dict[str, Any]) -> list[bytes]:
+    """The serialized values that Context gave to a job."""
+    return [
+        entry.encode()
+        for section in context.values()
+        if isinstance(section, dict | list)
+        for entry in (section.values() if isinstance(section, dict) else section)
+        if isinstance(entry, str)
+    ]
 
 
 def read_payload(raw: bytes) -> Payload:
     """Never raises: what cannot be read becomes a part of the shape."""
-    payload = Payload(raw)
+    payload = Payload()
     if len(raw) > MAX_BYTES:
         payload.give_up(LimitExceeded(f"it is larger than {MAX_BYTES // 2**20} MB"))
         return payload
@@ -60,6 +83,13 @@ def read_batch(options: bytes) -> Payload:
     return payload
 
 
+def _read_head(raw: bytes) -> Head | None:
+    try:
+        return _decode_head(raw) if len(raw) <= MAX_BYTES else None
+    except (ValueError, RecursionError):
+        return None
+
+
 def _read_envelope(envelope: _Envelope, payload: Payload) -> None:
     data = envelope.data if isinstance(envelope.data, dict) else {}
     name, command = data.get("commandName"), data.get("command")
@@ -68,9 +98,9 @@ def _read_envelope(envelope: _Envelope, payload: Payload) -> None:
     if type(envelope.timeout) in (int, float):
         payload.timeout = envelope.timeout
 
-    if envelope.job != _OBJECT_HANDLER:
+    if envelope.job != OBJECT_HANDLER:
         _read_string_job(envelope, payload)
-    if envelope.job == _OBJECT_HANDLER or (payload.name and isinstance(command, str)):
+    if envelope.job == OBJECT_HANDLER or (payload.name and isinstance(command, str)):
         if not isinstance(command, str):
             payload.parts.add(Unreadable("malformed", "it holds no command", payload.name))
         elif command.startswith("O:"):
@@ -79,11 +109,8 @@ def _read_envelope(envelope: _Envelope, payload: Payload) -> None:
             payload.encrypted = command
 
     if isinstance(envelope.context, dict):
-        for section in envelope.context.values():
-            entries = section.values() if isinstance(section, dict) else section
-            for entry in entries if isinstance(section, dict | list) else ():
-                if isinstance(entry, str):
-                    payload.add_root(payload.parse(entry.encode()), in_context=True)
+        for entry in context_entries(envelope.context):
+            payload.add_root(payload.parse(entry), in_context=True)
 
 
 def _read_string_job(envelope: _Envelope, payload: Payload) -> None:

@@ -1,4 +1,7 @@
-"""Takes a payload's values apart into a shape, knowing where Laravel keeps what."""
+"""Takes a payload's values apart into a shape, knowing where Laravel keeps what.
+
+Whatever is read here by its value, not only by its type, has to be listed in `readings.py`.
+"""
 
 import re
 import shlex
@@ -51,8 +54,7 @@ _PLAIN, _ON_FAILURE = _Call(), _Call(on_failure=True)
 class Payload:
     """One job as it is read. Only `parts` outlives its page."""
 
-    def __init__(self, raw: bytes = b"") -> None:
-        self.raw = raw
+    def __init__(self) -> None:
         self.parts: set[Part] = set()
         self.name: str | None = None
         self.timeout: float | None = None
@@ -66,6 +68,12 @@ class Payload:
         self._arrays: dict[int, tuple[Array, Held]] = {}
         self._jobs: list[tuple[Value, bool]] = []
         self._parsed = 0
+
+    @property
+    def is_all_shape(self) -> bool:
+        """A closure is signed whole, and what is wrong with damaged data may lie in any value."""
+        special = any(isinstance(part, shapes.Closure | shapes.Unreadable) for part in self.parts)
+        return not special and not self.signatures
 
     def parse(self, data: bytes) -> Value:
         self._parsed += len(data)

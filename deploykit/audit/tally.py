@@ -22,11 +22,11 @@ class Tally:
         self.jobs = 0
         self._groups: dict[object, _Group] = {}
 
-    def add(self, queue: str, problems: Iterable[Problem]) -> None:
-        self.jobs += 1
+    def add(self, queue: str, problems: Iterable[Problem], jobs: int = 1) -> None:
+        self.jobs += jobs
         for key, problem in {(p.key(), p.severity): p for p in problems}.items():
             group = self._groups.get(key) or self._groups.setdefault(key, _Group(problem))
-            group.count += 1
+            group.count += jobs
             group.queues.add(queue)
 
     def findings(

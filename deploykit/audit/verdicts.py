@@ -22,6 +22,10 @@ class Verdict:
         self._tests = [problem.when for problem in candidate + live if problem.when]
         self._by_outcome: dict[tuple[bool, ...], list[Problem]] = {}
 
+    @property
+    def tests_values(self) -> bool:
+        return bool(self._tests)
+
     def problems(self, objects: Sequence[Object]) -> list[Problem]:
         """For one payload of the shape. Its objects matter only where a rule tests a value."""
         outcome = tuple(test.holds(objects) for test in self._tests)

@@ -10,7 +10,7 @@ from deploykit.errors import Refused
 from deploykit.facts import JobState, Page, QueueConnection
 from deploykit.probe.client import Probe, ProbeError
 from deploykit.queues.database_ids import UnreadIds
-from deploykit.queues.redis.seen import Seen
+from deploykit.queues.seen import Seen
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ class DatabaseReader:
         return (after, False) if witnesses is not None else (ranges[-1][1], True)
 
     def _is_new(self, row: _Row) -> bool:
-        if self._seen.keep_new(b"", [row.payload], in_list=False):
+        if self._seen.keep_new([row.payload], in_list=False)[0]:
             return True
         # Neither released nor read before: it is a second copy, and it will run too.
         return not row.attempts and row.id > self._ids.highest_ever

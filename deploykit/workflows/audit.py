@@ -1,5 +1,7 @@
 """Reads the waiting jobs, asks both releases what the rules need to know, and reports."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,11 +10,12 @@ from typing import TypeVar
 
 from deploykit.audit import hazards
 from deploykit.audit.code import Code, NotYetKnown
-from deploykit.audit.envelopes import read_batch, read_decrypted, read_payload
+from deploykit.audit.envelopes import read_batch, read_decrypted, read_heads, read_payload
 from deploykit.audit.payloads import Payload
 from deploykit.audit.possible import possible_shapes
 from deploykit.audit.problems import Problem
 from deploykit.audit.shapes import Sealed, Shape, Unreadable
+from deploykit.audit.sorter import Judged, Sorter
 from deploykit.audit.tally import Tally
 from deploykit.audit.verdicts import Verdict, judge, on_failure_only
 from deploykit.errors import Refused
@@ -28,11 +31,12 @@ from deploykit.workflows.rewriter import Rewriter
 
 K = TypeVar("K")
 T = TypeVar("T")
+Troubled = dict[int, list[Problem]]  # the jobs of a page that have problems, by their places
 Harmed = Callable[[str, bytes, tuple[Finding, ...]], None]  # a job's queue, bytes and findings
 
 LIVE, CANDIDATE = "live", "candidate"
 _MAX_REMEMBERED = 20_000  # shapes, and batches; past that they are worked out again
-_JOBS_AT_ONCE = 2000  # small queues share their round trips up to this many
+_JOBS_AT_ONCE, _BYTES_AT_ONCE = 2000, 2 << 20  # small queues share their round trips up to this
 
 
 class Audit:
@@ -55,6 +59,7 @@ class Audit:
             self._before = RenamedLive(self._live, self.rewriter.names)
         self._verdicts: dict[Shape, Verdict] = {}
         self._batches: dict[str, list[Problem]] = {}
+        self._sorter = Sorter(self._judge_in_full, partial(ask.decrypt, candidate))
         self._tally = Tally()
         self._timeouts: set[float] = set()  # the least and the greatest among waiting jobs
         self._possible: list[Problem] | None = None
@@ -75,14 +80,12 @@ class Audit:
                 self._emit(Progress("comparing the classes that can be queued"))
                 self._possible = self._judge_possible()
             pages = (page for reader in self._readers for page in reader.unread())
-            for queue, payload, problems in self._judge_pages(pages):
-                self._tally.add(queue, problems)
-                if harmed and problems:
-                    harmed(queue, payload.raw, self._findings(queue, problems))
-                if payload.timeout is not None and payload.timeout not in self._timeouts:
-                    seen = self._timeouts | {payload.timeout}
-                    self._timeouts = {min(seen), max(seen)}
-                if self._tally.jobs % _JOBS_AT_ONCE == 0:
+            for page, troubled in self._judge_pages(pages):
+                _count(self._tally, page, troubled)
+                if harmed:
+                    for at, problems in troubled.items():
+                        harmed(page.queue, page.payloads[at], self._findings(page.queue, problems))
+                if self._tally.jobs >= _JOBS_AT_ONCE:
                     self._emit(Progress(f"{self._tally.jobs:,} jobs judged"))
         return self._report()
 
@@ -91,17 +94,20 @@ class Audit:
     ) -> Iterator[tuple[str, bytes, tuple[Finding, ...]]]:
         """Each job's queue, bytes and own findings, in order. The report is left as it was."""
         with _probe_errors():
-            for queue, payload, problems in self._judge_pages(pages):
-                yield queue, payload.raw, self._findings(queue, problems)
+            for page, troubled in self._judge_pages(pages):
+                for at, raw in enumerate(page.payloads):
+                    found = self._findings(page.queue, troubled[at]) if at in troubled else ()
+                    yield page.queue, raw, found
 
     def judge_failed(self) -> Report:
         """Adds which rows of `failed_jobs` the candidate could retry."""
         tally, retryable = Tally(), 0
         pages = ask.failed_jobs(self._probes.get(LIVE, self._probes[CANDIDATE]))
         with _probe_errors(doing="read the failed jobs"):
-            for queue, _, problems in self._judge_pages(pages):
-                tally.add(queue, problems)
-                retryable += all(problem.on_failure for problem in problems)
+            for page, troubled in self._judge_pages(pages):
+                _count(tally, page, troubled)
+                lost = [not all(one.on_failure for one in found) for found in troubled.values()]
+                retryable += len(page.payloads) - sum(lost)
         self._failed = FailedJobs(jobs=tally.jobs, retryable=retryable, findings=tally.findings(()))
         return self._report()
 
@@ -149,25 +155,36 @@ class Audit:
         judged = self._work_out(judge_class, names).values()
         return [p for verdicts in judged for one in verdicts for p in one.new_for_some_value()]
 
-    def _judge_pages(self, pages: Iterable[Page]) -> Iterator[tuple[str, Payload, list[Problem]]]:
-        for jobs in _in_portions(pages, self.rewriter):
-            payloads = [payload for _, payload in jobs]
+    def _judge_pages(self, pages: Iterable[Page]) -> Iterator[tuple[Page, Troubled]]:
+        for portion in _in_portions(pages):
+            payloads = self.rewriter.rewrite([raw for page in portion for raw in page.payloads])
+            if self.rewriter or any(page.heads is None for page in portion):
+                heads = read_heads(payloads)
+            else:
+                heads = [head for page in portion for head in page.heads or ()]
+            yield from _by_page(portion, self._sorter.problems(payloads, heads))
+
+    def _judge_in_full(self, raws: list[bytes]) -> list[Judged]:
+        judged = []
+        for start in range(0, len(raws), _JOBS_AT_ONCE):
+            payloads = list(map(read_payload, raws[start : start + _JOBS_AT_ONCE]))
             self._decrypt([payload for payload in payloads if payload.encrypted is not None])
             self._judge_batches({payload.batch for payload in payloads if payload.batch})
-            for (queue, payload), problems in zip(jobs, self._problems(payloads), strict=True):
+            for payload, verdict in zip(payloads, self._verdicts_on(payloads), strict=True):
                 of_batch = self._batches[payload.batch] if payload.batch else []
-                yield queue, payload, problems + of_batch
+                by_shape = payload.is_all_shape and not verdict.tests_values
+                judged.append(Judged(verdict.problems(payload.objects) + of_batch, by_shape))
+            if seen := self._timeouts.union(p.timeout for p in payloads if p.timeout is not None):
+                self._timeouts = {min(seen), max(seen)}
+        return judged
 
-    def _problems(self, payloads: Sequence[Payload]) -> list[list[Problem]]:
+    def _verdicts_on(self, payloads: Sequence[Payload]) -> list[Verdict]:
         self._verify([payload for payload in payloads if payload.signatures])
         if len(self._verdicts) > _MAX_REMEMBERED:
             self._verdicts.clear()
         found = [frozenset(payload.parts) for payload in payloads]
         self._verdicts |= self._work_out(self._judge, set(found).difference(self._verdicts))
-        return [
-            self._verdicts[shape].problems(payload.objects)
-            for shape, payload in zip(found, payloads, strict=True)
-        ]
+        return [self._verdicts[shape] for shape in found]
 
     def _judge(self, shape: Shape) -> Verdict:
         return judge(shape, self._candidate, self._before)
@@ -213,7 +230,8 @@ class Audit:
             unread = Payload()
             unread.parts.add(Unreadable("batch", "their table could not be read"))
             batches = [unread] * len(new)
-        for id_, batch, problems in zip(new, batches, self._problems(batches), strict=True):
+        for id_, batch, verdict in zip(new, batches, self._verdicts_on(batches), strict=True):
+            problems = verdict.problems(batch.objects)
             self._batches[id_] = on_failure_only(problems) if batch.only_on_failure else problems
 
     def _work_out(self, compute: Callable[[K], T], keys: Iterable[K]) -> dict[K, T]:
@@ -238,20 +256,33 @@ class Audit:
         code.wanted.clear()
 
 
-def _in_portions(pages: Iterable[Page], rewriter: Rewriter) -> Iterator[list[tuple[str, Payload]]]:
-    portion: list[tuple[str, Payload]] = []
-    size = 0
+def _in_portions(pages: Iterable[Page]) -> Iterator[list[Page]]:
+    portion: list[Page] = []
+    jobs = size = 0
     for page in pages:
-        for raw, rewritten in zip(page.payloads, rewriter.rewrite(page.payloads), strict=True):
-            payload = read_payload(rewritten)
-            payload.raw = raw
-            portion.append((page.queue, payload))
-            size += len(raw)
-            if len(portion) >= _JOBS_AT_ONCE or size > _JOBS_AT_ONCE * 4096:
-                yield portion
-                portion, size = [], 0
+        portion.append(page)
+        jobs += len(page.payloads)
+        if jobs >= _JOBS_AT_ONCE or (size := size + sum(map(len, page.payloads))) > _BYTES_AT_ONCE:
+            yield portion
+            portion, jobs, size = [], 0, 0
     if portion:
         yield portion
+
+
+def _by_page(pages: list[Page], troubled: Troubled) -> Iterator[tuple[Page, Troubled]]:
+    places, start = list(troubled), 0
+    for page in pages:
+        end = start + len(page.payloads)
+        its_own = places[bisect_left(places, start) : bisect_left(places, end)]
+        yield page, {at - start: troubled[at] for at in its_own}
+        start = end
+
+
+def _count(tally: Tally, page: Page, troubled: Troubled) -> None:
+    tally.add(page.queue, (), len(page.payloads) - len(troubled))
+    shared = {id(problems): problems for problems in troubled.values()}  # by jobs that are alike
+    for key, jobs in Counter(map(id, troubled.values())).items():
+        tally.add(page.queue, shared[key], jobs)
 
 
 @contextmanager

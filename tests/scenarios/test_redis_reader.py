@@ -25,7 +25,7 @@ from deploykit.local import LocalTransport
 from deploykit.queues.reader import open_readers
 from deploykit.queues.redis import client, cursor, wires
 from deploykit.queues.redis import reader as paging
-from deploykit.queues.redis.seen import Seen
+from deploykit.queues.seen import Seen
 from deploykit.ssh.network import Network
 from tests.lab import wait_for
 from tests.lab.jobs import payload
@@ -106,6 +106,17 @@ def jobs(count):
 
 def read(reader):
     return [job for page in reader.unread() for job in page.payloads]
+
+
+def spy(steps, checked):
+    """Notes each deep span that Redis is asked to hash."""
+
+    def spied(self):
+        found = steps(self)
+        checked.extend(step.spans for step in found if not step.front)
+        return found
+
+    return spied
 
 
 def uuids(payloads):
@@ -206,11 +217,12 @@ def test_a_user_who_cannot_write_can_read(db, valkey, readers):
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.binary() | st.recursive(st.none() | st.text(), st.lists).map(json.dumps).map(str.encode))
-def test_any_payload_is_recognised_on_its_own_queue_only(data):
+def test_any_payload_is_recognised(data):
     for job in (data, b'{"id":"a","data":%s}' % data):
         seen = Seen()
-        assert seen.keep_new(b"q", [job, job], in_list=False) == [job]
-        assert seen.has(b"q", job) and not seen.has(b"other", job)
+        assert not seen.has(job)
+        assert seen.keep_new([job, job], in_list=False)[0] == [job]
+        assert seen.has(job)
 
 
 # A queue that moves
@@ -383,7 +395,7 @@ def test_producers_that_outrun_the_reader_end_in_an_error(db, reader, monkeypatc
 
 @pytest.mark.parametrize("unrelated", [0, 200_000])
 def test_a_later_read_takes_two_round_trips_and_only_what_is_new(
-    db, valkey, readers, trips, unrelated
+    db, valkey, readers, trips, unrelated, monkeypatch
 ):
     db.eval("for n = 1, tonumber(ARGV[1]) do redis.call('SET', n, n) end", 0, unrelated)
     pending, delayed = jobs(50_000), jobs(50_000)
@@ -405,7 +417,17 @@ def test_a_later_read_takes_two_round_trips_and_only_what_is_new(
     stats = db.info("stats")
     assert len(trips) <= 2
     assert stats["total_net_input_bytes"] + stats["total_net_output_bytes"] < 200_000  # of 40 MB
-    assert ("cmdstat_scan" in db.info("commandstats")) == (not unrelated)
+    assert "cmdstat_scan" not in db.info("commandstats")
+
+    # While the delayed jobs stay as they are, Redis does not go through them.
+    db.rpush(KEY, *(new := jobs(2)))
+    db.zadd("shop-queues:fresh:reserved", {jobs(1)[0]: 1})
+    trips.clear()
+    checked, steps = [], cursor.Cursor.steps
+    monkeypatch.setattr(cursor.Cursor, "steps", spy(steps, checked))
+    assert len(read(reader)) == 3
+    assert len(trips) == 1
+    assert checked == []
 
     # One job takes another's place, and every count stays the same.
     (gone,) = db.zrange(f"{KEY}:delayed", 30_500, 30_500)

@@ -3,7 +3,8 @@
 import hashlib
 import ssl
 import threading
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -58,6 +59,7 @@ class Client:
             self._connection = Probed(server, probe)
         self._greeted = False
         self._closed = False
+        self._ahead: tuple[list[Command], Iterator[Any]] | None = None
 
     @property
     def can_subscribe(self) -> bool:
@@ -78,6 +80,18 @@ class Client:
             return retrying(self._exchange, _commands(requests)) if requests else []
         except redis.RedisError as error:
             raise _explain(self.server, error) from None
+
+    def send_ahead(self, requests: Sequence[Command | Lua]) -> None:
+        """Has the server work on the next `ask` meanwhile. Asking anything else discards that."""
+        if self._greeted and self.can_subscribe and not self._ahead and requests:
+            commands = _commands(requests)
+            try:
+                self._ahead = commands, self._connection.exchange(commands)
+            except redis.RedisError:
+                self._hang_up()
+
+    def discard_ahead(self) -> None:
+        self._ahead = self._ahead and ([], self._ahead[1])
 
     def be_patient(self) -> None:
         self._patience = RESTART_SECONDS
@@ -108,6 +122,11 @@ class Client:
         return replies[len(greeting) :]
 
     def _send(self, commands: list[Command]) -> Any:
+        if self._ahead:
+            (sent, replies), self._ahead = self._ahead, None
+            if sent == commands:
+                return replies
+            deque(replies, maxlen=0)
         try:
             return self._connection.exchange(commands)
         except DialFailed as error:
@@ -118,7 +137,7 @@ class Client:
             return self._connection.exchange(commands)
 
     def _hang_up(self) -> None:
-        self._greeted = False
+        self._greeted, self._ahead = False, None
         with suppress(redis.RedisError):
             self._connection.disconnect()
 

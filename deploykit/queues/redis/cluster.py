@@ -43,6 +43,9 @@ class Cluster:
     def be_patient(self) -> None:
         self._patience = 2 * RESTART_SECONDS  # by default a replica takes over after 15 s
 
+    def watch(self) -> bool:
+        return False not in [finder.watch() for _, finder in self._nodes.values()]
+
     def ask(self, calls: Sequence[Lua]) -> list[Any]:
         return self._persist(lambda: self._spread(calls, find=False))[0]
 

@@ -5,20 +5,25 @@ each miss the same job. So a pass first repeats one atomic read of the *front* (
 list and the low end of both sets) until that fits in a page. Any job that it did not see is then
 deep in a set, which it can leave only after all that is ahead of it. Those spans are read next,
 and if one of them has lost members meanwhile, the pass is not `settled`.
+
+Checking a span makes Redis hash all its jobs. A deep set of delayed jobs is spared that while Redis
+has given no news of its key, its low end is as it was, and so is the size of every span.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from deploykit.facts import JobState
-from deploykit.queues.redis.seen import Seen
 from deploykit.queues.redis.wires import Word
+from deploykit.queues.seen import Jobs, Seen
 
 # The first three are as in read.lua.
 PIECE_JOBS, PIECE_BYTES, HASH = 1000, 1 << 20, 10
 FRONT_PIECES = 5
+PARTS = (b"delayed", b"reserved", b"notify")  # of a queue: how the names of its other keys end
 
 Cut = tuple[bytes, bytes]  # a score, and the start of a member
 EDGE: Cut = (b"", b"")
@@ -36,14 +41,15 @@ class Span:
     size: int = 0
     changed: bool = False  # known to differ, so worth sending the hashes for
     current: bool = False  # read in this pass
+    vouched: bool = False  # read since the last news of its key
 
     @property
     def weight(self) -> float:
         return max(len(self.hashes) / HASH / PIECE_JOBS, self.size / PIECE_BYTES)
 
-    def words(self, *, fetch: bool) -> list[Word]:
+    def words(self, instead_of_hashes: str | None) -> list[Word]:
         digest = f"{len(self.hashes) // HASH}:{hashlib.sha1(self.hashes).hexdigest()}"
-        return [SETS[self.state], *self.start, *self.end, digest, self.hashes if fetch else "?"]
+        return [SETS[self.state], *self.start, *self.end, digest, instead_of_hashes or self.hashes]
 
 
 class Step(NamedTuple):
@@ -52,28 +58,42 @@ class Step(NamedTuple):
     cursor: "Cursor"
     spans: list[Span]
     front: bool
+    counted: Sequence[Span] = ()
 
     @property
     def fetches(self) -> bool:
         return self.front or self.spans[0].changed
 
     def words(self) -> list[Word]:
-        spans = (word for span in self.spans for word in span.words(fetch=self.fetches))
-        return [int(self.front), *self.cursor.position, *spans]
+        read = (span.words(None if self.fetches else "?") for span in self.spans)
+        counted = (span.words("#") for span in self.counted)
+        return [int(self.front), *self.cursor.position, *chain(*read, *counted)]
 
 
 _START = (-1, b"", b"")  # the index and hash of the last job read, and the hash of the head
 
 
 class Cursor:
-    def __init__(self, key: bytes, seen: Seen) -> None:
+    def __init__(self, key: bytes) -> None:
         self.keys = (key, key + b":reserved", key + b":delayed")
         self.position: tuple[int, bytes, bytes] = _START
-        self._seen = seen
+        self._seen = Seen()
         self._spans = {state: [Span(state)] for state in SETS}
-        self.begin_pass()
+        self.has_news = False  # the set of delayed jobs may have changed
+        self.begin_pass(watched=False)
 
-    def begin_pass(self) -> None:
+    @property
+    def is_deep(self) -> bool:
+        return len(self._spans["delayed"]) > FRONT_PIECES
+
+    @property
+    def is_unlikely(self) -> bool:
+        """It is named like a part of another queue, and no list has been found there."""
+        return self.keys[0].rpartition(b":")[2] in PARTS and self.position == _START
+
+    def begin_pass(self, *, watched: bool) -> None:
+        self._counts = watched and self.is_deep
+        self._only_counted = False
         self.settled = True
         self.stalls = 0  # reads that left more of the list unread, less those that gained on it
         self._left = 0
@@ -82,23 +102,29 @@ class Cursor:
 
     def steps(self) -> list[Step]:
         """For the next round trip. Empty once the pass is over."""
+        if self.has_news:
+            self._distrust()
         if self._front_read:
             return [Step(self, [span], False) for span in self._all() if not span.current]
+        if self._counts:
+            low, *deep = self._spans["delayed"]
+            reserved = self._spans["reserved"]
+            return [Step(self, [*_low_end(reserved), low], True, deep)]
         front = [span for spans in self._spans.values() for span in _low_end(spans)]
         steps = [Step(self, front, True)]
         if not self._begun:  # the front is likely to fit, so check the rest right behind it
             steps += [Step(self, [span], False) for span in self._all() if span not in front]
         return steps
 
-    def take(self, step: Step, reply: list[Any]) -> Iterator[tuple[JobState, list[bytes]]]:
+    def take(self, step: Step, reply: list[Any]) -> Iterator[tuple[JobState, Jobs]]:
         """Moves on past a step's reply, and gives the jobs in it that are new."""
         pending, *parts = reply
-        whole = len(parts) == len(step.spans)
+        whole = len(parts) == len(step.spans) + len(step.counted)
         if step.front:
             self._begun = True
             jobs, caught_up = self._take_list(*pending)
             whole &= caught_up
-            yield "pending", self._seen.keep_new(self.keys[0], jobs, in_list=True)
+            yield "pending", self._seen.keep_new(jobs, in_list=True)
         read: list[Span] = []
         for span, part in zip(step.spans, parts, strict=False):
             span.changed = part != 0
@@ -106,7 +132,7 @@ class Cursor:
                 pieces = self._split(span, part[1], step.front)
                 read += [piece for piece in pieces if not piece.changed]
                 whole &= not pieces[-1].changed
-                yield span.state, self._seen.keep_new(self.keys[0], part[0], in_list=False)
+                yield span.state, self._seen.keep_new(part[0], in_list=False)
             elif span.changed:
                 whole = False
             else:
@@ -114,7 +140,20 @@ class Cursor:
         if step.front:
             self._front_read = whole
         for span in read:
-            span.current = self._front_read
+            span.current, span.vouched = self._front_read, True
+        if step.counted:
+            low_end_on = parts[len(step.spans) - 1 :]
+            self.has_news |= any(part != 0 for part in low_end_on)
+            for span, part in zip(step.counted, low_end_on[1:], strict=False):
+                span.changed, span.current = part != 0, span.vouched and whole
+            self._only_counted = True
+
+    def _distrust(self) -> None:
+        for span in self._spans["delayed"]:
+            span.vouched = False
+        for span in self._spans["delayed"][1:] if self._only_counted else ():
+            span.current = False
+        self.has_news, self._only_counted = False, False
 
     def _all(self) -> list[Span]:
         return [span for spans in self._spans.values() for span in spans]
@@ -122,7 +161,7 @@ class Cursor:
     def _take_list(
         self, index: int, last: bytes, head: bytes, first: bytes | None, left: int, new: list[bytes]
     ) -> tuple[list[bytes], bool]:
-        if first is not None and not self._seen.has(self.keys[0], first):
+        if first is not None and not self._seen.has(first):
             # What was taken for the last job read is a copy of it, as `queue:retry` makes.
             self.position = _START
             return [], False
@@ -170,6 +209,7 @@ def _merged(spans: list[Span]) -> list[Span]:
         if merged and (last := merged[-1]).weight + span.weight <= 1:
             last.end, last.hashes = span.end, last.hashes + span.hashes
             last.size += span.size
+            last.vouched &= span.vouched
         else:
             merged.append(span)
     return merged

@@ -24,10 +24,15 @@ class KeyFinder:
         self._client, self._stem = client, stem_of(client.server)
         self._pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", self._stem) + b"*"
         self._watcher: _Watcher | None = None
-        self._may_watch = True
+        self._may_watch, self._must_watch = True, False
+
+    def watch(self) -> bool:
+        """Whether from now on the keys that have not changed are likely to be left out."""
+        self._must_watch = True
+        return self._may_watch and self._client.can_subscribe
 
     def ask_and_find(self, requests: Sequence[Command | Lua]) -> tuple[list[Any], set[bytes]]:
-        """The replies and, in the same round trip, at least the keys that are new."""
+        """The replies and, in the same round trip, at least the keys that are new or changed."""
         if watcher := self._watcher:
             listening = in_background(watcher.catch_up)
             replies = self._client.ask(requests)
@@ -38,7 +43,7 @@ class KeyFinder:
             return replies, self.ask_and_find([])[1]
         (cursor, keys), *replies = self._client.ask([self._scan(0, SMALL_DATABASE), *requests])
         found = set(keys)
-        if int(cursor) and self._may_watch and self._client.can_subscribe:
+        if (int(cursor) or self._must_watch) and self._may_watch and self._client.can_subscribe:
             try:
                 self._watcher = _Watcher(self._client.twin(), self._stem)
                 cursor, keys = self._client.ask([self._scan(0, SCAN_STEP)])[0]  # again, now watched

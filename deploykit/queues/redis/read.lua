@@ -3,6 +3,7 @@
 -- KEYS   the pending list, the reserved set, the delayed set
 -- ARGV   jobs and bytes allowed; whether to read the list; the list's cursor (index, last, head);
 --        then for each span of a set: key number, two cuts (score, prefix), digest, known hashes
+--        (or "?" to check it and fetch nothing, or "#" only to count it)
 -- Reply  the list's part, then a part for each span, as far as the budget went
 
 local PIECE_JOBS, PIECE_BYTES, HASH, SEARCH = 1000, 1048576, 10, 20000
@@ -95,6 +96,7 @@ local function read_span(key, from_score, from_prefix, to_score, to_prefix, dige
   local from, to = 0, size('ZCARD', key, 'zset')
   if to > 0 and from_score ~= '' then from = rank_of(key, from_score, from_prefix) end
   if to > 0 and to_score ~= '' then to = rank_of(key, to_score, to_prefix) end
+  if hashes == '#' then return to - from == tonumber(digest:match('%d+')) and 0 or 1 end
   local known, only_check = {}, hashes == '?'
   if only_check and to - from ~= tonumber(digest:match('%d+')) then return 1 end
   for at = 1, #hashes - HASH + 1, HASH do known[hashes:sub(at, at + HASH - 1)] = true end

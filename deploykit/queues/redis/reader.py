@@ -11,15 +11,15 @@ from deploykit.errors import Refused
 from deploykit.facts import Page, QueueConnection, untagged
 from deploykit.queues.redis.client import AcrossSlots, Client, Lua
 from deploykit.queues.redis.cluster import Cluster, share_a_slot
-from deploykit.queues.redis.cursor import Cursor
+from deploykit.queues.redis.cursor import PARTS, Cursor, Step
 from deploykit.queues.redis.keys import KeyFinder, stem_of
-from deploykit.queues.redis.seen import Seen
 
 PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20  # for a round trip, shared among its calls
 LEAST_SHARE = 1 / 250
 CALLS_AT_ONCE = 2000
 MAX_PASSES = 6  # a set that is emptying never settles; its jobs are met in the list
 MAX_STALLS = 100
+FEW_QUEUES = 100
 
 _READ = files(__package__).joinpath("read.lua").read_text(encoding="utf-8")
 _COUNT = """
@@ -47,17 +47,15 @@ class RedisReader:
         self._stem = stem_of(client.server)
         self._finder = client if isinstance(client, Cluster) else KeyFinder(client)
         self._slotted = client.server.cluster
-        self._seen = Seen()
         self._cursors: dict[bytes, Cursor] = {}
         self._ready: deque[Page] = deque()  # kept here, in case the caller stops part way
         self._lock = threading.Lock()
+        self._watching = False
         self._learn({self._stem + each.queue.encode() for each in connections})
 
     def unread(self) -> Iterator[Page]:
         for earlier_passes in range(MAX_PASSES):
-            with self._lock:
-                for cursor in self._cursors.values():
-                    cursor.begin_pass()
+            self._begin_pass()
             trips = 0
             while self._read(find=not trips):
                 trips += 1
@@ -65,6 +63,7 @@ class RedisReader:
                     yield self._ready.popleft()
             # Much may have moved during a long first pass, and new queues may have begun.
             recent = earlier_passes or trips <= 2
+            recent = recent and (self._watching or not self._is_deep())
             if recent and all(cursor.settled for cursor in self._cursors.values()):
                 return
 
@@ -79,25 +78,40 @@ class RedisReader:
         self._finder.close()
         self._client.close()
 
+    def _is_deep(self) -> bool:
+        return any(cursor.is_deep for cursor in self._cursors.values())
+
+    def _begin_pass(self) -> None:
+        with self._lock:
+            if isinstance(self._client, Client):
+                self._client.discard_ahead()
+            self._watching |= self._is_deep()
+            watched = self._watching and self._finder.watch()
+            for cursor in self._cursors.values():
+                cursor.begin_pass(watched=watched)
+
+    def _steps(self) -> list[Step]:
+        wanted = (step for cursor in self._cursors.values() for step in cursor.steps())
+        return list(islice(wanted, CALLS_AT_ONCE))
+
     def _read(self, *, find: bool) -> bool:
         """One round trip, unless the pass is over."""
         with self._lock:
-            wanted = (step for cursor in self._cursors.values() for step in cursor.steps())
-            if not (steps := list(islice(wanted, CALLS_AT_ONCE))):
+            if not (steps := self._steps()):
                 return False
-            share = max(1 / (sum(step.fetches for step in steps) or 1), LEAST_SHARE)
-            budget = [int(PAGE_JOBS * share) or 1, int(PAGE_BYTES * share)]
-            calls = [Lua(_READ, step.cursor.keys, budget + step.words()) for step in steps]
+            calls = _calls(steps)
             replies = self._ask_and_learn(calls) if find else self._client.ask(calls)
             for step, reply in zip(steps, replies, strict=True):
                 label = self._label(step.cursor.keys[0])
                 taken = step.cursor.take(step, reply)
-                self._ready += [Page(label, state, jobs) for state, jobs in taken if jobs]
+                self._ready += [Page(label, state, *jobs) for state, jobs in taken if jobs[0]]
                 if step.cursor.stalls > MAX_STALLS:
                     raise Refused(
                         f"Jobs arrive on {label} faster than deploykit can read them.",
                         fix="Wait for the burst to end, or deploy from nearer to the hosts.",
                     )
+            if self._ready and isinstance(self._client, Client):
+                self._client.send_ahead(_calls(self._steps()))
             return True
 
     def _ask_each_queue(self, script: str) -> dict[bytes, Any]:
@@ -126,13 +140,18 @@ class RedisReader:
         """`a:delayed` is either part of the queue `a`, or a queue itself. Its type will tell."""
         for key in sorted(keys):
             base, _, suffix = key.rpartition(b":")
-            is_part = suffix in (b"delayed", b"reserved", b"notify") and base.startswith(self._stem)
-            for queue in (base, key) if is_part else (key,):
+            is_part = suffix in PARTS and base.startswith(self._stem)
+            queues = [base, key] if is_part else [key]
+            if len(self._cursors) < FEW_QUEUES:  # or its first worker would cost a round trip
+                queues += [queues[0] + b":" + part for part in PARTS]
+            for queue in queues:
                 if queue not in self._cursors:
-                    cursor = Cursor(queue, self._seen)
+                    cursor = Cursor(queue)
                     # No worker can take a job from a queue whose keys are on several nodes.
                     if not self._slotted or share_a_slot(cursor.keys):
                         self._cursors[queue] = cursor
+            if suffix == b"delayed" and base in self._cursors:
+                self._cursors[base].has_news = True
 
     def _label(self, key: bytes) -> str:
         queue = key[len(self._stem) :].decode(errors="backslashreplace")
@@ -140,3 +159,10 @@ class RedisReader:
             queue = untagged(queue)
         owners = (each for each in self._connections if each.queue == queue)
         return f"{next(owners, self._connections[0]).name}:{queue}"
+
+
+def _calls(steps: list[Step]) -> list[Lua]:
+    fetching = sum(step.fetches and not step.cursor.is_unlikely for step in steps)
+    share = max(1 / (fetching or 1), LEAST_SHARE)
+    budget = [int(PAGE_JOBS * share) or 1, int(PAGE_BYTES * share)]
+    return [Lua(_READ, step.cursor.keys, budget + step.words()) for step in steps]

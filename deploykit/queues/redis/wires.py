@@ -36,6 +36,7 @@ class Forwarded(redis.Connection):
             host=server.host,
             port=server.port,
             protocol=2,
+            socket_read_size=1 << 18,
             retry=Retry(NoBackoff(), 0),
             socket_timeout=REPLY_SECONDS,
             socket_connect_timeout=REPLY_SECONDS,
