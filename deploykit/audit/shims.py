@@ -1,11 +1,13 @@
 """The comment that marks a shim, and whether any waiting job still needs that shim."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from deploykit.audit.shapes import Shape, Unreadable
+from deploykit.audit.code import Code
+from deploykit.audit.shapes import Instance, Part, Shape, Unreadable
 from deploykit.findings import Finding, Severity
 
 MARK = r"deploykit shim for (\S+): "
@@ -23,47 +25,56 @@ class Shim(Struct, frozen=True):
 
 
 class Needs:
-    """The names that waiting jobs hold. It errs towards a shim being needed."""
+    """What the waiting jobs name. It errs towards a shim being needed."""
 
     def __init__(self) -> None:
-        self._shapes: set[Shape] = set()
+        self._parts: set[Part] = set()
 
     def add(self, shape: Shape) -> None:
-        self._shapes.add(shape)
+        self._parts |= shape
 
-    def unneeded(self, shims: Iterable[Shim], live: Iterable[Shim]) -> Iterator[Finding]:
-        """A release without the shim may still queue the old form, so it has to be live too."""
-        parts = {part for shape in self._shapes for part in shape}
-        if any(isinstance(part, Unreadable) and part.kind != "malformed" for part in parts):
-            return
-        released = {shim.subject for shim in live}
-        held = [_spelled(shape) for shape in self._shapes] if released else []
-        for shim in shims:
-            if shim.subject in released and not any(_needs(it, shim.subject) for it in held):
-                yield Finding(
-                    rule="unneeded-shim",
-                    severity=Severity.WARNING,
-                    class_name=shim.subject.partition("::")[0],
-                    subject=shim.subject,
-                    problem=f"No waiting job needs the shim for {shim.subject} any more.",
-                    fix="Remove it, unless your own code still uses the old name, or a failed or "
-                    "parked job that you mean to retry does.",
-                    file=shim.file,
-                    line=shim.line,
-                )
+    def include(self, subject: str, code: Code) -> bool:
+        if any(isinstance(it, Unreadable) and it.kind != "malformed" for it in self._parts):
+            return True
+        owner, _, member = subject.partition("::")
+        if member == "__unserialize()":
+            return self._has_former_key(owner, code)
+        held = ["\n".join(_texts(part)) for part in self._parts]
+        if member.endswith("()"):  # a relation's path or a closure need not name the class
+            word = re.sub(r"^(scope|get)|(Attribute)?\(\)$", "", member).replace("_", "").lower()
+            return any(word in text.replace("_", "").lower() for text in held)
+        names = filter(None, (owner, member.lstrip("$")))
+        patterns = [re.compile(rf"(?<!\w){re.escape(name)}(?![\w\\])") for name in names]
+        return any(all(it.search(text) for it in patterns) for text in held)
 
-
-def _needs(held: str, subject: str) -> bool:
-    owner, _, member = subject.partition("::")
-    if member.endswith("()"):  # a relation's path or a closure need not name the method's class
-        word = re.sub(r"^(scope|get)|(Attribute)?\(\)$", "", member).replace("_", "")
-        return _holds(held, owner) or word.lower() in held.replace("_", "").lower()
-    return _holds(held, owner) and (not member or _holds(held, member.lstrip("$")))
+    def _has_former_key(self, owner: str, code: Code) -> bool:
+        for part in self._parts:
+            facts = code.find(part.name) if isinstance(part, Instance) else None
+            if isinstance(part, Instance) and facts and facts.is_a(owner):
+                unrecognised = not facts.former_keys
+                if unrecognised or any(key in facts.former_keys for key, _ in part.fields):
+                    return True
+        return False
 
 
-def _holds(held: str, name: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(name)}(?![\w\\])", held) is not None
+def unneeded(shim: Shim) -> Finding:
+    return Finding(
+        rule="unneeded-shim",
+        severity=Severity.WARNING,
+        class_name=shim.subject.partition("::")[0],
+        subject=shim.subject,
+        problem=f"No waiting job needs the shim for {shim.subject} any more.",
+        fix="Remove it, unless your own code still uses the old name, or a failed or parked job "
+        "that you mean to retry does.",
+        file=shim.file,
+        line=shim.line,
+    )
 
 
-def _spelled(shape: Shape) -> str:
-    return repr(shape).replace("\\\\", "\\").replace("\\x00", " ").replace("\\n", " ")
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, Struct):
+        value = astuple(value)
+    if isinstance(value, tuple | frozenset):
+        yield from (text for item in value for text in _texts(item))
+    elif isinstance(value, str | bytes):
+        yield value if isinstance(value, str) else value.decode(errors="replace")

@@ -10,6 +10,10 @@ from deploykit.repairs.classfile import ClassFile, child, code_of, field, name_o
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.workshop import Workshop
 
+_RUN = ("Illuminate\\Contracts\\Queue\\ShouldQueue", "Illuminate\\Console\\Command")
+# No payload spells these, so new jobs need them as much as old ones.
+_CONVENTIONS = re.compile(r"handle|__invoke|send|broadcastOn|to[A-Z]\w*")
+
 
 def keep_method(name: str, called: str, shop: Workshop) -> str:
     """`called` is how waiting jobs spell it, which for a model may be a scope or an attribute."""
@@ -33,14 +37,15 @@ def keep_method(name: str, called: str, shop: Workshop) -> str:
     if _is_injected(old, after, shop):
         parameters = code_of(field(node, "parameters"))
         arguments = ", ".join(f"{'...' * it.variadic}${it.name}" for it in new.parameters)
-        comment = f"// The worker calls {old.name}()."
     else:
         _require_same_parameters(old, new, after, shop)
         # With a typed parameter, Laravel would discover it as one more listener.
         parameters, arguments = (
             ("(...$arguments)", "...$arguments") if old.parameters else ("()", "")
         )
-        comment = f"// {mark(f'{name}::{old.name}()')}"
+    lasting = _CONVENTIONS.fullmatch(old.name) and not _listens(after, shop)
+    subject = f"{name}::{old.name}()"
+    comment = f"// The worker calls {old.name}()." if lasting else f"// {mark(subject)}"
     returns = code_of(node.child_by_field_name("return_type"))
     call = f"{'static::' if new.static else '$this->'}{new.name}({arguments});"
     file.add_method(
@@ -108,12 +113,14 @@ def _require_no_lost_branch(name: str, case: str, shop: Workshop) -> None:
         )
 
 
+def _listens(facts: ClassFacts, shop: Workshop) -> bool:
+    return facts.name in shop.live.code.app().listeners or "\\Listeners\\" in facts.name
+
+
 def _is_injected(old: Method, facts: ClassFacts, shop: Workshop) -> bool:
     """A job's or a command's own handler, whose parameters the container fills."""
-    bus = "Illuminate\\Bus\\Queueable"
-    listens = facts.name in shop.live.code.app().listeners or "\\Listeners\\" in facts.name
-    runs_itself = bus in facts.traits or facts.is_a("Illuminate\\Contracts\\Queue\\ShouldQueue")
-    return old.name in ("handle", "__invoke") and runs_itself and not listens
+    runs_itself = "Illuminate\\Bus\\Queueable" in facts.traits or any(map(facts.is_a, _RUN))
+    return old.name in ("handle", "__invoke") and runs_itself and not _listens(facts, shop)
 
 
 def _require_same_parameters(old: Method, new: Method, facts: ClassFacts, shop: Workshop) -> None:

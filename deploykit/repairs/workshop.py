@@ -31,6 +31,7 @@ class Wishes:
     moved: Mapping[str, str] = field(default_factory=dict)  # new paths, by git's rename detection
     playbook: str | None = None  # its path from the checkout
     prefer_renames: bool = False
+    possible: bool = False  # also for jobs that the live release can queue, though none waits
 
 
 @dataclass

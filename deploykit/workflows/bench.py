@@ -1,9 +1,10 @@
 """Where repairs are tried: a copy of the candidate, audited against one reading of the queues."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from shlex import quote
 
+from deploykit.audit.rules.ways import REPAIRABLE
 from deploykit.errors import Refused
 from deploykit.facts import Page
 from deploykit.findings import Finding, Report
@@ -20,8 +21,8 @@ from deploykit.shell import Script
 from deploykit.workflows.audit import CANDIDATE
 from deploykit.workflows.rig import OpenAudit, Rig
 
-Job = tuple[str, bytes]  # its queue and its payload
-Harm = dict[Job, tuple[Finding, ...]]  # what blocks, for the jobs that have any
+Job = bytes | str  # a payload, or the class of jobs that may be waiting unseen or may yet come
+Harm = dict[Job, tuple[Finding, ...]]  # for the jobs that have any
 
 
 class Bench:
@@ -65,15 +66,20 @@ class Bench:
         except ProbeError:
             raise CannotRepair("With the repair that was tried, the app did not boot.") from None
 
-    def audit_all(self) -> tuple[Report, Harm]:
+    def audit(self) -> tuple[Report, Harm]:
         """Once for each `place`."""
-        told: list[tuple[str, bytes, tuple[Finding, ...]]] = []
-        report = self._audit.run(lambda *job: told.append(job))
-        return report, _harm(told)
+        harm: Harm = {}
 
-    def audit(self, jobs: Iterable[Job]) -> Harm:
-        pages = (Page(queue, "pending", [raw]) for queue, raw in jobs)
-        return _harm(self._audit.findings_of(pages))
+        def note(queue: str, payload: bytes, findings: tuple[Finding, ...]) -> None:
+            if blocking := tuple(filter(Finding.blocks, findings)):
+                harm[payload] = blocking
+
+        report = self._audit.run(note)
+        for finding in report.findings:
+            wanted = finding.blocks() or (self._wishes.possible and finding.rule in REPAIRABLE)
+            if wanted and not finding.count and finding.class_name:
+                harm[finding.class_name] = (*harm.get(finding.class_name, ()), finding)
+        return report, harm
 
     def repair(self, finding: Finding, draft: Draft) -> str | CannotRepair:
         live, candidate = self._audit.codes
@@ -102,11 +108,6 @@ class _Replay:
 
     def unread(self) -> Iterator[Page]:
         return iter(self._pages)
-
-
-def _harm(judged: Iterable[tuple[str, bytes, Sequence[Finding]]]) -> Harm:
-    jobs = (((queue, raw), tuple(filter(Finding.blocks, found))) for queue, raw, found in judged)
-    return {job: blocking for job, blocking in jobs if blocking}
 
 
 def _writing(files: Mapping[str, bytes | None]) -> str:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from deploykit.agent.client import Agent
 from deploykit.audit.code import Code
 from deploykit.audit.shapes import Shape
-from deploykit.audit.shims import MARK, Needs, Shim
+from deploykit.audit.shims import MARK, Needs, Shim, unneeded
 from deploykit.audit.verdicts import Verdict
 from deploykit.events import Emit, step
 from deploykit.findings import Report
@@ -35,8 +35,9 @@ class Rig:
     ) -> Report:
         with step(emit, "audit") as auditing:
             shims = _shims(self.candidate) if self.live and not not_read(self.readers) else []
+            needs = Needs()
             audit = OpenAudit(
-                Needs() if shims else None,
+                needs if shims else None,
                 live=self.live,
                 candidate=self.candidate,
                 readers=self.readers,
@@ -47,10 +48,14 @@ class Rig:
             report = audit.run()
             auditing.detail = f"{count(report.jobs, 'job')} read"
             report = audit.judge_failed() if failed else report
-            if audit.needs and self.live:
-                unneeded = audit.needs.unneeded(shims, _shims(self.live))
-                return replace(report, findings=(*report.findings, *unneeded))
-            return report
+            if not (shims and self.live):
+                return report
+            # A release without the shim may still be queueing jobs that need it.
+            released = {shim.subject for shim in _shims(self.live)}
+            code = audit.codes[1]
+            needed = audit.rewriter.work_out(lambda it: needs.include(it, code), released)
+            spare = (unneeded(shim) for shim in shims if not needed.get(shim.subject, True))
+            return replace(report, findings=(*report.findings, *spare))
 
 
 class OpenAudit(Audit):
@@ -58,15 +63,15 @@ class OpenAudit(Audit):
 
     def __init__(self, needs: Needs | None = None, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.needs = needs
+        self._needs = needs
 
     @property
     def codes(self) -> tuple[Code | None, Code]:
         return self._before, self._candidate
 
     def _judge(self, shape: Shape) -> Verdict:
-        if self.needs:
-            self.needs.add(shape)
+        if self._needs:
+            self._needs.add(shape)
         return super()._judge(shape)
 
 

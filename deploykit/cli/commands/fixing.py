@@ -34,6 +34,7 @@ _MEMBER = rf"(?:\${_NAME}|{_NAME}(?:\(\))?)"
     Flag("candidate", "DIR", "The checkout to change. Default: the working directory."),
     Flag("rename", "OLD=NEW", "A new name, where fix cannot tell it. Repeatable.", repeats=True),
     Flag("use-renames", None, "Prefer [renames] lines in the playbook to shims in the code."),
+    Flag("possible", None, "Also repair jobs that could be queued, though none waits now."),
     Flag("write", None, "Write the change. Without it, fix asks, or only shows it."),
     ALLOW,
     switches=False,
@@ -46,6 +47,7 @@ def fix(
     candidate: str | None,
     rename: list[str],
     use_renames: bool,
+    possible: bool,
     write: bool,
     allow: list[str],
 ) -> Struct:
@@ -67,6 +69,7 @@ def fix(
         playbook=loaded,
         given=given,
         prefer_renames=use_renames,
+        possible=possible,
         allow=allow,
         write=write,
         agree=partial(_agrees, ask) if ask and sys.stdout.isatty() else None,

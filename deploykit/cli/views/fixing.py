@@ -28,6 +28,7 @@ def fixed(found: "Fix", width: Width) -> Iterator[Text]:
     if found.files and not found.seen:
         yield from change(found, width)
     jobs, files = count(found.repaired, "blocked job"), count(len(found.files), "file")
+    jobs = jobs if found.repaired else "the jobs that could be queued"
     if found.written:
         text = f"{files}. The audit now passes {jobs}. Commit the change, then deploy."
         yield from _sentence("Written:", "bold green", text, width)
