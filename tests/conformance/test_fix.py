@@ -47,7 +47,7 @@ def case(before, after, dispatch):
 
 
 def files_of(app):
-    return {path: path.read_bytes() for path in app.rglob("*.php")}
+    return {path: path.read_bytes() for path in app.rglob("*.php") if path.parent.name != "cache"}
 
 
 def shop(bill, money, cents, plan, sync, paid):
@@ -97,7 +97,7 @@ def test_no_repair_of_a_generated_case_is_wrong(php, shared_valkey):
 
 
 def test_shims_of_final_readonly_and_private_code_survive_an_authoritative_classmap(
-    root, php, shared_valkey
+    php, shared_valkey
 ):
     with queued(EVERYTHING_RENAMED, php, shared_valkey) as apps:
         assert mender.run_fix(apps, "--write")["verdict"] == "safe"
@@ -105,7 +105,8 @@ def test_shims_of_final_readonly_and_private_code_survive_an_authoritative_class
         manifest["autoload"]["files"].append("app/helpers.php")
         write(apps.after / "composer.json", json.dumps(manifest))
         composer = ("/usr/bin/composer", "dump-autoload", "--classmap-authoritative")
-        dumped = apps.run(php, *composer, "--no-interaction", "--no-plugins", cwd=apps.after)
+        home = f"COMPOSER_HOME={apps.folder}/composer"
+        dumped = apps.run("env", home, php, *composer, "--no-plugins", cwd=apps.after)
         assert dumped.returncode == 0, dumped.stderr
 
         assert not auditor.audit_apps(apps).blocking

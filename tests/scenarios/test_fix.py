@@ -6,7 +6,7 @@ from tests.lab.watch import live_state
 
 def test_an_uncommitted_rename_is_repaired_for_the_jobs_on_the_hosts(make_fleet):
     fleet = make_fleet(hosts=1, workers=1, files=job("SendBill") | job("Tidy", "usleep(1);"))
-    checkout = fleet.repository.dir
+    checkout = fleet.repo
     for old, new in (("SendBill", "SendInvoice"), ("Tidy", "CleanUp")):
         file = checkout / f"app/Jobs/{old}.php"
         file.with_stem(new).write_text(file.read_text().replace(old, new))
