@@ -1,0 +1,80 @@
+"""Restart: take an edited .env live, through the same window as a new release."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from deploykit.agent import steps
+from deploykit.errors import Refused
+from deploykit.events import Emit, Outcome, step
+from deploykit.playbook import Hooks, Playbook
+from deploykit.releases import config_cache
+from deploykit.releases.layout import Release
+from deploykit.releases.replies import last_lines, said
+from deploykit.spelling import count
+from deploykit.workflows.fleet import Fleet, in_parallel
+from deploykit.workflows.guard_verdict import live_on
+from deploykit.workflows.session import Session, session
+from deploykit.workflows.site import Site
+
+
+def restart(
+    playbook: Playbook,
+    *,
+    dry_run: bool = False,
+    allow: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    emit: Emit,
+) -> Outcome:
+    """Runs no hooks but `reload`, since no code changes."""
+    playbook = replace(playbook, hooks=Hooks(), renames={})
+    with session(
+        playbook, "restart", dry_run=dry_run, allow=allow, skip_hosts=skip_hosts, emit=emit
+    ) as run:
+        release = _live_release(run.fleet)
+        run.aim_at(release)
+        with step(emit, "config") as caching:
+            cached = sum(in_parallel(lambda site: _stage(run, site, release), run.sites))
+            caching.detail = f"rebuilt aside on {count(cached, 'host')}" if cached else "not cached"
+        outcome = run.go_live(release, migrates=False)
+        swap = "put the new config cache in place" if cached else "leave the config uncached"
+        plan = (swap if line.startswith("switch ") else line for line in outcome.plan)
+        return replace(outcome, release=release.name, plan=tuple(plan))
+
+
+def _live_release(fleet: Fleet) -> Release:
+    for host in fleet.hosts:
+        if host.survey.current is None:
+            raise Refused(f"{host.name} has no live release.", fix="Run `deploykit deploy`.")
+    first, *others = {live_on(host): host.name for host in fleet.hosts}.items()
+    for live, name in others:
+        raise Refused(
+            f"{first[1]} is on {first[0]}, and {name} is on {live}.",
+            fix="Run `deploykit recover`, or restart each host with --skip-host for the others.",
+        )
+    return Release(str(first[0].release), first[0].commit or "")
+
+
+def _stage(run: Session, site: Site, release: Release) -> bool:
+    """Makes the live code on today's .env the candidate. False if the config is not cached."""
+    host, layout = site.host, site.host.layout
+    aside = config_cache.aside(layout, run.actor.id)
+    cache = site.settings.config_file if site.works and site.settings.config_cached else None
+    site.candidate_folder = layout.release(release.name)
+    build = config_cache.build(layout, release, host.spec, run.fleet.playbook.env, cache, aside)
+    *_, ran = host.agent.send(
+        steps.run(config_cache.prepare(layout, release, dry_run=run.dry_run), check=True),
+        steps.receive(aside, b""),  # which has it removed when the agent ends
+        steps.run(build),
+    ).result()
+    if ran["status"]:
+        raise Refused(
+            f"On {host.name}, the app does not boot with today's .env.",
+            fix=f"Correct {layout.shared}/.env, then run `deploykit restart` again.",
+            output=last_lines(ran["output"]),
+        )
+    for (path,) in said(ran["output"], "cached"):
+        site.candidate_env = {"APP_CONFIG_CACHE": aside}
+        install = steps.run(config_cache.install(aside, path), check=True, interruptible=False)
+        site.at_switch = [steps.once(f"{run.actor.id} config", install)]
+    return bool(site.at_switch)
