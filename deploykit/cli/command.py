@@ -21,6 +21,7 @@ from deploykit.events import Emit
 from deploykit.spelling import nearest
 
 INVOKES_DRY = ("--dry", "-R")
+ONLY_READ = ("audit", "completion", "doctor", "status")  # which may therefore ignore it
 
 Body = Callable[..., Results]
 
@@ -89,6 +90,8 @@ class Command(Task[Any]):
 
         def work(emit: Emit) -> Results:
             self.check(words)
+            if context.config.run.dry and "dry_run" not in options and self.name not in ONLY_READ:
+                raise UsageError(f"{self.name} has no dry run.", fix="Leave --dry out to run it.")
             for flag in self.flags:
                 value = options.get(flag.parameter)
                 for word in value if isinstance(value, list) else [value]:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from deploykit import errors
 from deploykit.errors import DeploykitError
+from deploykit.events import Outcome
 from deploykit.findings import Report
 
 Result = Struct
@@ -84,7 +85,7 @@ class Ending:
             part: getattr(self.error, part) for part in ("cause", "state", "fix", "output")
         }
         audit = {"verdict": self.verdict, **to_builtins(self.report or Report())}
-        has_no_audit = self.manner.view and self.outcome and not self.report
+        has_no_audit = not (self.report or isinstance(self.outcome, Outcome | None))
         return {
             "schema": SCHEMA,
             **({} if has_no_audit else audit),

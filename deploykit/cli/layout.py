@@ -122,10 +122,10 @@ def closing(ending: Ending, width: Width) -> Iterator[Text]:
 def last_word(ending: Ending, width: Width) -> Iterable[Text]:
     if ending.error:
         return failure(ending.error, HEADLINES[ending.exit_code], width)
-    if ending.manner.view:
-        return ending.manner.view(ending.outcome or ending.report, width)
     if isinstance(ending.outcome, Outcome):
         return summary(ending.outcome, ending.seconds, width)
+    if ending.manner.view:
+        return ending.manner.view(ending.outcome or ending.report, width)
     return verdict(ending.report or Report(), width)
 
 
@@ -214,6 +214,7 @@ def summary(outcome: Outcome, seconds: float, width: Width) -> Iterator[Text]:
         return
 
     done = {"deploy": "Deployed", "rollback": "Rolled back to", "recover": "Recovered on"}
+    done |= {"restart": "Restarted on", "guard": "Guarded:"}
     head = Text.assemble((done.get(outcome.action, "Done:"), "bold green"), " ")
     held = "were not held" if outcome.held is None else f"were held for {duration(outcome.held)}"
     yield from hanging(head, f"{release} in {duration(seconds)}.", width)

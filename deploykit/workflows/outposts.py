@@ -96,12 +96,15 @@ class Outpost:
         else:
             self._boot()
         self._era = era
+        if self.boots and self.site.masters:
+            with suppress(ProbeError):
+                self.site.read_horizon()
 
     def _boot(self) -> None:
         [site] = inspect(self.fleet)
-        host, boots = site.host, site.works
+        host, boots = site.host, hasattr(site, "settings")  # it has them even if its cache is down
         earlier = [it for it in host.survey.releases if it.ever_live and it.name != site.live]
-        if site.broken and earlier:  # it shares the .env, so it reaches the same stores
+        if not boots and earlier:  # it shares the .env, so it reaches the same stores
             with suppress(ProbeError):
                 site.use_store_of(host.layout.release(earlier[-1].name))
                 boots = True

@@ -60,13 +60,14 @@ def pause(
         for site in sites:
             if fault := why_unheard(site, queue):
                 raise Refused(f"On {site.name}, {fault.cause}.", fix=fault.fix)
+        _before(sites, queue)
         actor = Actor.now("pause")
         signature = msgspec.json.encode(Signature(FORMAT, actor.who, actor.since)).decode()
         with _accounted_for("pause"):
             with step(emit, "pause") as pausing:
                 pausing.detail = queue or "all queues"
                 lasts = seconds and math.ceil(seconds)
-                _, pauses = _set(sites, queue, "set_pause", value=signature, seconds=lasts)
+                pauses = _set(sites, queue, "set_pause", value=signature, seconds=lasts)
                 _check_set(sites, pauses, queue)
                 for site in sites:
                     site.host.agent.send(steps.attempt(*unblock(site, site.workers))).result()
@@ -85,10 +86,11 @@ def resume(
     with outposts(playbook, skip_hosts, emit) as posts:
         sites = _sites(posts)
         queue = _in_full(sites[0], queue)
+        before = _before(sites, queue)
         with _accounted_for("resume"):
             with step(emit, "resume") as resuming:
                 resuming.detail = queue or "all queues"
-                before, after = _set(sites, queue, "lift_pause", unless=DEPLOYS_MARK)
+                after = _set(sites, queue, "lift_pause", unless=DEPLOYS_MARK)
             if any(_operators(pauses, queue) for pauses in after):
                 raise ProbeError("the pause is still there")
             _require_hosts(posts, emit, "resume", needed=False)
@@ -130,6 +132,21 @@ def why_unheard(site: Site, queue: str | None) -> Fault | None:
     return None
 
 
+def may_not_hear(site: Site, queue: str | None) -> bool:
+    """Whether any of its workers may be using another cache than the app has now."""
+    return any(site.is_stale(it) and not it.gated for it in workers_of(site, queue))
+
+
+def _before(sites: Sequence[Site], queue: str | None) -> list[list[Pause]]:
+    try:
+        return _pauses(sites, queue)
+    except ProbeError as error:
+        raise Refused(
+            f"The app's cache, which holds the pauses, does not answer: {without_query(error)}",
+            fix=f"Put that right, or {_BY_MANAGER}.",
+        ) from None
+
+
 def _sites(posts: Sequence[Outpost]) -> list[Site]:
     if sites := [post.site for post in booted(posts)]:
         return sites
@@ -160,21 +177,19 @@ def _in_full(site: Site, queue: str | None) -> str | None:
     return f"{connection}:{name or 'default'}"
 
 
-def _set(
-    sites: Sequence[Site], queue: str | None, question: str, **arguments: Any
-) -> tuple[list[list[Pause]], list[list[Pause]]]:
-    """Writes on every host, as each may have its own cache. Gives the pauses before and after."""
-    write = ask_store(
-        question, key=pause_key(queue), queue=queue and queue.split(":", 1), **arguments
-    )
-
-    def on(site: Site) -> list[Any]:
-        look = list_pauses(site, [queue] if queue else [])
-        return site.host.agent.send(look, write, look).result()
-
-    results = in_parallel(on, sites)
+def _set(sites: Sequence[Site], queue: str | None, question: str, **how: Any) -> list[list[Pause]]:
+    """Writes on every host, as each may have its own cache. The app's events are fired on one."""
+    write = ask_store(question, key=pause_key(queue), queue=queue and queue.split(":", 1), **how)
+    pauses = _pauses(sites, queue, write)
     sites[0].host.agent.send(steps.attempt(ask_store("announce"))).result()
-    return [parse_pauses(it[0]) for it in results], [parse_pauses(it[2]) for it in results]
+    return pauses
+
+
+def _pauses(sites: Sequence[Site], queue: str | None, *first: steps.Step) -> list[list[Pause]]:
+    """As each host sees them, after the given steps."""
+    more = [queue] if queue else []
+    replies = [site.host.agent.send(*first, list_pauses(site, more)) for site in sites]
+    return [parse_pauses(reply.result()[-1]) for reply in replies]
 
 
 def _operators(pauses: Sequence[Pause], queue: str | None) -> list[Pause]:
@@ -227,7 +242,7 @@ def _require_hearing(
     """Workers that predate the settings may look in another cache, or under another prefix."""
 
     def doubt(site: Site) -> str | None:
-        if not any(map(site.is_stale, workers_of(site, queue))):
+        if not may_not_hear(site, queue):
             return None
         heard = overhear(site)
         if action == "resume":

@@ -21,7 +21,7 @@ from deploykit.workflows.outposts import Holder, Outpost, booted, outposts
 from deploykit.workflows.overview import Overview, QueueState, read_overview, without_query
 from deploykit.workflows.parked import list_parked
 from deploykit.workflows.pauses import Pause, served
-from deploykit.workflows.pausing import why_unheard
+from deploykit.workflows.pausing import may_not_hear, why_unheard
 from deploykit.workflows.records import Record
 from deploykit.workflows.site import Site
 
@@ -43,6 +43,7 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     commit: str | None = None
     switched_seconds_ago: int | None = None
     workers: tuple[Worker, ...] = ()
+    paused_in_horizon: tuple[str, ...] = ()  # masters and supervisors, by their names
     problem: str | None = None
 
 
@@ -123,7 +124,8 @@ def _status(
         with _noting(problems, "The failed jobs"):
             failures = failing.result()
     else:
-        problems.append("The queues cannot be read, since the app boots on no host.")
+        why = "the app boots on no host" if up else "no host answers"
+        problems.append(f"The queues cannot be read, since {why}.")
     return Status(
         at=_utc(time.time()),
         hosts=tuple(
@@ -174,7 +176,8 @@ def _host(post: Outpost) -> HostStatus:
             )
             for worker in site.workers
         ),
-        problem=site.broken and post.fleet.mask(f"Its release does not work: {site.broken}"),
+        paused_in_horizon=tuple(it.name for it in site.horizon_records or () if it.paused),
+        problem=site.broken and post.fleet.mask(f"The app does not work: {site.broken}"),
     )
 
 
@@ -199,6 +202,9 @@ def _caveats(readers: Sequence[Outpost], overview: Overview) -> Iterator[str]:
         yield f"Each host has its own file cache. The pauses shown are {readers[0].name}'s."
     if overview.pauses and (fault := why_unheard(readers[0].site, overview.pauses[0].queue)):
         yield f"The workers do not obey the pause: {fault.cause}."
+    for post in readers if overview.pauses else ():
+        if may_not_hear(post.site, None):
+            yield f"Workers on {post.name} predate the app's settings, and may not hear a pause."
 
 
 def _deploys(records: Sequence[Record]) -> tuple[Deploy, ...]:

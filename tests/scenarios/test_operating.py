@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.lab import horizon
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS, insert
 from tests.lab.databases import ENGINES
 from tests.lab.fleet import CACHE_PREFIX, PAUSE_KEY, QUEUE_PREFIX
@@ -127,14 +128,20 @@ def test_a_watch_follows_a_deploy_and_a_host_going_down_and_resume_leaves_the_ho
     resumed = run(fleet, "resume")
     assert (resumed["changed"], pauses(resumed)[None]) == (False, "deploy")
     assert fleet.paused()
+    run(fleet, "pause")
+    run(fleet, "resume")  # lifts the operator's own, which took the place of the deploy's
+    meanwhile = fleet.push()
+    seen(watching, "the hold again", lambda it: pauses(it).get(None) == "deploy")
+    assert fleet.pending() == 1
     fleet.finish(held)
     assert deploying.wait().exit_code == 0
+    fleet.assert_jobs_unharmed(meanwhile)
+    seen(watching, "a free lock", lambda it: it["lock"] is None)
 
     fleet.push(job="Missing")
     after = seen(watching, "a failure", lambda it: (it["failed_since_switch"] or {}).get("count"))
     assert after["failed_since_switch"]["latest"][0]["class"] == "App\\Jobs\\Missing"
     assert [(it["release"], len(it["workers"])) for it in after["hosts"]] == [("2", 1), ("2", 1)]
-    assert after["lock"] is None
 
     fleet.power_off("host1")
     down = seen(watching, "the rest", lambda it: not it["hosts"][0]["reachable"] and it["queues"])
@@ -173,6 +180,11 @@ def test_a_pause_that_workers_would_not_hear_is_no_success(make_fleet):
     assert "polling" in run(fleet, "pause", code=2)["error"]["cause"]
     assert not fleet.paused()
 
+    app.write_text(boot)
+    fleet.redis.execute_command("ACL", "SETUSER", "default", "-get")
+    assert "does not answer" in run(fleet, "pause", code=2)["error"]["cause"]
+    assert "redis:default" in queues(run(fleet, "status"))
+
 
 def test_an_old_laravel_refuses_a_pause_and_gives_its_status(make_fleet):
     fleet = make_fleet(hosts=1, workers=1, **on_laravel(8))
@@ -180,6 +192,15 @@ def test_an_old_laravel_refuses_a_pause_and_gives_its_status(make_fleet):
     assert "cannot pause" in run(fleet, "pause", code=2)["error"]["cause"]
     status = run(fleet, "status")
     assert (queues(status)["redis:unworked"]["pending"], status["problems"]) == (2, [])
+
+
+@pytest.mark.needs_copy(horizon.VARIABLE)
+def test_horizons_own_pause_is_shown(make_fleet):
+    fleet = make_fleet(hosts=1, **horizon.with_horizon({"main": {}}, None))
+    horizon.settle(fleet, 1)
+    assert not run(fleet, "status")["hosts"][0]["paused_in_horizon"]
+    fleet.artisan("host1", "horizon:pause")
+    wait_for(lambda: run(fleet, "status")["hosts"][0]["paused_in_horizon"], what="the pause")
 
 
 def test_with_a_file_cache_each_host_is_told(make_fleet):

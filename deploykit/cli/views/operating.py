@@ -28,7 +28,9 @@ def status(now: "Status", width: Width) -> Iterator[Text]:
         yield Text()
         yield from _queues(now.queues)
     yield Text()
-    yield from _section("Paused", [paused(it) for it in now.pauses], width, "yellow")
+    pauses = [paused(it) for it in now.pauses]
+    pauses += [f"{name}, in Horizon" for it in now.hosts for name in it.paused_in_horizon]
+    yield from _section("Paused", pauses, width, "yellow")
     parked = [f"{it.count:,} x {it.class_name} from {it.queue}" for it in now.parked]
     way_out = ["`deploykit retry --parked` puts back those that can run."] * bool(parked)
     yield from _section("Parked", parked + way_out, width, "yellow")
@@ -58,7 +60,10 @@ def switched(done: "Switched", width: Width) -> Iterator[Text]:
     elif done.changed:
         head, text = "Resumed:", f"{what}."
     else:
-        head, text = "Nothing to resume:", f"no operator's pause was set on {what}."
+        head, text = (
+            "Nothing to resume:",
+            f"no operator has paused {done.queue or 'all queues at once'}.",
+        )
     yield from hanging(Text.assemble((head, "bold green"), " "), text, width, lines=False)
     if others:
         yield Text("Also paused:" if done.action == "pause" else "Still paused:", "bold yellow")

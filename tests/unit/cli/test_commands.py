@@ -63,7 +63,15 @@ def raising(error, *events):
 )
 def test_flags_reach_the_workflow(cli, program, line, function, options):
     result = cli(program, *line.split())
-    assert (result.code, result.calls) == (0, [(function, options)])
+    [(called, given)] = result.calls
+    assert (result.code, called) == (0, function)
+    assert given == {name: value for name, value in given.items() if not value} | options
+
+
+@both_programs
+@pytest.mark.parametrize("name", ["pause", "resume", "init"])
+def test_a_command_without_a_dry_run_refuses_invokes_dry(cli, program, name):
+    assert "has no dry run" in cli(program, name, "--dry").err
 
 
 @both_programs
