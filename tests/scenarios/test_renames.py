@@ -1,0 +1,183 @@
+"""[renames] on real queues: every place that holds a name, and every way a deploy can end."""
+
+import base64
+import json
+import signal
+import stat
+
+import pytest
+
+from tests.lab import apps, every_kind, wait_for
+from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
+from tests.lab.every_kind import OLD, RENAMES, SAID, commit_renames, said
+from tests.lab.fleet import DEPLOY_PATH, QUEUE_PREFIX
+
+FILES = every_kind.files(OLD)
+LATER = QUEUE_PREFIX + "later"
+SETS = ("delayed", "reserved")
+BROKEN = json.dumps(  # it lacks its label, so it fails on any release
+    {
+        "uuid": "1",
+        "displayName": r"App\Old\Bill",
+        "job": r"Illuminate\Queue\CallQueuedHandler@call",
+        "data": {"commandName": r"App\Old\Bill", "command": r'O:12:"App\Old\Bill":0:{}'},
+        "attempts": 0,
+    }
+)
+
+
+def stored(fleet):
+    """Each waiting job with all that decides when it runs."""
+    if hasattr(fleet, "sql"):
+        return [tuple(row) for row in fleet.sql("SELECT * FROM jobs ORDER BY id")]
+    sets = (fleet.redis.zrange(f"{LATER}:{it}", 0, -1, withscores=True) for it in SETS)
+    return [*fleet.redis.lrange(LATER, 0, -1), *(job for jobs in sets for job in jobs)]
+
+
+def unencrypted(jobs):
+    return [job for job in jobs if "Secret" not in str(job)]
+
+
+def work_off(fleet):
+    if hasattr(fleet, "sql"):
+        fleet.sql("UPDATE jobs SET available_at = 1")
+    else:
+        for key in (f"{LATER}:{it}" for it in SETS):
+            fleet.redis.zunionstore(key, {key: 0})
+    work = ("queue:work", "--queue=later", "--stop-when-empty", "--sleep=0", "--tries=2")
+    fleet.artisan("host1", *work)
+    assert fleet.failed_jobs() == []
+
+
+def journals(fleet):
+    return sorted(fleet.shop("host1").glob("releases/*/.deploykit/renames/*"))
+
+
+def assert_ok(result):
+    assert result.exit_code == 0, result.stderr
+    return result
+
+
+@pytest.mark.parametrize("store", ["redis", "mariadb", "pgsql", "sqlite"])
+def test_every_kind_of_job_survives_and_a_rollback_restores_its_bytes(store, request):
+    if store == "redis":
+        fleet = request.getfixturevalue("make_fleet")(hosts=1, workers=0, files=FILES)
+    else:
+        files = FILES | (SQLITE_FOR_SEVERAL_WRITERS if store == "sqlite" else {})
+        fleet = request.getfixturevalue("database_fleet")(store, hosts=1, workers=0, files=files)
+    fleet.artisan("host1", "lab:everything")
+    before = stored(fleet)
+    commit_renames(fleet)
+
+    assert_ok(fleet.deploy(renames=RENAMES))
+    assert_ok(fleet.start("rollback").wait())
+    assert unencrypted(stored(fleet)) == unencrypted(before)
+    assert_ok(fleet.start("rollback", "--to", "2").wait())
+
+    fleet.artisan("host1", "lab:unique")
+    assert len(stored(fleet)) == len(before), "a unique job lost its lock"
+    work_off(fleet)
+    assert said(fleet) == SAID
+    fleet.artisan("host1", "lab:unique")
+    assert len(stored(fleet)) == 2, "a unique job kept its lock"
+
+
+def test_nothing_changes_before_the_commit_and_a_spent_line_is_harmless(make_fleet):
+    fleet = make_fleet(workers=1, files=FILES)
+    fleet.artisan("host1", "lab:everything")
+    fleet.redis.zadd(f"{LATER}:reserved", {fleet.redis.rpop(LATER): 2**31})  # a dead worker's
+    before = stored(fleet)
+    commit_renames(fleet)
+
+    plan = assert_ok(fleet.deploy("--dry-run", renames=RENAMES)).json["plan"]
+    assert f"apply the renames to {len(before)} jobs" in plan
+    assert_ok(fleet.start("audit", renames=RENAMES).wait())
+    assert fleet.deploy(renames=RENAMES, hooks={"before_switch": ["false"]}).exit_code == 4
+    assert (stored(fleet), journals(fleet)) == (before, [])
+
+    assert_ok(fleet.deploy(renames=RENAMES))
+    [journal] = journals(fleet)
+    head, *entries = map(json.loads, journal.read_text().splitlines())
+    backed_up = {base64.b64decode(it[2]) for it in entries if it[0] == "job"}
+    assert backed_up == {job if isinstance(job, bytes) else job[0] for job in before}
+    assert (head["format"], stat.S_IMODE(journal.stat().st_mode)) == (1, 0o600)
+
+    # The old name comes back as another class, while the lines are still in the playbook.
+    fleet.commit(every_kind.files(OLD) | every_kind.files(every_kind.NEW))
+    assert_ok(fleet.deploy(renames=RENAMES))
+    fleet.redis.rpush(LATER, next(job for job in before if b"plain" in job))
+    renamed = stored(fleet)
+    assert_ok(fleet.deploy(renames=RENAMES))
+    assert_ok(fleet.start("rollback", renames=RENAMES).wait())
+    assert (stored(fleet), journals(fleet)) == (renamed, [journal])
+    fleet.redis.rpop(LATER)
+    work_off(fleet)
+    assert said(fleet) == SAID
+
+
+def test_stragglers_run_once_whether_the_deploy_or_recover_finds_them(make_fleet):
+    fleet = make_fleet(hosts=1, workers=1, files=FILES)
+    fleet.redis.rpush(QUEUE_PREFIX + "default", BROKEN)
+    [earlier] = wait_for(fleet.failed_jobs)
+    commit_renames(fleet)
+
+    def old_code_queues(label, queue="default"):
+        return f"php {DEPLOY_PATH}/releases/1/artisan lab:one {label} {queue}"
+
+    fleet.hold("last")
+    hooks = {"after_resume": [old_code_queues("late"), apps.waiting_hook("last")]}
+    deploy = fleet.start(renames=RENAMES, reload=[old_code_queues("early")], hooks=hooks)
+    deploy.wait_until(lambda: len(fleet.failed_jobs()) == 2)
+    assert said(fleet) == ["early 8"]
+    fleet.let_go("last")
+    assert_ok(deploy.wait())
+    wait_for(lambda: said(fleet) == ["early 8", "late 8"])
+
+    for queue in ("default", "later"):
+        fleet.run("host1", "sh", "-c", old_code_queues(f"left-on-{queue}", queue))
+    wait_for(lambda: len(fleet.failed_jobs()) == 2)
+    assert "Would queue 1 failed job" in fleet.start("recover", "--dry-run").wait().stderr
+    assert "Nothing to do" not in assert_ok(fleet.start("recover").wait()).stderr
+    assert "Nothing to do" in assert_ok(fleet.start("recover").wait()).stderr
+
+    fleet.artisan("host1", "queue:work", "--queue=later", "--stop-when-empty", "--sleep=0")
+    wait_for(lambda: len(said(fleet)) >= 4)
+    assert said(fleet) == ["early 8", "late 8", "left-on-default 8", "left-on-later 8"]
+    assert fleet.failed_jobs() == [earlier]
+
+
+def test_hosts_left_alone_in_a_migration_rewrite_and_a_failed_release_is_rewritten_back(make_fleet):
+    fleet = make_fleet(workers=1, files=FILES)
+    fleet.artisan("host1", "lab:everything")
+    before = stored(fleet)
+    commit_renames(fleet)
+    broken = fleet.commit(apps.booting_with(f"{apps.RUNS_A_WORKER} && exit(1);"))
+
+    result = fleet.deploy("--ref", broken, renames=RENAMES)
+
+    assert result.exit_code == 4, result.stderr
+    assert unencrypted(stored(fleet)) == unencrypted(before)
+
+    fleet.commit(apps.booting_with("") | fleet.migration(1))
+    fleet.hold(1)
+    deploy = fleet.start(renames=RENAMES, queue={"lease": 9})
+    deploy.wait_until(lambda: fleet.runs("migrations"))
+    deploy.signal(signal.SIGKILL)
+    fleet.let_go(1)
+    wait_for(lambda: fleet.current("host2") == "3" and not fleet.paused())
+    work_off(fleet)
+    assert said(fleet) == SAID
+
+
+def test_a_job_that_is_left_to_finish_is_not_rewritten_under_its_worker(make_fleet):
+    fleet = make_fleet(hosts=1, workers=1)
+    held = fleet.start_held_job()
+    waiting = fleet.push(2)
+    fleet.commit(apps.job("Renamed"), delete=["app/Jobs/Stamp.php"])
+
+    renames = {r"App\Jobs\Stamp": r"App\Jobs\Renamed"}
+    assert_ok(fleet.deploy(renames=renames, queue={"let_finish": ["default"]}))
+    fleet.finish(held)
+
+    fleet.assert_jobs_unharmed(waiting)
+    wait_for(lambda: not fleet.reserved(), what="the worker to delete its job")
