@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from deploykit.audit.former import seen_through
 from deploykit.audit.problems import Problem
+from deploykit.audit.shapes import Shape
 from deploykit.php.source import Declaration, Source
 from deploykit.php.tree import Function
 from deploykit.php.unserialize import Value, unserialize
@@ -229,6 +230,10 @@ class Code:
     def can_excuse(self, problem: Problem) -> bool:
         """Whether a problem found here shows that the job was broken before."""
         return True
+
+    def left_behind(self, shape: Shape) -> list[Problem]:
+        """What still refers to this release's names, where the jobs have been given new ones."""
+        return []
 
     def _get(self, topic: str, name: str = "") -> object:
         question = Question(topic, name)

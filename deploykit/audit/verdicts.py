@@ -48,6 +48,7 @@ class Verdict:
 def judge(shape: Shape, candidate: Code, live: Code | None) -> Verdict:
     """Raises NotYetKnown after noting every fact that it can tell it will need."""
     found = _apply_rules(Scene(shape, candidate, live))
+    found += live.left_behind(shape) if live else []
     if not found or live is None:
         return Verdict(found, [])
     return Verdict(found, list(filter(live.can_excuse, _apply_rules(Scene(shape, live, live)))))

@@ -7,14 +7,17 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from deploykit.audit.code import ClassFacts, Code, Method, NotYetKnown, Property, Unloadable
-from deploykit.audit.problems import Problem
-from deploykit.php.unserialize import unmangle
+from deploykit.audit.problems import Problem, short
+from deploykit.audit.shapes import Closure, Instance, Shape
+from deploykit.findings import Severity
+from deploykit.php.unserialize import text, unmangle
 from deploykit.renames.edits import apply
 from deploykit.renames.fitted import Fitted
 from deploykit.renames.seals import Seals
 from deploykit.renames.serialized import Serialized
 
 _NAME = re.compile(r"[\w\\]+")
+_PROPERTY = re.compile(r"->\s*(\w+)\b(?!\s*\()")
 
 
 class RenamedLive(Code):
@@ -46,6 +49,19 @@ class RenamedLive(Code):
     def can_excuse(self, problem: Problem) -> bool:
         """A use of an old name is broken only in this view, and not on the live release."""
         return self._members.isdisjoint(_NAME.findall(f"{problem.property} {problem.subject}"))
+
+    def left_behind(self, shape: Shape) -> list[Problem]:
+        """A closure's `->old` is not rewritten, since its text does not say whose it is."""
+        found = []
+        for closure in (part for part in shape if isinstance(part, Closure)):
+            read = self._members.intersection(_PROPERTY.findall(text(closure.code)))
+            held = sorted({part.name for part in shape if isinstance(part, Instance)})
+            for name in held if read else ():
+                facts = self._live.find(self._old_name(name))
+                for old in facts.properties if facts else ():
+                    if facts and old.name in read and self._property(facts, old).name != old.name:
+                        found.append(_read_by_closure(name, old.name, closure))
+        return found
 
     def _get(self, topic: str, name: str = "") -> object:
         return super()._get(topic, self._old_name(name) if topic == "recipe" else name)
@@ -92,3 +108,16 @@ class RenamedLive(Code):
 
     def _type(self, declared: str | None) -> str | None:
         return declared and _NAME.sub(lambda name: self._names.class_name(name[0]), declared)
+
+
+def _read_by_closure(name: str, old: str, closure: Closure) -> Problem:
+    return Problem(
+        "missing-member",
+        Severity.BREAKS,
+        name,
+        f"A queued closure uses ->{old}, but {short(name)}::${old} is renamed, and [renames] does "
+        "not change the properties in a closure's code.",
+        "Rename the property once these jobs have run.",
+        property=old,
+        on_failure=closure.on_failure,
+    )

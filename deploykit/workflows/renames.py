@@ -1,6 +1,7 @@
 """Which renames a run applies. Only a deploy reads the playbook's: the rest go by the records."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from deploykit.workflows.site import Site
 class Renamed(NamedTuple):
     stages: Sequence[Renames] = ()
     mark: FailureMark | None = None  # when an earlier run began them, and this one finishes
+    previous: str | None = None  # the release that that run left
 
 
 NOTHING_RENAMED = Renamed()
@@ -39,7 +41,8 @@ def for_recovery(sites: Sequence[Site], release: Release) -> Renamed:
     """Those of the last run that made the release live and renamed anything."""
     for record in _newest_first(sites):
         if record.commit == release.commit and record.failure_mark and record.verdict != "abandon":
-            return Renamed(_stages(record), record.failure_mark)
+            stages = [replace(it, backwards=record.action != "deploy") for it in _stages(record)]
+            return Renamed(stages, record.failure_mark, record.previous)
     return NOTHING_RENAMED
 
 

@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from deploykit.events import Notice, step
 from deploykit.facts import Page
+from deploykit.findings import Finding
+from deploykit.probe.client import Probe, ProbeError
 from deploykit.queues.reader import open_readers
 from deploykit.spelling import count
 from deploykit.workflows.audit import Audit
@@ -47,8 +50,9 @@ def finish_renames(
     site = sites[0]
     if not (renamed.mark and site.live and site.works):
         return False
+    old = _old_release(site, renamed.previous)
     audit = Audit(
-        live=None, candidate=site.store, readers=[], emit=fleet.emit, renames=renamed.stages
+        live=old, candidate=site.store, readers=[], emit=fleet.emit, renames=renamed.stages
     )
     if dry_run:
         portions = failed_stragglers(site, audit, renamed.mark, dry_run=True)
@@ -73,13 +77,28 @@ def failed_stragglers(
     site: Site, audit: Audit, mark: FailureMark, *, dry_run: bool = False
 ) -> Iterator[tuple[int, list[tuple[IdleJob, bytes]]]]:
     """With the host's time and their new payloads. Once renamed, a job is never among them."""
+
+    def harms(finding: Finding) -> bool:
+        """With no old release to compare, a job that has always run may look broken."""
+        return finding.blocks() and audit.rewriter.live is not None
+
     for portion in idle_jobs(site.store, site.settings, failed=True, parked=False, dry_run=dry_run):
         recent = [job for job in portion.jobs if _failed_since(job, mark)]
         new = audit.rewriter.rewrite([job.payload for job in recent])
         renamed = [(job, it) for job, it in zip(recent, new, strict=True) if it != job.payload]
         judged = audit.findings_of(Page(job.label, "failed", [job.payload]) for job, _ in renamed)
-        harmed = {raw for _, raw, findings in judged if any(it.blocks() for it in findings)}
+        harmed = {raw for _, raw, findings in judged if any(map(harms, findings))}
         yield portion.now, [(job, it) for job, it in renamed if job.payload not in harmed]
+
+
+def _old_release(site: Site, name: str | None) -> Probe | None:
+    """If it is still there, and boots."""
+    if name and name != site.live:
+        probe = site.host.agent.probe("live", site.host.layout.release(name))
+        with suppress(ProbeError):
+            probe.ask("ready", bool)
+            return probe
+    return None
 
 
 def _failed_since(job: IdleJob, mark: FailureMark) -> bool:

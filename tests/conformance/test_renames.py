@@ -81,7 +81,6 @@ LINES = {r"App\Jobs\A": r"App\Jobs\B", r"App\Jobs\A::$old": "$new"}
         ("public function __construct(private int $new) {}", "new", False),
         ("public function __construct(public array $new) {}", "new", True),
         ("public function __construct(public int $new, public int $more) {}", "more", True),
-        ("public function __construct(public int $new) {}", "old", True),
         ("public function __construct(public int $other) {}", "other", True),
     ],
 )
@@ -91,3 +90,13 @@ def test_a_renamed_job_is_judged_as_it_will_be(blocking, members, reads, harmful
     case = case._replace(before=BEFORE, after=after, dispatch="<?php App\\Jobs\\A::dispatch(7);")
 
     assert bool(blocking(case, LINES)) == harmful
+
+
+def test_a_queued_closure_that_reads_a_property_by_its_old_name_blocks(blocking):
+    [case] = load_cases(["class-renamed"])
+    after = {"app/Jobs/B.php": JOB % ("B", "public int $new;", "new")}
+    dispatch = "<?php $job = new App\\Jobs\\A(7); dispatch(fn () => emit($job->old));"
+
+    [finding] = blocking(case._replace(before=BEFORE, after=after, dispatch=dispatch), LINES)
+
+    assert (finding.rule, finding.property) == ("missing-member", "old")

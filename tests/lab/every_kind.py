@@ -62,7 +62,7 @@ Artisan::command('lab:everything', function () {
     Context::add('status', Status::OPEN);
     dispatch((new BILL('plain', 1))->full());
     BILL::dispatch('delayed', 2)->delay(600);
-    Bus::chain([new Secret('encrypted', 3), new BILL('link', 4)])->dispatch();
+    Bus::chain([new Secret('encrypted', 3), new BILL('link', 4)])->onQueue('later')->dispatch();
     $job = new BILL('captured', 6);
     dispatch(static fn () => Base::say('closure', $job->label, Status::OPEN instanceof Status));
     Bus::batch([new BILL('member', 7)])->then(static fn () => Base::say('then'))->dispatch();

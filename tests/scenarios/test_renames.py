@@ -1,16 +1,25 @@
-"""[renames] on real queues: every place that holds a name, and every way a deploy can end."""
+"""[renames] on real queues: every place that holds a name, and every way a deploy can end.
+
+`--all-faults` adds more databases, clusters and a site that is one checkout.
+"""
 
 import base64
 import json
 import signal
 import stat
+from contextlib import ExitStack
 
 import pytest
 
 from tests.lab import apps, every_kind, wait_for
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
+from tests.lab.databases import ENGINES
 from tests.lab.every_kind import OLD, RENAMES, SAID, commit_renames, said
 from tests.lab.fleet import DEPLOY_PATH, QUEUE_PREFIX
+from tests.lab.redis_setups import RedisFleet, both, cluster
+from tests.lab.valkey import Valkey
+from tests.scenarios.test_in_place import start as start_in_place
+from tests.scenarios.test_redis_setups import IGBINARY, PASSWORD, ZSTD, on_cluster
 
 FILES = every_kind.files(OLD)
 LATER = QUEUE_PREFIX + "later"
@@ -30,8 +39,9 @@ def stored(fleet):
     """Each waiting job with all that decides when it runs."""
     if hasattr(fleet, "sql"):
         return [tuple(row) for row in fleet.sql("SELECT * FROM jobs ORDER BY id")]
-    sets = (fleet.redis.zrange(f"{LATER}:{it}", 0, -1, withscores=True) for it in SETS)
-    return [*fleet.redis.lrange(LATER, 0, -1), *(job for jobs in sets for job in jobs)]
+    later = getattr(fleet, "later", LATER)
+    sets = (fleet.redis.zrange(f"{later}:{it}", 0, -1, withscores=True) for it in SETS)
+    return [*fleet.redis.lrange(later, 0, -1), *(job for jobs in sets for job in jobs)]
 
 
 def unencrypted(jobs):
@@ -42,7 +52,7 @@ def work_off(fleet):
     if hasattr(fleet, "sql"):
         fleet.sql("UPDATE jobs SET available_at = 1")
     else:
-        for key in (f"{LATER}:{it}" for it in SETS):
+        for key in (f"{getattr(fleet, 'later', LATER)}:{it}" for it in SETS):
             fleet.redis.zunionstore(key, {key: 0})
     work = ("queue:work", "--queue=later", "--stop-when-empty", "--sleep=0", "--tries=2")
     fleet.artisan("host1", *work)
@@ -58,21 +68,54 @@ def assert_ok(result):
     return result
 
 
-@pytest.mark.parametrize("store", ["redis", "mariadb", "pgsql", "sqlite"])
-def test_every_kind_of_job_survives_and_a_rollback_restores_its_bytes(store, request):
-    if store == "redis":
-        fleet = request.getfixturevalue("make_fleet")(hosts=1, workers=0, files=FILES)
-    else:
-        files = FILES | (SQLITE_FOR_SEVERAL_WRITERS if store == "sqlite" else {})
-        fleet = request.getfixturevalue("database_fleet")(store, hosts=1, workers=0, files=files)
+def pytest_generate_tests(metafunc):
+    if "setup" in metafunc.fixturenames:
+        rest = ["mariadb", "sqlite", "phpredis cluster", "predis cluster", "igbinary", "in place"]
+        setups = ["redis", "pgsql", *(rest if metafunc.config.getoption("--all-faults") else [])]
+        metafunc.parametrize("setup", setups)
+
+
+@pytest.fixture
+def fleet(setup, request, root, make_fleet):
+    """One host with no workers."""
+    options = {"hosts": 1, "workers": 0, "files": FILES}
+    with ExitStack() as stack:
+        if setup in ENGINES:
+            options["files"] = FILES | (SQLITE_FOR_SEVERAL_WRITERS if setup == "sqlite" else {})
+            yield request.getfixturevalue("database_fleet")(setup, **options)
+        elif setup.endswith("cluster"):
+            nodes = stack.enter_context(cluster(root, password=PASSWORD))
+            jobs, config = on_cluster(nodes, setup.split()[0])
+            fleet = stack.enter_context(RedisFleet(root, jobs, config, **options))
+            fleet.redis, fleet.later = jobs, QUEUE_PREFIX + "{later}"
+            yield fleet
+        elif setup == "igbinary":
+            valkey = stack.enter_context(Valkey(root))
+            config = both(host="127.0.0.1", port=valkey.port)
+            config["cache"]["options"] = {"serializer": IGBINARY, "compression": ZSTD}
+            fleet = stack.enter_context(RedisFleet(root, valkey.client(), config, **options))
+            fleet.redis = valkey.client()
+            yield fleet
+        elif setup == "in place":
+            fleet = start_in_place(make_fleet, FILES, workers=0)
+            artisan = ("php", f"{DEPLOY_PATH}/artisan")
+            fleet.artisan = lambda host, *words: fleet.run(host, *artisan, *words)
+            yield fleet
+        else:
+            yield make_fleet(**options)
+
+
+def test_every_kind_of_job_survives_and_a_rollback_restores_its_bytes(fleet):
     fleet.artisan("host1", "lab:everything")
     before = stored(fleet)
+    assert len(before) == 10
     commit_renames(fleet)
 
-    assert_ok(fleet.deploy(renames=RENAMES))
+    deployed = assert_ok(fleet.deploy(renames=RENAMES)).json
     assert_ok(fleet.start("rollback").wait())
     assert unencrypted(stored(fleet)) == unencrypted(before)
-    assert_ok(fleet.start("rollback", "--to", "2").wait())
+    target = deployed["release"] if fleet.releases("host1") else deployed["commit"]
+    assert_ok(fleet.start("rollback", "--to", target).wait())
 
     fleet.artisan("host1", "lab:unique")
     assert len(stored(fleet)) == len(before), "a unique job lost its lock"
@@ -93,12 +136,16 @@ def test_nothing_changes_before_the_commit_and_a_spent_line_is_harmless(make_fle
     assert f"apply the renames to {len(before)} jobs" in plan
     assert_ok(fleet.start("audit", renames=RENAMES).wait())
     assert fleet.deploy(renames=RENAMES, hooks={"before_switch": ["false"]}).exit_code == 4
+    fleet.redis.execute_command("ACL", "SETUSER", "default", "-lset")
+    refused = fleet.deploy(renames=RENAMES)
+    fleet.redis.execute_command("ACL", "SETUSER", "default", "+lset")
+    assert (refused.exit_code, "LSET" in refused.json["error"]["fix"]) == (2, True)
     assert (stored(fleet), journals(fleet)) == (before, [])
 
     assert_ok(fleet.deploy(renames=RENAMES))
     [journal] = journals(fleet)
     head, *entries = map(json.loads, journal.read_text().splitlines())
-    backed_up = {base64.b64decode(it[2]) for it in entries if it[0] == "job"}
+    backed_up = {base64.b64decode(it[2]) for it in entries if it[0] == "job" and it[2:]}
     assert backed_up == {job if isinstance(job, bytes) else job[0] for job in before}
     assert (head["format"], stat.S_IMODE(journal.stat().st_mode)) == (1, 0o600)
 

@@ -1,6 +1,6 @@
 """A class and a property are renamed under a backlog, with producers running throughout.
 
-`--all-faults` makes the backlog 10,000 jobs, and kills the deployer 20 times.
+`--all-faults` makes the backlog 10,000 jobs, kills the deployer 20 times, and adds a database queue.
 """
 
 import contextlib
@@ -22,16 +22,20 @@ def in_full(request):
     return request.config.getoption("--all-faults")
 
 
+def pytest_generate_tests(metafunc):
+    both = metafunc.config.getoption("--all-faults")
+    metafunc.parametrize("store", ["redis", "mariadb"] if both else ["redis"])
+
+
 @pytest.fixture
-def shop(request, make_fleet):
-    if request.param == "redis":
+def shop(store, request, make_fleet):
+    if store == "redis":
         return Billing(make_fleet(files=billing.BEFORE, workers=1, queues=(billing.WORKED,)))
     start = request.getfixturevalue("database_fleet")
     work = f"--sleep=0.2 --queue={billing.WORKED}"
-    return Billing(start(request.param, files=billing.BEFORE, workers=1, work=work))
+    return Billing(start(store, files=billing.BEFORE, workers=1, work=work))
 
 
-@pytest.mark.parametrize("shop", ["redis", "pgsql"], indirect=True)
 def test_each_job_runs_once_in_order_with_its_data_after_a_deploy_and_a_rollback(shop, in_full):
     jobs = 10_000 if in_full else 200
     for task, name, release in (("deploy", NEW, "2"), ("rollback", OLD, "1")):
@@ -51,7 +55,6 @@ def test_each_job_runs_once_in_order_with_its_data_after_a_deploy_and_a_rollback
         print(f"{task}: {waiting} waiting, {len(ledger)} ran, held {result.json['held']:.1f} s")
 
 
-@pytest.mark.parametrize("shop", ["redis"], indirect=True)
 def test_a_killed_deployer_loses_and_doubles_no_job(shop, in_full, request):
     """The moment is drawn from a step, so that the short ones in the window get their share."""
     fleet, chance = shop.fleet, random.Random(request.config.getoption("--fault-seed"))

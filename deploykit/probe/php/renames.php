@@ -18,7 +18,8 @@ function journal(string $path): \Closure
     fseek($file, $at = $read[$path] ?? strlen(fgets($file)));
     for (; substr($line = (string) fgets($file), -1) === "\n"; $at += strlen($line)) {
         [$kind, $hash] = $entry = json_decode($line);
-        $offsets[$path][$kind.$hash] = count($entry) > 2 ? $at : false;
+        $offsets[$path][$kind.$hash] = isset($entry[3]) ? $at : false;
+        isset($entry[3]) && $offsets[$path][$kind.sha1(base64_decode($entry[3]))] ??= false;
     }
     $read[$path] = $at;
 

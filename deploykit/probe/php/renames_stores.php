@@ -132,6 +132,8 @@ function column_in_pages(\Closure $rows, string $column): \Generator
 {
     $db = $rows()->getConnection();
     $read = fn (\Closure $query) => unless_error(NO_TABLE, null, fn () => in_transaction($db, false, 5, $query));
+    $grammar = $db->getQueryGrammar();
+    $sql = sprintf('update %s set %2$s = ? where id = ? and %2$s = ?', $grammar->wrapTable($rows()->from), $grammar->wrap($column));
     $last = $read(fn () => $rows()->orderByDesc('id')->value('id'));
     for ([$after, $size] = [null, 4]; $last !== null; $size = next_page_size($size, $old)) {
         $page = $rows()->where('id', '<=', $last)->orderBy('id')->limit($size);
@@ -139,9 +141,10 @@ function column_in_pages(\Closure $rows, string $column): \Generator
         if (! $old) {
             return;
         }
-        yield [$old, fn (array $new) => in_transaction($db, true, 5, function () use ($rows, $column, $old, $new) {
+        yield [$old, fn (array $new) => in_transaction($db, true, 5, function () use ($db, $sql, $old, $new) {
+            $update = $db->getPdo()->prepare($sql);
             foreach ($new as $id => $bytes) {
-                $rows()->where('id', $id)->where($column, $old[$id])->update([$column => $bytes]);
+                $update->execute([$bytes, $id, $old[$id]]);
             }
         })];
         $after = array_key_last($old);
