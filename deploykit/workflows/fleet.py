@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from deploykit.agent import steps
@@ -141,6 +141,11 @@ def in_parallel(act: Callable[[U], T], items: Iterable[U]) -> list[T]:
     futures = [in_thread(act, item) for item in items]
     wait(futures)
     return [future.result() for future in futures]
+
+
+def at_once(*acts: Callable[[], Any]) -> list[Any]:
+    """For things that each wait for a round trip, and need nothing of each other."""
+    return in_parallel(lambda act: act(), acts)
 
 
 def _secrets_of(playbook: Playbook) -> Iterator[str]:

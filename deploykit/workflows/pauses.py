@@ -91,12 +91,19 @@ class OperatorPauses:
         queues = sorted(known_queues(site))
         check = steps.ask(_KEEPER, "keep_pauses", 60, token=token, queues=queues)
         interval = 0.02 if settings.cache.redis else 0.5
-        agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check))
+        # No command may flush the cache before this has seen the pauses.
+        agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check)).result()
         self._watch = agent, check
 
     def last_look(self, agent: Agent) -> list[Step]:
         """For an agent that is about to end, since a hook may have flushed them just now."""
         return [self._watch[1]] if self._watch and self._watch[0] is agent else []
+
+    def keep(self) -> None:
+        """Like `now`, without waiting. The agent does it before it ends."""
+        if self._watch:
+            agent, check = self._watch
+            agent.send(check, ordered=True)
 
     def now(self) -> Pauses:
         """Puts back any that a flush has just removed."""

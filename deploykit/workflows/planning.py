@@ -8,7 +8,6 @@ from deploykit.agent import steps
 from deploykit.agent.gate import Gate
 from deploykit.agent.plans import COMMIT, Plan, ask_store
 from deploykit.agent.steps import Step
-from deploykit.facts import Settings
 from deploykit.releases import in_place, scripts
 from deploykit.releases.deployer import log_release
 from deploykit.releases.layout import BAD_RELEASE, Release
@@ -88,6 +87,11 @@ class Planner:
             ],
         )
 
+    @property
+    def reload_commands(self) -> list[str]:
+        named = self.checked.candidate.settings.reload_commands
+        return [name for name in named if name not in _RESTARTS_WORKERS]
+
     def reload(self, site: Site) -> list[Step]:
         """What `artisan reload` does, but for the workers, which have just been replaced."""
         host, env = site.host, self.fleet.playbook.env
@@ -96,7 +100,7 @@ class Planner:
                 scripts.command(host.layout, self.release, host.spec, f"php artisan {name}", env),
                 check=True,
             )
-            for name in map(shlex.quote, _reload_commands(self.checked.candidate.settings))
+            for name in map(shlex.quote, self.reload_commands)
         ]
         work = [
             ask_store("announce"),
@@ -163,7 +167,3 @@ def give_up(fleet: Fleet, host: Host, actor: Actor, release: Release) -> list[St
 def _discard(fleet: Fleet, host: Host, release: Release) -> Step:
     script = (in_place if host.layout.in_place else scripts).discard(host.layout, release)
     return steps.within(fleet.playbook.queue.lease / 4, steps.run(script, interruptible=False))
-
-
-def _reload_commands(settings: Settings) -> list[str]:
-    return [name for name in settings.reload_commands if name not in _RESTARTS_WORKERS]

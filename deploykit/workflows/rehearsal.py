@@ -14,7 +14,7 @@ from deploykit.workers.comeback import census
 from deploykit.workflows import preflight
 from deploykit.workflows.audit import Audit
 from deploykit.workflows.blocked import require_runnable
-from deploykit.workflows.fleet import Fleet, in_parallel
+from deploykit.workflows.fleet import Fleet, at_once, in_parallel
 from deploykit.workflows.flushes import commands_after_the_build, refuse_flushes
 from deploykit.workflows.migrations import Migrations, find_pending
 from deploykit.workflows.parking import Parking, WayForward
@@ -89,9 +89,12 @@ def rehearse(
     with ExitStack() as stack:
         with step(fleet.emit, "preflight") as checking:
             checked = stack.enter_context(preflight.check(fleet, sites, release))
-            require_fit_redis(fleet, checked)
-            _refuse_flushing_hooks(fleet, checked, release)
-            pending = find_pending(fleet, checked, release) if migrates else []
+            auditor = open_audit(fleet, checked, allow, renames)  # it boots the live release
+            *_, pending = at_once(
+                lambda: require_fit_redis(fleet, checked),
+                lambda: _refuse_flushing_hooks(fleet, checked, release),
+                lambda: find_pending(fleet, checked, release) if migrates else [],
+            )
             preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
             preflight.require_cache_table(checked, bool(pending))
             workers = sum(census(site.workers).total() for site in sites)
@@ -99,7 +102,6 @@ def rehearse(
         _mention_missing_workers(fleet, checked)
 
         migrations = Migrations(fleet, checked, release, pending)
-        auditor = open_audit(fleet, checked, allow, renames)
         parking = Parking(fleet, checked, way, dry_run)
         rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action)
         rehearsal.audit()

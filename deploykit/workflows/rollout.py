@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from deploykit.agent import steps
 from deploykit.agent.plans import ask_store
@@ -9,10 +10,12 @@ from deploykit.errors import DeploykitError, HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, Outcome, step
 from deploykit.releases.layout import Release
 from deploykit.spelling import count
+from deploykit.transport import in_thread
 from deploykit.workflows import verify
 from deploykit.workflows.clearing import describe_wait, wait_for_clear
 from deploykit.workflows.commit_home import create_record
 from deploykit.workflows.drain import Drain, let_workers_come_of_age
+from deploykit.workflows.fleet import at_once
 from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.pauses import OperatorPauses, describe
 from deploykit.workflows.planning import Planner
@@ -87,7 +90,9 @@ class Rollout:
 
     def _plan(self) -> tuple[Planner, Window]:
         fleet, checked = self.fleet, self.rehearsal.checked
-        home = create_record(checked, self.actor.id)
+        let_finish = () if self.migrations.in_window else fleet.playbook.queue.let_finish
+        drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
+        home, pauses = at_once(lambda: create_record(checked, self.actor.id), self.pauses.now)
         for site in self.sites:
             site.remember_who_runs()
         planner = Planner(
@@ -97,13 +102,11 @@ class Rollout:
             self.hooks,
             checked,
             self.pauses,
-            self.pauses.now(),
+            pauses,
             home,
             self.parking,
             self.renaming,
         )
-        let_finish = () if self.migrations.in_window else fleet.playbook.queue.let_finish
-        drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
         self.window = Window(fleet, {site: planner.plan(site) for site in self.sites}, drain)
         return planner, self.window
 
@@ -153,13 +156,15 @@ class Rollout:
             self.pauses.now()  # a hook or a migration may have flushed them
 
     def _verify(self, planner: Planner, window: Window) -> tuple[HostOutcome, ...]:
-        fleet, name = self.fleet, self.release.name
+        fleet, checked, name = self.fleet, self.rehearsal.checked, self.release.name
         sites = [site for site in self.sites if site not in window.failures]
         reloads = [(site, site.host.agent.send(*planner.reload(site))) for site in sites]
         with step(fleet.emit, "verify") as verifying:
+            reachable = in_thread(partial(verify.require_queues_reachable, checked), sites)
+            still_paused = in_thread(OperatorPauses.now, self.pauses)
             seen = verify.await_workers(fleet, sites, name, window.drainer.finishing)
             verifying.detail = f"{count(sum(seen.values()), 'worker')} on release {name}"
-        verify.require_queues_reachable(self.rehearsal.checked, sites)
+        reachable.result()
         for site, reply in reloads:
             with suppress(HostLost):
                 for error in reply.result()[0]:
@@ -173,9 +178,12 @@ class Rollout:
         if url := fleet.playbook.health_url:
             with step(fleet.emit, "health"):
                 verify.check_health(fleet, sites, url)
+        if self.hooks.at("after_resume") or planner.reload_commands:  # which may change either
+            still_paused = in_thread(OperatorPauses.now, self.pauses)
+            verify.look_again(sites)
         verify.report_leftovers(fleet, sites, name)
-        if still_paused := describe(self.pauses.now()):
-            fleet.emit(Notice(still_paused))
+        if text := describe(still_paused.result()):
+            fleet.emit(Notice(text))
         self._require_no_trouble(window)
         return tuple(HostOutcome(host=s.name, release=name, workers=n) for s, n in seen.items())
 

@@ -135,7 +135,7 @@ class Session:
         except (Abandoned, Refused) as error:
             self.fleet.emit(Notice(self.fleet.mask(error.cause)))
         if self._looked.done() and not self._looked.exception():
-            self._looked.result()[1].now()  # the last command may have flushed the pauses
+            self._looked.result()[1].keep()  # the last command may have flushed the pauses
 
     def _refuse_flushes_by(self, point: str) -> None:
         commands, release = [hook.run for hook in self.hooks.at(point)], self.hooks.release

@@ -116,14 +116,18 @@ def check_health(fleet: Fleet, sites: Sequence[Site], url: str) -> None:
             )
 
 
-def report_leftovers(fleet: Fleet, sites: Sequence[Site], release: str) -> None:
-    replies = [(site, site.host.agent.send(site.look())) for site in sites]
-    for site, reply in replies:
+def look_again(sites: Sequence[Site]) -> None:
+    for site, reply in [(site, site.host.agent.send(site.look())) for site in sites]:
         with suppress(HostLost):
             site.saw(reply.result()[0])
-            old = [it for it in site.running if _on_old_code(site, it, release)]
-            if names := ", ".join(f"`artisan {it.command}` (pid {it.pid})" for it in old):
-                fleet.emit(Notice(f"On {site.name}: still running on old code: {names}."))
+
+
+def report_leftovers(fleet: Fleet, sites: Sequence[Site], release: str) -> None:
+    """By the last look at each host."""
+    for site in (site for site in sites if not site.host.agent.lost):
+        old = [it for it in site.running if _on_old_code(site, it, release)]
+        if names := ", ".join(f"`artisan {it.command}` (pid {it.pid})" for it in old):
+            fleet.emit(Notice(f"On {site.name}: still running on old code: {names}."))
 
 
 def _on_old_code(site: Site, process: Artisan, release: str) -> bool:

@@ -35,9 +35,10 @@ class Window:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Whatever ends the block, the hosts are left on one release with their queues flowing."""
-        self._opened = time.monotonic()
         try:
             self._tell(lambda plan: plan.begin(), wait=False)
+            self.drainer.lull.wait(next(iter(self.plans.values())).token)
+            self._opened = time.monotonic()
             yield
         except BaseException:
             if not self.committed:

@@ -44,7 +44,9 @@ def test_the_queue_flows_again_when_the_wait_times_out_or_the_deployer_dies(flee
     deploy.signal(signal.SIGKILL)
     assert fleet.wait_for_jobs([waiting])[0].release == "1"
 
-    result = wait_for(lambda: (it := fleet.deploy(queue={"drain_timeout": 1})).exit_code != 5 and it)
+    result = wait_for(
+        lambda: (it := fleet.deploy(queue={"drain_timeout": 1})).exit_code != 5 and it
+    )
 
     assert result.exit_code == 4, result
     assert "while the other queues went on" in result.stderr
