@@ -32,7 +32,7 @@ def hazards(
         yield f"{name} works on after delete(), release() or fail()"
     if _sleeps("failed", facts, code, set()):
         yield f"{name}::failed() sleeps"
-    if any(not timeout_is_safe(timeout, retry_after) for timeout in _timeouts(facts, sources)):
+    if any(not timeout_is_safe(timeout, retry_after) for timeout in timeouts(facts, sources)):
         yield f"{name} has a timeout that may reach retry_after"
 
 
@@ -71,7 +71,7 @@ def _sleeps(name: str, facts: ClassFacts, code: Code, seen: set[str]) -> bool:
     return False
 
 
-def _timeouts(facts: ClassFacts, sources: list[Source]) -> Iterator[object]:
+def timeouts(facts: ClassFacts, sources: list[Source]) -> Iterator[object]:
     found = facts.property("timeout")
     if facts.timeout is not None:
         yield facts.timeout

@@ -1,3 +1,24 @@
 """Looking for faults in the running system."""
 
-__all__: list[str] = []
+from deploykit.cli.command import command
+from deploykit.cli.ending import ExitCode
+from deploykit.cli.flags import PLAYBOOK, SKIP_HOST
+from deploykit.cli.views.checkup import checkup
+from deploykit.doctor.findings import Checkup
+from deploykit.events import Emit
+from deploykit.loader import load_playbook
+
+__all__ = ["doctor"]
+
+
+@command(PLAYBOOK, SKIP_HOST, switches=False, reports=True, view=checkup, blocked=ExitCode.REFUSED)
+def doctor(emit: Emit, playbook: str | None, skip_host: list[str]) -> Checkup:
+    """Find faults in the queues, workers and Redis. Changes nothing.
+
+    Example:
+      deploykit doctor --playbook production
+    """
+    loaded = load_playbook(playbook)
+    from deploykit.workflows.doctor import doctor
+
+    return doctor(loaded, skip_hosts=skip_host, emit=emit)

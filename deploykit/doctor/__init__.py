@@ -1,0 +1,1 @@
+"""Checks of a running system: facts in, findings out. No I/O."""

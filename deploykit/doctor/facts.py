@@ -1,0 +1,240 @@
+"""What was seen of a running system. None stands for what could not be read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec import Struct
+
+from deploykit.facts import QueueConnection, Settings, untagged
+from deploykit.releases.layout import Layout
+from deploykit.workers.managers import Launch
+from deploykit.workers.table import Artisan
+
+DEFAULT_TIMEOUT = 60
+POOL = "horizon:supervisor"
+
+
+class AppExtras(Struct, frozen=True, kw_only=True):
+    """The configuration that only the doctor cares about."""
+
+    after_commit: list[str]  # the connections that have it on
+    key_print: str  # of APP_KEY, under a salt that lasts for one run
+
+
+class FreshConfig(Struct, frozen=True, kw_only=True):
+    """What loading .env and config/ again shows."""
+
+    uncached_keys: list[str]  # those that differ from a config cache which is older than .env
+    named_prefixes: list[str]  # "queue:CONNECTION" or "cache", if it changes with APP_NAME
+
+
+class FailedStore(Struct, frozen=True, kw_only=True):
+    driver: str
+    table: str | None = None  # if that is where they go
+    exists: bool = True
+    rows: int = 0
+    oldest: float = 0  # seconds since the first row's job failed
+
+
+class RedisNode(Struct, frozen=True, kw_only=True):
+    info: dict[str, str]  # what INFO gives; empty if it is forbidden
+    save: str | None  # CONFIG GET save
+
+    def number(self, name: str) -> int:
+        text = self.info.get(name, "")
+        return int(text) if text.isdecimal() else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A job class with a timeout of its own."""
+
+    name: str
+    timeout: float | None  # None if only running it would tell
+    connection: str | None = None  # None if it is not known
+    queue: str | None = None
+    file: str | None = None
+    line: int | None = None
+    waiting: int = 0  # how many were seen on that queue, which then is certain
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jobs:
+    timed: Sequence[Job] = ()
+    locking: Sequence[str] = ()  # the classes that are unique, or must not overlap
+    unreadable: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queue:
+    connection: str
+    name: str
+    pending: int = 0
+    delayed: int = 0
+    reserved: int = 0
+    waited: float = 0  # by the oldest pending job
+    overdue: int = 0  # reservations that have expired
+    was_worked: bool = False  # a moment earlier it had a worker, or no job
+
+    @property
+    def label(self) -> str:
+        return f"{self.connection}:{self.name}"
+
+    @property
+    def jobs(self) -> int:
+        return self.pending + self.delayed + self.reserved
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause:
+    """One that a person has set, with no end."""
+
+    queue: str | None  # "connection:queue"; None for all
+    who: str | None = None
+    age: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stray:
+    """Jobs of this app's classes, in a place that its settings do not name."""
+
+    place: str
+    idle: bool = False  # they are due, so a worker of that place would have taken them
+
+
+@dataclass(kw_only=True, eq=False)
+class Host:
+    name: str
+    layout: Layout
+    live: str | None = None
+    commit: str | None = None
+    broken: str | None = None  # why the live release does not boot
+    settings: Settings | None = None
+    running: Sequence[Artisan] = ()
+    workers: Sequence[Artisan] = ()  # Horizon's own included
+    masters: Sequence[Artisan] = ()
+    on_old_code: Sequence[Artisan] = ()
+    on_old_config: Sequence[Artisan] = ()
+    strangers: Sequence[int] = ()  # the pids of workers that could be any app's
+    neighbours: bool = False  # other apps' workers run here
+    launches: Sequence[Launch] = ()
+    cron: Sequence[str] = ()  # its `queue:` commands for this app
+    memory: int | None = None  # in MB
+    swap: int = 0
+    deploying: bool = False
+    unreachable: dict[str, str] = field(default_factory=dict)  # store -> what the app said
+    has_cache: bool = True
+    flushed_with_cache: str | None = None  # a queue connection
+    extras: AppExtras | None = None
+    fresh: FreshConfig | None = None
+    redis: dict[str, list[RedisNode]] = field(default_factory=dict)  # by queue connection
+    cache_nodes: Sequence[RedisNode] = ()
+
+    @cached_property
+    def pools(self) -> list["Pool"]:
+        """A fork, which a worker makes to run a command, looks just like its parent."""
+        pids = {worker.pid for worker in self.workers}
+        own = [it for it in self.workers if not it.of_horizon and it.process.ppid not in pids]
+        others = [it for it in self.running if it.command in (POOL, "queue:listen")]
+        return [Pool(self, process) for process in (*own, *others)]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """A worker, or one of Horizon's supervisors, which stands for all that it may start."""
+
+    host: Host
+    artisan: Artisan
+
+    @property
+    def title(self) -> str:
+        """The same for like workers, so that they make one finding."""
+        if self.artisan.of_horizon:
+            return f"Horizon's supervisor '{''.join(self.artisan.arguments[:1]).split(':')[-1]}'"
+        connection, queues = self.artisan.kind
+        words = (self.artisan.command, connection, queues and f"--queue={queues}")
+        return f"`{' '.join(filter(None, words))}`"
+
+    def option(self, name: str) -> str:
+        """Where that option is set, for a fix."""
+        return f"`{name}` in config/horizon.php" if self.artisan.of_horizon else f"--{name}"
+
+    @property
+    def timeout(self) -> float:
+        return self.artisan.number("timeout", DEFAULT_TIMEOUT)
+
+    @property
+    def connection_name(self) -> str | None:
+        named = self.artisan.arguments[1:] if self.artisan.of_horizon else self.artisan.arguments
+        settings = self.host.settings
+        return next(iter(named), settings.default_connection if settings else None)
+
+    @property
+    def connection(self) -> QueueConnection | None:
+        settings, name = self.host.settings, self.connection_name
+        return settings.worked(name) if settings and name else None
+
+    @property
+    def queues(self) -> list[str]:
+        names = self.artisan.kind[1] or (self.connection.queue if self.connection else "default")
+        return [untagged(name) for name in names.split(",")]
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.connection_name}:{queue}" for queue in self.queues]
+
+    @property
+    def launches(self) -> Sequence[Launch]:
+        masters = [it for it in self.host.masters if it.pid == self.artisan.process.ppid]
+        return (masters[0] if masters else self.artisan).launches
+
+    def serves(self, connection: str | None, queue: str | None) -> bool:
+        """Connections that keep their jobs in one place share them. None matches any."""
+        other = self.host.settings.worked(connection) if self.host.settings and connection else None
+        shared = other and self.connection and other.place == self.connection.place
+        return (connection is None or bool(shared)) and (
+            queue is None or untagged(queue) in self.queues
+        )
+
+
+@dataclass(kw_only=True)
+class System:
+    hosts: Sequence[Host]
+    down: dict[str, tuple[str, str]] = field(default_factory=dict)  # host -> cause and fix
+    skipped: Sequence[str] = ()  # the hosts that were left out
+    in_use: Sequence[str] = ()  # queue connections
+    queues: Sequence[Queue] | None = None
+    uncounted: Sequence[str] = ()  # connections whose queues cannot be listed
+    pauses: Sequence[Pause] | None = None
+    strays: Sequence[Stray] | None = None
+    jobs: Jobs | None = None
+    schedule: Sequence[str] | None = None  # its `queue:` commands
+    failed: FailedStore | None = None
+
+    @property
+    def pools(self) -> list[Pool]:
+        return [pool for host in self.hosts for pool in host.pools]
+
+    @property
+    def unseen(self) -> list[str]:
+        return [*self.down, *self.skipped]
+
+    @property
+    def size(self) -> int:
+        return len(self.hosts) + len(self.unseen)
+
+    @property
+    def booted(self) -> list[tuple[Host, Settings]]:
+        return [(host, host.settings) for host in self.hosts if host.settings]
+
+    @property
+    def timed_commands(self) -> list[str]:
+        return [*(self.schedule or ()), *(line for host in self.hosts for line in host.cron)]
+
+    def connections(self) -> Iterator[tuple[Host, QueueConnection]]:
+        """Those in use that hold jobs themselves, as each host has them."""
+        for host, settings in self.booted:
+            for name in self.in_use:
+                if connection := settings.connections.get(name):
+                    yield host, connection
