@@ -40,6 +40,10 @@ class _Times(msgspec.Struct):
     created: Any = msgspec.field(name="createdAt", default=None)
     pushed: Any = msgspec.field(name="pushedAt", default=None)  # Horizon's
 
+    @property
+    def began(self) -> int | None:
+        return _number(self.created) or _number(self.pushed)
+
 
 def list_parked(
     probe: Probe, settings: Settings, in_use: Collection[str] = (), stamps: Sequence[int] = ()
@@ -55,6 +59,7 @@ def idle_jobs(
     failed: bool,
     parked: bool,
     in_use: Collection[str] = (),
+    after_id: int = -1,  # of `failed_jobs`, where that is a table
     dry_run: bool = False,
 ) -> Iterator[Portion]:
     """Oldest first on each queue. A portion may be given to `requeue` before the next is read."""
@@ -65,7 +70,7 @@ def idle_jobs(
                 job.connection = _owner(settings, name, job.queue)
             yield portion
     if failed:
-        yield from _read(probe, "read_failed")
+        yield from _read(probe, "read_failed", after=after_id)
 
 
 def home_of(job: IdleJob, settings: Settings) -> QueueConnection | None:
@@ -95,19 +100,28 @@ def renewed(payload: bytes, *, failed: bool, at: int, now: int) -> bytes:
     `queue:retry` unserializes the job to call retryUntil(). This gives it as long as it had when
     it was dispatched, as Horizon does.
     """
-    try:
-        times = msgspec.json.decode(payload, type=_Times)
-    except (ValueError, RecursionError):
-        return payload
+    times = _times(payload)
     changes: dict[str, int | None] = {"attempts": 0} if failed and times.attempts else {}
     if until := _number(times.until):
-        began = _number(times.created) or _number(times.pushed) or at
+        began = times.began or at
         # One that failed for being too late, with no record of its start, goes by its tries.
         changes["retryUntil"] = max(until, now + until - began) if until > began else None
     if not changes:
         return payload
     fields = msgspec.json.decode(payload, type=dict[str, msgspec.Raw])
     return msgspec.json.encode({**fields, **changes})
+
+
+def dispatched_at(job: IdleJob) -> int:
+    """Where the payload does not say, this is the latest that it can have been."""
+    return _times(job.payload).began or job.at
+
+
+def _times(payload: bytes) -> _Times:
+    try:
+        return msgspec.json.decode(payload, type=_Times)
+    except (ValueError, RecursionError):
+        return _Times()
 
 
 def _number(value: object) -> int | None:

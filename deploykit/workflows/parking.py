@@ -27,7 +27,7 @@ from deploykit.spelling import count
 from deploykit.workflows.audit import Audit
 from deploykit.workflows.blocked import NOT_SWITCHED, subject
 from deploykit.workflows.fleet import Fleet
-from deploykit.workflows.parked import list_parked, without_query
+from deploykit.workflows.parked import idle_jobs, list_parked, requeue, without_query
 from deploykit.workflows.preflight import CANDIDATE, Checked
 from deploykit.workflows.site import Site
 
@@ -191,6 +191,21 @@ class Parking:
             for effect in sorted(self._side_effects):
                 emit(Notice(effect))
         self.parked = tuple(parked)
+
+    def put_back(self) -> str:
+        """After the deploy has been rolled back. Gives what to add to the account of its state."""
+        if not self.parked:
+            return ""
+        leader = self.checked.leader
+        host, settings, moved = leader.host, leader.settings, 0
+        probe = host.agent.probe("former", host.layout.release(str(leader.live)))
+        try:
+            for portion in idle_jobs(probe, settings, failed=False, parked=True):
+                ours = [(job, job.payload) for job in portion.jobs if job.at in self.stamps]
+                moved += requeue(probe, settings, ours, portion.now)
+        except Refused as error:
+            return f" {error.cause} Run `deploykit retry --parked`."
+        return f" The {count(moved, 'job')} that it parked went back on the queues."
 
     def _marker(self, *, any_class: bool) -> Callable[[str, bytes, Sequence[Finding]], None]:
         def consider(queue: str, payload: bytes, findings: Sequence[Finding]) -> None:

@@ -74,7 +74,7 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
         fix = error.fix if REVIVE in error.fix else f"{error.fix} If workers are down: {REVIVE}"
         raise RolledBack(NeedsAPerson(cause, state=error.state, fix=fix)) from None
     state = f"Rolled back: release {earlier} is live again, and its workers were seen on it."
-    state += failed.migrations.aftermath()
+    state += failed.migrations.aftermath() + failed.parking.put_back()
     raise RolledBack(Abandoned(fault.cause, state=state, fix=fault.fix))
 
 

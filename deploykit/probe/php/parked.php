@@ -119,7 +119,7 @@ function failed_rows(array $ids): array
 }
 
 /** Oldest first. A job that fails from here on is not met, so none is retried twice in one reading. */
-function failed_portions(): \Generator
+function failed_portions(int $after): \Generator
 {
     if (! failed_table()) {
         yield from array_chunk(array_reverse(collect(app('queue.failer')->all())->all()), 100);
@@ -127,7 +127,7 @@ function failed_portions(): \Generator
         return;
     }
     $last = unless_error(NO_TABLE, null, fn () => failed_table()->max('id'));
-    for ([$after, $size] = [-1, 8]; $last !== null; [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'))]) {
+    for ($size = 8; $last !== null; [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'))]) {
         if (! $rows = failed_table()->whereBetween('id', [$after + 1, $last])->orderBy('id')->limit($size)->get(FAILED_COLUMNS)->all()) {
             return;
         }
@@ -146,8 +146,8 @@ function read_failed(array $arguments): array
         'payload' => $row->payload,
     ];
 
-    return read_on($arguments['first'], function () use ($describe) {
-        foreach (failed_portions() as $rows) {
+    return read_on($arguments['first'], function () use ($describe, $arguments) {
+        foreach (failed_portions($arguments['after']) as $rows) {
             yield array_map($describe, $rows);
         }
     });

@@ -1,0 +1,216 @@
+"""Retry: put failed and parked jobs back on their queues, if the live release can run them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.client import ANSWER_SECONDS, StepFailed
+from deploykit.agent.plans import STORE
+from deploykit.errors import Abandoned, Interrupted, Refused
+from deploykit.events import Emit, Notice, Progress, step
+from deploykit.facts import untagged
+from deploykit.playbook import Playbook
+from deploykit.probe.client import Probe
+from deploykit.spelling import count, nearest
+from deploykit.workflows.failures import as_error
+from deploykit.workflows.fleet import Fleet, connected, hosts_without
+from deploykit.workflows.lock import lock
+from deploykit.workflows.parked import IdleJob, Portion, home_of, idle_jobs, requeue
+from deploykit.workflows.parking import identify
+from deploykit.workflows.records import Actor
+from deploykit.workflows.runnable import Obstacle, Runnable
+from deploykit.workflows.site import Site, inspect
+
+_NO_HOME = Obstacle(
+    "unsupported-queue",
+    None,
+    "Its connection is gone, or is neither Redis nor a database, so it could be queued twice. "
+    "Use `php artisan queue:retry`.",
+)
+
+
+class Selection(NamedTuple):
+    """A job must meet all that is given."""
+
+    failed: bool = True
+    parked: bool = True
+    classes: Sequence[str] = ()  # by the old name or the new
+    queues: Sequence[str] = ()  # "queue" or "connection:queue"
+    newer_than: float | None = None  # seconds since it failed, or was parked
+    older_than: float | None = None
+
+    def takes(self, job: IdleJob, now: int) -> bool:
+        age, queue = now - job.at, untagged(job.queue)
+        return (
+            (not self.queues or not {job.queue, queue, job.label}.isdisjoint(self.queues))
+            and (self.newer_than is None or age <= self.newer_than)
+            and (self.older_than is None or age >= self.older_than)
+        )
+
+
+class Jobs(msgspec.Struct, frozen=True, kw_only=True):
+    """Alike jobs, and for those that stay, why."""
+
+    class_name: str = msgspec.field(name="class")
+    queue: str
+    source: str  # failed or parked
+    count: int = 0
+    renamed: bool = False
+    rule: str | None = None
+    class_at_fault: str | None = None
+    reason: str | None = None
+
+
+class Retried(msgspec.Struct, frozen=True, kw_only=True):
+    action: str = "retry"
+    dry_run: bool
+    release: str
+    queued: int  # in a dry run, how many would be
+    retried: tuple[Jobs, ...]
+    left: tuple[Jobs, ...]
+
+
+EVERY_JOB = Selection()
+
+
+def retry(
+    playbook: Playbook,
+    selection: Selection = EVERY_JOB,
+    *,
+    dry_run: bool = False,
+    allow: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    emit: Emit,
+) -> Retried:
+    """It holds the deploy lock, so that the release that was judged stays live."""
+    run = None
+    try:
+        with connected(playbook, hosts_without(playbook, skip_hosts), emit) as fleet:
+            if dry_run:
+                fleet.each(lambda host: host.look())
+            else:
+                lock(fleet, Actor.now("retry"))
+            run = _Run(fleet, inspect(fleet), selection, allow, dry_run)
+            return run.go()
+    except (Refused, Interrupted, StepFailed) as cause:
+        error = as_error(cause)
+        if run and run.has_written:
+            state = (
+                f"At least {count(run.queued, 'job')} went back on the queues, and none is lost. "
+                "Running it again queues the rest, and none twice."
+            )
+            error = Abandoned(error.cause, fix=error.fix, state=state)
+        raise error from None
+
+
+class _Run:
+    def __init__(
+        self,
+        fleet: Fleet,
+        sites: list[Site],
+        selection: Selection,
+        allow: Sequence[str],
+        dry_run: bool,
+    ) -> None:
+        _require_one_working_release(fleet, sites)
+        self.queued, self.has_written = 0, False
+        self._emit, self._site = fleet.emit, sites[0]
+        self._selection, self._dry_run = selection, dry_run
+        self._in_use = fleet.playbook.queue.connections
+        self._runnable = Runnable(fleet, self._site, allow)
+        self._store = Probe(self._ask_to_the_end)
+        self._classes = {name.lstrip("\\").lower(): name for name in selection.classes}
+        self._met: set[str] = set()
+        self._matched: set[str] = set()
+        self._tally: Counter[Jobs] = Counter()
+
+    def go(self) -> Retried:
+        which, read = self._selection, 0
+        with step(self._emit, "retry") as retrying:
+            for portion in idle_jobs(
+                self._store,
+                self._site.settings,
+                failed=which.failed,
+                parked=which.parked,
+                in_use=self._in_use,
+                dry_run=self._dry_run,
+            ):
+                self._take(portion)
+                read += len(portion.jobs)
+                self._emit(Progress(f"{count(read, 'job')} read"))
+            retrying.detail = f"{count(read, 'job')} read"
+        for key in sorted(self._classes.keys() - self._matched):
+            guess = nearest(key, self._met) or next(
+                (it for it in sorted(self._met) if it.lower().endswith(f"\\{key}")), None
+            )
+            hint = f" Did you mean {guess}?" if guess else ""
+            self._emit(Notice(f"No job of the class {self._classes[key]} was found.{hint}"))
+        groups = [msgspec.structs.replace(it, count=n) for it, n in self._tally.most_common()]
+        return Retried(
+            dry_run=self._dry_run,
+            release=str(self._site.live),
+            queued=self.queued,
+            retried=tuple(it for it in groups if not it.rule),
+            left=tuple(it for it in groups if it.rule),
+        )
+
+    def _take(self, portion: Portion) -> None:
+        settings, ready = self._site.settings, []
+        jobs = [job for job in portion.jobs if self._selection.takes(job, portion.now)]
+        for job, payload, obstacle in self._runnable.judge(jobs):
+            if not self._is_of_the_classes(job, payload):
+                continue
+            obstacle = obstacle if home_of(job, settings) else _NO_HOME
+            self._tally[_describe(job, payload, obstacle)] += 1
+            ready += [] if obstacle else [(job, payload)]
+        if self._dry_run:
+            self.queued += len(ready)
+        elif ready:
+            self.has_written = True
+            self.queued += requeue(self._store, settings, ready, portion.now)
+
+    def _is_of_the_classes(self, job: IdleJob, payload: bytes) -> bool:
+        if not self._classes:
+            return True
+        self._met.add(job.class_name)
+        named = self._classes.keys() & {
+            it.lower() for it in (job.class_name, *identify(payload)[1])
+        }
+        self._matched |= named
+        return bool(named)
+
+    def _ask_to_the_end(self, question: str, arguments: dict[str, Any]) -> Any:
+        """An agent that is left alone finishes an ordered request before it ends."""
+        ask = steps.ask(STORE, question, ANSWER_SECONDS, **arguments)
+        return self._site.host.agent.send(ask, ordered=True).result()[0]
+
+
+def _describe(job: IdleJob, payload: bytes, obstacle: Obstacle | None) -> Jobs:
+    rule, at_fault, reason = obstacle or (None, None, None)
+    return Jobs(
+        class_name=job.class_name,
+        queue=job.label,
+        source="failed" if job.failed else "parked",
+        renamed=payload != job.payload,
+        rule=rule,
+        class_at_fault=at_fault,
+        reason=reason,
+    )
+
+
+def _require_one_working_release(fleet: Fleet, sites: list[Site]) -> None:
+    for site in sites:
+        if not site.works:
+            why = f"does not work ({fleet.mask(site.broken)})" if site.broken else "is missing"
+            raise Refused(
+                f"On {site.name}, the live release {why}.",
+                fix="Run `deploykit deploy` or `deploykit rollback` first.",
+            )
+        if site.live != sites[0].live:
+            raise Refused(
+                f"{sites[0].name} is on release {sites[0].live} and {site.name} on {site.live}.",
+                fix="Run `deploykit recover` first.",
+            )
