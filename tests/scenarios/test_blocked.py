@@ -1,0 +1,132 @@
+"""The ways forward from a blocked deploy: waiting, parking and retrying."""
+
+import json
+import shlex
+import signal
+import time
+
+from tests.lab import apps, wait_for
+from tests.lab.jobs import QUEUE_PREFIX, payload
+from tests.lab.processes import reserved_port
+from tests.lab.stores import fail
+
+OLD, OLD_FILE = "App\\Jobs\\Old", "app/Jobs/Old.php"
+
+
+def retry(fleet, *args, **keys):
+    result = fleet.start("retry", *args, **keys).wait()
+    assert result.exit_code == 0, result
+    return result.json
+
+
+def counts(groups):
+    return {(it["class"].rpartition("\\")[2], it["queue"]): it["count"] for it in groups}
+
+
+def delay(fleet, seconds, queue="default"):
+    job = payload("Old", fleet.queues.new_id(), queue=queue)
+    fleet.redis.zadd(f"{QUEUE_PREFIX}{queue}:delayed", {job: int(time.time()) + seconds})
+    return job
+
+
+def test_parked_jobs_outlast_a_killed_deploy_and_run_once_they_are_renamed(make_fleet):
+    fleet = make_fleet(workers=1, queues=("default,bills",), files=apps.job("Old"))
+    fleet.artisan("host1", "queue:pause", "redis:bills")
+    old, sound = fleet.push(20, queue="bills", job="Old"), fleet.push(5, queue="bills")
+    as_they_were = fleet.redis.lrange(f"{QUEUE_PREFIX}bills", 0, -1)
+    fleet.commit(apps.job("New"), delete=[OLD_FILE])
+
+    blocked = fleet.deploy("--dry-run")
+    assert blocked.exit_code == 3
+    [command] = [it for it in blocked.json["error"]["fix"].splitlines() if "--park" in it]
+    park = shlex.split(command)[2:]
+
+    abandoned = fleet.deploy(*park, hooks={"before_switch": ["false"]})
+    assert abandoned.exit_code == 4, abandoned
+    assert fleet.redis.lrange(f"{QUEUE_PREFIX}bills", 0, -1) == as_they_were
+
+    # Killed before the commit, which the host that migrates then makes on its own.
+    fleet.commit(fleet.migration(1))
+    fleet.hold(1)
+    deploy = fleet.start("deploy", *park, queue={"lease": 9})
+    deploy.wait_until(lambda: fleet.runs("migrations"))
+    deploy.signal(signal.SIGKILL)
+    assert fleet.pending("bills") == 25
+    fleet.artisan("host1", "queue:resume", "redis:bills")
+    fleet.let_go(1)
+    fleet.assert_jobs_unharmed(sound)
+    wait_for(lambda: not any((fleet.shop(it) / ".deploykit/marks").exists() for it in fleet.hosts))
+
+    stays = retry(fleet, "--dry-run")
+    assert (stays["queued"], counts(stays["left"])) == (0, {("Old", "redis:bills"): 20})
+    assert stays["left"][0]["rule"] == "missing-class"
+    renames = {json.dumps(OLD): "App\\Jobs\\New"}
+    assert retry(fleet, "--class", "App\\Jobs\\New", renames=renames)["queued"] == 20
+    assert retry(fleet, renames=renames)["queued"] == 0
+    fleet.assert_jobs_unharmed(old + sound)
+
+
+def test_waiting_ends_at_once_where_it_is_hopeless_and_otherwise_deploys(make_fleet):
+    fleet = make_fleet(hosts=1, workers=1, files=apps.job("Old"))
+    fleet.commit(delete=[OLD_FILE])
+
+    def hopeless(*more):
+        result = fleet.deploy("--wait-for-clear", "1h", *more)
+        assert (result.exit_code, fleet.current("host1")) == (3, "1"), result
+        assert not any(it["parked"] for it in result.json["findings"])
+        fleet.redis.delete(*fleet.redis.keys(f"{QUEUE_PREFIX}*"))
+        return result.json["error"]["cause"]
+
+    delay(fleet, 5 * 86400 + 1800)
+    assert "redis:default is not due for 5d," in hopeless("--dry-run")
+    fleet.push(queue="forgotten", job="Old")
+    assert "no worker on these hosts takes jobs from redis:forgotten" in hopeless()
+    fleet.artisan("host1", "queue:pause", "redis:held")
+    fleet.push(queue="held", job="Old")
+    assert "redis:held is paused" in hopeless()
+
+    running = fleet.start_held_job(job="Old")
+    old = [running.id, *fleet.push(9, job="Old")]
+    deploy = fleet.start("deploy", "--wait-for-clear", "10m")
+    deploy.wait_for_output("10 affected jobs left on redis:default")
+    assert not fleet.paused()
+    fleet.let_go(running.id)
+
+    result = deploy.wait()
+    assert (result.exit_code, result.json["parked"]) == (0, []), result
+    assert not any(it["count"] for it in result.json["findings"])
+    fleet.assert_jobs_unharmed(old)
+    assert {run.release for run in fleet.stamps()} == {"1"} != {fleet.current("host1")}
+
+
+def test_on_a_database_queue_a_lost_value_keeps_a_job_parked(database_fleet):
+    source = apps.job("Old")[OLD_FILE]
+    fleet = database_fleet("pgsql", hosts=1, workers=1, files={OLD_FILE: source})
+    old = fleet.push(3, ms=7, queue="later", job="Old")
+    rows = fleet.sql("SELECT * FROM jobs ORDER BY id")
+    forgetful = source.replace(", public int $ms = 0) {}", ") {}\n    public int $pause = 0;")
+    forgetful = forgetful.replace(") {}", ", int $pause = 0) { $this->pause = $pause; }")
+    fleet.commit({OLD_FILE: forgetful.replace("$this->ms", "$this->pause")})
+
+    with reserved_port() as nobody:
+        unhealthy = fleet.deploy("--park", OLD, health_url=f"http://127.0.0.1:{nobody}/")
+    assert unhealthy.exit_code == 4, unhealthy
+    assert "The 3 jobs that it parked went back" in unhealthy.json["error"]["state"]
+    assert fleet.sql("SELECT * FROM jobs ORDER BY id") == rows
+
+    result = fleet.deploy("--park", OLD)
+    assert result.exit_code == 0, result
+    assert counts(result.json["parked"]) == {("Old", "database:later"): len(old)}
+
+    recent, stale = fleet.queues.new_id(), fleet.queues.new_id()
+    fail(fleet.sql, [payload("Stamp", stale)], "database", ago=7200)
+    fail(fleet.sql, [payload("Stamp", recent)], "database")
+    fail(fleet.sql, [payload("Stamp", 0)], "sqs")
+    done = retry(fleet, "--newer-than", "1h")
+    assert counts(done["retried"]) == {("Stamp", "database:default"): 1}
+    assert [it["rule"] for it in done["left"]] == ["lost-value", "unsupported-queue"]
+    assert fleet.wait_for_jobs([recent])
+
+    assert fleet.start("rollback").wait().exit_code == 0
+    assert retry(fleet, "--queue", "later")["queued"] == 3
+    assert fleet.sql("SELECT * FROM jobs ORDER BY id") == rows

@@ -1,0 +1,51 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from deploykit.workflows.clearing import span
+from deploykit.workflows.parked import renewed
+from deploykit.workflows.parking import identify
+
+
+def after(failed=True, **fields):
+    return json.loads(renewed(json.dumps(fields).encode(), failed=failed, at=2000, now=9000))
+
+
+def test_only_a_failed_job_starts_its_attempts_over():
+    assert (after(attempts=3), after(False, attempts=3)) == ({"attempts": 0}, {"attempts": 3})
+
+
+@pytest.mark.parametrize(
+    ("fields", "until"),
+    [
+        ({"createdAt": 1000, "retryUntil": 1600}, 9600),
+        ({"pushedAt": "1000.25", "retryUntil": 1600}, 9600),
+        ({"retryUntil": 2300}, 9300),
+        ({"retryUntil": 1600}, None),
+        ({"createdAt": 1000, "retryUntil": None}, None),
+    ],
+)
+def test_a_job_gets_as_long_to_retry_as_it_had_at_first(fields, until):
+    assert after(**fields) == fields | {"retryUntil": until}
+
+
+def test_every_other_value_keeps_its_bytes():
+    job = rb'{"a":1.10,"data":{"b":"\/\u00e9","c":{},"d":123456789012345678901234},"attempts":%d}'
+    assert renewed(job % 3, failed=True, at=1, now=2) == job % 0
+
+
+_VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
+_KEYS = st.sampled_from(["uuid", "id", "data", "attempts", "retryUntil", "createdAt", "pushedAt"])
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.binary() | st.dictionaries(_KEYS, _VALUES).map(lambda it: json.dumps(it).encode()))
+def test_any_payload_can_be_marked_and_renewed(payload):
+    assert len(identify(payload)[0]) == 24
+    assert bool(renewed(payload, failed=True, at=1, now=2)) == bool(payload)
+
+
+def test_a_span_is_written_as_the_flags_take_it():
+    assert list(map(span, (0, 59.2, 3725, 432_010))) == ["0s", "1m", "1h2m", "5d"]
