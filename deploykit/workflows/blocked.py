@@ -7,6 +7,7 @@ from deploykit.findings import Finding, Report, Severity
 from deploykit.spelling import count
 
 NOT_SWITCHED = "Nothing was switched."
+_CAN_PARK = ("deploy", "rollback", "recover")
 
 
 def require_runnable(report: Report, action: str = "deploy") -> None:
@@ -20,19 +21,21 @@ def require_runnable(report: Report, action: str = "deploy") -> None:
     raise Blocked(
         f"This release {verb} {jobs} {', '.join(first.queues)} ({subject(first)}).{more}",
         state=NOT_SWITCHED,
-        fix="\n".join(
-            ["Apply each finding's fix, or run one of these.", *ways_forward(blocking, action)]
-        ),
+        fix="\n".join(_ways_forward(blocking, action)),
     )
 
 
-def ways_forward(blocking: list[Finding], action: str) -> list[str]:
+def _ways_forward(blocking: list[Finding], action: str) -> list[str]:
     """The safest first. Jobs on a queue that cannot be read can be neither awaited nor parked."""
-    ways = ["deploykit fix"] if action == "deploy" else []
-    if all(finding.count for finding in blocking):
-        ways += ["deploykit deploy --wait-for-clear 10m"] if action == "deploy" else []
-        ways.append(f"deploykit {action} {flags('--park', blocking)}")
-    return [*ways, f"deploykit {action} {flags('--allow', blocking)}"]
+    readable = all(finding.count for finding in blocking)
+    ways = {
+        "deploykit fix": action in ("deploy", "guard"),
+        "deploykit deploy --wait-for-clear 10m": readable and action == "deploy",
+        f"deploykit {action} {flags('--park', blocking)}": readable and action in _CAN_PARK,
+        f"deploykit {action} {flags('--allow', blocking)}": True,
+    }
+    lead = f"Apply each finding's fix, or run one of these (give `{action}` its other flags again):"
+    return [lead, *(way for way, is_open in ways.items() if is_open)]
 
 
 def subject(finding: Finding) -> str:

@@ -110,7 +110,7 @@ class _Wait:
     def _give_up(self, cause: str, fix: str) -> NoReturn:
         report = self._rehearsal.report = self._rehearsal.parking.note_not_cleared()
         park = flags("--park", [it for it in report.findings if it.blocks()])
-        fix += f" To set those jobs aside instead:\ndeploykit deploy {park}"
+        fix += f" To set those jobs aside instead, add:\n{park}"
         raise Blocked(cause, state=NOT_SWITCHED, fix=fix)
 
 

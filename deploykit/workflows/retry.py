@@ -120,7 +120,7 @@ class _Run:
         self._emit, self._site = fleet.emit, sites[0]
         self._selection, self._dry_run = selection, dry_run
         self._in_use = fleet.playbook.queue.connections
-        self._runnable = Runnable(fleet, self._site, allow)
+        self._runnable = Runnable(fleet, sites, allow)
         self._store = Probe(self._ask_to_the_end)
         self._classes = {name.lstrip("\\").lower(): name for name in selection.classes}
         self._met: set[str] = set()

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from deploykit.agent.plans import COMMIT
 from deploykit.facts import Page
 from deploykit.probe.client import BootFailed, Probe
-from deploykit.renames.table import Renames
 from deploykit.workflows.audit import Audit
 from deploykit.workflows.blocked import subject
 from deploykit.workflows.fleet import Fleet
 from deploykit.workflows.parked import IdleJob, dispatched_at
+from deploykit.workflows.renames import for_deploy, recorded_renames
 from deploykit.workflows.site import Site
 
 
@@ -27,9 +27,10 @@ class Obstacle(NamedTuple):
 
 
 class Runnable:
-    def __init__(self, fleet: Fleet, site: Site, allow: Sequence[str]) -> None:
+    def __init__(self, fleet: Fleet, sites: Sequence[Site], allow: Sequence[str]) -> None:
+        site = sites[0]
         self._fleet, self._site, self._allow = fleet, site, allow
-        self._renames = [Renames.parse(fleet.playbook.renames)]
+        self._renames = [*recorded_renames(sites), *for_deploy(fleet.playbook).stages]
         self._switches = [
             record
             for record in reversed(site.records)

@@ -1,14 +1,15 @@
 """The ways forward from a blocked deploy: waiting, parking and retrying."""
 
-import json
 import shlex
 import signal
 import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from tests.lab import apps, wait_for
 from tests.lab.jobs import QUEUE_PREFIX, payload
-from tests.lab.processes import reserved_port
 from tests.lab.stores import fail
+from tests.lab.support import in_background
 
 OLD, OLD_FILE = "App\\Jobs\\Old", "app/Jobs/Old.php"
 
@@ -29,12 +30,27 @@ def delay(fleet, seconds, queue="default"):
     return job
 
 
+@contextmanager
+def healthy_only_on(fleet, release):
+    class Health(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if fleet.current("host1") == release else 500)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Health) as server:
+        in_background(server.serve_forever)
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
 def test_parked_jobs_outlast_a_killed_deploy_and_run_once_they_are_renamed(make_fleet):
     fleet = make_fleet(workers=1, queues=("default,bills",), files=apps.job("Old"))
     fleet.artisan("host1", "queue:pause", "redis:bills")
     old, sound = fleet.push(20, queue="bills", job="Old"), fleet.push(5, queue="bills")
     as_they_were = fleet.redis.lrange(f"{QUEUE_PREFIX}bills", 0, -1)
-    fleet.commit(apps.job("New"), delete=[OLD_FILE])
+    fleet.commit(apps.job("Fresh"), delete=[OLD_FILE])
 
     blocked = fleet.deploy("--dry-run")
     assert blocked.exit_code == 3
@@ -60,8 +76,8 @@ def test_parked_jobs_outlast_a_killed_deploy_and_run_once_they_are_renamed(make_
     stays = retry(fleet, "--dry-run")
     assert (stays["queued"], counts(stays["left"])) == (0, {("Old", "redis:bills"): 20})
     assert stays["left"][0]["rule"] == "missing-class"
-    renames = {json.dumps(OLD): "App\\Jobs\\New"}
-    assert retry(fleet, "--class", "App\\Jobs\\New", renames=renames)["queued"] == 20
+    renames = {OLD: "App\\Jobs\\Fresh"}
+    assert retry(fleet, "--class", "App\\Jobs\\Fresh", renames=renames)["queued"] == 20
     assert retry(fleet, renames=renames)["queued"] == 0
     fleet.assert_jobs_unharmed(old + sound)
 
@@ -108,8 +124,8 @@ def test_on_a_database_queue_a_lost_value_keeps_a_job_parked(database_fleet):
     forgetful = forgetful.replace(") {}", ", int $pause = 0) { $this->pause = $pause; }")
     fleet.commit({OLD_FILE: forgetful.replace("$this->ms", "$this->pause")})
 
-    with reserved_port() as nobody:
-        unhealthy = fleet.deploy("--park", OLD, health_url=f"http://127.0.0.1:{nobody}/")
+    with healthy_only_on(fleet, "1") as url:
+        unhealthy = fleet.deploy("--park", OLD, health_url=url)
     assert unhealthy.exit_code == 4, unhealthy
     assert "The 3 jobs that it parked went back" in unhealthy.json["error"]["state"]
     assert fleet.sql("SELECT * FROM jobs ORDER BY id") == rows
@@ -124,7 +140,7 @@ def test_on_a_database_queue_a_lost_value_keeps_a_job_parked(database_fleet):
     fail(fleet.sql, [payload("Stamp", 0)], "sqs")
     done = retry(fleet, "--newer-than", "1h")
     assert counts(done["retried"]) == {("Stamp", "database:default"): 1}
-    assert [it["rule"] for it in done["left"]] == ["lost-value", "unsupported-queue"]
+    assert [it["rule"] for it in done["left"]] == ["renamed-property", "unsupported-queue"]
     assert fleet.wait_for_jobs([recent])
 
     assert fleet.start("rollback").wait().exit_code == 0

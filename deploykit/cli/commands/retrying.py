@@ -33,13 +33,13 @@ def retry(
     playbook: str | None,
     parked: bool,
     failed: bool,
+    class_: list[str],
     queue: list[str],
     newer_than: str | None,
     older_than: str | None,
     dry_run: bool,
     allow: list[str],
     skip_host: list[str],
-    **keywords: list[str],  # `class` cannot be a parameter's name
 ) -> Struct:
     """Queue the failed and parked jobs that the live release can run.
 
@@ -60,7 +60,7 @@ def retry(
     selection = Selection(
         failed=failed or not parked,
         parked=parked or not failed,
-        classes=keywords["class"],
+        classes=class_,
         queues=queue,
         newer_than=newer,
         older_than=older,
