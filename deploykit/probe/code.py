@@ -24,6 +24,7 @@ _ANSWERS: dict[str, Any] = {
     "source": bytes,
     "view": bytes | None,
 }
+_Row = tuple[str, str, Any, str | None]  # a topic, a name, and an answer or an error
 _ESSENTIAL = ("app", "queueables")
 _FAILED_JOBS_PER_PAGE = 1000
 
@@ -44,12 +45,24 @@ _REASONS = {
 def answer(probe: Probe, questions: Sequence[Question]) -> dict[Question, object]:
     """One round trip, unless a question kills PHP: then halving finds which one."""
     try:
-        rows = probe.ask("code", list[tuple[str, str, Any, str | None]], questions=questions)
+        rows = probe.ask("code", list[_Row], questions=questions)
     except ProbeDied as death:
         if len(questions) > 1:
             half = len(questions) // 2
             return answer(probe, questions[:half]) | answer(probe, questions[half:])
         rows = [(*questions[0], None, str(death))]
+    return _answers(rows)
+
+
+def ahead(probe: Probe, *, sources: bool) -> dict[Question, object]:
+    """What most audits ask, in one round trip. If a class kills PHP, `answer` will find which."""
+    try:
+        return _answers(probe.ask("code_ahead", list[_Row], sources=sources))
+    except ProbeDied:
+        return {}
+
+
+def _answers(rows: list[_Row]) -> dict[Question, object]:
     found: dict[Question, object] = {}
     for topic, name, value, error in rows:
         if error is not None and topic in _ESSENTIAL:

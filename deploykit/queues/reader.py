@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
@@ -54,8 +54,14 @@ def open_readers(
     """
     in_use = with_members(settings, [settings.default_connection, *named])
     opaque = [OpaqueReader(probe, each) for each in in_use.values() if _is_opaque(each)]
-    tables = list(_open_tables(settings, in_use, probe))
-    return [*_open_redis(settings, in_use, transport, relay or probe), *tables, *opaque]
+    with ThreadPoolExecutor() as pool, ExitStack() as undo:
+        tables = pool.submit(lambda: list(_open_tables(settings, in_use, probe)))
+        servers = _open_redis(settings, in_use, transport, relay or probe)
+        for reader in servers:
+            undo.callback(reader.close)
+        readers = [*servers, *tables.result(), *opaque]
+        undo.pop_all()
+    return readers
 
 
 def not_read(readers: Iterable[QueueReader]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain, islice
 from typing import TypeVar
 
 from deploykit.audit import hazards
@@ -76,10 +77,11 @@ class Audit:
         `harmed` is told of each of those that has a finding.
         """
         with _probe_errors():
+            pages: Iterator[Page] = (page for reader in self._readers for page in reader.unread())
             if self._possible is None:
                 self._emit(Progress("comparing the classes that can be queued"))
+                pages = self._begin(pages)
                 self._possible = self._judge_possible()
-            pages = (page for reader in self._readers for page in reader.unread())
             for page, troubled in self._judge_pages(pages):
                 _count(self._tally, page, troubled)
                 if harmed:
@@ -140,6 +142,18 @@ class Audit:
         report = Report(jobs=self._tally.jobs, findings=findings, failed=self._failed)
         self._emit(Audited(report))
         return report
+
+    def _begin(self, pages: Iterator[Page]) -> Iterator[Page]:
+        """Both releases tell what they can, while the first jobs are on their way."""
+
+        def fetch(code: Code) -> None:
+            code.known |= ask.ahead(self._probes[code.name], sources=code is self._live)
+
+        with ThreadPoolExecutor() as pool:
+            fetched = pool.map(fetch, [self._live, self._candidate] if self._live else [])
+            first = list(islice(pages, 1))
+            list(fetched)
+        return chain(first, pages)
 
     def _judge_possible(self) -> list[Problem]:
         """This also fetches the facts that jobs arriving later will need."""
