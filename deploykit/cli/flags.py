@@ -1,14 +1,9 @@
 """Flags that several commands share, and the reading of their values."""
 
 import re
-from pathlib import Path
-
-from msgspec.structs import replace
 
 from deploykit.cli.command import Flag
 from deploykit.errors import UsageError
-from deploykit.loader import load_playbook
-from deploykit.playbook import Playbook
 
 PLAYBOOK = Flag("playbook", "P", "A path, or a name under ./playbooks/. Default: the only one.")
 REF = Flag("ref", "REF", "A branch, tag or commit. Default: the playbook's ref.")
@@ -31,18 +26,3 @@ def duration(text: str, flag: str) -> float:
         f"--{flag} takes a length of time above zero, with its unit, and `{text}` is not one.",
         fix="Write it as 90s, 15m, 1h30m or 2d.",
     )
-
-
-def load(which: str | None, ref: str | None, artifact: str | None) -> Playbook:
-    """The playbook, with the source of the code that the flags ask for."""
-    if ref and artifact:
-        raise UsageError("--ref and --artifact both name the code.", fix="Give only one of them.")
-    playbook = load_playbook(which)
-    if ref and not playbook.repository:
-        raise UsageError(
-            f"--ref needs a `repository`, and {playbook.file} has none.",
-            fix="Add one, or name another build with --artifact.",
-        )
-    if ref or artifact:
-        return replace(playbook, artifact=Path(artifact) if artifact else None)
-    return playbook

@@ -214,7 +214,7 @@ def summary(outcome: Outcome, seconds: float, width: Width) -> Iterator[Text]:
         return
 
     done = {"deploy": "Deployed", "rollback": "Rolled back to", "recover": "Recovered on"}
-    done |= {"restart": "Restarted on", "guard": "Guarded:"}
+    done |= {"restart": "Restarted on"}
     head = Text.assemble((done.get(outcome.action, "Done:"), "bold green"), " ")
     held = "were not held" if outcome.held is None else f"were held for {duration(outcome.held)}"
     yield from hanging(head, f"{release} in {duration(seconds)}.", width)

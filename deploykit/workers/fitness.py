@@ -11,7 +11,7 @@ from deploykit.workers.table import HORIZON, Artisan, release_in
 
 _MANAGERS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|pm2|monit", re.IGNORECASE)
 _SETTINGS = re.compile(r"APP_NAME|APP_ENV|(REDIS|CACHE|QUEUE|DB)_\w+")
-_PRIVATE_CACHES = ("array", "null", "apc", "octane")  # what is put there reaches no other process
+PRIVATE_CACHES = ("array", "null", "apc", "octane")  # what is put there reaches no other process
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def is_supervised(worker: Artisan) -> bool:
 
 
 def is_deaf(settings: Settings) -> bool:
-    return not settings.restartable or settings.cache.driver in _PRIVATE_CACHES
+    return not settings.restartable or settings.cache.driver in PRIVATE_CACHES
 
 
 def is_stale(worker: Artisan, settings: Settings, configured_at: float) -> bool:

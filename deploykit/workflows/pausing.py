@@ -15,7 +15,7 @@ from deploykit.events import Emit, Notice, step
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
 from deploykit.spelling import nearest
-from deploykit.workers.fitness import _PRIVATE_CACHES, Fault
+from deploykit.workers.fitness import PRIVATE_CACHES, Fault
 from deploykit.workflows import quiet
 from deploykit.workflows.drain import unblock
 from deploykit.workflows.fleet import in_parallel
@@ -124,7 +124,7 @@ def why_unheard(site: Site, queue: str | None) -> Fault | None:
             "the app chooses its jobs with Worker::popUsing(), which ignores pauses",
             f"Instead, {_BY_MANAGER}.",
         )
-    if settings.cache.driver in _PRIVATE_CACHES:
+    if settings.cache.driver in PRIVATE_CACHES:
         return Fault(
             f"the cache's driver is {settings.cache.driver}, so a pause reaches no worker",
             f"Set CACHE_STORE to one that processes share, such as redis, or {_BY_MANAGER}.",

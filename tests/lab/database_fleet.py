@@ -7,7 +7,7 @@ import time
 
 from tests.lab.fleet import DEPLOY_PATH, Fleet
 from tests.lab.history import FailedJob
-from tests.lab.jobs import Queues, payload
+from tests.lab.jobs import Queues, id_in, payload
 from tests.lab.root import php_shim
 
 TABLES = {
@@ -113,7 +113,7 @@ class DatabaseFleet(Fleet):
 
     def failed_jobs(self):
         return [
-            FailedJob(json.loads(job)["displayName"], queue, error.partition("\n")[0])
+            FailedJob(json.loads(job)["displayName"], queue, error.partition("\n")[0], id_in(job))
             for job, queue, error in self.sql("SELECT payload, queue, exception FROM failed_jobs")
         ]
 

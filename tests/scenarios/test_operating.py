@@ -220,7 +220,7 @@ def test_database_queues_are_counted_and_paused(database_fleet, engine):
     files = SQLITE_FOR_SEVERAL_WRITERS if engine == "sqlite" else {}
     fleet = database_fleet(engine, hosts=1, workers=1, files=files)
     fleet.push(job="Missing")
-    wait_for(lambda: fleet.sql("SELECT id FROM failed_jobs"), what="a failed job")
+    wait_for(fleet.failed_jobs, what="a failed job")
     run(fleet, "pause", "--queue", "default", "--wait")
     ids, now = fleet.push(3), int(time.time())
     insert(fleet.sql, [payload("Stamp", 1)], "other", available_at=now - 600)

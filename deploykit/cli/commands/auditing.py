@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from deploykit.cli.command import Flag, command
-from deploykit.cli.flags import ALLOW, ARTIFACT, PLAYBOOK, REF, load
+from deploykit.cli.flags import ALLOW, ARTIFACT, PLAYBOOK, REF
 from deploykit.errors import UsageError
 from deploykit.events import Emit
 from deploykit.findings import Report
+from deploykit.loader.source import load
 
 __all__ = ["audit"]
 

@@ -1,9 +1,10 @@
 """The commands that switch releases."""
 
 from deploykit.cli.command import Flag, command
-from deploykit.cli.flags import ALLOW, ARTIFACT, DRY_RUN, PLAYBOOK, REF, SKIP_HOST, duration, load
+from deploykit.cli.flags import ALLOW, ARTIFACT, DRY_RUN, PLAYBOOK, REF, SKIP_HOST, duration
 from deploykit.events import Emit, Outcome
 from deploykit.loader import load_playbook
+from deploykit.loader.source import load
 
 __all__ = ["deploy", "recover", "rollback"]
 

@@ -3,11 +3,12 @@
 from msgspec import Struct
 
 from deploykit.cli.command import Flag, command
-from deploykit.cli.flags import ALLOW, DRY_RUN, PLAYBOOK, SKIP_HOST, duration, load
+from deploykit.cli.flags import ALLOW, DRY_RUN, PLAYBOOK, SKIP_HOST, duration
 from deploykit.cli.views.guarding import guarded
 from deploykit.errors import UsageError
 from deploykit.events import Emit, Outcome
 from deploykit.loader import load_playbook
+from deploykit.loader.source import load
 
 __all__ = ["guard", "restart"]
 
