@@ -63,10 +63,7 @@ def guard(
         run.lock()
         run.check(ref, allow, [command, *scripts_named_in(command)])
         run.hold_queues()
-        with step(emit, "command") as running:
-            ran = run_tool(run.fleet, command, run.variables())
-            running.detail = ran.ending
-        return run.finish(ran)
+        return run.finish(run_tool(run.fleet, command, run.variables()))
 
 
 @dataclass

@@ -53,8 +53,8 @@ class Hold:
             site.remember_who_runs()
         crews = {site: sum(not w.short_lived for w in site.workers) for site in self.sites}
         window = Window(self.fleet, {site: self._plan(site) for site in self.sites}, self._drain)
-        self.opened = time.monotonic()
         with window.held():
+            self.opened = time.monotonic()
             window.drain()
             in_parallel(lambda site: _await_crew(site, crews[site]), self.sites)
             audit()

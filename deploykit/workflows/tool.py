@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deploykit.errors import Interrupted
-from deploykit.events import Notice, Output
+from deploykit.events import Notice, Output, StepEnded, StepStarted
 from deploykit.workflows.fleet import Fleet
 
 _SIGNALS = {"SIGHUP": 1, "SIGINT": 2, "SIGTERM": 15}
@@ -36,6 +37,15 @@ class ToolRan:
 
 
 def run_tool(fleet: Fleet, command: str, env: Mapping[str, str]) -> ToolRan:
+    """A step whose failure does not end the workflow."""
+    started = time.monotonic()
+    fleet.emit(StepStarted("command"))
+    ran = _run(fleet, command, env)
+    fleet.emit(StepEnded("command", ran.ending, time.monotonic() - started, ok=ran.status == 0))
+    return ran
+
+
+def _run(fleet: Fleet, command: str, env: Mapping[str, str]) -> ToolRan:
     """Waits for it even when interrupted. It writes to a file, so our death does not break it."""
     last: deque[str] = deque(maxlen=20)
     with tempfile.TemporaryFile("ab+") as log:

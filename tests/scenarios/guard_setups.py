@@ -202,7 +202,7 @@ def test_forges_script_guards_itself_on_the_server(make_fleet):
     with fleet.producing(every=0.05, ms=20):
         ran = fleet.run("host1", "sh", "-ec", script)
 
-    assert "Guarded" in ran.stdout, ran
+    assert "2 workers on release in-place" in ran.stdout, ran
     fleet.assert_jobs_unharmed()
     assert version_of_next_job(fleet) == "v2"
     assert git(fleet.shop("host1"), "status", "--porcelain") == ""

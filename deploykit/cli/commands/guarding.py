@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from deploykit.cli.command import Flag, command
 from deploykit.cli.flags import ALLOW, DRY_RUN, PLAYBOOK, SKIP_HOST, duration
-from deploykit.cli.views.guarding import guarded
+from deploykit.cli.views.guarding import held
 from deploykit.errors import UsageError
 from deploykit.events import Emit, Outcome
 from deploykit.loader import load_playbook
@@ -38,7 +38,7 @@ def restart(
     Flag("ref", "REF", "First audit waiting jobs against this branch, tag or commit."),
     ALLOW,
     SKIP_HOST,
-    view=guarded,
+    view=held,
 )
 def guard(
     emit: Emit,
