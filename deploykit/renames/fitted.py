@@ -27,9 +27,11 @@ class Fitted:
 
     def class_name(self, name: str) -> str:
         if name not in self.classes:
-            self.classes[name] = self._choose(
-                self._spellings(name), lambda code, it: _declared(code, it) is not None
-            )
+            names = self._spellings(name)
+            new = self._choose(names, _declares)
+            if new == name and len(set(names)) > 1:  # an alias is better than nothing
+                new = next(filter(self._target.find, names), name)
+            self.classes[name] = new
         return self.classes[name]
 
     def key(self, owner: str, key: str) -> str:
@@ -77,7 +79,7 @@ class Fitted:
         return new if forwards and self._live and not has(self._live, new) else old
 
 
-def _declared(code: Code, name: str) -> ClassFacts | None:
+def _declares(code: Code, name: str) -> bool:
     """An alias does not count: private properties do not survive one."""
     facts = code.find(name)
-    return facts if facts and facts.name == name else None
+    return facts is not None and facts.name == name

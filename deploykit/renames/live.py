@@ -6,7 +6,17 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from deploykit.audit.code import ClassFacts, Code, Method, NotYetKnown, Property, Unloadable
+from deploykit.audit.code import (
+    AppFacts,
+    ClassFacts,
+    Code,
+    CommandFacts,
+    Method,
+    NotYetKnown,
+    Property,
+    Recipe,
+    Unloadable,
+)
 from deploykit.audit.problems import Problem, short
 from deploykit.audit.shapes import Closure, Instance, Shape
 from deploykit.findings import Severity
@@ -46,6 +56,22 @@ class RenamedLive(Code):
     def queueables(self) -> list[str]:
         return list(dict.fromkeys(map(self._names.class_name, self._live.queueables())))
 
+    def app(self) -> AppFacts:
+        app, new = self._live.app(), self._in_text
+        return replace(
+            app,
+            morph_map={alias: new(model) for alias, model in app.morph_map.items()},
+            handlers={new(job): new(handler) for job, handler in app.handlers.items()},
+            bound_methods=frozenset(map(new, app.bound_methods)),
+            listeners=frozenset(map(new, app.listeners)),
+        )
+
+    def command(self, name: str) -> CommandFacts | Unloadable | None:
+        return self._live.command(self._old_name(name))
+
+    def recipe(self, name: str) -> Recipe | Unloadable:
+        return self._live.recipe(self._old_name(name))
+
     def can_excuse(self, problem: Problem) -> bool:
         """A use of an old name is broken only in this view, and not on the live release."""
         return self._members.isdisjoint(_NAME.findall(f"{problem.property} {problem.subject}"))
@@ -62,9 +88,6 @@ class RenamedLive(Code):
                     if facts and old.name in read and self._property(facts, old).name != old.name:
                         found.append(_read_by_closure(name, old.name, closure))
         return found
-
-    def _get(self, topic: str, name: str = "") -> object:
-        return super()._get(topic, self._old_name(name) if topic == "recipe" else name)
 
     def _old_name(self, name: str) -> str:
         earlier = accumulate(self._back, lambda it, stage: stage.class_name(it), initial=name)
@@ -107,7 +130,10 @@ class RenamedLive(Code):
         return replace(method, owner=self._names.class_name(method.owner), parameters=parameters)
 
     def _type(self, declared: str | None) -> str | None:
-        return declared and _NAME.sub(lambda name: self._names.class_name(name[0]), declared)
+        return declared and self._in_text(declared)
+
+    def _in_text(self, names: str) -> str:
+        return _NAME.sub(lambda name: self._names.class_name(name[0]), names)
 
 
 def _read_by_closure(name: str, old: str, closure: Closure) -> Problem:

@@ -13,7 +13,12 @@ from tests.conformance.apps import queued
 from tests.conformance.case import load_cases
 from tests.lab.valkey import Valkey
 
-SAMPLE = ["default-changed", "property-renamed-coalesced", "added-coalesced", "enum-case-renamed"]
+SAMPLE = [
+    "default-changed",
+    "property-renamed-coalesced",
+    "added-coalesced",
+    "mapped-handler-unmapped",
+]
 FOUND_BY_FOLDER = {"Console", "Providers"}
 
 

@@ -1,6 +1,6 @@
 """A class and a property are renamed under a backlog, with producers running throughout.
 
-`--all-faults` makes the backlog 10,000 jobs, kills the deployer 20 times, and adds a database queue.
+`--all-faults` means a backlog of 10,000 jobs, 20 kills, and a database queue as well.
 """
 
 import contextlib
