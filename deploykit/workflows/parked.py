@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,10 +46,10 @@ class _Times(msgspec.Struct):
 
 
 def list_parked(
-    probe: Probe, settings: Settings, in_use: Collection[str] = (), stamps: Sequence[int] = ()
+    probe: Probe, settings: Settings, in_use: Collection[str] = (), stamp: int | None = None
 ) -> list[Parked]:
     """In one round trip. A store that is out of reach counts only if it is in use."""
-    return [it for found in _by_store(probe, settings, in_use, stamps).values() for it in found]
+    return [it for found in _by_store(probe, settings, in_use, stamp).values() for it in found]
 
 
 def idle_jobs(
@@ -63,7 +63,7 @@ def idle_jobs(
     dry_run: bool = False,
 ) -> Iterator[Portion]:
     """Oldest first on each queue. A portion may be given to `requeue` before the next is read."""
-    for name, found in _by_store(probe, settings, in_use, ()).items():
+    for name, found in _by_store(probe, settings, in_use, None).items():
         wanted = {"failed": failed, "parked": parked, "tidy": not dry_run}
         for portion in _read(probe, "read_parked", connection=name, **wanted) if found else ():
             for job in portion.jobs:
@@ -132,7 +132,7 @@ def _number(value: object) -> int | None:
 
 
 def _by_store(
-    probe: Probe, settings: Settings, in_use: Collection[str], stamps: Sequence[int]
+    probe: Probe, settings: Settings, in_use: Collection[str], stamp: int | None
 ) -> dict[str, list[Parked]]:
     used = [it for name in (settings.default_connection, *in_use) if (it := settings.worked(name))]
     stores: dict[str, QueueConnection] = {}
@@ -143,7 +143,7 @@ def _by_store(
     found: dict[str, list[Parked]] = {}
     with _reaching("read"):
         answer = list[list[tuple[str, str, int, int]] | str]
-        answers = probe.ask("count_parked", answer, connections=names, stamps=stamps)
+        answers = probe.ask("count_parked", answer, connections=names, stamp=stamp)
         for name, rows in zip(names, answers, strict=True):
             if not isinstance(rows, str):
                 found[name] = [_parked(settings, name, *row) for row in sorted(rows)]

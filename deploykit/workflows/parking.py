@@ -90,11 +90,6 @@ class Parking:
     def __post_init__(self) -> None:
         self._named = {name.lstrip("\\").lower(): name for name in self.way.park}
 
-    @property
-    def stamps(self) -> list[int]:
-        """The times under which this deploy parks: at the switch, and then the stragglers."""
-        return [self._stamp, self._stamp + 1] if self.marked else []
-
     def audit(self, auditor: Audit, *, stragglers: bool = False) -> Report:
         """Runs the audit, and marks the jobs to park. Their findings no longer block."""
         if not (stragglers or self.way.park or self.way.wait):
@@ -141,21 +136,22 @@ class Parking:
                     fix="Try again when that job has ended, or its `retry_after` has passed.",
                 )
 
-    def at_switch(self, site: Site) -> list[Step]:
+    def before_resume(self, site: Site) -> list[Step]:
         """For a host's plan, between the commit and the opening of its gate."""
-        return self._sweep(site, self._stamp) if self.way.park or self.way.wait else []
+        return self._sweep(site) if self.way.park or self.way.wait else []
 
     def at_end(self, site: Site) -> list[Step]:
         return [steps.remove(_file(site))]
 
     def finish(self) -> None:
-        """After the switch: parks the stragglers, and sees that the rest were parked."""
+        """Parks them all, unless the hosts have. The audit must be over: it follows a Redis list
+        by position, and would lose its place.
+        """
         if not self.marked:
             return
-        site = next((it for it in self.checked.sites if not it.host.agent.lost), None)
-        site = site or self.checked.leader
-        sweep = self._sweep(site, self.stamps[bool(self._stragglers)])
-        if not all(site.host.agent.send(*sweep, ordered=True).result()):
+        sites = self.checked.sites
+        replies = [site.host.agent.send(*self._sweep(site), ordered=True) for site in sites]
+        if not any(all(reply.result()) for reply in replies if not reply.exception()):
             raise NeedsAPerson(
                 "The queue's store failed while jobs were being parked, so the new release may "
                 "take some that it harms.",
@@ -182,7 +178,7 @@ class Parking:
             return
         probe = self.checked.candidate if self.checked.moves else leader.store
         settings = probe.settings if self.checked.moves else leader.settings
-        parked = list_parked(probe, settings, self.checked.connections, self.stamps)
+        parked = list_parked(probe, settings, self.checked.connections, self._stamp)
         if parked:
             which = ", ".join(f"{it.count:,} {it.class_name} on {it.queue}" for it in parked)
             late = f" The old code queued {self._stragglers:,} in its last moment."
@@ -201,7 +197,7 @@ class Parking:
         probe = host.agent.probe("former", host.layout.release(str(leader.live)))
         try:
             for portion in idle_jobs(probe, settings, failed=False, parked=True):
-                ours = [(job, job.payload) for job in portion.jobs if job.at in self.stamps]
+                ours = [(job, job.payload) for job in portion.jobs if job.at == self._stamp]
                 moved += requeue(probe, settings, ours, portion.now)
         except Refused as error:
             return f" {error.cause} Run `deploykit retry --parked`."
@@ -272,14 +268,14 @@ class Parking:
     def _marks_on(self, site: Site) -> dict[str, Any]:
         return {"file": _file(site), "run": self._run}
 
-    def _sweep(self, site: Site, stamp: int) -> list[Step]:
+    def _sweep(self, site: Site) -> list[Step]:
         def through(probe: str) -> Step:
             ask = steps.ask(
-                probe, "park_marked", STORE_SECONDS, **self._marks_on(site), stamp=stamp
+                probe, "park_marked", STORE_SECONDS, **self._marks_on(site), stamp=self._stamp
             )
             patience = self.fleet.playbook.queue.lease / 3
             return steps.once(
-                f"{self._run} {stamp} {probe}", steps.until(ask, True, failing_for=patience)
+                f"{self._run} park {probe}", steps.until(ask, True, failing_for=patience)
             )
 
         return [through(it) for it in (STORE, *([CANDIDATE] if self.checked.arrivals else []))]

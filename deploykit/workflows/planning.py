@@ -62,7 +62,7 @@ class Planner:
                 *replace_horizon(site, horizon),
             ],
             after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
-            rewrite=self._rewrite(site, gate),
+            rewrite=[*self.parking.before_resume(site), *self._rewrite(site, gate)],
             on_begin=[note(host.layout, actor, state="held", connection=connection)],
             on_hold=horizon.hold(),
             on_resume=[
@@ -142,7 +142,6 @@ class Planner:
         carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=pauses, token=token(actor))
         return [
             note_once(layout, actor, "commit", verdict="commit", workers=workers),
-            *self.parking.at_switch(site),
             *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
             *site.at_switch,
             steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),

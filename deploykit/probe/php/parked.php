@@ -47,7 +47,7 @@ function count_parked(array $arguments): array
         $rows = [];
         try {
             foreach (parked_portions($connection) as $jobs) {
-                foreach (array_filter($jobs, fn ($job) => ! $arguments['stamps'] || in_array($job['at'], $arguments['stamps'])) as $job) {
+                foreach (array_filter($jobs, fn ($job) => $job['at'] === ($arguments['stamp'] ?? $job['at'])) as $job) {
                     $class = job_class($job['payload']);
                     [, , $count, $oldest] = $rows["$class {$job['queue']}"] ?? [2 => 0, PHP_INT_MAX];
                     $rows["$class {$job['queue']}"] = [$job['queue'], $class, $count + 1, min($oldest, $job['at'])];
