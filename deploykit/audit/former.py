@@ -103,4 +103,7 @@ def _unquoted(text: str) -> str:
 
 
 def _bare(code: str) -> str:
-    return "".join(code.split())
+    """Less what a formatter would change."""
+    return (
+        "".join(code.split()).replace("new\\Reflection", "newReflection").replace("):void{", "){")
+    )

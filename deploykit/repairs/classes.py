@@ -8,7 +8,7 @@ from deploykit.audit.shims import mark
 from deploykit.php.source import Source
 from deploykit.repairs import successors
 from deploykit.repairs.classfile import ClassFile, child
-from deploykit.repairs.draft import CannotRepair, is_vendor, styled
+from deploykit.repairs.draft import CannotRepair, as_text, is_vendor, styled
 from deploykit.repairs.workshop import Workshop
 
 BOOTSTRAP = "bootstrap/app.php"
@@ -20,6 +20,10 @@ def keep_old_name(name: str, shop: Workshop) -> str:
     new, old = shop.candidate.code.find(successor.name), shop.live.code.find(name)
     if new is None or new.file is None:
         raise CannotRepair(f"{successor.name} cannot be loaded.")
+    if new.vendor and any(
+        it.visibility == "private" and it.owner == new.name for it in new.properties
+    ):
+        raise CannotRepair("An alias would lose its private properties.")
     path = old.file if old else None
     if path and mark(name).encode() in shop.draft.files.get(path, b""):
         if name not in shop.candidate.files.classes():
@@ -47,15 +51,16 @@ def _in_its_file(name: str, new: ClassFacts, path: str, shop: Workshop) -> str:
     head = ["<?php"]
     head += ["declare(strict_types=1);"] if re.search(rb"strict_types\s*=\s*1", model) else []
     head += [f"namespace {namespace};"] if namespace else []
-    if _is_locked_by_name(new, model) and not new.vendor:
+    if _is_locked_by_name(new, model) and not (new.vendor or _is_known_by(name, new, shop)):
         file = ClassFile.of(new, shop.draft)
         file.drop(child(file.node, "final_modifier"))
         body = f"{'readonly ' * new.readonly}class {old} extends {target} {{}}"
         how = "a subclass, because its locks in the cache hold that name"
     else:
         kind = "enum" if new.kind == "enum" else "class"
+        alias = f"class_alias({target}::class, {old}::class);"
         body = (
-            f"class_alias({target}::class, {old}::class);\n\n"
+            f"{f'class_exists({target}::class);' if _is_known_by(name, new, shop) else alias}\n\n"
             "// Never runs: an optimized Composer classmap lists only files that declare a class.\n"
             f"if (false) {{\n    {kind} {old} {{}}\n}}"
         )
@@ -63,6 +68,13 @@ def _in_its_file(name: str, new: ClassFacts, path: str, shop: Workshop) -> str:
     text = "\n\n".join([*head, f"// {mark(name)}\n{body}\n"])
     shop.draft.files[path] = styled(text, like=model)
     return how
+
+
+def _is_known_by(name: str, new: ClassFacts, shop: Workshop) -> bool:
+    """Once it is loaded: it has an alias in its own file, or only its letter case has changed."""
+    [source] = shop.candidate.files.sources([new.file or ""])
+    aliased = re.search(rf"class_alias\([^;]*\b{re.escape(short(name))}\b", as_text(source))
+    return bool(aliased) or name.lower() == new.name.lower()
 
 
 def _is_locked_by_name(facts: ClassFacts, source: bytes) -> bool:
@@ -75,7 +87,7 @@ def _at_boot(name: str, new: ClassFacts, shop: Workshop) -> str:
     text = shop.draft.own(BOOTSTRAP)
     if mark(name).encode() in text:
         raise CannotRepair
-    if name.lower() == new.name.lower():  # one class to PHP, but two files to an autoloader
+    if _is_known_by(name, new, shop):
         line = f"class_exists(\\{new.name}::class);"
     else:
         line = f"class_exists(\\{name}::class, false)\n"

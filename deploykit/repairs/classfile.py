@@ -54,6 +54,9 @@ class ClassFile:
             self.draft.splice(self.path, modifier.start_byte, modifier.next_sibling.start_byte, "")
 
     def add_method(self, code: str) -> None:
+        if (head := self.body.prev_sibling) and self.body.text == b"{}":
+            brace = "\n" + "    " * (self._depth - 1)
+            self.draft.splice(self.path, head.end_byte, self.body.start_byte, brace)
         self._add(self.body, self.body.children[-2], code, self._depth)
 
     def add_field(self, code: str) -> None:

@@ -1,5 +1,7 @@
 """Declares the default that waiting jobs need, and leaves new jobs with the value that they had."""
 
+import re
+
 from tree_sitter import Node
 
 from deploykit.audit.code import ClassFacts, Property
@@ -21,6 +23,10 @@ def declare_default(name: str, property_name: str, shop: Workshop) -> str:
     if found is None or found.static or found.hooks or (old and old.default is None):
         raise CannotRepair
     file, variable = declaring(found, after, shop), f"${found.name}"
+    if old is None and _is_tested_for(found, after, shop):
+        raise CannotRepair(
+            f"The code asks whether {variable} is set, which a default would change."
+        )
     value = literal(old.default_value) if old else _what_new_jobs_get(found, after, file, shop)
     node = _declared(file, variable)
     was_readonly = after.readonly or any(
@@ -58,6 +64,12 @@ def literal(value: Value) -> str:
     raise CannotRepair
 
 
+def _is_tested_for(found: Property, facts: ClassFacts, shop: Workshop) -> bool:
+    read = rf"->{re.escape(found.name)}\b(?![-(\[])"
+    test = re.compile(rf"\b(isset|empty)\s*\([^()]*{read}|{read}\s*\?\?")
+    return any(test.search(as_text(it)) for it in shop.candidate.files.sources(facts.own_files()))
+
+
 def _what_new_jobs_get(found: Property, facts: ClassFacts, file: ClassFile, shop: Workshop) -> str:
     """When the constructor is told nothing about it."""
     if found.promoted:
@@ -69,10 +81,7 @@ def _what_new_jobs_get(found: Property, facts: ClassFacts, file: ClassFile, shop
     given = given_by_constructor(found.name, facts, shop.candidate.code)
     if given and given.known:
         return literal(given.value)
-    raise CannotRepair(
-        f"Nothing shows which value of ${found.name} the waiting jobs should get. "
-        "Declare it with that default."
-    )
+    raise CannotRepair(f"Nothing shows which value of ${found.name} the waiting jobs should get.")
 
 
 def _assigned(file: ClassFile, found: Property) -> Node | None:

@@ -38,7 +38,7 @@ class Unsure(CannotRepair):
 
 
 def of_class(name: str, shop: Workshop) -> Successor:
-    if chosen := shop.wishes.given.get(name):
+    if chosen := shop.wishes.new_name(name):
         if shop.candidate.code.find(chosen) is None:
             raise Unsure(f"--rename names {chosen}, but the checkout has no such class.")
         return Successor(chosen, _GIVEN)

@@ -32,6 +32,14 @@ class Wishes:
     playbook: str | None = None  # its path from the checkout
     prefer_renames: bool = False
     possible: bool = False  # also for jobs that the live release can queue, though none waits
+    _consulted: set[str] = field(default_factory=set)
+
+    def new_name(self, old: str) -> str | None:
+        self._consulted.add(old)
+        return self.given.get(old)
+
+    def unused(self) -> list[str]:
+        return [old for old in self.given if old not in self._consulted]
 
 
 @dataclass
@@ -48,5 +56,5 @@ class Workshop:
         return old, new
 
     def chosen(self, member: str, *owners: ClassFacts) -> str | None:
-        found = (self.wishes.given.get(f"{owner.name}::{member}") for owner in owners)
+        found = (self.wishes.new_name(f"{owner.name}::{member}") for owner in owners)
         return next(filter(None, found), None)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from deploykit.errors import Refused
-from deploykit.events import Audited, Emit, step
+from deploykit.events import Audited, Emit, Notice, step
 from deploykit.playbook import Playbook
 from deploykit.releases.recipe import _COMPOSER
 from deploykit.repairs.workshop import Wishes
@@ -63,6 +63,8 @@ def fix(
             with step(emit, "repair") as repairing:
                 best = search.run()
                 repairing.detail = f"{count(len(best.repairs), 'repair')} that the audit passes"
+    for name in wishes.unused():
+        emit(Notice(f"--rename names {name}, which no blocked job needs. Check its spelling."))
     emit(Audited(search.explained(best.report)))
     found = Fix(
         repairs=tuple(best.repairs),

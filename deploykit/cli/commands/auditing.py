@@ -44,11 +44,14 @@ def audit(
 
         return audit_ref(loaded, ref=ref, allow=allow, failed=failed, emit=emit)
 
-    if live is None or candidate is None or playbook or ref or artifact:
+    if live is None or candidate is None or ref or artifact:
         raise UsageError(
-            "--live and --candidate go together, and without --playbook, --ref or --artifact.",
+            "--live and --candidate go together, and without --ref or --artifact.",
             fix="Run audit --live DIR --candidate DIR, or audit --playbook P --ref REF.",
         )
     from deploykit.workflows.audit_local import audit_checkouts
 
-    return audit_checkouts(Path(live), Path(candidate), allow=allow, failed=failed, emit=emit)
+    renames = load(playbook, None, None).renames if playbook else None
+    return audit_checkouts(
+        Path(live), Path(candidate), allow=allow, failed=failed, renames=renames, emit=emit
+    )
