@@ -33,7 +33,7 @@ say tools "$@"
 
 # These depend on the host's paths and settings, so CI cannot do them.
 _ON_THE_HOST = ("php artisan storage:link", "php artisan optimize")
-_COMPOSER = "composer install --no-dev --optimize-autoloader --no-interaction --no-progress"
+COMPOSER_INSTALL = "composer install --no-dev --optimize-autoloader --no-interaction --no-progress"
 
 # Vite is a dev dependency, and most of these leave those out under NODE_ENV=production.
 _INSTALL_BY_LOCK_FILE = {
@@ -112,7 +112,7 @@ def _finish(described: str) -> list[str]:
 
 def _default(described: str) -> list[str]:
     files, tools = (next(said(described, kind), []) for kind in ("files", "tools"))
-    texts = [_COMPOSER] if "composer.json" in files else []
+    texts = [COMPOSER_INSTALL] if "composer.json" in files else []
     for (package,) in said(described, "package"):
         texts += asset_commands(package, files)
     for tool in (text.removeprefix("NODE_ENV=development ").split()[0] for text in texts):

@@ -16,6 +16,7 @@ from deploykit.repairs.workshop import Workshop
 
 Bag = Counter[object]
 _WORDS = ("name", "string_content", "integer", "float")
+_TOKEN = re.compile(r"\w+|\S")
 CLOSE = 0.05  # a rival within this of the best makes the choice the user's
 
 
@@ -71,14 +72,15 @@ def leaders(scores: Mapping[str, float]) -> list[str]:
 
 
 def callers_follow(shop: Workshop, old: str, new: str) -> bool:
-    """Whether a line that used the old class is now the same line with the new one."""
+    """Whether a file that used the old name now uses the new one, among the same words."""
     old, new = short(old), short(new)
     declares = re.compile(r"\s*(\w+\s+)*(class|enum|use)\s")
     was, now = (
         {
-            (path, _masked(line, {name}))
+            (path, around)
             for path, line in release.files.lines(rf"\b{re.escape(name)}\b")
             if not declares.match(line)
+            for around in _surroundings(line, name)
         }
         for release, name in ((shop.live, old), (shop.candidate, new))
     )
@@ -93,7 +95,7 @@ def reads_follow(shop: Workshop, old: str, new: str, masks: set[str], folder: st
         pattern = rf"->{spelled}\b(?!\s*(\(|=[^=>]))|(\{{\{{|\{{!!|@\w+\s*\().*\${spelled}\b"
         was, now = (
             Counter[object](
-                _masked(line, masks) for _, line in release.files.lines(pattern, folder)
+                _masked(line, name, masks) for _, line in release.files.lines(pattern, folder)
             )
             for release in (shop.live, shop.candidate)
         )
@@ -103,9 +105,16 @@ def reads_follow(shop: Workshop, old: str, new: str, masks: set[str], folder: st
     return (vanished & appeared).total() / vanished.total() if vanished else 0
 
 
-def _masked(line: str, names: set[str]) -> str:
-    words = re.findall(r"\w+|\S", line)
-    return " ".join("?" if word in names else word for word in words)
+def _masked(line: str, name: str, others: set[str]) -> str:
+    """Names that are renamed together must not be taken for one another."""
+    masks = dict.fromkeys(others, "?") | {name: "!"}
+    return " ".join(masks.get(word, word) for word in _TOKEN.findall(line))
+
+
+def _surroundings(line: str, name: str) -> list[tuple[str, ...]]:
+    words = _TOKEN.findall(line)
+    places = (at for at, word in enumerate(words) if word == name)
+    return [(*words[max(at - 3, 0) : at], "!", *words[at + 1 : at + 4]) for at in places]
 
 
 def _words(nodes: Iterable[Node], masks: Mapping[str, str]) -> list[str]:

@@ -91,10 +91,6 @@ def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Work
     masks = (was ^ now) | {short(before.name), short(after.name)}
     scores = {it: reads_follow(shop, old.name, it, masks, package_of(before)) for it in added}
     best = leaders({it: score for it, score in scores.items() if score >= 0.5})
-    if len(best) > 1:  # renamed together, and read on one line
-        places = [[it.name for it in facts.properties] for facts in (before, after)]
-        same_place = [it for it in best if places[1].index(it) == places[0].index(old.name)]
-        best = same_place if len(places[0]) == len(places[1]) and same_place else best
     if len(best) == 1:
         return Successor(best[0], "the code that read it now reads that")
     raise _doubt(subject, [f"${it}" for it in best or sorted(added)], "")

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Notice, step
 from deploykit.playbook import Playbook
-from deploykit.releases.recipe import _COMPOSER
+from deploykit.releases.recipe import COMPOSER_INSTALL
 from deploykit.repairs.workshop import Wishes
 from deploykit.spelling import count
 from deploykit.workflows.audit import CANDIDATE
@@ -98,7 +98,7 @@ def _set_up(
     assert playbook is not None
     checkout.export(copy, built=playbook.artifact is not None)
     if playbook.build is None and playbook.artifact is None:
-        playbook = replace(playbook, build=(_COMPOSER,) * (copy / "composer.json").is_file())
+        playbook = replace(playbook, build=(COMPOSER_INSTALL,) * (copy / "composer.json").is_file())
     rig = stack.enter_context(remote_rig(replace(playbook, artifact=copy), playbook.ref, emit))
     if rig.live is None:
         raise Refused(

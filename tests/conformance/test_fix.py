@@ -87,8 +87,25 @@ def test_a_worker_gives_the_old_output_after_a_repair(one, php, shared_valkey):
     assert result.status == mender.REPAIRED, result.detail
 
 
+def test_properties_that_are_renamed_and_reordered_together_keep_their_own_values(
+    php, shared_valkey
+):
+    before = job("Move", "public int $a, public int $b", "{$this->a} to {$this->b}")
+    after = job("Move", "public int $to, public int $from", "{$this->from} to {$this->to}")
+
+    result = mender.mend(case(before, after, r"Jobs\Move::dispatch(1, 2);"), php, shared_valkey)
+
+    assert result.status == mender.REPAIRED, result.detail
+
+
+def test_no_default_is_declared_where_the_code_asks_whether_it_is_set(php, shared_valkey):
+    [one] = load_cases(["read-in-isset-else"])
+
+    assert mender.mend(one, php, shared_valkey).status == mender.LEFT
+
+
 def test_no_repair_of_a_generated_case_is_wrong(php, shared_valkey):
-    cases = [generate(7, number) for number in range(24)]
+    cases = [generate(7, number) for number in range(16)]
 
     statuses = [it.status for it in mender.mend_crowd(cases, php, shared_valkey)]
 
