@@ -60,14 +60,23 @@ def check(words: Sequence[str]) -> None:
     COMMANDS[name].check(words[words.index(name) + 1 :])
 
 
+def row(head: str, text: str) -> str:
+    first = f"  {head}  "
+    rest = " " * len(first)
+    return textwrap.fill(
+        text, HELP_WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+
+
 def overview() -> str:
+    room = max(map(len, COMMANDS))
     return "\n".join(
         [
             "Deploys Laravel apps over SSH without hurting their queues.",
             "",
             "Usage: deploykit COMMAND [FLAGS]",
             "",
-            *(f"  {name:<10} {each.summary}" for name, each in COMMANDS.items()),
+            *(row(name.ljust(room), each.summary) for name, each in COMMANDS.items()),
             "",
             "Example:",
             "  deploykit deploy --playbook production --dry-run",
@@ -80,16 +89,7 @@ def overview() -> str:
 def command_help(command: Command) -> str:
     summary, *example = docstring(command)
     room = max(16, *(len(flag.usage) for flag in command.flags))
-    flags = [
-        textwrap.fill(
-            flag.help,
-            HELP_WIDTH,
-            initial_indent=f"  {flag.usage:<{room}}  ",
-            subsequent_indent=" " * (room + 4),
-            break_on_hyphens=False,
-        )
-        for flag in command.flags
-    ]
+    flags = [row(flag.usage.ljust(room), flag.help) for flag in command.flags]
     usage = f"Usage: deploykit {command.name} [FLAGS]"
     return "\n".join([summary, "", usage, "", *flags, *example])
 

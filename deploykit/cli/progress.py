@@ -95,7 +95,7 @@ class TerminalView(View):
             case StepStarted():
                 self.output = None
             case StepEnded():
-                self.live.update(Text())
+                self.live.update(Text(), refresh=True)
         super().handle(event, now)
 
     def tick(self, now: float) -> None:
