@@ -80,6 +80,7 @@ class Parking:
     _stragglers: int = 0
     _unsent: dict[tuple[str, bool], list[str]] = field(default_factory=lambda: defaultdict(list))
     _on_hosts: bool = False
+    _has_looked: bool = False
     _taken: set[object] = field(default_factory=set)  # kinds of finding that a marked job has
     _left: set[object] = field(default_factory=set)  # and that an unmarked one has
     _asked_for: set[object] = field(default_factory=set)  # and that one named by --park has
@@ -92,6 +93,9 @@ class Parking:
 
     def audit(self, auditor: Audit, *, stragglers: bool = False) -> Report:
         """Runs the audit, and marks the jobs to park. Their findings no longer block."""
+        if not self._has_looked:
+            self._has_looked = True
+            self._require_none_stranded()
         if not (stragglers or self.way.park or self.way.wait):
             return auditor.run()
         before = self.marked
@@ -119,8 +123,8 @@ class Parking:
             found = [it.ask("count_marked", list[Marked], **marks, **which) for it in probes]
         except ProbeError as error:
             raise Refused(
-                f"The affected jobs could not be counted: {without_query(error)}",
-                fix="Check that the queue's store answers, then try again.",
+                f"The affected jobs cannot be awaited or parked: {without_query(error)}",
+                fix="Check that the queue's store answers, and lets the app's user write to it.",
             ) from None
         return [queue for queues in found for queue in queues if queue.waiting or queue.held]
 
@@ -202,6 +206,17 @@ class Parking:
         except Refused as error:
             return f" {error.cause} Run `deploykit retry --parked`."
         return f" The {count(moved, 'job')} that it parked went back on the queues."
+
+    def _require_none_stranded(self) -> None:
+        """`retry` looks for parked jobs where the live release keeps its queues."""
+        leader, moves = self.checked.leader, self.checked.moves
+        for it in list_parked(leader.store, leader.settings) if moves else ():
+            for move in (move for move in moves if it.queue.startswith(f"{move.old}:")):
+                raise Refused(
+                    f"Parked jobs of {it.queue} would be stranded: in the new release {move.how}.",
+                    fix="Keep the old value until `deploykit retry --parked` has put them back "
+                    "and they have run.",
+                )
 
     def _marker(self, *, any_class: bool) -> Callable[[str, bytes, Sequence[Finding]], None]:
         def consider(queue: str, payload: bytes, findings: Sequence[Finding]) -> None:

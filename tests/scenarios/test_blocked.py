@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from tests.lab import apps, wait_for
+from tests.lab import APP, apps, wait_for
 from tests.lab.jobs import QUEUE_PREFIX, payload
 from tests.lab.stores import fail
 from tests.lab.support import in_background
@@ -76,6 +76,9 @@ def test_parked_jobs_outlast_a_killed_deploy_and_run_once_they_are_renamed(make_
     stays = retry(fleet, "--dry-run")
     assert (stays["queued"], counts(stays["left"])) == (0, {("Old", "redis:bills"): 20})
     assert stays["left"][0]["rule"] == "missing-class"
+    config = (APP / "config/queue.php").read_text()
+    fleet.commit({"config/queue.php": config.replace("n' => 'default'", "n' => 'cache'")})
+    assert "Parked jobs of redis:bills would be stranded" in fleet.deploy("--dry-run").stderr
     renames = {OLD: "App\\Jobs\\Fresh"}
     assert retry(fleet, "--class", "App\\Jobs\\Fresh", renames=renames)["queued"] == 20
     assert retry(fleet, renames=renames)["queued"] == 0
@@ -122,7 +125,7 @@ def test_on_a_database_queue_a_lost_value_keeps_a_job_parked(database_fleet):
     rows = fleet.sql("SELECT * FROM jobs ORDER BY id")
     forgetful = source.replace(", public int $ms = 0) {}", ") {}\n    public int $pause = 0;")
     forgetful = forgetful.replace(") {}", ", int $pause = 0) { $this->pause = $pause; }")
-    fleet.commit({OLD_FILE: forgetful.replace("$this->ms", "$this->pause")})
+    fleet.commit({OLD_FILE: forgetful.replace("$this->ms", "$this->pause")} | apps.job("Fresh"))
 
     with healthy_only_on(fleet, "1") as url:
         unhealthy = fleet.deploy("--park", OLD, health_url=url)
@@ -143,6 +146,8 @@ def test_on_a_database_queue_a_lost_value_keeps_a_job_parked(database_fleet):
     assert [it["rule"] for it in done["left"]] == ["renamed-property", "unsupported-queue"]
     assert fleet.wait_for_jobs([recent])
 
-    assert fleet.start("rollback").wait().exit_code == 0
+    fleet.push(queue="later", job="Fresh")
+    back = fleet.start("rollback", "--park", "App\\Jobs\\Fresh").wait()
+    assert counts(back.json["parked"]) == {("Fresh", "database:later"): 1}
     assert retry(fleet, "--queue", "later")["queued"] == 3
-    assert fleet.sql("SELECT * FROM jobs ORDER BY id") == rows
+    assert fleet.sql("SELECT * FROM jobs WHERE queue = 'later' ORDER BY id") == rows

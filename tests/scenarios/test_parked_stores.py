@@ -8,6 +8,7 @@ import pytest
 
 from deploykit.errors import Refused
 from deploykit.local import LocalTransport
+from deploykit.probe.client import ProbeError
 from deploykit.queues.reader import open_readers
 from deploykit.workflows.parked import idle_jobs, list_parked, requeue
 from deploykit.workflows.parking import identify
@@ -148,3 +149,15 @@ def test_a_retry_that_died_between_its_moves_is_finished_by_the_next(store, row_
 
     assert retry(store) == 3
     assert (store.pending(), store.failed(), parked(store)) == (failed, [], {})
+
+
+@pytest.mark.parametrize("booted", ["redis"], indirect=True)
+def test_a_redis_user_that_may_do_half_of_it_moves_nothing(store):
+    store.add(old := jobs(3))
+    store.redis.execute_command("ACL", "SETUSER", "default", "-lrem")
+    try:
+        with pytest.raises(ProbeError, match="Redis refuses lrem"):
+            park(store, old)
+    finally:
+        store.redis.execute_command("ACL", "SETUSER", "default", "+lrem")
+    assert (store.pending(), parked(store)) == (old, {})

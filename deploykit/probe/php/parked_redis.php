@@ -27,9 +27,26 @@ function park_in_redis(string $connection, string $queue, string $script, array 
     return lua($redis, PARK_LUA.$script, [PARKED_KEY.":$queue", ...$keys], $values);
 }
 
+/** Redis does not undo half a script, so the commands are first tried on keys that do not exist. */
+function try_parking(string $connection): void
+{
+    $script = <<<'LUA'
+        local list, set = KEYS[1], KEYS[2]
+        for _, call in ipairs({{'lset', list, 0, ''}, {'lrem', list, 1, ''}, {'ltrim', list, 1, -1}, {'zrem', list, ''}, {'zadd', set, 'xx', 0, ''}}) do
+          local reply = redis.pcall(unpack(call))
+          if type(reply) == 'table' and reply.err and not reply.err:find('no such key') then return call[1] .. ': ' .. reply.err end
+        end
+        return ''
+        LUA;
+    if ($refusal = lua(queue_connection($connection), $script, ['queues:{deploykit}', PARKED_KEY.':{deploykit}'])) {
+        throw new \RuntimeException("Redis refuses $refusal");
+    }
+}
+
 /** In the order in which jobs move, so that one that moves meanwhile is still met. */
 function redis_portions(string $connection, string $queue, bool $onlyReserved): \Generator
 {
+    try_parking($connection);
     // On a cluster, the queue `a` is kept as `{a}`.
     foreach ([$queue, '{'.$queue.'}'] as $name) {
         yield from set_portions($connection, $name, 'reserved');
