@@ -16,7 +16,6 @@ from deploykit.repairs.workshop import Workshop
 
 Bag = Counter[object]
 _WORDS = ("name", "string_content", "integer", "float")
-_TOKEN = re.compile(r"\w+|\S")
 CLOSE = 0.05  # a rival within this of the best makes the choice the user's
 
 
@@ -88,7 +87,10 @@ def callers_follow(shop: Workshop, old: str, new: str) -> bool:
 
 
 def reads_follow(shop: Workshop, old: str, new: str, masks: set[str], folder: str) -> float:
-    """The share of the lines that read the old property which now read the new one instead."""
+    """The share of the lines that read the old property which now read the new one instead.
+
+    `masks` are the other `$properties` and classes that only one of the releases has.
+    """
 
     def reads(name: str) -> tuple[Bag, Bag]:
         spelled = re.escape(name)
@@ -107,12 +109,13 @@ def reads_follow(shop: Workshop, old: str, new: str, masks: set[str], folder: st
 
 def _masked(line: str, name: str, others: set[str]) -> str:
     """Names that are renamed together must not be taken for one another."""
-    masks = dict.fromkeys(others, "?") | {name: "!"}
-    return " ".join(masks.get(word, word) for word in _TOKEN.findall(line))
+    masks = dict.fromkeys(others, "?") | {f"${name}": "!"}
+    words = re.findall(r"\$?\w+|\S", re.sub(r"->(?=\w)", "->$", line))
+    return " ".join(masks.get(word, word) for word in words)
 
 
 def _surroundings(line: str, name: str) -> list[tuple[str, ...]]:
-    words = _TOKEN.findall(line)
+    words = re.findall(r"\w+|\S", line)
     places = (at for at, word in enumerate(words) if word == name)
     return [(*words[max(at - 3, 0) : at], "!", *words[at + 1 : at + 4]) for at in places]
 

@@ -88,7 +88,8 @@ def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Work
         if chosen.lstrip("$") not in now:
             raise Unsure(f"--rename names {chosen}, but {after.name} has no such property.")
         return Successor(chosen.lstrip("$"), _GIVEN)
-    masks = (was ^ now) | {short(before.name), short(after.name)}
+    classes = set(shop.live.files.classes()).symmetric_difference(shop.candidate.files.classes())
+    masks = {f"${it}" for it in was ^ now}.union(map(short, classes))
     scores = {it: reads_follow(shop, old.name, it, masks, package_of(before)) for it in added}
     best = leaders({it: score for it, score in scores.items() if score >= 0.5})
     if len(best) == 1:

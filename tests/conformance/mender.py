@@ -104,7 +104,7 @@ def _apply_renames(apps):
                 )
         for cache in map(apps.valkey.client, store.DATABASES):
             keys = cache.keys("*laravel_*")
-            for old, new in zip(keys, rewriter.rewrite_locks(keys, "13"), strict=True):
+            for old, new in zip(keys, rewriter.rewrite_locks(keys), strict=True):
                 cache.rename(old, new)
         with contextlib.closing(sqlite3.connect(apps.after / DATABASE)) as database, database:
             batches = dict(database.execute("select id, cast(options as blob) from job_batches"))
