@@ -19,6 +19,7 @@ class Fitted:
     def __init__(self, stages: Sequence[Renames], target: Code, live: Code | None = None) -> None:
         self.stages, self._target, self._live = stages, target, live
         self.classes: dict[str, str] = {}  # each one that has come up, and its new name
+        self.in_vain: dict[str, str] = {}  # old and new, where `target` has neither
         self._keys: dict[tuple[str, str], str] = {}
 
     @cached_property
@@ -31,6 +32,8 @@ class Fitted:
             new = self._choose(names, _declares)
             if new == name and len(set(names)) > 1:  # an alias is better than nothing
                 new = next(filter(self._target.find, names), name)
+                if not self._target.load(new):
+                    self.in_vain[name] = names[-1]
             self.classes[name] = new
         return self.classes[name]
 
@@ -64,7 +67,9 @@ class Fitted:
             found = facts if code is self._target else code.find(owner)
             return found is not None and has(found, it)
 
-        names = accumulate(self.stages, lambda it, stage: stage.member(owners, it), initial=name)
+        names = [*accumulate(self.stages, lambda it, to: to.member(owners, it), initial=name)]
+        if names[-1] != name and not any(has(facts, it) for it in names):
+            self.in_vain[f"{owner}::{name}"] = f"{new_owner}::{names[-1]}"
         return self._choose(names, declares)
 
     def _spellings(self, name: str) -> list[str]:

@@ -112,7 +112,7 @@ class Planner:
 
     def _rewrite(self, site: Site, gate: Gate) -> list[Step]:
         """Not by a host whose switch has failed: that step, which runs once, then fails again."""
-        rewrite = self.renaming.follow(site, held=True)
+        rewrite = self.renaming.follow(site)
         name = f"{self.actor.id} switch"
         switch = [it for it in self._switch(site, gate) if it.get("name") == name]
         both = steps.branch(COMMIT, commit=[*switch, *rewrite])

@@ -61,12 +61,19 @@ class Rehearsal:
                     fix="Deploy each finding's fix, then `php artisan queue:retry` those jobs.",
                 )
 
+    def _mention_renames_in_vain(self) -> None:
+        """A misspelt line would otherwise look as if it had been ignored."""
+        missing = self.auditor.rewriter.names.in_vain if self.report.blocked else {}
+        for old, new in sorted(missing.items())[:5]:
+            self.fleet.emit(Notice(f"{old} is not renamed, because this release has no {new}."))
+
     @contextmanager
     def _reading(self, *, stragglers: bool = False) -> Iterator[None]:
         with step(self.fleet.emit, "audit") as auditing:
             preflight.require_nothing_stranded(self.checked)
             before = self.report.jobs
             self.report = self.parking.audit(self.auditor, stragglers=stragglers)
+            self._mention_renames_in_vain()
             auditing.detail = (
                 f"{count(self.report.jobs - before, 'new job' if before else 'job')} read"
             )

@@ -6,7 +6,7 @@ commit. After it each host follows the journal, with us or alone, before it lets
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count as numbers
@@ -78,19 +78,28 @@ class Renaming:
             site.host.agent.send(noted, ordered=True)
         self._add_unlisted(held=True)
 
-    def before_resume(self) -> None:
-        """Adds the stragglers. The hosts rewrite as they resume."""
-        if self:
-            with step(self.fleet.emit, "rewrite") as rewriting:
-                self._add_unlisted(held=False)
+    def before_resume(self, unswitched: Collection[Site]) -> None:
+        """Adds the stragglers and has one host rewrite. Failing that, each does as it resumes."""
+        able = [it for it in self.sites if it not in unswitched and not it.host.agent.lost]
+        if not (self and able):
+            return
+        with step(self.fleet.emit, "rewrite") as rewriting:
+            self._add_unlisted(held=False)
+            if able[0].host.agent.send(*self.follow(able[0]), ordered=True).exception() is None:
+                for site in able[1:]:
+                    site.host.agent.send(self._once(steps.attempt()), ordered=True)
                 rewriting.detail = count(self.journaled, "job")
+
+    def follow(self, site: Site) -> list[Step]:
+        """For a host's plan, between its switch and its resume."""
+        return [self._once(self._follow(site, held=True))] if self else []
 
     def sweep(self) -> bool:
         """Rewrites while the workers run. Gives whether one of them has a job that needed it."""
         running = self._add_unlisted(held=False)
         if self._alters:
             with self._worded():
-                self.leader.host.agent.send(*self.follow(self.leader, held=False)).result()
+                self.leader.host.agent.send(self._follow(self.leader, held=False)).result()
         return running
 
     def close(self) -> None:
@@ -108,14 +117,15 @@ class Renaming:
             self._append(journal.header(self.rewriter.names.stages))
             self._write(Entry("job", old, new) for old, new in self.rewriter.changed.items())
 
-    def follow(self, site: Site, *, held: bool) -> list[Step]:
+    def _follow(self, site: Site, *, held: bool) -> Step:
         """It rides out a short failure of the store, and then fails with the store's message."""
-        if not self:
-            return []
         work = ask_store("follow_journal", **self._where(site, held))
         lease = self.fleet.playbook.queue.lease
         patiently = steps.until(work, "done", failing_for=2 * lease, otherwise="failed")
-        return [steps.branch(patiently, failed=[work, patiently])]
+        return steps.branch(patiently, failed=[work, patiently])
+
+    def _once(self, work: Step) -> Step:
+        return steps.once(f"{self.actor.id} follow", work)
 
     def discard(self, site: Site) -> list[Step]:
         return [steps.remove(self._path(site))] if self else []

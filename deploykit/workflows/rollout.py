@@ -151,7 +151,7 @@ class Rollout:
         with self._too_late_to_stop():
             self.parking.finish()
         with self._too_late_to_stop():
-            self.renaming.before_resume()
+            self.renaming.before_resume(window.failures)
         if more_to_do:
             self.pauses.now()  # a hook or a migration may have flushed them
 

@@ -82,8 +82,15 @@ def failed_stragglers(
         """With no old release to compare, a job that has always run may look broken."""
         return finding.blocks() and audit.rewriter.live is not None
 
-    for portion in idle_jobs(site.store, site.settings, failed=True, parked=False, dry_run=dry_run):
-        recent = [job for job in portion.jobs if _failed_since(job, mark)]
+    for portion in idle_jobs(
+        site.store,
+        site.settings,
+        failed=True,
+        parked=False,
+        after_id=mark.id or -1,
+        dry_run=dry_run,
+    ):
+        recent = [job for job in portion.jobs if mark.id is not None or job.at >= mark.at]
         new = audit.rewriter.rewrite([job.payload for job in recent])
         renamed = [(job, it) for job, it in zip(recent, new, strict=True) if it != job.payload]
         judged = audit.findings_of(Page(job.label, "failed", [job.payload]) for job, _ in renamed)
@@ -99,10 +106,3 @@ def _old_release(site: Site, name: str | None) -> Probe | None:
             probe.ask("ready", bool)
             return probe
     return None
-
-
-def _failed_since(job: IdleJob, mark: FailureMark) -> bool:
-    """One with no id was being queued again when that was interrupted."""
-    return (
-        job.id > mark.id if isinstance(job.id, int) and mark.id is not None else job.at >= mark.at
-    )

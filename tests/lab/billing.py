@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from tests.lab.apps import STORAGE
-from tests.lab.jobs import QUEUE_PREFIX
+from tests.lab.jobs import QUEUE_PREFIX, id_in
 from tests.lab.support import DEPLOY_PATH, in_background, read, wait_for
 
 OLD, NEW = r"App\Jobs\SendBill", r"App\Billing\SendInvoice"
@@ -123,6 +123,12 @@ class Billing:
             return self.fleet.sql("SELECT count(*) FROM jobs")[0][0]
         return self.fleet.pending() + self.fleet.redis.zcard(f"{QUEUE_PREFIX}default:delayed")
 
+    def failed(self):
+        """The ids of the failed jobs; None for an encrypted one."""
+        if hasattr(self.fleet, "sql"):
+            return [id_in(job) for [job] in self.fleet.sql("SELECT payload FROM failed_jobs")]
+        return [job.id for job in self.fleet.failed_jobs()]
+
     def ledger(self):
         found = []
         for host in self.fleet.hosts:
@@ -139,10 +145,10 @@ class Billing:
             (self._storage(host) / "slow").unlink()
         self._make_due()
         wait_for(lambda: not (self.waiting() or self._busy()), timeout, "the queues to empty")
-        wait_for(lambda: len(self.ledger()) >= len(self.queued) or self.fleet.failed_jobs())
+        wait_for(lambda: len(self.ledger()) >= len(self.queued) or self.failed())
 
         ledger = self.ledger()
-        assert self.fleet.failed_jobs() == []
+        assert self.failed() == []
         assert Counter(it.id for it in ledger) == Counter(self.queued)
         assert [it for it in ledger if it.data != f"{OLD}/€{it.id}"] == []
         for host in self.fleet.hosts:

@@ -136,6 +136,8 @@ def test_nothing_changes_before_the_commit_and_a_spent_line_is_harmless(make_fle
     assert f"apply the renames to {len(before)} jobs" in plan
     assert_ok(fleet.start("audit", renames=RENAMES).wait())
     assert fleet.deploy(renames=RENAMES, hooks={"before_switch": ["false"]}).exit_code == 4
+    misspelt = fleet.deploy(renames=RENAMES | {r"App\Old\Bill": r"App\Fresh\Invoce"})
+    assert (misspelt.exit_code, r"has no App\Fresh\Invoce" in misspelt.stderr) == (3, True)
     fleet.redis.execute_command("ACL", "SETUSER", "default", "-lset")
     refused = fleet.deploy(renames=RENAMES)
     fleet.redis.execute_command("ACL", "SETUSER", "default", "+lset")

@@ -71,13 +71,13 @@ def test_a_killed_deployer_loses_and_doubles_no_job(shop, in_full, request):
             deploy.signal(signal.SIGKILL)
             deploy.wait()
             wait_for(lambda: all(map(is_unlocked, map(fleet.shop, fleet.hosts))), 120)
-        failed = fleet.failed_jobs()
-        assert [job for job in failed if job.id in backlog] == []
+        failed = shop.failed()
+        assert (backlog | {None}).isdisjoint(failed)
 
         recovered = fleet.start("recover").wait(600)
 
         assert recovered.exit_code == 0, recovered
-        assert fleet.failed_jobs() == []
+        assert shop.failed() == []
         live = fleet.current("host1")
         fleet.assert_all_on(live)
         print(f"killed in {step}: on release {live}, {len(failed)} stragglers had failed")
