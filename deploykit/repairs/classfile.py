@@ -43,6 +43,9 @@ class ClassFile:
         """The declaration of `$property`, or of an enum's case."""
         return next((it for it in members(self.node) if name_of(it) == name), None)
 
+    def declared(self, name: str) -> Node:
+        return _found(self.member(name))
+
     def replace(self, node: Node, new: str) -> None:
         self.draft.splice(self.path, node.start_byte, node.end_byte, new)
 
@@ -122,10 +125,13 @@ def members(declared: Node) -> Iterator[Node]:
 
 
 def field(node: Node, name: str) -> Node:
-    found = node.child_by_field_name(name)
-    if found is None:
+    return _found(node.child_by_field_name(name))
+
+
+def _found(node: Node | None) -> Node:
+    if node is None:
         raise CannotRepair
-    return found
+    return node
 
 
 def child(node: Node | None, kind: str) -> Node | None:

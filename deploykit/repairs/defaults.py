@@ -28,7 +28,7 @@ def declare_default(name: str, property_name: str, shop: Workshop) -> str:
             f"The code asks whether {variable} is set, which a default would change."
         )
     value = literal(old.default_value) if old else _what_new_jobs_get(found, after, file, shop)
-    node = _declared(file, variable)
+    node = file.declared(variable)
     was_readonly = after.readonly or any(
         child(it, "readonly_modifier") for it in (node, node.parent)
     )
@@ -73,7 +73,7 @@ def _is_tested_for(found: Property, facts: ClassFacts, shop: Workshop) -> bool:
 def _what_new_jobs_get(found: Property, facts: ClassFacts, file: ClassFile, shop: Workshop) -> str:
     """When the constructor is told nothing about it."""
     if found.promoted:
-        written = _declared(file, f"${found.name}").child_by_field_name("default_value")
+        written = file.declared(f"${found.name}").child_by_field_name("default_value")
     else:
         written = _assigned(file, found)
     if written and not any(it.type.endswith(_COMPUTED) for it in walk(written)):
@@ -101,15 +101,8 @@ def _assigned(file: ClassFile, found: Property) -> Node | None:
     return None
 
 
-def _declared(file: ClassFile, variable: str) -> Node:
-    node = file.member(variable)
-    if node is None:
-        raise CannotRepair
-    return node
-
-
 def _unpromote(file: ClassFile, variable: str, value: str) -> None:
-    parameter = _declared(file, variable)
+    parameter = file.declared(variable)
     if parameter.type == "property_element" or child(parameter, "attribute_list"):
         raise CannotRepair
     declared_type = parameter.child_by_field_name("type")
@@ -123,8 +116,8 @@ def _unpromote(file: ClassFile, variable: str, value: str) -> None:
 
 def _set_default(file: ClassFile, found: Property, facts: ClassFacts, value: str) -> None:
     variable = f"${found.name}"
-    file.drop(child(_declared(file, variable).parent, "readonly_modifier"))
-    node = _declared(file, variable)
+    file.drop(child(file.declared(variable).parent, "readonly_modifier"))
+    node = file.declared(variable)
     present = code_of(node.child_by_field_name("default_value"))
     file.replace(node, f"{variable} = {value}")
     if found.default is None or _assigned(file, found):
@@ -142,7 +135,7 @@ def _unfreeze(file: ClassFile, facts: ClassFacts, shop: Workshop) -> None:
     if modifier := child(file.node, "readonly_modifier"):
         file.drop(modifier)
         for variable in [name_of(it) for it in members(file.node)]:
-            node = _declared(file, variable)
+            node = file.declared(variable)
             whole = node.parent if node.type == "property_element" else node
             if whole and not child(whole, "readonly_modifier"):
                 file.insert(field(whole, "type").start_byte, "readonly ")

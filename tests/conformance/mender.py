@@ -103,9 +103,9 @@ def _apply_renames(apps):
                     key, dict(zip(rewriter.rewrite(list(jobs)), jobs.values(), strict=True))
                 )
         for cache in map(apps.valkey.client, store.DATABASES):
-            keys = cache.keys("*laravel_*")
-            for old, new in zip(keys, rewriter.rewrite_locks(keys), strict=True):
-                cache.rename(old, new)
+            for key in cache.keys("*laravel_*_job:*"):
+                start = key.index(b"laravel_")
+                cache.rename(key, key[:start] + rewriter.rewrite_locks([key[start:]])[0])
         with contextlib.closing(sqlite3.connect(apps.after / DATABASE)) as database, database:
             batches = dict(database.execute("select id, cast(options as blob) from job_batches"))
             rewritten = rewriter.rewrite_batches(list(batches.values()))
