@@ -8,7 +8,7 @@ from deploykit.audit.shims import mark
 from deploykit.php.source import Source
 from deploykit.repairs import successors
 from deploykit.repairs.classfile import ClassFile, child
-from deploykit.repairs.draft import CannotRepair, as_text, is_vendor, styled
+from deploykit.repairs.draft import CannotRepair, as_text, is_vendor
 from deploykit.repairs.workshop import Workshop
 
 BOOTSTRAP = "bootstrap/app.php"
@@ -66,7 +66,7 @@ def _in_its_file(name: str, new: ClassFacts, path: str, shop: Workshop) -> str:
         )
         how = "an alias"
     text = "\n\n".join([*head, f"// {mark(name)}\n{body}\n"])
-    shop.draft.files[path] = styled(text, like=model)
+    shop.draft.create(path, text, like=model)
     return how
 
 

@@ -13,6 +13,7 @@ class Draft:
     def __init__(self, read: Callable[[str], bytes | None]) -> None:
         self.original = read  # by path in the checkout; None if there is no such file
         self.files: dict[str, bytes] = {}
+        self._models: dict[str, bytes] = {}  # for new files, too short to show a style
 
     def get(self, path: str) -> bytes | None:
         return self.files[path] if path in self.files else self.original(path)
@@ -24,10 +25,15 @@ class Draft:
             raise CannotRepair(f"{path or 'The class'} is not part of the app's own code.")
         return text
 
+    def create(self, path: str, text: str, *, like: bytes) -> None:
+        self.files[path], self._models[path] = styled(text, like=like), like
+
     def splice(self, path: str, start: int, end: int, new: str) -> None:
         """`new` is written with LF and four spaces, and takes on the file's own."""
         text = self.own(path)
-        self.files[path] = text[:start] + styled(new, like=text) + text[end:]
+        self.files[path] = (
+            text[:start] + styled(new, like=self._models.get(path, text)) + text[end:]
+        )
 
     def diff(self) -> str:
         return "".join(_diff(path, self.original(path), new) for path, new in self.files.items())

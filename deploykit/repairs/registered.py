@@ -7,7 +7,7 @@ from deploykit.audit.shims import mark
 from deploykit.repairs import successors
 from deploykit.repairs.classfile import ClassFile, code_of
 from deploykit.repairs.defaults import literal
-from deploykit.repairs.draft import CannotRepair, styled
+from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.likeness import leaders, text_likeness
 from deploykit.repairs.workshop import Workshop
 
@@ -45,7 +45,7 @@ def keep_view(mailable: str, view: str, shop: Workshop) -> str:
     match leaders({it: score for it, score in scores.items() if score >= successors.ALIKE}):
         case [new]:
             text = f"{{{{-- {mark(view)} --}}}}\n@include('{new}')\n"
-            shop.draft.files[path] = styled(text, like=old)
+            shop.draft.create(path, text, like=old)
             return f"The view '{view}' is now '{new}'. The old name stays, and includes it."
     raise CannotRepair
 
