@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.lab import apps, every_kind, wait_for
+from tests.lab import apps, every_kind, horizon, wait_for
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
 from tests.lab.databases import ENGINES
 from tests.lab.every_kind import OLD, RENAMES, SAID, commit_renames, said
@@ -230,3 +230,21 @@ def test_a_job_that_is_left_to_finish_is_not_rewritten_under_its_worker(make_fle
 
     fleet.assert_jobs_unharmed(waiting)
     wait_for(lambda: not fleet.reserved(), what="the worker to delete its job")
+
+
+@pytest.mark.needs_copy(horizon.VARIABLE)
+def test_horizon_runs_the_renamed_jobs_and_an_older_laravel_keeps_its_locks(make_fleet):
+    fleet = make_fleet(hosts=1, **horizon.with_horizon({"main": {}}))
+    fleet.artisan("host1", "queue:restart")  # its key shows the cache's prefix
+    [prefix] = (it.decode().partition("illuminate")[0] for it in fleet.cache.keys("*queue:restart"))
+    lock = prefix + "laravel_unique_job:App\\Jobs\\%s7"
+    fleet.cache.set(lock % "Stamp", "owner")
+    fleet.commit(apps.job("Renamed"), delete=["app/Jobs/Stamp.php"])
+    horizon.settle(fleet)
+    fleet.push(60, ms=300)
+
+    assert_ok(fleet.deploy(renames={r"App\Jobs\Stamp": r"App\Jobs\Renamed"}))
+
+    fleet.assert_jobs_unharmed()
+    assert {run.release for run in fleet.stamps()} == {"1", "2"}
+    assert fleet.cache.mget(lock % "Stamp", lock % "Renamed") == [None, b"owner"]
