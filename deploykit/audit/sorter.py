@@ -121,23 +121,24 @@ class Sorter:
     ) -> list[tuple[_Kind, list[int], list[bytes]]]:
         """The place and the serialized values of each job. Adds the others to `alone`."""
         commands, contexts, groups = _group(heads, alone)
-        encoded = list(map(str.encode, commands))
         kinds: list[tuple[_Kind, list[int], list[bytes]]] = []
         sealed: list[tuple[_Kind, list[int]]] = []
         for key, places in groups.items():
-            encrypted = not commands[places[0]].startswith("O:")
+            encrypted = not commands[places[0]].startswith(b"O:")
             if (key, encrypted) not in self._kinds:
                 self._kinds[key, encrypted] = _Kind(key.context_entries)
             kind = self._kinds[key, encrypted]
             if key.job != OBJECT_HANDLER or not kind.is_worth_matching(len(places)):
                 alone += places
             elif encrypted:
-                alone += (at for at in places if commands[at].startswith("O:"))
-                sealed.append((kind, [at for at in places if not commands[at].startswith("O:")]))
+                alone += (at for at in places if commands[at].startswith(b"O:"))
+                sealed.append((kind, [at for at in places if not commands[at].startswith(b"O:")]))
             else:
-                kinds.append((kind, places, [encoded[at] for at in places]))
+                kinds.append((kind, places, [commands[at] for at in places]))
 
-        opened = iter(self._decrypt([commands[at] for _, places in sealed for at in places]))
+        opened = iter(
+            self._decrypt([commands[at].decode() for _, places in sealed for at in places])
+        )
         for kind, places in sealed:
             plain = dict(zip(places, opened, strict=False))
             # Binary data could hide where the command ends and Context begins.
@@ -170,17 +171,20 @@ def _match(texts: list[bytes], *patterns: Pattern | None) -> list[Hashable | Non
 
 def _group(
     heads: Sequence[Head | None], alone: list[int]
-) -> tuple[list[str], dict[int, bytes], dict[_Key, list[int]]]:
+) -> tuple[list[bytes], dict[int, bytes], dict[_Key, list[int]]]:
     """Each job's command, the values of its Context, and the places of alike jobs."""
     contexts: dict[int, bytes] = {}
     groups: dict[tuple[str, str, float | None, int], list[int]] = defaultdict(list)
+    commands: list[bytes] = []
     for at, head in enumerate(heads):
         if head is None:
             alone.append(at)
-        elif head.context and (entries := context_entries(head.context)):
-            contexts[at] = BETWEEN.join([b"", *entries])
-            groups[head.job, head.data.name, head.timeout, len(entries)].append(at)
-        else:
-            groups[head.job, head.data.name, head.timeout, 0].append(at)
-    commands = [head.data.command if head else "" for head in heads]
+            commands.append(b"")
+            continue
+        data, entries = head.data, 0
+        if head.context is not None:
+            values = context_entries(head.context)
+            contexts[at], entries = BETWEEN.join([b"", *values]), len(values)
+        groups[head.job, data.name, head.timeout, entries].append(at)
+        commands.append(data.command.encode())
     return commands, contexts, {_Key(*key): places for key, places in groups.items()}

@@ -47,10 +47,15 @@ class DatabaseReader:
         while more:
             after, more = self._read(after)
             while self._ready:
-                yield self._ready.popleft()
+                if (page := self._ready.popleft()).payloads:
+                    yield page
 
     def reserved(self) -> list[Page]:
-        return self._pages(self._ask("reserved_rows", list[_Row], limit=MAX_RESERVED))
+        groups = _grouped(self._ask("reserved_rows", list[_Row], limit=MAX_RESERVED))
+        return [
+            Page(self._label(queue), state, [row.payload for row in rows])
+            for queue, state, rows in groups
+        ]
 
     def count(self) -> int:
         return self._ask("count_rows", int)
@@ -73,7 +78,7 @@ class DatabaseReader:
             limit=PAGE_JOBS,
             bytes=PAGE_BYTES,
         )
-        self._ready += self._pages(row for row in page.rows if self._is_new(row))
+        self._ready += [self._new(*group) for group in _grouped(page.rows)]
         if page.floor is not None:
             ids.forget_above(page.floor)
         ids.mark_read([(row.id, row.print) for row in page.rows])
@@ -81,17 +86,14 @@ class DatabaseReader:
             return (page.rows[-1].id if page.rows else after), True
         return (after, False) if witnesses is not None else (ranges[-1][1], True)
 
-    def _is_new(self, row: _Row) -> bool:
-        if self._seen.keep_new([row.payload], in_list=False)[0]:
-            return True
-        # Neither released nor read before: it is a second copy, and it will run too.
-        return not row.attempts and row.id > self._ids.highest_ever
-
-    def _pages(self, rows: Iterable[_Row]) -> list[Page]:
-        groups: dict[tuple[str, JobState], list[bytes]] = defaultdict(list)
-        for row in rows:
-            groups[row.queue, row.state].append(row.payload)
-        return [Page(self._label(queue), state, jobs) for (queue, state), jobs in groups.items()]
+    def _new(self, queue: str, state: JobState, rows: list[_Row]) -> Page:
+        # One that is neither released nor read before will run, even if it is a second copy.
+        highest = self._ids.highest_ever
+        fresh = [row.payload for row in rows if not row.attempts and row.id > highest]
+        doubtful = [row.payload for row in rows if row.attempts or row.id <= highest]
+        payloads, heads = self._seen.keep_new(doubtful, in_list=False)
+        more, their_heads = self._seen.note(fresh)
+        return Page(self._label(queue), state, payloads + more, heads + their_heads)
 
     def _label(self, queue: str) -> str:
         owners = (each.name for each in self._connections if each.queue == queue)
@@ -108,3 +110,10 @@ class DatabaseReader:
                 fix="Check that the database answers, that the DB_ settings in .env are right, "
                 "and that nothing keeps the table locked.",
             ) from None
+
+
+def _grouped(rows: Iterable[_Row]) -> list[tuple[str, JobState, list[_Row]]]:
+    groups: dict[tuple[str, JobState], list[_Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.queue, row.state].append(row)
+    return [(*where, its_rows) for where, its_rows in groups.items()]

@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -41,14 +41,20 @@ class Seen:
         bucket, mark = self._locate(number)
         return mark in bucket or number in self._unsorted
 
+    def note(self, payloads: list[bytes]) -> Jobs:
+        """For jobs that are known to be new."""
+        heads = read_heads(payloads)
+        self._unsorted.fromlist(_identify(payloads, heads)[0])
+        return payloads, heads
+
     def keep_new(self, payloads: list[bytes], *, in_list: bool) -> Jobs:
         """Those that were not seen before, which from now on are."""
         heads = read_heads(payloads)
         numbers, attempted = _identify(payloads, heads)
         # Lists are read by position. A job that no worker has had, and that was never delayed,
         # cannot come up twice: if it has been seen, this is a second copy, and it will run too.
-        if in_list and not any(attempted) and not self._met_in_a_set(numbers):
-            self._unsorted.extend(numbers)
+        if in_list and not attempted and not self._met_in_a_set(numbers):
+            self._unsorted.fromlist(numbers)
             return payloads, heads
         self._index(numbers)
         self._any_in_sets |= bool(payloads) and not in_list
@@ -58,7 +64,7 @@ class Seen:
             if mark not in bucket:
                 bucket += mark + (_IN_LIST if in_list else _IN_SET)
                 new.append(at)
-            elif in_list and not attempted[at] and mark + _IN_SET not in bucket:
+            elif in_list and at not in attempted and mark + _IN_SET not in bucket:
                 new.append(at)
         return [payloads[at] for at in new], [heads[at] for at in new]
 
@@ -80,17 +86,20 @@ class Seen:
         return self._buckets[number & 0x3FFF], number.to_bytes(8, "big", signed=True)[:7]
 
 
-def _identify(payloads: list[bytes], heads: Sequence[Head | None]) -> tuple[list[int], list[Any]]:
-    """A number for each job, and its attempts. Reserving a job changes its bytes, but not that."""
+def _identify(payloads: list[bytes], heads: Sequence[Head | None]) -> tuple[list[int], set[int]]:
+    """A number for each job, which reserving it does not change, and the places of those tried."""
     numbers = [
-        hash((head.uuid, head.id, head.job, head.data.command)) if head and head.uuid else None
+        hash((head.uuid, head.id, head.job, head.data.command))
+        if head is not None and head.uuid and not head.attempts
+        else 0
         for head in heads
     ]
-    attempted: list[Any] = [head and head.attempts for head in heads]
-    for at in range(len(numbers)) if None in numbers else ():
-        if numbers[at] is None:
-            numbers[at], attempted[at] = _identify_unusual(payloads[at])
-    return cast("list[int]", numbers), attempted
+    attempted = set()
+    for at in () if all(numbers) else range(len(numbers)):
+        if not numbers[at]:
+            numbers[at], was_tried = _identify_unusual(payloads[at])
+            attempted.update([at] * was_tried)
+    return numbers, attempted
 
 
 def _identify_unusual(payload: bytes) -> tuple[int, bool]:
