@@ -114,13 +114,13 @@ def untagged(queue: str) -> str:
     return queue[1:-1] if queue[:1] + queue[-1:] == "{}" else queue
 
 
-class HeadData(Struct, gc=False, forbid_unknown_fields=True):
+class HeadData(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
     name: str = field(name="commandName")
     command: str
     batch: str | None = field(name="batchId", default=None)
 
 
-class Head(Struct, gc=False):
+class Head(Struct, gc=False, omit_defaults=True):
     """The JSON of an ordinary job: one that holds an object, as Laravel writes it."""
 
     job: str
@@ -141,6 +141,7 @@ class Page(NamedTuple):
     state: JobState
     payloads: list[bytes]
     heads: list[Head | None] | None = None  # one for each, if the reader has decoded them already
+    behind: int = 0  # how many more jobs are known to follow
 
 
 class Process(Struct, frozen=True, kw_only=True):

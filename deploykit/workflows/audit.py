@@ -4,24 +4,25 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
 from deploykit.audit import hazards
+from deploykit.audit.alike import Alike, Judged
 from deploykit.audit.code import Code, NotYetKnown
 from deploykit.audit.envelopes import read_batch, read_decrypted, read_heads, read_payload
 from deploykit.audit.payloads import Payload
 from deploykit.audit.possible import possible_shapes
 from deploykit.audit.problems import Problem
 from deploykit.audit.shapes import Sealed, Shape, Unreadable
-from deploykit.audit.sorter import Judged, Sorter
+from deploykit.audit.sorter import Sorter
 from deploykit.audit.tally import Tally
 from deploykit.audit.verdicts import Verdict, judge, on_failure_only
 from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Progress
-from deploykit.facts import Page
+from deploykit.facts import Head, Page
 from deploykit.findings import FailedJobs, Finding, Report
 from deploykit.probe import code as ask
 from deploykit.probe.client import BootFailed, Probe, ProbeError
@@ -29,6 +30,7 @@ from deploykit.queues.reader import QueueReader, not_read
 from deploykit.renames.live import RenamedLive
 from deploykit.renames.table import Renames
 from deploykit.workflows.rewriter import Rewriter
+from deploykit.workflows.sorting import Sorting
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -60,7 +62,8 @@ class Audit:
             self._before = RenamedLive(self._live, self.rewriter.names)
         self._verdicts: dict[Shape, Verdict] = {}
         self._batches: dict[str, list[Problem]] = {}
-        self._sorter = Sorter(self._judge_in_full, partial(ask.decrypt, candidate))
+        self._sorting = Sorting(Sorter(partial(ask.decrypt, candidate)))
+        self._alike = Alike(self._judge_in_full)
         self._tally = Tally()
         self._timeouts: set[float] = set()  # the least and the greatest among waiting jobs
         self._possible: list[Problem] | None = None
@@ -76,8 +79,11 @@ class Audit:
 
         `harmed` is told of each of those that has a finding.
         """
-        with _probe_errors():
-            pages: Iterator[Page] = (page for reader in self._readers for page in reader.unread())
+        with _probe_errors(), closing(self._sorting):
+            pages: Iterator[Page] = map(
+                self._sorting.notice,
+                chain.from_iterable(reader.unread() for reader in self._readers),
+            )
             if self._possible is None:
                 self._emit(Progress("comparing the classes that can be queued"))
                 pages = self._begin(pages)
@@ -170,13 +176,15 @@ class Audit:
         return [p for verdicts in judged for one in verdicts for p in one.new_for_some_value()]
 
     def _judge_pages(self, pages: Iterable[Page]) -> Iterator[tuple[Page, Troubled]]:
-        for portion in _in_portions(pages):
-            payloads = self.rewriter.rewrite([raw for page in portion for raw in page.payloads])
-            if self.rewriter or any(page.heads is None for page in portion):
-                heads = read_heads(payloads)
-            else:
-                heads = [head for page in portion for head in page.heads or ()]
-            yield from _by_page(portion, self._sorter.problems(payloads, heads))
+        for (portion, payloads), sorts in self._sorting.sort(map(self._open, _in_portions(pages))):
+            yield from _by_page(portion, self._alike.problems(payloads, sorts))
+
+    def _open(self, pages: list[Page]) -> tuple[tuple[list[Page], list[bytes]], list[Head | None]]:
+        """The jobs as the candidate will find them."""
+        payloads = self.rewriter.rewrite(list(chain.from_iterable(p.payloads for p in pages)))
+        if self.rewriter or any(page.heads is None for page in pages):
+            return (pages, payloads), read_heads(payloads)
+        return (pages, payloads), list(chain.from_iterable(page.heads or () for page in pages))
 
     def _judge_in_full(self, raws: list[bytes]) -> list[Judged]:
         judged = []

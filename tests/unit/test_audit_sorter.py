@@ -9,8 +9,11 @@ import re
 import pytest
 
 from deploykit.audit import payloads, sorter
+from deploykit.audit.alike import Alike, Judged
 from deploykit.audit.envelopes import OBJECT_HANDLER, read_decrypted, read_heads, read_payload
-from deploykit.audit.sorter import Judged, Sorter
+from deploykit.audit.sorter import Sorter
+from deploykit.facts import Page
+from deploykit.workflows.sorting import WORTH_A_PROCESS, Sorting
 
 # Every key that the full parse knows, so that one which it comes to read is tried here too.
 KEYS = sorted(
@@ -149,12 +152,13 @@ def in_full(raw):
     return Judged(found, payload.is_all_shape)
 
 
-def sort(pages):
-    """What the sorter says of each job, and how many it had parsed."""
+def sort(pages, sorting=None):
+    """What is said of each job, and how many were parsed."""
     parsed, said = [], []
-    sorting = Sorter(lambda raws: parsed.extend(raws) or list(map(in_full, raws)), decrypt)
-    for page in pages:
-        said += sorting.problems(page, read_heads(page)).values()
+    alike = Alike(lambda raws: parsed.extend(raws) or list(map(in_full, raws)))
+    sorting = sorting or Sorting(Sorter(decrypt))
+    for page, sorts in sorting.sort((page, read_heads(page)) for page in pages):
+        said += alike.problems(page, sorts).values()
     return said, len(parsed)
 
 
@@ -172,6 +176,29 @@ def check(seeds, monkeypatch):
 
 def test_every_job_gets_what_the_full_parse_would_give_it(monkeypatch):
     assert check(range(40), monkeypatch) > 0.2
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_second_process_changes_no_verdict_even_if_it_dies(killed, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    sorting = Sorting(Sorter(decrypt))
+    sorting.notice(Page("redis:default", "pending", [], behind=WORTH_A_PROCESS))
+    process, pages = sorting._process, [list(Makers(seed).jobs(80)) for seed in range(8)]
+    pages += [list(map(ordinary, range(500)))]
+    sorted_here = []
+    monkeypatch.setattr(Sorter, "sort", spy(Sorter.sort, sorted_here))
+    if killed:
+        process.kill()
+
+    said, _ = sort(pages, sorting)
+
+    assert said == [in_full(job).problems for page in pages for job in page]
+    assert (500 in sorted_here) == killed and sorted_here  # the encrypted always are
+    assert process.returncode is not None
+
+
+def spy(sort, sizes):
+    return lambda self, heads: sizes.append(len(heads)) or sort(self, heads)
 
 
 def ordinary(number, note=None, ids=None):

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from deploykit.facts import JobState
 from deploykit.queues.redis.wires import Word
-from deploykit.queues.seen import Jobs, Seen
+from deploykit.queues.seen import Seen
 
 # The first three are as in read.lua.
 PIECE_JOBS, PIECE_BYTES, HASH = 1000, 1 << 20, 10
@@ -77,7 +77,7 @@ class Cursor:
     def __init__(self, key: bytes) -> None:
         self.keys = (key, key + b":reserved", key + b":delayed")
         self.position: tuple[int, bytes, bytes] = _START
-        self._seen = Seen()
+        self.seen = Seen()
         self._spans = {state: [Span(state)] for state in SETS}
         self.has_news = False  # the set of delayed jobs may have changed
         self.begin_pass(watched=False)
@@ -96,7 +96,7 @@ class Cursor:
         self._only_counted = False
         self.settled = True
         self.stalls = 0  # reads that left more of the list unread, less those that gained on it
-        self._left = 0
+        self.left = 0
         self._front_read = self._begun = False
         self._spans = {state: _merged(spans) for state, spans in self._spans.items()}
 
@@ -116,15 +116,15 @@ class Cursor:
             steps += [Step(self, [span], False) for span in self._all() if span not in front]
         return steps
 
-    def take(self, step: Step, reply: list[Any]) -> Iterator[tuple[JobState, Jobs]]:
-        """Moves on past a step's reply, and gives the jobs in it that are new."""
+    def take(self, step: Step, reply: list[Any]) -> Iterator[tuple[JobState, list[bytes]]]:
+        """Moves on past a step's reply, and gives the jobs in it. Some may have been `seen`."""
         pending, *parts = reply
         whole = len(parts) == len(step.spans) + len(step.counted)
         if step.front:
             self._begun = True
             jobs, caught_up = self._take_list(*pending)
             whole &= caught_up
-            yield "pending", self._seen.keep_new(jobs, in_list=True)
+            yield "pending", jobs
         read: list[Span] = []
         for span, part in zip(step.spans, parts, strict=False):
             span.changed = part != 0
@@ -132,7 +132,7 @@ class Cursor:
                 pieces = self._split(span, part[1], step.front)
                 read += [piece for piece in pieces if not piece.changed]
                 whole &= not pieces[-1].changed
-                yield span.state, self._seen.keep_new(part[0], in_list=False)
+                yield span.state, part[0]
             elif span.changed:
                 whole = False
             else:
@@ -161,13 +161,13 @@ class Cursor:
     def _take_list(
         self, index: int, last: bytes, head: bytes, first: bytes | None, left: int, new: list[bytes]
     ) -> tuple[list[bytes], bool]:
-        if first is not None and not self._seen.has(first):
+        if first is not None and not self.seen.has(first):
             # What was taken for the last job read is a copy of it, as `queue:retry` makes.
             self.position = _START
             return [], False
         self.position = (index, last, head)
-        self.stalls = self.stalls + 1 if left and left >= self._left else max(self.stalls - 1, 0)
-        self._left = left
+        self.stalls = self.stalls + 1 if left and left >= self.left else max(self.stalls - 1, 0)
+        self.left = left
         return new, left == 0
 
     def _split(self, span: Span, reply: list[Any], in_front: bool) -> list[Span]:

@@ -101,17 +101,27 @@ class RedisReader:
                 return False
             calls = _calls(steps)
             replies = self._ask_and_learn(calls) if find else self._client.ask(calls)
-            for step, reply in zip(steps, replies, strict=True):
-                label = self._label(step.cursor.keys[0])
-                taken = step.cursor.take(step, reply)
-                self._ready += [Page(label, state, *jobs) for state, jobs in taken if jobs[0]]
+            taken = [
+                (step.cursor, state, jobs)
+                for step, reply in zip(steps, replies, strict=True)
+                for state, jobs in step.cursor.take(step, reply)
+                if jobs
+            ]
+            if taken and isinstance(self._client, Client):
+                self._client.send_ahead(_calls(self._steps()))
+            for cursor, state, jobs in taken:
+                new, heads = cursor.seen.keep_new(jobs, in_list=state == "pending")
+                if new:
+                    self._ready.append(
+                        Page(self._label(cursor.keys[0]), state, new, heads, cursor.left)
+                    )
+            for step in steps:
                 if step.cursor.stalls > MAX_STALLS:
                     raise Refused(
-                        f"Jobs arrive on {label} faster than deploykit can read them.",
+                        f"Jobs arrive on {self._label(step.cursor.keys[0])} faster than "
+                        "deploykit can read them.",
                         fix="Wait for the burst to end, or deploy from nearer to the hosts.",
                     )
-            if self._ready and isinstance(self._client, Client):
-                self._client.send_ahead(_calls(self._steps()))
             return True
 
     def _ask_each_queue(self, script: str) -> dict[bytes, Any]:

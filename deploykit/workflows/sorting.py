@@ -1,0 +1,99 @@
+"""Sorts the jobs of a long queue in a second process, while this one reads the next of them."""
+
+import os
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from deploykit.audit.sorter import ENCRYPTED, Sorter
+from deploykit.facts import Head, Page
+
+T = TypeVar("T")
+Heads = Sequence[Head | None]
+
+WORTH_A_PROCESS = 80_000  # jobs
+_HOME = str(Path(__file__).parents[2])
+_AHEAD = 3  # portions that it may be behind
+# Not multiprocessing, which would run the caller's script again.
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+class Sorting:
+    def __init__(self, sorter: Sorter) -> None:
+        self._sorter = sorter
+        self._process: subprocess.Popen[bytes] | None = None
+        self._may_start = (os.cpu_count() or 1) > 1 and bool(sys.executable)
+
+    def notice(self, page: Page) -> Page:
+        """Starts the process, once, if a page shows the need."""
+        if page.behind >= WORTH_A_PROCESS and self._may_start:
+            self._may_start = False
+            with suppress(OSError):
+                self._process = subprocess.Popen(
+                    [sys.executable, "-ISc", _PROGRAM, _HOME, *sys.path],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                )
+        return page
+
+    def sort(self, portions: Iterable[tuple[T, Heads]]) -> Iterator[tuple[T, list[int]]]:
+        sent: deque[tuple[T, Heads]] = deque()
+        with ThreadPoolExecutor(1) as sender:
+            try:
+                for portion, heads in portions:
+                    if not self._process:
+                        yield portion, self._sorter.sort(heads)
+                        continue
+                    sender.submit(self._send, msgspec.msgpack.encode(heads))
+                    sent.append((portion, heads))
+                    if len(sent) >= _AHEAD:
+                        yield self._receive(*sent.popleft())
+                while sent:
+                    yield self._receive(*sent.popleft())
+            finally:
+                self.close()
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with suppress(OSError), process:  # closes the pipes, and waits
+                pass
+
+    def _send(self, message: bytes) -> None:
+        assert self._process and self._process.stdin
+        self._process.stdin.write(b"%d\n%s" % (len(message), message))
+        self._process.stdin.flush()
+
+    def _receive(self, portion: T, heads: Heads) -> tuple[T, list[int]]:
+        assert self._process and self._process.stdout
+        line = self._process.stdout.readline()
+        if not line.endswith(b"\n"):  # it has been killed
+            return portion, self._sorter.sort(heads)
+        sorts: list[int] = msgspec.json.decode(line)
+        if ENCRYPTED in sorts:  # only this process can ask the app to open them
+            places = [at for at, sort in enumerate(sorts) if sort == ENCRYPTED]
+            for at, sort in zip(
+                places, self._sorter.sort([heads[at] for at in places]), strict=True
+            ):
+                sorts[at] = sort
+        return portion, sorts
+
+
+def serve() -> None:
+    """The second process. It ends with its input."""
+    sorter = Sorter(decrypt=None, numbers=count(ENCRYPTED - 1, -1))
+    decode = msgspec.msgpack.Decoder(list[Head | None]).decode
+    for size in sys.stdin.buffer:
+        sorts = sorter.sort(decode(sys.stdin.buffer.read(int(size))))
+        sys.stdout.buffer.write(msgspec.json.encode(sorts) + b"\n")
+        sys.stdout.buffer.flush()
