@@ -123,7 +123,7 @@ class HeadData(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True)
 class Head(Struct, gc=False, omit_defaults=True):
     """The JSON of an ordinary job: one that holds an object, as Laravel writes it."""
 
-    job: str
+    job: Literal["Illuminate\\Queue\\CallQueuedHandler@call"]
     data: HeadData
     uuid: str | None = None
     id: str | None = None

@@ -13,16 +13,16 @@ from deploykit.audit import hazards
 from deploykit.audit.alike import Alike, Judged
 from deploykit.audit.code import Code, NotYetKnown
 from deploykit.audit.envelopes import read_batch, read_decrypted, read_heads, read_payload
+from deploykit.audit.kinds import by_kind
 from deploykit.audit.payloads import Payload
 from deploykit.audit.possible import possible_shapes
 from deploykit.audit.problems import Problem
 from deploykit.audit.shapes import Sealed, Shape, Unreadable
-from deploykit.audit.sorter import Sorter
 from deploykit.audit.tally import Tally
 from deploykit.audit.verdicts import Verdict, judge, on_failure_only
 from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Progress
-from deploykit.facts import Head, Page
+from deploykit.facts import Page
 from deploykit.findings import FailedJobs, Finding, Report
 from deploykit.probe import code as ask
 from deploykit.probe.client import BootFailed, Probe, ProbeError
@@ -30,7 +30,7 @@ from deploykit.queues.reader import QueueReader, not_read
 from deploykit.renames.live import RenamedLive
 from deploykit.renames.table import Renames
 from deploykit.workflows.rewriter import Rewriter
-from deploykit.workflows.sorting import Sorting
+from deploykit.workflows.sorting import Jobs, Sorting
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class Audit:
             self._before = RenamedLive(self._live, self.rewriter.names)
         self._verdicts: dict[Shape, Verdict] = {}
         self._batches: dict[str, list[Problem]] = {}
-        self._sorting = Sorting(Sorter(partial(ask.decrypt, candidate)))
+        self._sorting = Sorting()
         self._alike = Alike(self._judge_in_full)
         self._tally = Tally()
         self._timeouts: set[float] = set()  # the least and the greatest among waiting jobs
@@ -179,12 +179,15 @@ class Audit:
         for (portion, payloads), sorts in self._sorting.sort(map(self._open, _in_portions(pages))):
             yield from _by_page(portion, self._alike.problems(payloads, sorts))
 
-    def _open(self, pages: list[Page]) -> tuple[tuple[list[Page], list[bytes]], list[Head | None]]:
+    def _open(self, pages: list[Page]) -> tuple[tuple[list[Page], list[bytes]], Jobs]:
         """The jobs as the candidate will find them."""
         payloads = self.rewriter.rewrite(list(chain.from_iterable(p.payloads for p in pages)))
         if self.rewriter or any(page.heads is None for page in pages):
-            return (pages, payloads), read_heads(payloads)
-        return (pages, payloads), list(chain.from_iterable(page.heads or () for page in pages))
+            heads = read_heads(payloads)
+        else:
+            heads = list(chain.from_iterable(page.heads or () for page in pages))
+        groups = by_kind(heads, partial(ask.decrypt, self._probes[CANDIDATE]))
+        return ([page._replace(heads=None) for page in pages], payloads), (len(payloads), groups)
 
     def _judge_in_full(self, raws: list[bytes]) -> list[Judged]:
         judged = []

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deploykit.agent.client import Agent
 from deploykit.errors import Refused
@@ -11,11 +12,10 @@ from deploykit.facts import Settings
 from deploykit.findings import Report
 from deploykit.local import LocalTransport
 from deploykit.probe.client import Probe, ProbeError
-from deploykit.queues.reader import open_readers
 from deploykit.renames.table import Renames
-from deploykit.workflows import drift
-from deploykit.workflows.audit import CANDIDATE, LIVE
-from deploykit.workflows.rig import Rig
+
+if TYPE_CHECKING:
+    from deploykit.workflows.rig import Rig
 
 
 def audit_checkouts(
@@ -34,19 +34,24 @@ def audit_checkouts(
 
 
 @contextmanager
-def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator[Rig]:
-    folders = {LIVE: app_folder(live, LIVE), CANDIDATE: app_folder(candidate, CANDIDATE)}
+def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
+    folders = {"live": app_folder(live, "live"), "candidate": app_folder(candidate, "candidate")}
     transport = LocalTransport()
     with ExitStack() as stack:
         with step(emit, "boot"):
             agent = stack.enter_context(Agent.start(transport, host="this machine", login=False))
             probes = {name: agent.probe(name, str(folder)) for name, folder in folders.items()}
+            # These take as long to import as the apps take to boot.
+            from deploykit.queues.reader import open_readers
+            from deploykit.workflows import drift
+            from deploykit.workflows.rig import Rig
+
             old, new = (_settings(probes[name], folder) for name, folder in folders.items())
-            opened = open_readers(old, transport, (), probes[LIVE])
+            opened = open_readers(old, transport, (), probes["live"])
             readers = [stack.enter_context(closing(reader)) for reader in opened]
         for move in drift.moves(old, new, [reader.names[0] for reader in readers], []):
             emit(Notice(f"A deploy would strand waiting jobs: in the candidate {move.how}."))
-        yield Rig(agent, probes[LIVE], probes[CANDIDATE], str(folders[CANDIDATE]), readers)
+        yield Rig(agent, probes["live"], probes["candidate"], str(folders["candidate"]), readers)
 
 
 def app_folder(path: Path, flag: str) -> Path:

@@ -1,10 +1,11 @@
 """Sorts the jobs of a long queue in a second process, while this one reads the next of them."""
 
+import gc
 import os
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
@@ -13,11 +14,12 @@ from typing import TypeVar
 
 import msgspec
 
-from deploykit.audit.sorter import ENCRYPTED, Sorter
-from deploykit.facts import Head, Page
+from deploykit.audit.kinds import Group
+from deploykit.audit.sorter import Sorter
+from deploykit.facts import Page
 
 T = TypeVar("T")
-Heads = Sequence[Head | None]
+Jobs = tuple[int, list[Group]]  # how many, and those of them that may match
 
 WORTH_A_PROCESS = 80_000  # jobs
 _HOME = str(Path(__file__).parents[2])
@@ -27,8 +29,8 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serv
 
 
 class Sorting:
-    def __init__(self, sorter: Sorter) -> None:
-        self._sorter = sorter
+    def __init__(self) -> None:
+        self._sorter = Sorter(count(1))
         self._process: subprocess.Popen[bytes] | None = None
         self._may_start = (os.cpu_count() or 1) > 1 and bool(sys.executable)
 
@@ -42,19 +44,20 @@ class Sorting:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
+                    pipesize=1 << 20,  # where the system lets us
                 )
         return page
 
-    def sort(self, portions: Iterable[tuple[T, Heads]]) -> Iterator[tuple[T, list[int]]]:
-        sent: deque[tuple[T, Heads]] = deque()
+    def sort(self, portions: Iterable[tuple[T, Jobs]]) -> Iterator[tuple[T, list[int]]]:
+        sent: deque[tuple[T, Jobs]] = deque()
         with ThreadPoolExecutor(1) as sender:
             try:
-                for portion, heads in portions:
+                for portion, jobs in portions:
                     if not self._process:
-                        yield portion, self._sorter.sort(heads)
+                        yield portion, self._sorter.sort(*jobs)
                         continue
-                    sender.submit(self._send, msgspec.msgpack.encode(heads))
-                    sent.append((portion, heads))
+                    sender.submit(self._send, msgspec.msgpack.encode(jobs))
+                    sent.append((portion, jobs))
                     if len(sent) >= _AHEAD:
                         yield self._receive(*sent.popleft())
                 while sent:
@@ -71,29 +74,23 @@ class Sorting:
 
     def _send(self, message: bytes) -> None:
         assert self._process and self._process.stdin
-        self._process.stdin.write(b"%d\n%s" % (len(message), message))
+        self._process.stdin.writelines([b"%d\n" % len(message), message])
         self._process.stdin.flush()
 
-    def _receive(self, portion: T, heads: Heads) -> tuple[T, list[int]]:
+    def _receive(self, portion: T, jobs: Jobs) -> tuple[T, list[int]]:
         assert self._process and self._process.stdout
         line = self._process.stdout.readline()
         if not line.endswith(b"\n"):  # it has been killed
-            return portion, self._sorter.sort(heads)
-        sorts: list[int] = msgspec.json.decode(line)
-        if ENCRYPTED in sorts:  # only this process can ask the app to open them
-            places = [at for at, sort in enumerate(sorts) if sort == ENCRYPTED]
-            for at, sort in zip(
-                places, self._sorter.sort([heads[at] for at in places]), strict=True
-            ):
-                sorts[at] = sort
-        return portion, sorts
+            return portion, self._sorter.sort(*jobs)
+        return portion, msgspec.json.decode(line, type=list[int])
 
 
 def serve() -> None:
     """The second process. It ends with its input."""
-    sorter = Sorter(decrypt=None, numbers=count(ENCRYPTED - 1, -1))
-    decode = msgspec.msgpack.Decoder(list[Head | None]).decode
+    gc.set_threshold(50_000)  # matching makes many objects, and no cycles
+    sorter = Sorter(count(-1, -1))
+    decode = msgspec.msgpack.Decoder(Jobs).decode
     for size in sys.stdin.buffer:
-        sorts = sorter.sort(decode(sys.stdin.buffer.read(int(size))))
+        sorts = sorter.sort(*decode(sys.stdin.buffer.read(int(size))))
         sys.stdout.buffer.write(msgspec.json.encode(sorts) + b"\n")
         sys.stdout.buffer.flush()

@@ -8,9 +8,10 @@ import re
 
 import pytest
 
-from deploykit.audit import payloads, sorter
+from deploykit.audit import kinds, payloads, sorter
 from deploykit.audit.alike import Alike, Judged
 from deploykit.audit.envelopes import OBJECT_HANDLER, read_decrypted, read_heads, read_payload
+from deploykit.audit.kinds import by_kind
 from deploykit.audit.sorter import Sorter
 from deploykit.facts import Page
 from deploykit.workflows.sorting import WORTH_A_PROCESS, Sorting
@@ -156,14 +157,16 @@ def sort(pages, sorting=None):
     """What is said of each job, and how many were parsed."""
     parsed, said = [], []
     alike = Alike(lambda raws: parsed.extend(raws) or list(map(in_full, raws)))
-    sorting = sorting or Sorting(Sorter(decrypt))
-    for page, sorts in sorting.sort((page, read_heads(page)) for page in pages):
+    sorting = sorting or Sorting()
+    portions = ((page, (len(page), by_kind(read_heads(page), decrypt))) for page in pages)
+    for page, sorts in sorting.sort(portions):
         said += alike.problems(page, sorts).values()
     return said, len(parsed)
 
 
 def check(seeds, monkeypatch):
     monkeypatch.setattr(sorter, "UNROLL_AFTER", 60)
+    monkeypatch.setattr(kinds, "WORTH_DECRYPTING", 20)
     spared = 0
     for seed in seeds:
         jobs = list(Makers(seed).jobs(300))
@@ -181,7 +184,7 @@ def test_every_job_gets_what_the_full_parse_would_give_it(monkeypatch):
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_second_process_changes_no_verdict_even_if_it_dies(killed, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 2)
-    sorting = Sorting(Sorter(decrypt))
+    sorting = Sorting()
     sorting.notice(Page("redis:default", "pending", [], behind=WORTH_A_PROCESS))
     process, pages = sorting._process, [list(Makers(seed).jobs(80)) for seed in range(8)]
     pages += [list(map(ordinary, range(500)))]
@@ -193,12 +196,12 @@ def test_a_second_process_changes_no_verdict_even_if_it_dies(killed, monkeypatch
     said, _ = sort(pages, sorting)
 
     assert said == [in_full(job).problems for page in pages for job in page]
-    assert (500 in sorted_here) == killed and sorted_here  # the encrypted always are
+    assert bool(sorted_here) == killed
     assert process.returncode is not None
 
 
 def spy(sort, sizes):
-    return lambda self, heads: sizes.append(len(heads)) or sort(self, heads)
+    return lambda self, jobs, groups: sizes.append(jobs) or sort(self, jobs, groups)
 
 
 def ordinary(number, note=None, ids=None):
