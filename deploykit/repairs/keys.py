@@ -23,14 +23,19 @@ def take_former_keys(name: str, shop: Workshop) -> str:
     for old in strays(name, before, after):
         try:
             new, how = _heir(old, before, after, shop)
-        except CannotRepair as doubt:
+            key = new.key
+            if (
+                way_of(after) == "models"
+                and new.visibility == "private"
+                and new.owner != after.name
+            ):
+                _make_protected(new, after, shop)
+                key = f"\0*\0{new.name}"
+                how += ", and becomes protected, as SerializesModels skips a parent's private ones"
+        except CannotRepair as doubt:  # the audit will say whether a job needs this one
             doubts.append(doubt)
             continue
-        keys[old.key] = new.key
-        if way_of(after) == "models" and new.visibility == "private" and new.owner != after.name:
-            _make_protected(new, after, shop)
-            keys[old.key] = f"\0*\0{new.name}"
-            how += ", and becomes protected, since SerializesModels skips a parent's private ones"
+        keys[old.key] = key
         said.append(f"${old.name} {how}")
     if not keys:
         raise next((it for it in doubts if isinstance(it, successors.Unsure)), CannotRepair())

@@ -86,25 +86,33 @@ def callers_follow(shop: Workshop, old: str, new: str) -> bool:
     return not was.isdisjoint(now)
 
 
-def reads_follow(shop: Workshop, old: str, new: str, masks: set[str], folder: str) -> float:
+def reads_follow(
+    shop: Workshop, old: str, new: str, masks: set[str], folder: str, own: Collection[str]
+) -> float:
     """The share of the lines that read the old property which now read the new one instead.
 
-    `masks` are the other `$properties` and classes that only one of the releases has.
+    `masks` are the other `$properties` and classes that only one of the releases has. Other
+    classes may have a property of that name, so the class's `own` files count first, and then
+    only those that have begun to read the new one.
     """
 
-    def reads(name: str) -> tuple[Bag, Bag]:
+    def changes(name: str) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
         spelled = re.escape(name)
         pattern = rf"->{spelled}\b(?!\s*(\(|=[^=>]))|(\{{\{{|\{{!!|@\w+\s*\().*\${spelled}\b"
         was, now = (
-            Counter[object](
-                _masked(line, name, masks) for _, line in release.files.lines(pattern, folder)
-            )
-            for release in (shop.live, shop.candidate)
+            Counter((path, _masked(it, name, masks)) for path, it in files.lines(pattern, folder))
+            for files in (shop.live.files, shop.candidate.files)
         )
         return was - now, now - was
 
-    (vanished, _), (_, appeared) = reads(old), reads(new)
-    return (vanished & appeared).total() / vanished.total() if vanished else 0
+    (vanished, _), (_, appeared) = changes(old), changes(new)
+    reads_itself = any(path in own for path, _ in vanished)
+    paths = own if reads_itself else {path for path, _ in appeared}
+    gone, come = (
+        Counter(line for path, line in lines.elements() if path in paths)
+        for lines in (vanished, appeared)
+    )
+    return (gone & come).total() / gone.total() if gone else 0
 
 
 def _masked(line: str, name: str, others: set[str]) -> str:

@@ -90,7 +90,8 @@ def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Work
         return Successor(chosen.lstrip("$"), _GIVEN)
     classes = set(shop.live.files.classes()).symmetric_difference(shop.candidate.files.classes())
     masks = {f"${it}" for it in was ^ now}.union(map(short, {*classes, before.name, after.name}))
-    scores = {it: reads_follow(shop, old.name, it, masks, package_of(before)) for it in added}
+    own = {*before.own_files(), *after.own_files(), before.file or "", after.file or ""}
+    scores = {it: reads_follow(shop, old.name, it, masks, package_of(before), own) for it in added}
     best = leaders({it: score for it, score in scores.items() if score >= 0.5})
     if len(best) == 1:
         return Successor(best[0], "the code that read it now reads that")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from deploykit.audit import shapes
-from deploykit.audit.code import ClassFacts, Method, Parameter
+from deploykit.audit.code import ClassFacts, Code, Method, Parameter
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
 from deploykit.audit.rules.classes import absent
 from deploykit.audit.rules.container import injection, why_not_made
@@ -80,7 +80,7 @@ def _broken(use: Use, scene: Scene) -> Problem | None:
     place = Place(facts.file, facts.line)
     if reason := _gone(use, facts, was) or _not_callable(use, facts):
         return _missing(use, use.owner, reason, place)
-    if was and _narrowed(use, facts, was):
+    if was and _narrowed(use, facts, was, code):
         reason = f"the parameters of {short(use.owner)}::{use.member}() have other types now"
         return replace(_missing(use, use.owner, reason, place), severity=Severity.UNKNOWN)
     return None
@@ -128,12 +128,22 @@ def _not_callable(use: Use, facts: ClassFacts) -> str | None:
     return None
 
 
-def _narrowed(use: Use, facts: ClassFacts, was: ClassFacts) -> bool:
+def _narrowed(use: Use, facts: ClassFacts, was: ClassFacts, code: Code) -> bool:
     old, new = was.method(use.member), facts.method(use.member)
     if old is None or new is None or new.vendor or use.kind not in _CALLS:
         return False
     pairs = list(zip(old.parameters, new.parameters, strict=False))[: use.arguments]
-    return any(one.type and not widens(one.type, other.type) for one, other in pairs)
+    changed = (pair for pair in pairs if pair[0].type and not widens(pair[0].type, pair[1].type))
+    return not all(_stands_in(one, other, code) for one, other in changed)
+
+
+def _stands_in(old: Parameter, new: Parameter, code: Code) -> bool:
+    """The class that it took is now an alias or a subclass of the one that it takes."""
+    if not (old.service and new.service and new.type and old.type):
+        return False
+    facts = code.find(old.service)
+    respelled = old.type.replace(old.service, new.service)
+    return facts is not None and facts.is_a(new.service) and widens(respelled, new.type)
 
 
 def _missing(use: Use, name: str, reason: str, place: Place | None = None) -> Problem:
