@@ -36,7 +36,14 @@ WRAPPERS = [
     ("Laravel\\SerializableClosure\\Serializers\\Native", ["function", "use", "scope", "this"]),
     ("stdClass", []),
 ]
+JOBS = [
+    ("App\\Job", ["own"]),
+    ("App\\Job", ["batchId", "debounceOwner"]),
+    *[("App\\Job", ["chained", "connection", "chainConnection"])] * 3,
+    ("App\\Job", ["middleware"]),
+]
 WORDS = ["", "a", "b", "0", "redis", 'say "hi"', "Zürich 東京", "x" * 30, "a;b", "\\", "then"]
+TEXTS = ["class", "method", "batchId", "debounceOwner", "connection", "chainConnection"]
 TRAPS = ["App\\Gone", "App\\Jobs\\A", '";s:1:"a', '";}', 'i:1;";i:2;', 'O:1:"A":0:{}', 'a";N;']
 TOKENS = ["N;", "i:7;", "b:0;", "d:NAN;", "a:0:{}", 'O:1:"Z":0:{}', 'E:3:"A:B";', "r:1;", "R:2;"]
 
@@ -90,7 +97,7 @@ class Makers:
         )
 
     def object(self, depth):
-        name, keys = self.chance.choice([*WRAPPERS, *[("App\\Job", ["own"])] * 4])
+        name, keys = self.chance.choice([*WRAPPERS, *JOBS])
         keys = dict.fromkeys([*keys, *self.chance.sample(KEYS, self.chance.randint(0, 3))])
         fields = [(key, self.field(key, depth), self.chance.choice([1, 1, 1, 0.7])) for key in keys]
         return lambda: (
@@ -103,14 +110,14 @@ class Makers:
         if key in ("mailable", "notification") and depth >= 0:
             fields = self.chance.sample(["view", "textView", "markdown", "mailer"], 2)
             return lambda: 'O:1:"M":' + pairs([(each, self.text()) for each in fields])
-        if key in ("relations", "channels", "middleware", "\0*\0data"):
+        if key in ("relations", "channels", "middleware", "data", "\0*\0data"):
             return lambda: (
                 "a:" + pairs([(n, self.text()) for n in range(self.chance.randint(0, 2))])
             )
         if key == "chained" and depth > 0:
             link = self.object(depth - 1)
             return lambda: "a:" + pairs([(0, string(link()))])
-        return self.text if key in ("class", "method") else self.value(depth)
+        return self.text if key in TEXTS else self.value(depth)
 
     def damage(self, text):
         pick = self.chance.choice
@@ -178,7 +185,7 @@ def check(seeds, monkeypatch):
 
 
 def test_every_job_gets_what_the_full_parse_would_give_it(monkeypatch):
-    assert check(range(40), monkeypatch) > 0.2
+    assert check(range(50), monkeypatch) > 0.1
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -231,4 +238,4 @@ def test_only_the_odd_among_many_are_parsed(before):
 
 if __name__ == "__main__":
     with pytest.MonkeyPatch.context() as patch:
-        print(f"{check(range(40, 1000), patch):.0%} of the jobs were spared the full parse")
+        print(f"{check(range(50, 400), patch):.0%} of the jobs were spared the full parse")

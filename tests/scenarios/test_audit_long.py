@@ -1,0 +1,37 @@
+"""Thousands of jobs that Laravel queued, of which most are never parsed."""
+
+import json
+import os
+
+from deploykit.audit import sorter
+from deploykit.workflows import sorting
+from deploykit.workflows.audit_local import audit_checkouts
+from tests.benchmarks import audit_jobs
+from tests.lab.jobs import QUEUE_PREFIX
+from tests.lab.root import php_shim
+
+KEY = QUEUE_PREFIX + "default"
+
+
+def test_a_long_queue_gets_the_report_of_the_full_parse(root, valkey, monkeypatch):
+    php, db = php_shim(root), valkey.client()
+    monkeypatch.setenv("PATH", f"{php.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(audit_jobs, "DISPATCHED", 1000)
+    monkeypatch.setattr(sorting, "WORTH_A_PROCESS", 1)
+    with audit_jobs.waiting(php, valkey, 12_000, classes=8) as apps:
+        for file in (apps.after / "app").rglob("*.php"):
+            text = file.read_text().replace("case Lost;", "")
+            file.write_text(text.replace("?string $note", "?int $note"))
+        odd = json.loads(db.lindex(KEY, 11_000))
+        odd["data"]["command"] = odd["data"]["command"].replace("{s:", "{s:1", 1)
+        db.lset(KEY, 11_000, json.dumps(odd))
+
+        fast = audit_checkouts(apps.before, apps.after, emit=lambda _: None)
+        monkeypatch.setattr(sorting, "WORTH_A_PROCESS", 10**9)
+        monkeypatch.setattr(sorter, "LEARN_AFTER", 10**9)
+        assert fast == audit_checkouts(apps.before, apps.after, emit=lambda _: None)
+
+    counts = {finding.rule: finding.count for finding in fast.findings}
+    assert fast.jobs == 12_000
+    assert counts["malformed-payload"] == 1
+    assert counts["changed-type"] > 100 and counts["removed-enum-case"] > 100
