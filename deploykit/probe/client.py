@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cache, cached_property
+from functools import cache
 from importlib.resources import files
 from typing import Any, TypeVar
 
@@ -38,6 +38,7 @@ class BootFailed(ProbeError):
 class Probe:
     def __init__(self, send: Callable[[str, dict[str, Any]], Any]) -> None:
         self._send = send
+        self._settings: Settings | None = None
         self._foreseen: dict[tuple[str, bytes], Future[Any]] = {}
 
     def foresee(self, question: str, /, **arguments: Any) -> None:
@@ -52,9 +53,11 @@ class Probe:
         given = early.result() if early else self._send(question, arguments)
         return msgspec.convert(given, answer, strict=False)
 
-    @cached_property
+    @property
     def settings(self) -> Settings:
-        return self.ask("settings", Settings)
+        # Python 3.11's cached_property has one lock for all probes, so hosts would take turns.
+        self._settings = self._settings or self.ask("settings", Settings)
+        return self._settings
 
 
 @cache
