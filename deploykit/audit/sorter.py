@@ -15,6 +15,7 @@ LEARN_AFTER = 16  # jobs that did not match; compiling costs about as much as pa
 UNROLL_AFTER = 1000  # jobs that did
 EXAMPLES = 32
 MAX_KINDS, MAX_SORTS = 5000, 50_000  # past that they are worked out again
+MAX_BYTES = 2 << 20  # of a job that is matched, which can take many times its size in memory
 UNSORTED = 0
 
 
@@ -34,6 +35,8 @@ class _Matcher:
         return len(self._sorts)
 
     def sort(self, texts: list[bytes]) -> Iterator[int]:
+        if max(map(len, texts), default=0) > MAX_BYTES:
+            texts = [text if len(text) <= MAX_BYTES else b"" for text in texts]
         return map(self._sorts.__getitem__, self._signatures(texts))
 
     def _signatures(self, texts: list[bytes]) -> list[Hashable | None]:

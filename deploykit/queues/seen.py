@@ -28,11 +28,16 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 _IN_LIST, _IN_SET = b"l", b"s"
 
 
-class Seen:
-    """The jobs of one queue."""
-
+class Buckets(defaultdict[int, bytearray]):
     def __init__(self) -> None:
-        self._buckets: dict[int, bytearray] = defaultdict(bytearray)
+        super().__init__(bytearray)
+
+
+class Seen:
+    """The jobs of one queue. Queues can share their buckets, so that these fill well."""
+
+    def __init__(self, queue: bytes = b"", buckets: Buckets | None = None) -> None:
+        self._salt, self._buckets = hash(queue), Buckets() if buckets is None else buckets
         self._unsorted = array("q")  # most jobs are never looked up, so they wait here
         self._any_in_sets = False
 
@@ -83,6 +88,7 @@ class Seen:
                 bucket += mark + _IN_LIST
 
     def _locate(self, number: int) -> tuple[bytearray, bytes]:
+        number ^= self._salt
         return self._buckets[number & 0x3FFF], number.to_bytes(8, "big", signed=True)[:7]
 
 

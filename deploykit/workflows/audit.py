@@ -88,7 +88,7 @@ class Audit:
                 self._emit(Progress("comparing the classes that can be queued"))
                 pages = self._begin(pages)
                 self._possible = self._judge_possible()
-            for page, troubled in self._judge_pages(pages):
+            for page, troubled in self._judge_pages(pages, long=True):
                 _count(self._tally, page, troubled)
                 if harmed:
                     for at, problems in troubled.items():
@@ -175,8 +175,11 @@ class Audit:
         judged = self._work_out(judge_class, names).values()
         return [p for verdicts in judged for one in verdicts for p in one.new_for_some_value()]
 
-    def _judge_pages(self, pages: Iterable[Page]) -> Iterator[tuple[Page, Troubled]]:
-        for (portion, payloads), sorts in self._sorting.sort(map(self._open, _in_portions(pages))):
+    def _judge_pages(
+        self, pages: Iterable[Page], *, long: bool = False
+    ) -> Iterator[tuple[Page, Troubled]]:
+        sort = self._sorting.sort if long else self._sorting.sort_here
+        for (portion, payloads), sorts in sort(map(self._open, _in_portions(pages))):
             yield from _by_page(portion, self._alike.problems(payloads, sorts))
 
     def _open(self, pages: list[Page]) -> tuple[tuple[list[Page], list[bytes]], Jobs]:

@@ -48,6 +48,10 @@ class Sorting:
                 )
         return page
 
+    def sort_here(self, portions: Iterable[tuple[T, Jobs]]) -> Iterator[tuple[T, list[int]]]:
+        """This may be called while `sort` is under way."""
+        return ((portion, self._sorter.sort(*jobs)) for portion, jobs in portions)
+
     def sort(self, portions: Iterable[tuple[T, Jobs]]) -> Iterator[tuple[T, list[int]]]:
         sent: deque[tuple[T, Jobs]] = deque()
         with ThreadPoolExecutor(1) as sender:

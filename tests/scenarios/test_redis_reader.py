@@ -25,7 +25,7 @@ from deploykit.local import LocalTransport
 from deploykit.queues.reader import open_readers
 from deploykit.queues.redis import client, cursor, wires
 from deploykit.queues.redis import reader as paging
-from deploykit.queues.seen import Seen
+from deploykit.queues.seen import Buckets, Seen
 from deploykit.ssh.network import Network
 from tests.lab import wait_for
 from tests.lab.jobs import payload
@@ -217,12 +217,12 @@ def test_a_user_who_cannot_write_can_read(db, valkey, readers):
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.binary() | st.recursive(st.none() | st.text(), st.lists).map(json.dumps).map(str.encode))
-def test_any_payload_is_recognised(data):
+def test_any_payload_is_recognised_on_its_own_queue_only(data):
     for job in (data, b'{"id":"a","data":%s}' % data):
-        seen = Seen()
+        seen = Seen(b"q", buckets := Buckets())
         assert not seen.has(job)
         assert seen.keep_new([job, job], in_list=False)[0] == [job]
-        assert seen.has(job)
+        assert seen.has(job) and not Seen(b"other", buckets).has(job)
 
 
 # A queue that moves

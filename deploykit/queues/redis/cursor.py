@@ -74,10 +74,10 @@ _START = (-1, b"", b"")  # the index and hash of the last job read, and the hash
 
 
 class Cursor:
-    def __init__(self, key: bytes) -> None:
+    def __init__(self, key: bytes, seen: Seen) -> None:
         self.keys = (key, key + b":reserved", key + b":delayed")
         self.position: tuple[int, bytes, bytes] = _START
-        self.seen = Seen()
+        self.seen = seen
         self._spans = {state: [Span(state)] for state in SETS}
         self.has_news = False  # the set of delayed jobs may have changed
         self.begin_pass(watched=False)

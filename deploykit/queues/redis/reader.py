@@ -13,6 +13,7 @@ from deploykit.queues.redis.client import AcrossSlots, Client, Lua
 from deploykit.queues.redis.cluster import Cluster, share_a_slot
 from deploykit.queues.redis.cursor import PARTS, Cursor, Step
 from deploykit.queues.redis.keys import KeyFinder, stem_of
+from deploykit.queues.seen import Buckets, Seen
 
 PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20  # for a round trip, shared among its calls
 LEAST_SHARE = 1 / 250
@@ -47,6 +48,7 @@ class RedisReader:
         self._stem = stem_of(client.server)
         self._finder = client if isinstance(client, Cluster) else KeyFinder(client)
         self._slotted = client.server.cluster
+        self._buckets = Buckets()
         self._cursors: dict[bytes, Cursor] = {}
         self._ready: deque[Page] = deque()  # kept here, in case the caller stops part way
         self._lock = threading.Lock()
@@ -156,7 +158,7 @@ class RedisReader:
                 queues += [queues[0] + b":" + part for part in PARTS]
             for queue in queues:
                 if queue not in self._cursors:
-                    cursor = Cursor(queue)
+                    cursor = Cursor(queue, Seen(queue, self._buckets))
                     # No worker can take a job from a queue whose keys are on several nodes.
                     if not self._slotted or share_a_slot(cursor.keys):
                         self._cursors[queue] = cursor
