@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from deploykit.doctor.findings import Checkup
 from deploykit.errors import (
     Abandoned,
     Blocked,
@@ -35,6 +36,7 @@ __all__ = [
     "Abandoned",
     "Audited",
     "Blocked",
+    "Checkup",
     "DeploykitError",
     "Event",
     "Finding",
@@ -53,6 +55,7 @@ __all__ = [
     "UsageError",
     "audit",
     "deploy",
+    "doctor",
     "rollback",
 ]
 
@@ -145,6 +148,19 @@ def audit(
         return audit_checkouts(
             Path(live), Path(candidate), allow=_names(allow), failed=failed, emit=emit
         )
+
+
+def doctor(
+    playbook: str | Path | None = None,
+    *,
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> Checkup:
+    """Finds faults in the queues, workers and Redis. Findings do not raise: see `blocked`."""
+    from deploykit.workflows.doctor import doctor
+
+    with _running(on_event) as emit:
+        return doctor(load(playbook, None, None), skip_hosts=_names(skip_hosts), emit=emit)
 
 
 def _names(given: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """How a command ended, in the forms that CI services show. Whatever a name holds, it stays text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from posixpath import join
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -9,6 +10,7 @@ from rich.text import Text
 
 from deploykit.cli import layout
 from deploykit.cli.ending import Ending
+from deploykit.doctor.findings import Checkup, Diagnosis
 from deploykit.errors import Blocked
 from deploykit.findings import Finding
 
@@ -22,7 +24,7 @@ _PROPERTY = _MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 def annotations(command: str, ending: Ending, folder: str = "") -> Iterator[str]:
     """GitHub's workflow commands. `folder` is where the candidate is within its repository."""
     for found in _findings(ending):
-        properties = {"title": f"{found.severity}: {layout.subject(found)}"}
+        properties = {"title": f"{layout.severity(found)}: {layout.subject(found)}"}
         if found.file:
             properties["file"] = join(folder, found.file)
             properties |= {"line": str(found.line)} if found.line else {}
@@ -36,6 +38,8 @@ def annotations(command: str, ending: Ending, folder: str = "") -> Iterator[str]
 def summary(command: str, ending: Ending) -> str:
     """Markdown. Only in a code block is nothing taken for a link, a mention, an emoji or HTML."""
     result = layout.HEADLINES[ending.exit_code] if ending.exit_code else "Done"
+    if isinstance(ending.report, Checkup):
+        result = "Unhealthy" if ending.report.blocked else "Healthy"
     parts = [f"## deploykit {command}: {result}"]
     parts.append(_code_block(_plain(layout.last_word(ending, SUMMARY_WIDTH))[:SUMMARY_CHARACTERS]))
     findings, room = _findings(ending), SUMMARY_CHARACTERS
@@ -58,8 +62,13 @@ def junit(command: str, ending: Ending) -> str:
         SubElement(whole, "error", message=last_word.partition("\n")[0]).text = last_word
     else:
         SubElement(whole, "system-out").text = last_word
+    named: Counter[tuple[str | None, str]] = Counter()
     for found in _findings(ending):
-        title = " ".join(filter(None, (found.rule, found.property, found.subject, *found.queues)))
+        where = (*found.queues, *(found.hosts if isinstance(found, Diagnosis) else ()))
+        title = " ".join(filter(None, (found.rule, found.property, found.subject, *where)))
+        # CI services show only one of the cases that share a name.
+        named[found.class_name, title] += 1
+        title += f" ({number})" if (number := named[found.class_name, title]) > 1 else ""
         names = {"classname": found.class_name or "deploykit", "name": title, "file": found.file}
         case = SubElement(suite, "testcase", {k: layout.inert(v) for k, v in names.items() if v})
         text, problem = _plain(layout.finding(found, None)), layout.inert(found.problem)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from rich.text import Text
 
 from deploykit.cli.ending import Ending, ExitCode
+from deploykit.doctor.findings import Diagnosis
 from deploykit.errors import DeploykitError
 from deploykit.events import Outcome, Output, Progress, StepEnded
 from deploykit.findings import FailedJobs, Finding, Report, Severity
@@ -109,12 +110,11 @@ def notice(text: str, width: Width) -> Iterator[Text]:
 
 def closing(ending: Ending, width: Width) -> Iterator[Text]:
     report = ending.report or Report()
-    worded = ending.manner.view and not (ending.error or ending.outcome)  # findings and all
-    if ending.report and not worded:
+    if ending.report:
         yield from findings(report.findings, width)
         if report.failed:
             yield from failed_jobs(report.failed, width)
-    if (ending.report and not worded) or isinstance(ending.outcome, Outcome):
+    if ending.report or isinstance(ending.outcome, Outcome):
         yield Text()
     yield from last_word(ending, width)
 
@@ -140,7 +140,13 @@ def findings(found: Iterable[Finding], width: Width) -> Iterator[Text]:
         yield from finding(each, width)
 
 
+def severity(found: Finding) -> str:
+    return "fault" if isinstance(found, Diagnosis) and found.blocks() else found.severity.value
+
+
 def subject(found: Finding) -> str:
+    if isinstance(found, Diagnosis):
+        return found.rule + (f" on {', '.join(found.hosts)}" if found.hosts else "")
     text = found.class_name or found.rule
     if found.property:
         text += f", property {found.property}"
@@ -148,7 +154,7 @@ def subject(found: Finding) -> str:
 
 
 def finding(found: Finding, width: Width) -> Iterator[Text]:
-    head = label(found.severity.value, SEVERITY_STYLES[found.severity])
+    head = label(severity(found), SEVERITY_STYLES[found.severity])
     yield from hanging(head, subject(found), width, style="bold", lines=False)
     yield from finding_rows(found, width)
 
@@ -158,6 +164,8 @@ def finding_rows(found: Finding, width: Width) -> Iterator[Text]:
     if found.queues:
         jobs = jobs if found.count else "not read"
         jobs += f" on {', '.join(found.queues)}"
+    if isinstance(found, Diagnosis):
+        jobs = ""  # its problem says so, if it is about jobs
     place = found.file and found.file + (f":{found.line}" if found.line else "")
     rows = (("jobs", jobs), ("at", place), ("problem", found.problem), ("fix", found.fix))
     for name, text in rows:

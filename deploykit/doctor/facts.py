@@ -1,15 +1,16 @@
 """What was seen of a running system. None stands for what could not be read."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec import Struct
 
-from deploykit.facts import QueueConnection, Settings, untagged
+from deploykit.facts import Process, QueueConnection, Settings, untagged
 from deploykit.releases.layout import Layout
 from deploykit.workers.managers import Launch
-from deploykit.workers.table import Artisan
+from deploykit.workers.table import Artisan, ancestors, parse
 
 DEFAULT_TIMEOUT = 60
 POOL = "horizon:supervisor"
@@ -20,13 +21,6 @@ class AppExtras(Struct, frozen=True, kw_only=True):
 
     after_commit: list[str]  # the connections that have it on
     key_print: str  # of APP_KEY, under a salt that lasts for one run
-
-
-class FreshConfig(Struct, frozen=True, kw_only=True):
-    """What loading .env and config/ again shows."""
-
-    uncached_keys: list[str]  # those that differ from a config cache which is older than .env
-    named_prefixes: list[str]  # "queue:CONNECTION" or "cache", if it changes with APP_NAME
 
 
 class FailedStore(Struct, frozen=True, kw_only=True):
@@ -125,18 +119,25 @@ class Host:
     deploying: bool = False
     unreachable: dict[str, str] = field(default_factory=dict)  # store -> what the app said
     has_cache: bool = True
+    in_maintenance: bool = False
     flushed_with_cache: str | None = None  # a queue connection
     extras: AppExtras | None = None
-    fresh: FreshConfig | None = None
+    uncached_keys: Sequence[str] = ()  # the settings that a newer .env would change in the cache
+    bad_env: str | None = None  # why the app does not boot on that .env
+    named_prefixes: Sequence[str] | None = None  # "queue:CONNECTION" or "cache", from APP_NAME
     redis: dict[str, list[RedisNode]] = field(default_factory=dict)  # by queue connection
     cache_nodes: Sequence[RedisNode] = ()
 
     @cached_property
     def pools(self) -> list["Pool"]:
-        """A fork, which a worker makes to run a command, looks just like its parent."""
-        pids = {worker.pid for worker in self.workers}
-        own = [it for it in self.workers if not it.of_horizon and it.process.ppid not in pids]
+        """Without a worker's forks and a listener's children, for which the parent answers."""
         others = [it for it in self.running if it.command in (POOL, "queue:listen")]
+        pids = {it.pid for it in (*self.workers, *others)}
+        own = [
+            it
+            for it in self.workers
+            if not it.of_horizon and pids.isdisjoint(up.pid for up in ancestors(it.process))
+        ]
         return [Pool(self, process) for process in (*own, *others)]
 
 
@@ -229,8 +230,9 @@ class System:
         return [(host, host.settings) for host in self.hosts if host.settings]
 
     @property
-    def timed_commands(self) -> list[str]:
-        return [*(self.schedule or ()), *(line for host in self.hosts for line in host.cron)]
+    def timed_commands(self) -> list[Artisan]:
+        lines = [*(self.schedule or ()), *(line for host in self.hosts for line in host.cron)]
+        return [_as_if_running(line) for line in lines]
 
     def connections(self) -> Iterator[tuple[Host, QueueConnection]]:
         """Those in use that hold jobs themselves, as each host has them."""
@@ -238,3 +240,12 @@ class System:
             for name in self.in_use:
                 if connection := settings.connections.get(name):
                     yield host, connection
+
+
+def _as_if_running(line: str) -> Artisan:
+    """A line starts at the command's name, so its quotes need not be balanced."""
+    words = re.sub("['\"]", "", re.split(r"\s#|\s[0-9]>|>", line)[0]).split()
+    process = Process(pid=0, ppid=0, name="php", argv=("artisan", *words), started=0)
+    parsed = parse(process)
+    assert parsed
+    return Artisan(process, *parsed, release=None)

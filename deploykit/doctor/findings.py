@@ -34,6 +34,15 @@ class Unchecked:
 
 Verdicts = Iterator[Diagnosis | Unchecked]
 
+MID_DEPLOY = Unchecked("A deploy is running, so releases and workers are changing.")
+
+
+def unseen_manager(title: str, host: str) -> Unchecked:
+    return Unchecked(
+        f"What starts {title} on {host} is not among the Supervisor programs and systemd units "
+        "that the SSH user may read."
+    )
+
 
 def fault(
     problem: str,

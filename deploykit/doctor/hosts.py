@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from deploykit.doctor.facts import Host, RedisNode, System
-from deploykit.doctor.findings import Verdicts, fault
-from deploykit.doctor.workers import mid_deploy
+from deploykit.doctor.findings import MID_DEPLOY, Verdicts, fault
 from deploykit.facts import CacheStore, QueueConnection, Settings
 
 _SAME_ENV = "Give every host the same value in .env, then run `deploykit restart`."
@@ -56,7 +55,7 @@ def hosts_disagree(system: System) -> Verdicts:
         if host.live:
             commits[host.commit[:10] if host.commit else f"release {host.live}"].append(host.name)
     if len(commits) > 1 and any(host.deploying for host in system.hosts):
-        yield mid_deploy()
+        yield MID_DEPLOY
     elif len(commits) > 1:
         yield fault(
             f"The hosts run different code: {_listed(commits)}.", "Run `deploykit recover`."

@@ -1,17 +1,15 @@
 """The queue connections, and the jobs that wait on them."""
 
-import re
+import shlex
 from collections.abc import Iterator
 
 from deploykit.doctor.facts import Queue, System
 from deploykit.doctor.findings import Unchecked, Verdicts, fault, span, warning
-from deploykit.doctor.workers import config_unread
 from deploykit.facts import Settings, untagged
 from deploykit.spelling import count
+from deploykit.workers.table import Artisan
 
 TOO_LONG = 15 * 60  # seconds after which a wait is no longer someone's work in progress
-_WORK = re.compile(r"queue:(?:work|listen)\s*(?:'?(\w[\w.-]*))?")
-_QUEUES = re.compile(r"""--queue[= ]['"]?([^\s'"]+)""")
 
 
 def endless_block(system: System) -> Verdicts:
@@ -40,10 +38,10 @@ def after_commit_off(system: System) -> Verdicts:
 
 def prefix_from_app_name(system: System) -> Verdicts:
     for host, settings in system.booted:
-        if host.fresh is None:
-            yield config_unread(host)
+        if (named := host.named_prefixes) is None:
+            yield Unchecked(f".env and config/ could not be loaded afresh on {host.name}.")
             continue
-        named, pins = host.fresh.named_prefixes, {}
+        pins = {}
         for name in system.in_use:
             connection = settings.connections.get(name)
             if connection and connection.redis and f"queue:{name}" in named:
@@ -70,12 +68,12 @@ def unworked_queue(system: System) -> Verdicts:
             continue
         served = sorted({label for pool in system.pools for label in pool.labels})
         waited = f", the oldest for {span(queue.waited)}" if queue.waited else ""
+        work = shlex.join(["queue:work", queue.connection, f"--queue={queue.name}"])
         yield fault(
             f"{queue.label} holds {count(queue.jobs, 'job')}{waited}, and no worker on the "
             f"playbook's hosts takes from it. Workers serve: {', '.join(served) or 'nothing'}.",
-            f"Run `queue:work {queue.connection} --queue={queue.name}`, or add the queue to a "
-            "worker or to config/horizon.php. If its workers run on another host, add that host "
-            "to the playbook.",
+            f"Run `{work}`, or add the queue to a worker or to config/horizon.php. If its workers "
+            "run on another host, add that host to the playbook.",
             count=queue.jobs,
             queues=[queue.label],
         )
@@ -119,17 +117,31 @@ def forgotten_pause(system: System) -> Verdicts:
     for pause in system.pauses or ():
         held = [it for it in system.queues or () if it.pending and pause.queue in (None, it.label)]
         jobs, waited = sum(it.pending for it in held), max((it.waited for it in held), default=0)
+        which = f" --queue {shlex.quote(pause.queue)}" if pause.queue else ""
         who = f" by {pause.who}" if pause.who else ""
         when = f" {span(pause.age)} ago" if pause.age is not None else ""
         behind = f" Behind it: {count(jobs, 'job')}, the oldest for {span(waited)}." if jobs else ""
         yield fault(
             f"{pause.queue or 'Every queue'} was paused{who}{when}, with no end.{behind}",
-            f"Run `deploykit resume{f' --queue {pause.queue}' if pause.queue else ''}`. "
-            "A pause with --for ends by itself.",
+            f"Run `deploykit resume{which}`. A pause with --for ends by itself.",
             only_if=(waited if pause.age is None else min(waited, pause.age)) > TOO_LONG,
             count=jobs,
             queues=[it.label for it in held],
         )
+    yield from _left_in_maintenance(system)
+
+
+def _left_in_maintenance(system: System) -> Verdicts:
+    waited = max((it.waited for it in system.queues or () if it.pending), default=0)
+    for host in system.hosts:
+        if host.in_maintenance and any("force" not in it.artisan.options for it in host.pools):
+            yield fault(
+                "The app is in maintenance mode, in which workers take no job."
+                + (f" The oldest has waited for {span(waited)}." if waited else ""),
+                "Run `php artisan up`.",
+                only_if=waited > TOO_LONG,
+                host=host.name,
+            )
 
 
 def _uncounted(system: System) -> Iterator[Unchecked]:
@@ -147,16 +159,15 @@ def has_worker(queue: Queue, system: System) -> bool:
     )
 
 
-def _works_on(command: str, queue: Queue, settings: Settings) -> bool:
+def _works_on(command: Artisan, queue: Queue, settings: Settings) -> bool:
     """Whether a command that cron or the scheduler runs now and then takes from the queue."""
-    if not (work := _WORK.match(command)):
+    if command.command not in ("queue:work", "queue:listen"):
         return False
-    theirs = settings.worked(work[1] or settings.default_connection)
+    theirs = settings.worked(command.connection(settings))
     ours = settings.worked(queue.connection)
     if not (theirs and ours and theirs.place == ours.place):
         return False
-    names = found[1] if (found := _QUEUES.search(command)) else theirs.queue
-    return untagged(queue.name) in map(untagged, names.split(","))
+    return untagged(queue.name) in map(untagged, (command.kind[1] or theirs.queue).split(","))
 
 
 def _unseen_workers(system: System) -> str | None:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from deploykit.doctor.facts import RedisNode, System
 from deploykit.doctor.findings import Unchecked, Verdicts, fault, span, warning
 from deploykit.spelling import count
-from deploykit.workers.fitness import is_deaf
+from deploykit.workers.fitness import PRIVATE_CACHES, is_deaf
 
 NEARLY_FULL = 0.9
 _SHARED_STORE = "Set CACHE_STORE to redis or database, on a server that all hosts share."
 _MB = 2**20
+_PRUNE = ("queue:prune-failed", "queue:flush")
 _PRUNING_SLACK = 32 * 86400  # it may be scheduled monthly
+_FAILED_UNREAD = Unchecked("The store of failed jobs could not be read.")
 
 
 def eviction_policy(system: System) -> Verdicts:
@@ -112,7 +114,7 @@ def cache_without_locks(system: System) -> Verdicts:
     locking = system.jobs.locking if system.jobs else ()
     for host, settings in system.booted:
         driver = settings.cache.driver
-        if driver in ("array", "null", "octane", "apc"):
+        if driver in PRIVATE_CACHES:
             reach = "hold against no other process"
         elif driver == "file" and system.size > 1:
             reach = f"hold on only one of the {system.size} hosts"
@@ -154,9 +156,9 @@ def failed_never_pruned(system: System) -> Verdicts:
         return
     holds = f"{store.table} holds {count(store.rows, 'job')}"
     holds += f", the oldest from {span(store.oldest)} ago" if store.rows else ""
-    prunes = [it for it in system.timed_commands if re.match("queue:(prune-failed|flush)", it)]
+    prunes = [" ".join(it.process.argv[1:]) for it in system.timed_commands if it.command in _PRUNE]
     if prunes:
-        hours = re.search(r"--hours[= ]'?([0-9]+)", prunes[0])
+        hours = re.search(r"--hours[= ]([0-9]+)", prunes[0])
         if store.oldest > (int(hours[1]) if hours else 24) * 3600 + _PRUNING_SLACK:
             yield warning(
                 f"`{prunes[0]}` is scheduled, but {holds}.",
@@ -169,9 +171,6 @@ def failed_never_pruned(system: System) -> Verdicts:
             f"Neither the app's schedule nor cron prunes the failed jobs. {holds}.",
             "Add Schedule::command('queue:prune-failed --hours=168')->daily() to the schedule.",
         )
-
-
-_FAILED_UNREAD = Unchecked("The store of failed jobs could not be read.")
 
 
 def _queue_servers(system: System) -> Iterator[tuple[str, RedisNode]]:

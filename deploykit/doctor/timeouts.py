@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from deploykit.audit.hazards import timeout_is_safe
 from deploykit.doctor.facts import Job, Pool, System
-from deploykit.doctor.findings import Unchecked, Verdicts, fault
+from deploykit.doctor.findings import Unchecked, Verdicts, fault, unseen_manager
 
 MARGIN = 30  # seconds, in the values that a fix suggests
 _HAS_RETRY_AFTER = ("redis", "database", "beanstalkd")
@@ -74,13 +74,6 @@ def stop_wait(system: System) -> Verdicts:
                 host=pool.host.name,
                 queues=pool.labels,
             )
-
-
-def unseen_manager(title: str, host: str) -> Unchecked:
-    return Unchecked(
-        f"What starts {title} on {host} is not among the Supervisor programs and systemd units "
-        "that the SSH user may read."
-    )
 
 
 def _job_timeouts(system: System) -> dict[Pool, list[tuple[float, str]]]:

@@ -3,8 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from deploykit.doctor.facts import Host, System
-from deploykit.doctor.findings import Diagnosis, Unchecked, Verdicts, fault
-from deploykit.doctor.timeouts import unseen_manager
+from deploykit.doctor.findings import (
+    MID_DEPLOY,
+    Diagnosis,
+    Unchecked,
+    Verdicts,
+    fault,
+    unseen_manager,
+)
 from deploykit.spelling import count
 from deploykit.workers.fitness import faults_of_its_start
 from deploykit.workers.table import Artisan
@@ -46,7 +52,7 @@ def pinned_release(system: System) -> Verdicts:
 def old_code(system: System) -> Verdicts:
     for host in system.hosts:
         if host.deploying:
-            yield mid_deploy()
+            yield MID_DEPLOY
         elif old := host.on_old_code:
             releases = sorted({worker.release for worker in old if worker.release})
             seen = f"on release {', '.join(releases)}" if releases else "from before it went live"
@@ -62,11 +68,15 @@ def old_code(system: System) -> Verdicts:
 def stale_config(system: System) -> Verdicts:
     for host, settings in system.booted:
         if host.deploying:
-            yield mid_deploy()
+            yield MID_DEPLOY
             continue
-        if host.fresh is None:
-            yield config_unread(host)
-        elif keys := host.fresh.uncached_keys:
+        if host.bad_env:
+            yield fault(
+                f"Only the config cache keeps the app up. It does not boot on .env: {host.bad_env}",
+                f"Correct {host.layout.shared}/.env, then run `deploykit restart`.",
+                host=host.name,
+            )
+        elif keys := host.uncached_keys:
             more = f" and {len(keys) - 5} more" if len(keys) > 5 else ""
             yield fault(
                 ".env was edited after the config was cached. The app still uses the old "
@@ -104,14 +114,6 @@ def worker_memory(system: System) -> Verdicts:
                 only_if=sum(limits) > host.memory + host.swap,
                 host=host.name,
             )
-
-
-def mid_deploy() -> Unchecked:
-    return Unchecked("A deploy is running, so releases and workers are changing.")
-
-
-def config_unread(host: Host) -> Unchecked:
-    return Unchecked(f".env and config/ could not be loaded afresh on {host.name}.")
 
 
 def _starts(system: System, *, pinned: bool) -> Verdicts:

@@ -6,6 +6,8 @@ from deploykit.releases.replies import script
 from deploykit.releases.scripts import command
 from deploykit.shell import Script
 
+UNCACHED = {"APP_CONFIG_CACHE": "bootstrap/cache/deploykit-unused.php"}  # boots on today's .env
+
 _PRIVATE = r"""
 mkdir -p "$private"
 chmod 700 "$private"

@@ -9,14 +9,40 @@ from dataclasses import dataclass
 from deploykit.facts import Process
 from deploykit.shell import Script
 
-# Only these settings are read, since `environment` may hold secrets.
+# Only these settings are read, since `environment` may hold secrets. `ini` follows Supervisor's
+# parser: keys in any case and at any depth, a deeper line continues, and ; or # starts a comment.
 READ_MANAGERS = Script(r"""
-{
+ini() {
+  awk -v wanted="^($1)\$" '
+    function flush() { if (key ~ wanted) print key "=" value; key = "" }
+    { sub(/(^|[ \t])[;#].*/, ""); sub(/[ \t\r]+$/, ""); depth = match($0, /[^ \t]/) }
+    depth == 0 { next }
+    { line = substr($0, depth) }
+    key != "" && depth > indent { value = value " " line; next }
+    { flush(); indent = depth }
+    line ~ /^\[/ { print line; next }
+    match(line, /[ \t]*[=:][ \t]*/) {
+      key = tolower(substr(line, 1, RSTART - 1)); value = substr(line, RSTART + RLENGTH)
+    }
+    END { flush() }' "$2" || :
+}
+supervisors_files() {
   for file in /etc/supervisord.conf /etc/supervisor/*.conf /etc/supervisor/conf.d/* \
       /etc/supervisord.d/*; do
-    case $file in *.conf | *.ini) [ -e "$file" ] || continue ;; *) continue ;; esac
+    case $file in *.conf | *.ini) printf '%s\n' "$file" ;; esac
+  done
+  for main in /etc/supervisord.conf /etc/supervisor/supervisord.conf; do
+    for file in $(ini files "$main" | sed -n "s,%(here)s,${main%/*},g; s/^files=//p" |
+        tr -s ' \t' '\n' | sed "s,^[^/],${main%/*}/&,"); do
+      printf '%s\n' "$file"
+    done
+  done
+}
+{
+  supervisors_files | sort -u | while IFS= read -r file; do
+    [ -f "$file" ] || continue
     [ -r "$file" ] || echo '[unreadable]'
-    grep -sE '^(\[|(command|directory|user|autorestart|exitcodes|stopwaitsecs) *[=:])' "$file" || :
+    ini 'command|directory|user|autorestart|exitcodes|startsecs|stopwaitsecs' "$file"
   done
   echo '[unit]'
   {
@@ -28,12 +54,11 @@ READ_MANAGERS = Script(r"""
 } 2>/dev/null | while IFS= read -r line; do
   printf '%s\n' "$line"
   case $line in directory* | WorkingDirectory=*)
-    folder=$(printf %s "$line" | sed -E 's/^[^=:]*[=:] *!?//; s/(\s+;.*|\s+)$//')
+    folder=${line#*=}; folder=${folder#!}
     case $folder in /*%*) ;; /*) printf 'real=%s\n' "$(readlink -m "$folder")" ;; esac
   esac
 done
 """)
-READ_STARTSECS = Script("grep -rhs '^startsecs *=' /etc/supervisor /etc/supervisord*")
 _SCRIPT = re.compile(r"(^|[\s/])(ba|da|z)?sh\s|\.sh\b")
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -56,7 +81,7 @@ class Launch:
 
 
 def longest_startsecs(output: str) -> int:
-    return max([1, *map(int, re.findall(r"=\s*(\d+)", output))])
+    return max([1, *map(int, re.findall(r"^startsecs=([0-9]+)", output, re.MULTILINE))])
 
 
 def parse_managers(output: str) -> list[Launch]:
@@ -98,8 +123,7 @@ def _reads_the_usual_files(parent: Process) -> bool:
 def _sections(output: str) -> Iterator[tuple[str, dict[str, str]]]:
     parts = re.split(r"^\[(.*?)\].*$", output, flags=re.MULTILINE)
     for title, body in zip(parts[1::2], parts[2::2], strict=True):
-        pairs = re.findall(r"^(\w+) *[=:](.*)$", body, re.MULTILINE)
-        yield title, {key: re.split(r"\s;", value)[0].strip() for key, value in pairs}
+        yield title, dict(re.findall(r"^(\w+)=(.*)$", body, re.MULTILINE))
 
 
 def _program(name: str, values: dict[str, str]) -> Launch:

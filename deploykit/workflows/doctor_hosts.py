@@ -1,7 +1,8 @@
 """What the doctor reads on each host. All questions are sent before any answer is awaited."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -11,13 +12,15 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.agent.plans import ask_store
-from deploykit.doctor.facts import AppExtras, FreshConfig, Host, RedisNode
+from deploykit.doctor.facts import AppExtras, Host, RedisNode
 from deploykit.errors import DeploykitError, HostLost
 from deploykit.probe.client import ProbeError
+from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.replies import said, script
 from deploykit.workers import table
 from deploykit.workers.table import Artisan
 from deploykit.workflows.flushes import shared_connection
+from deploykit.workflows.guard_verdict import live_on
 from deploykit.workflows.outposts import Outpost
 from deploykit.workflows.overview import without_query
 from deploykit.workflows.site import Site
@@ -30,8 +33,12 @@ _MACHINE = r"""
 grep -E '^(MemTotal|SwapTotal):' /proc/meminfo | while read -r name size _; do
   say "$name" "$size"
 done
-{ crontab -l || :; cat /etc/crontab /etc/cron.d/* || :; } 2> /dev/null | grep -v '^ *#' |
-  grep -F -e "$path" -e "$root" | grep -o 'queue:[^;&|>]*' | while read -r command; do
+{ crontab -l || :; cat /etc/crontab /etc/cron.d/* || :; } 2> /dev/null | while read -r line; do
+  case "$line " in
+    '#'*) ;;
+    *"$path"[!-_.[:alnum:]]* | *"$root"[!-_.[:alnum:]]*) printf '%s\n' "$line" ;;
+  esac
+done | grep -o 'queue:[^;&|]*' | while read -r command; do
   say cron "$command"
 done || :
 """
@@ -62,7 +69,7 @@ def read_host(post: Outpost, in_use: Sequence[str], salt: str) -> Host:
         name=post.name,
         layout=layout,
         live=site.live,
-        commit=next((it.commit for it in survey.releases if it.name == site.live), None),
+        commit=live_on(site.host).commit,
         broken=site.broken and post.fleet.mask(site.broken),
         launches=site.launches,
         deploying=post.holder is not None and post.holder.action != "Deployer run",
@@ -105,10 +112,17 @@ def _ask_the_app(post: Outpost, host: Host, in_use: Sequence[str], salt: str) ->
     cache_nodes = health(None) if settings.cache.redis else None
     redis = {it.name: health(it.name) for it in used if it.redis}
     tables = {it: Answer(site, bool, "has_table", connection=it.name) for it in used if it.table}
-    fresh = Answer(site, FreshConfig, "fresh_config")
+    down = Answer(site, bool, "in_maintenance")
+    edited = Answer(site, bool, "env_is_newer_than_cache")
+    prefixes = Answer(site, list[str], "prefixes_from_app_name")
 
-    host.extras, host.fresh = extras.value, fresh.value
-    host.has_cache = cache.value is not False
+    if edited.value and not site.broken:
+        try:
+            host.uncached_keys = _uncached_keys(site, post.fleet.playbook.env)
+        except ProbeError as error:
+            host.bad_env = why(error)
+    host.extras, host.named_prefixes = extras.value, prefixes.value
+    host.has_cache, host.in_maintenance = cache.value is not False, bool(down.value)
     host.cache_nodes = (cache_nodes.value if cache_nodes else None) or ()
     host.redis = {name: answer.value or [] for name, answer in redis.items()}
     host.flushed_with_cache = shared_connection(settings.cache.redis, used)
@@ -124,6 +138,16 @@ def _ask_the_app(post: Outpost, host: Host, in_use: Sequence[str], salt: str) ->
             missing = f"{connection.place} does not exist"
             problems[connection.name] = why(answer.error) if answer.error else missing
     host.unreachable |= {f"the queue connection '{name}'": it for name, it in problems.items()}
+
+
+def _uncached_keys(site: Site, env: Mapping[str, str]) -> list[str]:
+    """Boots the app as a build's `config:cache` does, since providers change settings too."""
+    folder, cache = site.settings.base_path, site.settings.config_file
+    with suppress(HostLost):
+        probe = site.host.agent.probe("uncached", folder, {**env, **UNCACHED})
+        keys = probe.ask("settings_unlike", list[str], cache=cache)
+        return [key for key in keys if key != "view.compiled"]  # which the build itself sets
+    return []
 
 
 def _with_processes(post: Outpost, host: Host) -> Host:

@@ -22,13 +22,14 @@ from deploykit.errors import (
 from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
+from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.layout import Release
 from deploykit.spelling import count
 from deploykit.workflows import drift, preflight
 from deploykit.workflows import guard_verdict as verdict
 from deploykit.workflows.candidate import build_ref
 from deploykit.workflows.failures import as_error
-from deploykit.workflows.fleet import Fleet, connected, hosts_without, in_parallel
+from deploykit.workflows.fleet import Fleet, Host, connected, hosts_without, in_parallel
 from deploykit.workflows.flushes import refuse_flushes
 from deploykit.workflows.former_cache import pauses_under_former_prefix
 from deploykit.workflows.guard_hold import Hold
@@ -46,7 +47,10 @@ from deploykit.workflows.session import Session
 from deploykit.workflows.site import Site
 from deploykit.workflows.tool import ToolRan, run_tool, scripts_named_in
 
-_TODAYS_ENV = {"APP_CONFIG_CACHE": "bootstrap/cache/deploykit-unused.php"}
+_NOTHING_SWITCHED = (
+    "The command has left the same release live. If it only starts a deploy that goes on "
+    "elsewhere, that deploy is not guarded: have its own script use --begin and --end."
+)
 
 
 def guard(
@@ -63,7 +67,10 @@ def guard(
         run.lock()
         run.check(ref, allow, [command, *scripts_named_in(command)])
         run.hold_queues()
-        return run.finish(run_tool(run.fleet, command, run.variables()))
+        outcome = run.finish(run_tool(run.fleet, command, run.variables()))
+        if not run.switched:
+            emit(Notice(_NOTHING_SWITCHED))
+        return outcome
 
 
 @dataclass
@@ -77,7 +84,12 @@ class Guard:
     past_stopping: bool = False  # the tool may have changed what is live
     recorded: bool = False
     seconds: float | None = None  # for which the queues were held
+    before: dict[Host, Live] = field(init=False)
     checked: Checked = field(init=False)
+
+    @property
+    def switched(self) -> bool:
+        return any(live_on(host) != live for host, live in self.before.items())
 
     def lock(self) -> None:
         lock(self.fleet, self.actor, deployer_too=False)  # the tool may be Deployer
@@ -135,14 +147,15 @@ class Guard:
             if ran.status:
                 error.cause, error.output = f"The command {ran.ending}. {error.cause}", ran.output
             raise
+        verdict.mention_maintenance(fleet, hold.sites, CANDIDATE)
+        if still_paused := describe(hold.pauses.now()):
+            fleet.emit(Notice(still_paused))
         if ran.status:
             raise self._failure_of(ran)
         verdict.require_sound(fleet, hold.sites, self.before)
         self._require_none_left_behind()
         if harm:
             raise harm
-        if still_paused := describe(hold.pauses.now()):
-            fleet.emit(Notice(still_paused))
         return self.outcome(hosts)
 
     def outcome(self, hosts: tuple[HostOutcome, ...]) -> Outcome:
@@ -183,7 +196,7 @@ class Guard:
         return error
 
     def _record(self, ref: str | None) -> None:
-        who = {name: getattr(self.actor, name) for name in self.actor.__struct_fields__}
+        who = structs.asdict(self.actor)
         for host, live in self.before.items():
             facts = {**who, **_as_facts(live), "ref": ref, "previous": live.release}
             host.agent.send(note(host.layout, self.actor, **facts), ordered=True)
@@ -230,7 +243,7 @@ class Guard:
 
     def _failure_of(self, ran: ToolRan) -> DeploykitError:
         cause = f"The command {ran.ending}."
-        if any(live_on(host) != live for host, live in self.before.items()):
+        if self.switched:
             return NeedsAPerson(cause, fix=verdict.GO_BACK, output=ran.output)
         live = " and ".join(sorted(set(map(str, self.before.values()))))
         return Abandoned(
@@ -281,7 +294,7 @@ def _aim_at_todays_env(site: Site) -> None:
     if site.settings.config_cached and site.store.ask(
         "existing_files", list[str], paths=[f"{folder}/.env"]
     ):
-        site.candidate_env = _TODAYS_ENV
+        site.candidate_env = UNCACHED
 
 
 def _as_facts(live: Live) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Guard in two commands. Between them the agents hold the queues, until a set time at most."""
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.guard import ENDED, LAPSED, await_unlock, detach, end_file, feed
+from deploykit.agent.plans import STORE
 from deploykit.agent.steps import Step
 from deploykit.errors import Locked, NeedsAPerson, Refused
-from deploykit.events import Emit, Outcome, step
+from deploykit.events import Emit, Notice, Outcome, step
 from deploykit.playbook import Playbook
 from deploykit.releases.replies import script
 from deploykit.workflows import guard_verdict as verdict
@@ -20,6 +22,7 @@ from deploykit.workflows.fleet import Host
 from deploykit.workflows.guard import Guard, guarding
 from deploykit.workflows.guard_hold import Hold
 from deploykit.workflows.guard_verdict import Live, live_on
+from deploykit.workflows.pauses import describe, list_pauses
 from deploykit.workflows.preflight import CANDIDATE
 from deploykit.workflows.records import Actor
 from deploykit.workflows.site import Site, inspect
@@ -144,7 +147,7 @@ def _require_ours(found: dict[Host, _Lease | None], name: str | None) -> _Lease:
         )
     for lease in leases:
         if lease.name != name:
-            given = f"--name {lease.name}" if lease.name else "no --name"
+            given = f"--name {shlex.quote(lease.name)}" if lease.name else "no --name"
             raise Locked(
                 f"The hold is another's: {lease.actor.who} began it at {lease.actor.since} with "
                 f"{given}.",
@@ -181,6 +184,10 @@ def _verify(run: Guard, leases: dict[Host, _Lease]) -> Outcome:
         site.place_strangers()
         site.our_launches.update(site.launches)
     hosts = verdict.see_workers(run.fleet, sites, {s: leases[s.host].settled for s in sites})
+    verdict.mention_maintenance(run.fleet, sites, STORE)
+    [pauses] = sites[0].host.agent.send(list_pauses(sites[0])).result()
+    if still_paused := describe({key: value for key, value, _ in pauses}):
+        run.fleet.emit(Notice(still_paused))
     verdict.require_sound(run.fleet, sites, {host: it.live for host, it in leases.items()})
     return run.outcome(hosts)
 

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from deploykit.agent import steps
 from deploykit.agent.guard import GONE
+from deploykit.agent.plans import STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
-from deploykit.events import HostOutcome, step
+from deploykit.events import HostOutcome, Notice, step
 from deploykit.spelling import count
 from deploykit.workers.horizon import Replaced
 from deploykit.workflows import verify
@@ -74,6 +76,15 @@ def see_workers(
         HostOutcome(host=site.name, release=site.host.survey.current, workers=workers)
         for site, workers in zip(sites, seen, strict=True)
     )
+
+
+def mention_maintenance(fleet: Fleet, sites: Sequence[Site], probe: str) -> None:
+    """A script that fails between `artisan down` and `artisan up` leaves the workers idle."""
+    ask = steps.ask(probe, "in_maintenance", STORE_SECONDS)
+    replies = {site.name: site.host.agent.send(ask) for site in sites}
+    if down := [name for name, it in replies.items() if not it.exception() and it.result()[0]]:
+        text = "so workers without --force take no job until `php artisan up`"
+        fleet.emit(Notice(f"The app is in maintenance mode on {', '.join(down)}, {text}."))
 
 
 def require_sound(fleet: Fleet, sites: Sequence[Site], before: Mapping[Host, Live]) -> None:

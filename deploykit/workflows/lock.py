@@ -60,13 +60,14 @@ def _take(host: Host, attempt: steps.Step) -> str | None:
 
 
 def _locked(host: Host, holder: str) -> Locked:
+    fix = "Wait for it to end. If its deployer has died, the lock frees itself in `lease`."
     try:
         other = msgspec.json.decode(holder, type=Actor)
         who = (
             f"A {other.action} by {other.who} has held the lock on {host.name} since {other.since}."
         )
+        if other.action == "guard":
+            fix += " After `guard --begin`, it lasts until `deploykit guard --end` or its --for."
     except msgspec.DecodeError:
         who = f"Another deploy holds the lock on {host.name}."
-    return Locked(
-        who, fix="Wait for it to end. If its deployer has died, the lock frees itself in `lease`."
-    )
+    return Locked(who, fix=fix)

@@ -22,7 +22,6 @@ from deploykit.workers.comeback import census
 from deploykit.workers.fitness import Fault, is_stale
 from deploykit.workers.managers import (
     READ_MANAGERS,
-    READ_STARTSECS,
     Launch,
     longest_startsecs,
     parse_managers,
@@ -194,17 +193,17 @@ def inspect(fleet: Fleet) -> list[Site]:
 
 def _inspect(host: Host) -> Site:
     site = Site(host, host.survey.current)
-    reads = (read_recent(host.layout), READ_MANAGERS, READ_STARTSECS)
+    reads = (read_recent(host.layout), READ_MANAGERS)
     files = host.agent.send(*map(steps.run, reads), site.look())
     if site.live is not None:
         try:
             _inspect_live(site, host.layout.release(site.live))
         except ProbeError as error:
             site.broken = str(error)
-    records, managers, supervisor, rows = files.result()
+    records, managers, rows = files.result()
     site.records = parse_records(records["output"])
     site.launches = parse_managers(managers["output"])
-    site.startsecs = longest_startsecs(supervisor["output"])
+    site.startsecs = longest_startsecs(managers["output"])
     site.saw(rows)
     if site.broken:
         site.expected = site.workers_on_record  # they may have died with the release

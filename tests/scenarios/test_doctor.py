@@ -1,12 +1,14 @@
 """The doctor on real hosts. Each fleet carries many faults that do not depend on each other."""
 
 import json
+import os
 import re
 import signal
 import time
 
 import pytest
 
+from deploykit import api
 from deploykit.doctor.checks import CHECKS
 from tests.lab import horizon, versions
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS, insert
@@ -33,6 +35,13 @@ TWO_CONNECTIONS = {
             'redis' => $redis + ['retry_after' => 90],
             'slow' => $redis + ['retry_after' => 900],
         ]];"""
+}
+LOCALE_BY_PROVIDER = {
+    "bootstrap/providers.php": r"<?php return [App\Locale::class];",
+    "app/Locale.php": r"""<?php namespace App;
+        class Locale extends \Illuminate\Support\ServiceProvider {
+            public function boot() { config(['app.locale' => 'nl']); }
+        }""",
 }
 
 
@@ -238,6 +247,65 @@ def test_faults_of_supervisor_redis_and_the_settings_are_found_with_their_values
     assert "store-unreachable on host1" in down.stdout
     assert "broken-release" not in down.stdout
     assert "The pauses could not be read" in down.stdout
+
+
+def test_files_as_people_save_them_and_what_a_build_sets_raise_no_false_alarm(make_fleet):
+    def program(name, text):
+        return f"[program:{name}] ; why\n" + text.replace("WORK", f"{work} --queue={name}")
+
+    work, folder = f"{ARTISAN} queue:work --sleep=0.2", "etc/supervisor/conf.d"
+    listen = f"{ARTISAN} queue:listen slow --queue=e --timeout=20"
+    sound = "user=deploy\nautorestart=true\nstopwaitsecs=70\n"
+    host_files = {
+        f"{folder}/a.conf": program("a", f"command = WORK\n{sound}").replace("\n", " \r\n"),
+        f"{folder}/b.conf": program(
+            "b", "  command: WORK\n  AutoRestart=true # on\n\n  user=deploy"
+        )
+        + "\n  StopWaitSecs\t= 70\n  environment=A=1,\n    stopwaitsecs=2",
+        f"{folder}/c.conf": program("c", f"command=WORK\n; why\n\t--tries=2\n{sound}"),
+        "opt/workers/d.cnf": program("d", f"command=WORK\n{sound}".replace("70", "5 # soon")),
+        f"{folder}/e.conf": program("e", f"command={listen}\n{sound}"),
+        "etc/supervisor/supervisord.conf": "[supervisord]\nlogfile=/tmp/log\npidfile=/tmp/pid\n"
+        "[include]\nfiles = conf.d/*.conf\n  /opt/workers/*.cnf\n",
+        "etc/cron.d/shop": f"* * * * * deploy {ARTISAN} queue:work 2>&1\n"
+        f"* * * * * deploy php {DEPLOY_PATH}-staging/artisan queue:work --queue=x\n",
+    }
+    queues = TWO_CONNECTIONS["config/queue.php"].replace("900", "30")
+    files = PRUNING | LOCALE_BY_PROVIDER | {"config/queue.php": queues}
+    fleet = make_fleet(
+        hosts=1, workers=0, durable=True, env=PINNED, files=files, host_files=host_files
+    )
+    looping(fleet, 4)
+    fleet.start_held_job("e")
+    for queue in ("default", "x", "a b; c"):
+        fleet.push(queue=queue)
+    built_with = ["MAIL_HOST=mail.internal", "VIEW_COMPILED_PATH=/tmp"]
+    fleet.run("host1", "env", *built_with, *ARTISAN.split(), "config:cache")
+    os.utime(fleet.shop("host1") / "current/bootstrap/cache/config.php", (1, 1))
+    fleet.artisan("host1", "down")
+
+    reports = ["--summary", "summary.md", "--junit", "junit.xml"]
+    result = doctor(fleet, *reports, env={"MAIL_HOST": "mail.internal"})
+
+    assert_found(
+        result,
+        {
+            "stop-wait": ["^[^\n]*program d with stopwaitsecs=5[^\n]*\n$"],
+            "unworked-queue": ["redis:x holds", "`queue:work redis '--queue=a b; c'`"],
+        },
+    )
+    assert_found(result, {"forgotten-pause": ["maintenance mode"]}, "warning")
+    assert "redis:default" not in result.stdout and result.json["not_checked"] == []
+    summary = (fleet.dir / "summary.md").read_text()
+    assert summary.count("fault    stop-wait on host1\n  problem") == 1
+    assert "doctor: Unhealthy" in summary
+    assert 'name="stop-wait redis:d host1"' in (fleet.dir / "junit.xml").read_text()
+
+    fleet.redis.delete(*fleet.redis.keys("*queues:[xa]*"))
+    add_to_env(fleet, "host1", MAIL_PASSWORD="two words")
+    broken = api.doctor(fleet.playbook())
+    [problem] = [it.problem for it in broken.findings if it.rule == "stale-config"]
+    assert "does not boot on .env" in problem and "two words" not in problem
 
 
 def test_the_job_of_a_killed_worker_and_a_cache_that_hosts_do_not_share_are_found(make_fleet):

@@ -32,7 +32,7 @@ SETTINGS = Settings(
 
 
 def host(*commands, stopwaitsecs=10, **facts):
-    launches = tuple(parse_managers(f"[program:a]\nstopwaitsecs = {stopwaitsecs} ; why\n"))
+    launches = tuple(parse_managers(f"[program:a]\nstopwaitsecs={stopwaitsecs}\n"))
     running = []
     for pid, command in enumerate(commands, 10):
         argv = ("php", "/srv/shop/current/artisan", *command.split())
@@ -146,6 +146,9 @@ def test_redis_is_judged_by_what_it_may_tell(rule, info, save, expected):
         ("queue:work sqs --queue=mail", {}, "breaks"),
         ("queue:work", {"schedule": ["queue:work 'redis' --queue='mail'"]}, "passed"),
         ("queue:work", {"schedule": ["queue:work --once"]}, "breaks"),
+        ("queue:work", {"schedule": ['queue:work --queue mail slow" 2>']}, "passed"),
+        ("queue:work", {"schedule": ["queue:work --queue=mail 2>"]}, "passed"),
+        ("queue:work", {"schedule": ["queue:work --queue=mail sqs"]}, "breaks"),
         ("queue:work", {"down": {"web2": ("It is down.", "Start it.")}}, "not checked"),
         ("queue:work", {"skipped": ["web2"]}, "not checked"),
     ],
@@ -163,6 +166,10 @@ def test_what_may_be_meant_is_a_warning():
     assert verdict("forgotten-pause", pauses=[Pause(queue=None)]) == "warning"
     assert verdict("forgotten-pause", pauses=[Pause(queue=None, age=5)], queues=old) == "warning"
     assert verdict("forgotten-pause", pauses=[Pause(queue=None)], queues=old) == "breaks"
+    down = {"in_maintenance": True}
+    assert verdict("forgotten-pause", host("queue:work", **down), pauses=[]) == "warning"
+    assert verdict("forgotten-pause", host("queue:work", **down), pauses=[], queues=old) == "breaks"
+    assert verdict("forgotten-pause", host("queue:work --force", **down), pauses=[]) == "passed"
     assert verdict("stranded-jobs", host(neighbours=True), strays=strays) == "warning"
     assert verdict("cache-without-signals") == verdict("cache-without-locks") == "passed"
 

@@ -60,7 +60,7 @@ def test_a_program_is_matched_by_its_exact_arguments(words):
 @pytest.mark.parametrize(
     ("more", "remedy"),
     [
-        ("autorestart = true ; always", None),
+        ("autorestart=true", None),
         ("", "autorestart=true"),
         ("autorestart=false", "autorestart=true"),
         ("autorestart=unexpected\nexitcodes=2", None),

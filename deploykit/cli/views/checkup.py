@@ -1,37 +1,21 @@
-"""The doctor's findings, for people."""
+"""What follows the doctor's findings: what it could not check, and its verdict."""
 
 from collections.abc import Iterator
 
 from rich.text import Text
 
 from deploykit.cli.layout import Width, hanging, label
-from deploykit.doctor.findings import Checkup, Diagnosis, NotChecked
-from deploykit.findings import Finding
+from deploykit.doctor.findings import Checkup, NotChecked
 from deploykit.spelling import count
 
 _NAMED_AT_MOST = 5
 
 
 def checkup(result: Checkup, width: Width) -> Iterator[Text]:
-    for found in result.findings:
-        yield Text()
-        yield from _finding(found, width)
     for skipped in result.not_checked:
-        yield Text()
         yield from _not_checked(skipped, width)
-    yield Text()
+        yield Text()
     yield from _verdict(result, width)
-
-
-def _finding(found: Finding, width: Width) -> Iterator[Text]:
-    head = label("fault", "bold red") if found.blocks() else label("warning", "bold yellow")
-    hosts = found.hosts if isinstance(found, Diagnosis) else ()
-    title = found.rule + (f" on {', '.join(hosts)}" if hosts else "")
-    yield from hanging(head, title, width, style="bold", lines=False)
-    place = found.file and found.file + (f":{found.line}" if found.line else "")
-    for name, text in (("at", place), ("problem", found.problem), ("fix", found.fix)):
-        if text:
-            yield from hanging(label(f"  {name}".ljust(10)), text, width, lines=False)
 
 
 def _not_checked(skipped: NotChecked, width: Width) -> Iterator[Text]:

@@ -19,8 +19,8 @@ function app_extras(array $arguments): array
     ];
 }
 
-/** The config that a new `config:cache` would start from. No provider is booted for it. */
-function load_config(array $overrides): array
+/** The prefixes that .env and config/ give with these variables. No provider is booted for it. */
+function prefixes_with(array $overrides): array
 {
     [$running, $server, $env] = [app(), $_SERVER, $_ENV];
     $overrides += ['APP_CONFIG_CACHE' => '/dev/null/none'];
@@ -34,7 +34,7 @@ function load_config(array $overrides): array
         $override(); // .env may overwrite what it has set before
         (new LoadConfiguration)->bootstrap($app);
 
-        return ['all' => $app['config']->all(), 'prefixes' => key_prefixes()];
+        return key_prefixes();
     } finally {
         [$_SERVER, $_ENV] = [$server, $env];
         Container::setInstance($running);
@@ -53,19 +53,25 @@ function key_prefixes(): array
     return $prefixes;
 }
 
-/** Gives only the names of settings. */
-function fresh_config(): array
+function prefixes_from_app_name(): array
+{
+    return array_keys(array_diff_assoc(prefixes_with([]), prefixes_with(['APP_NAME' => 'deploykit renamed'])));
+}
+
+function env_is_newer_than_cache(): bool
 {
     [$cache, $dotenv] = [app()->getCachedConfigPath(), app()->environmentFilePath()];
-    $edited = app()->configurationIsCached() && is_file($dotenv) && filemtime($dotenv) >= filemtime($cache);
-    $cached = $edited ? Arr::dot(require $cache) : [];
-    [$now, $renamed] = [load_config([]), load_config(['APP_NAME' => 'deploykit renamed'])];
+
+    return app()->configurationIsCached() && is_file($dotenv) && filemtime($dotenv) >= filemtime($cache);
+}
+
+/** For an app that was booted without that cache. Gives only the names of settings. */
+function settings_unlike(array $arguments): array
+{
+    $cached = Arr::dot(require $arguments['cache']);
     $differs = fn ($value, $key) => array_key_exists($key, $cached) && ! is_object($value) && $value !== $cached[$key];
 
-    return [
-        'uncached_keys' => array_keys(array_filter(Arr::dot($now['all']), $differs, ARRAY_FILTER_USE_BOTH)),
-        'named_prefixes' => array_keys(array_diff_assoc($now['prefixes'], $renamed['prefixes'])),
-    ];
+    return array_keys(array_filter(Arr::dot(config()->all()), $differs, ARRAY_FILTER_USE_BOTH));
 }
 
 /** What each primary behind a queue connection (or the cache) says of itself. */
