@@ -20,6 +20,11 @@ def without_env_values(text: str) -> str:
     return re.sub(r"(Failed to parse dotenv file\..*? at \[).*", r"\1***].", text)
 
 
+def without_query(error: Exception) -> str:
+    """Laravel quotes the query that failed, and PostgreSQL the row: both may hold a payload."""
+    return str(error).partition(" (Connection: ")[0].partition(" (SQL: ")[0].partition("\n")[0]
+
+
 class ProbeError(Exception):
     """The app threw while answering. The text is PHP's own message."""
 

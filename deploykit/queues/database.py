@@ -8,7 +8,7 @@ import msgspec
 
 from deploykit.errors import Refused
 from deploykit.facts import JobState, Page, QueueConnection
-from deploykit.probe.client import Probe, ProbeError
+from deploykit.probe.client import Probe, ProbeError, without_query
 from deploykit.queues.database_ids import UnreadIds
 from deploykit.queues.seen import Seen
 
@@ -103,7 +103,7 @@ class DatabaseReader:
         try:
             return self._probe.ask(question, answer, connection=self.names[0], **arguments)
         except ProbeError as error:
-            why = str(error).partition(" (Connection: ")[0].partition(" (SQL: ")[0]
+            why = without_query(error)
             raise Refused(
                 f"The jobs of the queue connection '{self.names[0]}' could not be read from "
                 f"{self._connections[0].place}: {why}",

@@ -74,6 +74,12 @@ class Audit:
         """The live release can queue a job that the candidate would harm."""
         return bool(self._possible)
 
+    @property
+    def classes_at_risk(self) -> frozenset[str]:
+        """Those at fault in such a job, but for the allowed ones."""
+        findings = self._findings("any", self._possible or [])
+        return frozenset(it.class_name for it in findings if it.class_name and it.blocks())
+
     def run(self, harmed: Harmed | None = None) -> Report:
         """Judges every waiting job the first time, and later those that have arrived since.
 

@@ -2,6 +2,7 @@
 
 import shlex
 
+from deploykit.audit.aside import subject
 from deploykit.errors import Blocked
 from deploykit.findings import Finding, Report, Severity
 from deploykit.spelling import count
@@ -36,11 +37,6 @@ def _ways_forward(blocking: list[Finding], action: str) -> list[str]:
     }
     lead = f"Apply each finding's fix, or run one of these (give `{action}` its other flags again):"
     return [lead, *(way for way, is_open in ways.items() if is_open)]
-
-
-def subject(finding: Finding) -> str:
-    """What --allow and --park call it."""
-    return finding.class_name or finding.rule
 
 
 def flags(flag: str, findings: list[Finding]) -> str:

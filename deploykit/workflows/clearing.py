@@ -11,7 +11,7 @@ from deploykit.facts import Settings, untagged
 from deploykit.spelling import count
 from deploykit.workflows.blocked import NOT_SWITCHED, flags, require_runnable
 from deploykit.workflows.fleet import in_parallel
-from deploykit.workflows.parking import Marked
+from deploykit.workflows.marks import Marked
 from deploykit.workflows.pauses import OperatorPauses
 from deploykit.workflows.rehearsal import Rehearsal
 from deploykit.workflows.site import Site
@@ -70,7 +70,7 @@ class _Wait:
         """The queues that still have awaited jobs. Raises Blocked once waiting is of no use."""
         sites, left = self._rehearsal.checked.sites, self.left
         in_parallel(lambda site: site.saw(site.host.agent.send(site.look()).result()[0]), sites)
-        queues = self._rehearsal.parking.look(awaited=True)
+        queues = self._rehearsal.parking.marks.look(awaited=True)
         if queues and left <= 0:
             self._give_up(
                 f"After {span(self._seconds)}, the queues are not clear: {_progress(queues).text}.",

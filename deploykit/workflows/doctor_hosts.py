@@ -14,7 +14,7 @@ from deploykit.agent.client import StepFailed
 from deploykit.agent.plans import ask_store
 from deploykit.doctor.facts import AppExtras, Host, RedisNode
 from deploykit.errors import DeploykitError, HostLost
-from deploykit.probe.client import ProbeError
+from deploykit.probe.client import ProbeError, without_query
 from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.replies import said, script
 from deploykit.workers import table
@@ -22,7 +22,6 @@ from deploykit.workers.table import Artisan
 from deploykit.workflows.flushes import shared_connection
 from deploykit.workflows.guard_verdict import live_on
 from deploykit.workflows.outposts import Outpost
-from deploykit.workflows.overview import without_query
 from deploykit.workflows.site import Site
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from deploykit.agent import steps
 from deploykit.agent.client import Reply
 from deploykit.agent.plans import STORE
 from deploykit.facts import QueueConnection, Settings, untagged
-from deploykit.probe.client import ProbeError
+from deploykit.probe.client import ProbeError, without_query
 from deploykit.queues.reader import HOLD_NO_JOBS, with_members
 from deploykit.workflows.drain import job_name
 from deploykit.workflows.pauses import Pause, known_queues, list_pauses, parse_pauses, served
@@ -91,10 +91,6 @@ def read_overview(sites: Sequence[Site], named: Sequence[str] = ()) -> Overview:
     return Overview(
         queues=tuple(queues), pauses=tuple(pauses), unread=unread, out_of_reach=tuple(failed)
     )
-
-
-def without_query(error: Exception) -> str:
-    return str(error).partition(" (Connection: ")[0].partition(" (SQL: ")[0]
 
 
 def _by_place(

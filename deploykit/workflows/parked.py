@@ -11,7 +11,8 @@ import msgspec
 from deploykit.errors import Refused
 from deploykit.events import Parked
 from deploykit.facts import QueueConnection, Settings, untagged
-from deploykit.probe.client import Probe, ProbeError
+from deploykit.probe.client import Probe, ProbeError, without_query
+from deploykit.workflows.records import FailureMark
 
 
 class IdleJob(msgspec.Struct, kw_only=True, gc=False):
@@ -63,14 +64,18 @@ def idle_jobs(
     dry_run: bool = False,
 ) -> Iterator[Portion]:
     """Oldest first on each queue. A portion may be given to `requeue` before the next is read."""
-    for name, found in _by_store(probe, settings, in_use, None).items():
+    stores = _by_store(probe, settings, in_use, None)
+    # A parked job may fail as soon as it is back, and must not be met again among the failed.
+    with _reaching("read"):
+        last = probe.ask("failure_mark", FailureMark) if failed and any(stores.values()) else None
+    for name, found in stores.items():
         wanted = {"failed": failed, "parked": parked, "tidy": not dry_run}
         for portion in _read(probe, "read_parked", connection=name, **wanted) if found else ():
             for job in portion.jobs:
                 job.connection = _owner(settings, name, job.queue)
             yield portion
     if failed:
-        yield from _read(probe, "read_failed", after=after_id)
+        yield from _read(probe, "read_failed", after=after_id, until=last)
 
 
 def home_of(job: IdleJob, settings: Settings) -> QueueConnection | None:
@@ -188,8 +193,3 @@ def _reaching(done: str) -> Iterator[None]:
             f"The parked or failed jobs could not be {done}: {without_query(error)}",
             fix="Check that the queue's store and the database answer, then try again.",
         ) from None
-
-
-def without_query(error: Exception) -> str:
-    """Laravel quotes the query that failed, and PostgreSQL the row: both may hold a payload."""
-    return str(error).partition(" (Connection: ")[0].partition(" (SQL: ")[0].partition("\n")[0]

@@ -13,7 +13,7 @@ from deploykit.agent.plans import ask_store
 from deploykit.errors import HostLost, Interrupted, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, step
 from deploykit.playbook import Playbook
-from deploykit.probe.client import ProbeError
+from deploykit.probe.client import ProbeError, without_query
 from deploykit.spelling import nearest
 from deploykit.workers.fitness import PRIVATE_CACHES, Fault
 from deploykit.workflows import quiet
@@ -21,7 +21,7 @@ from deploykit.workflows.drain import unblock
 from deploykit.workflows.fleet import in_parallel
 from deploykit.workflows.former_cache import overhear
 from deploykit.workflows.outposts import Outpost, booted, outposts
-from deploykit.workflows.overview import read_overview, without_query
+from deploykit.workflows.overview import read_overview
 from deploykit.workflows.pauses import (
     DEPLOYS_MARK,
     Pause,

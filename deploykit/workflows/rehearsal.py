@@ -42,6 +42,7 @@ class Rehearsal:
 
     def audit_held(self) -> None:
         """The same once the workers are held, which is the last chance to stop."""
+        self.parking.expect_stragglers()
         self.audit()
         self.parking.require_none_held()
 

@@ -9,6 +9,7 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.client import ANSWER_SECONDS, StepFailed
 from deploykit.agent.plans import STORE
+from deploykit.audit.aside import identify
 from deploykit.errors import Abandoned, Interrupted, Refused
 from deploykit.events import Emit, Notice, Progress, step
 from deploykit.facts import untagged
@@ -19,7 +20,6 @@ from deploykit.workflows.failures import as_error
 from deploykit.workflows.fleet import Fleet, connected, hosts_without
 from deploykit.workflows.lock import lock
 from deploykit.workflows.parked import IdleJob, Portion, home_of, idle_jobs, requeue
-from deploykit.workflows.parking import identify
 from deploykit.workflows.records import Actor
 from deploykit.workflows.runnable import Obstacle, Runnable
 from deploykit.workflows.site import Site, inspect

@@ -10,10 +10,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from deploykit.agent.plans import COMMIT
+from deploykit.audit.aside import subject
 from deploykit.facts import Page
 from deploykit.probe.client import BootFailed, Probe
 from deploykit.workflows.audit import Audit
-from deploykit.workflows.blocked import subject
 from deploykit.workflows.fleet import Fleet
 from deploykit.workflows.parked import IdleJob, dispatched_at
 from deploykit.workflows.renames import for_deploy, recorded_renames

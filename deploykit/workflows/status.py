@@ -14,11 +14,11 @@ from deploykit.agent.plans import ask_store
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Parked
 from deploykit.playbook import Playbook
-from deploykit.probe.client import ProbeError
+from deploykit.probe.client import ProbeError, without_query
 from deploykit.transport import in_thread
 from deploykit.workflows.drain import job_name
 from deploykit.workflows.outposts import Holder, Outpost, booted, outposts
-from deploykit.workflows.overview import Overview, QueueState, read_overview, without_query
+from deploykit.workflows.overview import Overview, QueueState, read_overview
 from deploykit.workflows.parked import list_parked
 from deploykit.workflows.pauses import Pause, served
 from deploykit.workflows.pausing import may_not_hear, why_unheard

@@ -151,3 +151,19 @@ def test_on_a_database_queue_a_lost_value_keeps_a_job_parked(database_fleet):
     assert counts(back.json["parked"]) == {("Fresh", "database:later"): 1}
     assert retry(fleet, "--queue", "later")["queued"] == 3
     assert fleet.sql("SELECT * FROM jobs WHERE queue = 'later' ORDER BY id") == rows
+
+
+def test_hosts_that_are_left_alone_park_the_stragglers_of_a_class_at_risk(make_fleet):
+    fleet = make_fleet(hosts=1, workers=1, files=apps.job("Old"))
+    fleet.commit(fleet.migration(1), delete=[OLD_FILE])
+    fleet.hold(1)
+    deploy = fleet.start("deploy", queue={"lease": 9})
+    deploy.wait_until(lambda: fleet.runs("migrations"))
+    deploy.signal(signal.SIGKILL)
+    fleet.push(2, job="Old")
+    sound = fleet.push(2)
+    fleet.let_go(1)
+
+    fleet.assert_jobs_unharmed(sound)
+    assert fleet.failed_jobs() == []
+    assert counts(retry(fleet, "--parked", "--dry-run")["left"]) == {("Old", "redis:default"): 2}

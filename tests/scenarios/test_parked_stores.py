@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from deploykit.audit.aside import identify
 from deploykit.errors import Refused
 from deploykit.local import LocalTransport
 from deploykit.probe.client import ProbeError
 from deploykit.queues.reader import open_readers
 from deploykit.workflows.parked import idle_jobs, list_parked, requeue
-from deploykit.workflows.parking import identify
 from tests.lab import apps, stores
 from tests.lab.jobs import payload
 
@@ -161,3 +161,27 @@ def test_a_redis_user_that_may_do_half_of_it_moves_nothing(store):
     finally:
         store.redis.execute_command("ACL", "SETUSER", "default", "+lrem")
     assert (store.pending(), parked(store)) == (old, {})
+
+
+def test_delayed_jobs_that_came_due_while_parked_run_in_the_order_of_their_times(store):
+    if store.connection != "redis":
+        pytest.skip("a row keeps its place")
+    later, now = jobs(200), int(time.time())
+    times = {job: now - 200 + number for number, job in enumerate(later)}
+    store.redis.zadd(f"{store.key}:delayed", times)
+    park(store, later)
+
+    assert retry(store) == 200
+    assert store.pending() + list(store.delayed()) == later
+
+
+def test_a_parked_job_that_fails_as_soon_as_it_is_back_is_not_queued_again(store):
+    [job], queued = jobs(1), 0
+    store.add([job])
+    park(store, [job])
+
+    for it in idle_jobs(store.probe, store.probe.settings, failed=True, parked=True):
+        queued += requeue(store.probe, store.probe.settings, [(it.jobs[0], job.encode())], it.now)
+        store.fail([job] if queued == 1 else [])
+
+    assert (queued, store.failed()) == (1, [job])

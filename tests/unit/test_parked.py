@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deploykit.audit.aside import identify
 from deploykit.workflows.clearing import span
 from deploykit.workflows.parked import renewed
-from deploykit.workflows.parking import identify
 
 
 def after(failed=True, **fields):

@@ -118,17 +118,17 @@ function failed_rows(array $ids): array
     return array_column(array_filter($rows), null, 'id');
 }
 
-/** Oldest first. A job that fails from here on is not met, so none is retried twice in one reading. */
-function failed_portions(int $after): \Generator
+/** Oldest first, up to a `failure_mark`, so that none is retried twice in one reading. */
+function failed_portions(int $after, array $until): \Generator
 {
     if (! failed_table()) {
-        yield from array_chunk(array_reverse(collect(app('queue.failer')->all())->all()), 100);
+        $inTime = fn ($row) => strtotime((string) $row->failed_at) <= $until['at'];
+        yield from array_chunk(array_reverse(collect(app('queue.failer')->all())->filter($inTime)->all()), 100);
 
         return;
     }
-    $last = unless_error(NO_TABLE, null, fn () => failed_table()->max('id'));
-    for ($size = 8; $last !== null; [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'))]) {
-        if (! $rows = failed_table()->whereBetween('id', [$after + 1, $last])->orderBy('id')->limit($size)->get(FAILED_COLUMNS)->all()) {
+    for ($size = 8; $until['id']; [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'))]) {
+        if (! $rows = failed_table()->whereBetween('id', [$after + 1, $until['id']])->orderBy('id')->limit($size)->get(FAILED_COLUMNS)->all()) {
             return;
         }
         yield $rows;
@@ -147,7 +147,7 @@ function read_failed(array $arguments): array
     ];
 
     return read_on($arguments['first'], function () use ($describe, $arguments) {
-        foreach (failed_portions($arguments['after']) as $rows) {
+        foreach (failed_portions($arguments['after'], $arguments['until'] ?? failure_mark()) as $rows) {
             yield array_map($describe, $rows);
         }
     });

@@ -64,7 +64,7 @@ function set_portions(string $connection, string $queue, string $set): \Generato
         for n = 3, #ARGV do
           local due = redis.call('zscore', KEYS[2], ARGV[n])
           if due then
-            park(ARGV[n], ARGV[2] + n, math.ceil(due))
+            park(ARGV[n], ARGV[2] + n, KEYS[2]:sub(-8) == ':delayed' and math.ceil(due) or 0)
             redis.call('zrem', KEYS[2], ARGV[n])
           end
         end
@@ -162,7 +162,7 @@ function unpark_in_redis(string $connection, array $jobs): int
 {
     $script = <<<'LUA'
         local moved = 0
-        for n = 2, #ARGV, 4 do
+        for n = 1, #ARGV, 4 do
           for _, member in ipairs(redis.call('zrangebyscore', KEYS[1], ARGV[n], ARGV[n])) do
             if redis.sha1hex(member) == ARGV[n + 1] then
               local cut = member:find('\n', 1, true)
@@ -170,7 +170,7 @@ function unpark_in_redis(string $connection, array $jobs): int
               local payload = ARGV[n + 2] == 'same' and member:sub(cut + 1) or ARGV[n + 3]
               if ARGV[n + 2] == 'discard' then
                 moved = moved - 1
-              elseif due > tonumber(ARGV[1]) then
+              elseif due > 0 then -- even if it has come due: a worker then queues them in the order of their times
                 redis.call('zadd', KEYS[3], due, payload)
               else
                 redis.call('rpush', KEYS[2], payload)
@@ -188,7 +188,7 @@ function unpark_in_redis(string $connection, array $jobs): int
     }
     foreach ($byQueue as $queue => $values) {
         $keys = [PARKED_KEY.":$queue", "queues:$queue", "queues:$queue:delayed", "queues:$queue:notify"];
-        $moved += lua(queue_connection($connection), $script, $keys, array_merge([time()], ...$values));
+        $moved += lua(queue_connection($connection), $script, $keys, array_merge(...$values));
     }
 
     return $moved;

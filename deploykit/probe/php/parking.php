@@ -3,6 +3,7 @@
 // Finding the waiting jobs that the deployer has marked, to count them or to park them.
 //
 // A mark is {run, connection, queue, awaited, jobs}, and each of `jobs` is a hash of a job's id.
+// Or it is {run, at, connections, suspects}, for all jobs since then that hold one of those classes.
 
 namespace Deploykit\Probe;
 
@@ -31,7 +32,7 @@ function marked_queues(array $arguments): array
 {
     $queues = [];
     foreach ($arguments['marks'] ?? marks_in($arguments['file'], $arguments['run']) as $mark) {
-        if (isset(config('queue.connections')[$mark['connection']]) && ($mark['awaited'] || empty($arguments['awaited']))) {
+        if (isset($mark['jobs'], config('queue.connections')[$mark['connection']]) && ($mark['awaited'] || empty($arguments['awaited']))) {
             $queue = &$queues["{$mark['connection']}:{$mark['queue']}"];
             $queue ??= [$mark['connection'], $mark['queue'], []];
             foreach ($mark['jobs'] as $job) {
@@ -66,7 +67,7 @@ function count_marked(array $arguments): array
 function park_marked(array $arguments): bool
 {
     static $sweeps = [];
-    $sweep = $sweeps[$stamp = $arguments['stamp']] ?? sweep(marked_queues($arguments), $stamp);
+    $sweep = $sweeps[$stamp = $arguments['stamp']] ?? sweep($arguments, $stamp);
     unset($sweeps[$stamp]); // one that throws starts over
     for ($until = microtime(true) + PARK_SLICE_SECONDS; $sweep->valid(); $sweep->next()) {
         if (microtime(true) > $until) {
@@ -80,15 +81,33 @@ function park_marked(array $arguments): bool
 }
 
 /** A job that a worker holds is left alone: it may be running, and would then run twice. */
-function sweep(array $queues, int $stamp): \Generator
+function sweep(array $arguments, int $stamp): \Generator
 {
+    [$queues, $suspicion] = [marked_queues($arguments), null];
+    foreach (isset($arguments['file']) ? marks_in($arguments['file'], $arguments['run']) : [] as $mark) {
+        $suspicion = isset($mark['suspects']) ? ($mark['suspects'] ? $mark : null) : $suspicion;
+    }
+    foreach ($suspicion['connections'] ?? [] as $connection) {
+        foreach (array_column(queue_counts(['connection' => $connection, 'queues' => []]), 'queue') as $queue) {
+            $queues["$connection:".trim($queue, '{}')] ??= [$connection, $queue, []];
+        }
+    }
     foreach ($queues as [$connection, $queue, $marked]) {
+        $isChosen = fn ($job) => ! $job['held'] && (is_marked($job['payload'], $marked) || $suspicion && is_suspect($job['payload'], $suspicion));
         foreach (waiting_portions($connection, $queue, false) as [$jobs, $park]) {
-            $chosen = array_filter($jobs, fn ($job) => ! $job['held'] && is_marked($job['payload'], $marked));
-            $chosen && $park($chosen, $stamp);
+            ($chosen = array_filter($jobs, $isChosen)) && $park($chosen, $stamp);
             yield;
         }
     }
+}
+
+function is_suspect(string $payload, array $mark): bool
+{
+    $job = json_decode($payload, true, 1 << 16);
+    $text = implode('"', array_filter([$job['displayName'] ?? null, $job['data']['commandName'] ?? null, $job['data']['command'] ?? null], 'is_string'));
+    $holds = fn ($class) => preg_match('/(^|")'.preg_quote($class, '/').'([":]|$)/', $text);
+
+    return ($job['createdAt'] ?? $job['pushedAt'] ?? 0) >= (int) $mark['at'] && array_filter($mark['suspects'], $holds);
 }
 
 /** A queue's jobs, as portions of {payload, due, held}, each with a function that parks some of them. */
