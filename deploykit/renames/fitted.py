@@ -20,7 +20,16 @@ class Fitted:
         self.stages, self._target, self._live = stages, target, live
         self.classes: dict[str, str] = {}  # each one that has come up, and its new name
         self.in_vain: dict[str, str] = {}  # old and new, where `target` has neither
+        self.reused: dict[str, str] = {}  # old and new, where `target` has both, and no shim
         self._keys: dict[tuple[str, str], str] = {}
+        self._switched = False
+
+    def after_switch(self) -> "Fitted":
+        """For when `target` queues jobs too: a name that it has reused is then its own."""
+        later = Fitted(self.stages, self._target, self._live)
+        later.classes = {old: new for old, new in self.classes.items() if old not in self.reused}
+        later.in_vain, later.reused, later._switched = self.in_vain, self.reused, True
+        return later
 
     @cached_property
     def words(self) -> frozenset[str]:
@@ -30,6 +39,8 @@ class Fitted:
         if name not in self.classes:
             names = self._spellings(name)
             new = self._choose(names, _declares)
+            if new != name and (kept := self._target.find(name)) and not kept.is_a(new):
+                new = self._until_switch(name, name, new)
             if new == name and len(set(names)) > 1:  # an alias is better than nothing
                 new = next(filter(self._target.find, names), name)
                 if not self._target.load(new):
@@ -70,7 +81,13 @@ class Fitted:
         names = [*accumulate(self.stages, lambda it, to: to.member(owners, it), initial=name)]
         if names[-1] != name and not any(has(facts, it) for it in names):
             self.in_vain[f"{owner}::{name}"] = f"{new_owner}::{names[-1]}"
-        return self._choose(names, declares)
+        new = self._choose(names, declares)
+        reused = new != name and has(facts, name)
+        return self._until_switch(f"{owner}::{name}", name, new) if reused else new
+
+    def _until_switch(self, label: str, old: str, new: str) -> str:
+        self.reused[label] = new
+        return old if self._switched else new
 
     def _spellings(self, name: str) -> list[str]:
         return list(accumulate(self.stages, lambda it, stage: stage.class_name(it), initial=name))

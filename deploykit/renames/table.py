@@ -1,7 +1,7 @@
 """The lines of `[renames]`: what they say, and whether they can be followed both ways."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -138,6 +138,23 @@ class Renames:
     def _passes_on(others: "Renames", old: str, new: str) -> bool:
         """Whether a line leads into a namespace that moves, from outside it."""
         return others.class_name(new) != new and others.class_name(old) == old
+
+
+def last_name(stages: Iterable[Renames], name: str, member: str = "") -> str:
+    """Of a class or one of its members, after one stage and then the next."""
+    for stage in stages:
+        name, member = stage.class_name(name), stage.member([name], member)
+    return f"{name}::{member}" if member else name
+
+
+def reused_name(stages: Sequence[Renames]) -> str | None:
+    """One that the stages take from one thing, and leave on another."""
+    moves = {}
+    for stage in stages:
+        for name, member in (*((it, "") for it in stage.classes), *stage.members):
+            moves[last_name((), name, member)] = last_name(stages, name, member)
+    moved = {old: new for old, new in moves.items() if old != new}
+    return min(moved.keys() & moved.values(), default=None)
 
 
 def _read_line(old: str, new: str) -> tuple[str, str, str]:

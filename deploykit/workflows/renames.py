@@ -6,9 +6,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from deploykit.agent.plans import COMMIT
+from deploykit.errors import Refused
 from deploykit.playbook import Playbook
 from deploykit.releases.layout import Release
-from deploykit.renames.table import Renames
+from deploykit.renames.table import Renames, reused_name
 from deploykit.workflows.records import FailureMark, Record
 from deploykit.workflows.site import Site
 
@@ -33,7 +34,15 @@ def for_rollback(sites: Sequence[Site], release: Release) -> Renamed:
     for record in _switches(sites):
         if record.commit == release.commit if in_place else record.release == release.name:
             break
-        stages += [stage.reversed() for stage in reversed(_stages(record))]
+        for stage in reversed(_stages(record)):
+            # A deploy that was rolled back has left nothing to take back.
+            stages = stages[:-1] if stages[-1:] == [stage] else [*stages, stage.reversed()]
+    if name := reused_name(stages):
+        raise Refused(
+            f"Since release {release.name}, [renames] has given the name {name} to something "
+            "else, so one step back could run jobs as the wrong code.",
+            fix="Roll back one release at a time.",
+        )
     return Renamed(_without_repeats(stages))
 
 
@@ -46,9 +55,10 @@ def for_recovery(sites: Sequence[Site], release: Release) -> Renamed:
     return NOTHING_RENAMED
 
 
-def recorded_renames(sites: Sequence[Site]) -> list[Renames]:
-    """All on record, oldest first, for a job that has been out of its queue for some releases."""
-    return _without_repeats(it for record in _switches(sites)[::-1] for it in _stages(record))
+def recorded_renames(sites: Sequence[Site]) -> list[tuple[float, Renames]]:
+    """All on record, oldest first, each with the end of the first run that applied it."""
+    dated = ((record.at, it) for record in _switches(sites)[::-1] for it in _stages(record))
+    return [next(repeats) for _, repeats in groupby(dated, key=lambda it: it[1])]
 
 
 def _newest_first(sites: Sequence[Site]) -> list[Record]:

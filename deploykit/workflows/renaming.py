@@ -78,6 +78,12 @@ class Renaming:
             site.host.agent.send(noted, ordered=True)
         self._add_unlisted(held=True)
 
+    def after_switch(self) -> None:
+        self.rewriter.after_switch()
+        for old in sorted(self.rewriter.names.reused):
+            text = f"The new release has {old} too, so from the switch on a job keeps that name."
+            self.fleet.emit(Notice(text))
+
     def before_resume(self, unswitched: Collection[Site]) -> None:
         """Adds the stragglers and has one host rewrite. Failing that, each does as it resumes."""
         able = [it for it in self.sites if it not in unswitched and not it.host.agent.lost]
@@ -197,7 +203,8 @@ class Renaming:
             "connections": self.connections,
             "none_runs": held and not self.fleet.playbook.queue.let_finish,
             "batches": self._batches,
-            "caches": self._caches,
+            # A lock under a reused name is soon the new class's own.
+            "caches": self._caches if held or not self.rewriter.names.reused else [],
             "locks": [UNIQUE.decode(), DEBOUNCED.decode()],
         }
 

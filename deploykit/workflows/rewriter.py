@@ -39,6 +39,11 @@ class Rewriter:
     def __bool__(self) -> bool:
         return bool(self.names.stages)
 
+    def after_switch(self) -> None:
+        """From now on a job may have come from the release that it is rewritten for."""
+        self.names = self.names.after_switch()
+        self._payloads = Payloads(self.names, self._seals)
+
     def rewrite(self, payloads: Sequence[bytes]) -> list[bytes]:
         """In the same order. One that has nothing to rename, or cannot be read, is as it was."""
         if not self:

@@ -142,6 +142,7 @@ class Rollout:
         with step(self.fleet.emit, "switch") as switching:
             window.switch(resume=not (more_to_do or self.renaming))
             switching.detail = f"release {self.release.name}"
+        self.renaming.after_switch()
         for point in ("reload", "after_switch"):
             with self._too_late_to_stop():
                 self.hooks.run(point, despite_lost_hosts=True)

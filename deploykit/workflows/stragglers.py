@@ -54,6 +54,7 @@ def finish_renames(
     audit = Audit(
         live=old, candidate=site.store, readers=[], emit=fleet.emit, renames=renamed.stages
     )
+    audit.rewriter.after_switch()
     if dry_run:
         portions = failed_stragglers(site, audit, renamed.mark, dry_run=True)
         if found := sum(len(jobs) for _, jobs in portions):
