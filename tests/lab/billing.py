@@ -143,7 +143,7 @@ class Billing:
         assert not ran_early, "jobs lost their delay"
         for host in self.fleet.hosts:
             (self._storage(host) / "slow").unlink()
-        self._make_due()
+        self._make_due(timeout)
         wait_for(lambda: not (self.waiting() or self._busy()), timeout, "the queues to empty")
         wait_for(lambda: len(self.ledger()) >= len(self.queued) or self.failed())
 
@@ -159,8 +159,11 @@ class Billing:
     def _busy(self):
         return self.fleet.reserved() or self.fleet.pending("high")
 
-    def _make_due(self):
+    def _make_due(self, timeout):
         if hasattr(self.fleet, "sql"):
+            # Workers skip the rows that an update has locked, so the others have to run first.
+            due = "SELECT 1 FROM jobs WHERE available_at < created_at + 3600 LIMIT 1"
+            wait_for(lambda: not self.fleet.sql(due), timeout, "the pending jobs to run")
             self.fleet.sql("UPDATE jobs SET available_at = 1 WHERE queue = 'default'")
         else:
             key = f"{QUEUE_PREFIX}default:delayed"
