@@ -22,7 +22,8 @@ _WAIT_WHEN_SIGNALLED = "".join(
     f"trap 'trap - {name}; kill -{name} $$' {name}; " for name in ("HUP", "INT", "TERM")
 )
 _PORTION = 1 << 16
-_BACKLOG = 1 << 19  # the most that is still shown once the command has ended
+_LINES_AT_ONCE = 250  # about what a log can take between two looks
+_BACKLOG = 10_000  # the most lines that are still shown once the command has ended
 
 
 @dataclass(frozen=True)
@@ -85,15 +86,15 @@ class _Relay:
     def follow(self, process: subprocess.Popen[bytes]) -> None:
         while not _ends_within(process, 0.05):
             data = os.pread(self._log, _PORTION, self._done)
-            whole_lines = data[: data.rfind(b"\n") + 1]
+            whole_lines = data[: len(data) - len(data.split(b"\n", _LINES_AT_ONCE)[-1])]
             self._show(whole_lines or (data if len(data) == _PORTION else b""))
         # What the command has left running may go on writing for ever.
         size = os.fstat(self._log).st_size
-        start = max(self._done, size - _BACKLOG)
-        rest = os.pread(self._log, size - start, start)
-        if start > self._done:
-            rest = rest.partition(b"\n")[2]  # half a secret would not be masked
-            left_out = size - len(rest) - self._done
+        start = max(self._done, size - 16 * _PORTION)
+        lines = os.pread(self._log, size - start, start).split(b"\n")
+        whole = lines[1:] if start > self._done else lines  # half a secret would not be masked
+        rest = b"\n".join(whole[-_BACKLOG:])
+        if left_out := size - len(rest) - self._done:
             self._fleet.emit(Notice(f"{left_out:,} bytes of its output are left out here."))
         self._show(rest)
 

@@ -55,6 +55,7 @@ def test_neither_a_flood_nor_a_chatty_daemon_delays_the_end(run):
     daemon = run(f"{{ {chatty}; }} & sleep 0.1").wait(30).stdout
 
     assert "are left out" in flood and "secret" not in flood
+    assert flood.count("\n") < 100_000
     assert "status=1" in flood and flood.endswith("***\\nlast')\n")
     assert "ToolRan(status=0" in daemon
 
