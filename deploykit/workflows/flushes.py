@@ -13,14 +13,14 @@ from deploykit.facts import QueueConnection, RedisServer, Settings
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
 from deploykit.queues.reader import with_members
+from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.layout import Release
 from deploykit.shell import Script
 from deploykit.workflows.site import Site
 
 Env = dict[str, str]
 
-_UNCACHED = {"APP_CONFIG_CACHE": "bootstrap/cache/deploykit-unused.php"}
-_PRIVATE_CACHE = {"CACHE_STORE": "array", "CACHE_DRIVER": "array", **_UNCACHED}
+_PRIVATE_CACHE = {"CACHE_STORE": "array", "CACHE_DRIVER": "array", **UNCACHED}
 _FLUSH = re.compile(r"\b(?:c|ca|cac|cach|cache|o|op|opt\w*):c(?:l|le|lea|lear)?\b(?![:-])")
 _FLUSH_LOCKS = re.compile(_FLUSH.pattern + r"[^\n;&|]*--locks")
 _COMPOSER_EVENTS = (
@@ -42,7 +42,7 @@ def guard_build_command(site: Site, playbook: Playbook, release: Release, text: 
         # The command reads today's .env, which the live release's config cache may predate.
         boots = site.host.layout.release(site.live) if site.works and site.live else folder
         with suppress(ProbeError):
-            known.append(site.host.agent.probe("uncached", boots, _UNCACHED).settings)
+            known.append(site.host.agent.probe("uncached", boots, UNCACHED).settings)
     _refuse(site, playbook, texts, known)
     return _PRIVATE_CACHE if release.scratch else {}
 

@@ -252,6 +252,11 @@ def _see_booted(fleet: Fleet, site: Site, release: Release, probe: Probe) -> Non
             f"The new release does not boot on {site.name}: {error}",
             fix="Correct the code, or the settings in .env, and try again.",
         ) from error
+    if site.works and site.settings.has_key and not settings.has_key:
+        raise Refused(
+            f"On {site.name} the app would have no APP_KEY, though the running one has.",
+            fix="Put the old key back in .env: sessions and encrypted jobs need it.",
+        )
     fleet.keep_secret(it.redis.password for it in settings.connections.values() if it.redis)
     fleet.keep_secret([settings.cache.redis.password] if settings.cache.redis else [])
     with reaching(site, f"its cache ({_cache_place(settings)})"):

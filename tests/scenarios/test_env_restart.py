@@ -34,6 +34,8 @@ def test_an_edited_env_is_judged_first_and_then_taken_live_under_load(make_fleet
     fleet.queues.pushed.remove(waiting)
     moved = restart("REDIS_PREFIX=other-", "--skip-host", "host2", hosts=envs[:1])
     assert moved.exit_code == 2 and "stranded" in moved.stderr, moved
+    keyless = restart("APP_KEY=", "--skip-host", "host2", hosts=envs[:1])
+    assert keyless.exit_code == 2 and "no APP_KEY" in keyless.stderr, keyless
     dry = restart("COLOUR=blue", "--dry-run")
     assert "put the new config cache in place" in dry.json["plan"], dry
     assert (read(cache), fleet.worker_pids("host1")) == (cached, workers)

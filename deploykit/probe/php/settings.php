@@ -49,6 +49,7 @@ function settings(): array
         'pops_itself' => (bool) \Closure::bind(fn () => static::$popCallbacks ?? [], null, Worker::class)(),
         'pcntl' => extension_loaded('pcntl'),
         'sqlite_files' => (object) sqlite_files($cache),
+        'has_key' => (bool) config('app.key'),
         'config_cached' => app()->configurationIsCached(),
         'config_file' => $source,
         'reload_commands' => array_values(ServiceProvider::$reloadCommands ?? []),
