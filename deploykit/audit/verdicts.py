@@ -38,6 +38,10 @@ class Verdict:
             self._by_outcome[outcome] = _compare(candidate, live)
         return self._by_outcome[outcome]
 
+    def without_doubts(self) -> "Verdict":
+        """Only what would happen on every run."""
+        return Verdict(list(filter(_is_sure, self._candidate)), self._live)
+
     def new_for_some_value(self) -> list[Problem]:
         """For a job that does not exist yet, whose values could be anything."""
         known = {problem.key() for problem in self._live}

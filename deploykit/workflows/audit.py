@@ -52,7 +52,9 @@ class Audit:
         emit: Emit,
         allow: Collection[str] = (),
         renames: Renames | Sequence[Renames] = (),
+        doubts: bool = True,  # whether to report what a job may never come to
     ) -> None:
+        self._doubts = doubts
         self._readers, self._emit, self._allow = readers, emit, allow
         self._probes = {CANDIDATE: candidate} | ({LIVE: live} if live else {})
         self.rewriter = Rewriter(renames, candidate, live)  # jobs are judged as it leaves them
@@ -221,7 +223,8 @@ class Audit:
         return [self._verdicts[shape] for shape in found]
 
     def _judge(self, shape: Shape) -> Verdict:
-        return judge(shape, self._candidate, self._before)
+        verdict = judge(shape, self._candidate, self._before)
+        return verdict if self._doubts else verdict.without_doubts()
 
     def _decrypt(self, payloads: list[Payload]) -> None:
         for name in self._probes:  # the live release is asked only for what the candidate refuses

@@ -38,6 +38,7 @@ class Parking:
         self._aside = Aside(way.park)
         self._report: Report | None = None  # as the audit gave it
         self._at_risk: frozenset[str] = frozenset()
+        self._reshaped: frozenset[str] = frozenset()  # these would run without a value, unrenamed
         self._stragglers = 0
 
     def audit(self, auditor: Audit, *, stragglers: bool = False) -> Report:
@@ -54,15 +55,24 @@ class Parking:
             self._require_none_stranded()
         marking = any_class or bool(self.way.park)
         self._report = auditor.run(consider if marking else None)
-        self._at_risk = auditor.classes_at_risk
+        self._at_risk, self._reshaped = auditor.classes_at_risk, auditor.rewriter.names.reshaped
         self.marks.send()
         if stragglers:
             self.marks.suspect(())
         return self._restate() if marking else self._report
 
+    @property
+    def stamp_to_put_back(self) -> int | None:
+        """For `recover`, where the hosts will park only jobs that lack their renames."""
+        return self.marks.stamp if self._reshaped and not self._parks_the_harmed else None
+
+    @property
+    def _parks_the_harmed(self) -> bool:
+        return bool(self.way.park or self.way.wait or self._at_risk)
+
     def expect_stragglers(self) -> None:
         """Just before an audit that may be the last."""
-        self.marks.suspect(self._at_risk)
+        self.marks.suspect(self._at_risk | self._reshaped)
 
     def note_cleared(self) -> Report:
         self._aside.note_cleared(self._report or Report())
@@ -85,7 +95,7 @@ class Parking:
 
     def before_resume(self, site: Site) -> list[Step]:
         """For a host's plan, between the commit and the opening of its gate."""
-        return self.marks.sweep(site) if self.way.park or self.way.wait or self._at_risk else []
+        return self.marks.sweep(site) if self._parks_the_harmed or self._reshaped else []
 
     def at_end(self, site: Site) -> list[Step]:
         return [self.marks.remove(site)]
@@ -94,6 +104,8 @@ class Parking:
         """Parks them all, unless the hosts have. The audit must be over: it follows a Redis list
         by position, and would lose its place.
         """
+        if not self._at_risk:
+            self.marks.suspect(())  # we are here to rename the stragglers
         if self.marks:
             self.marks.park()
         reserved = self.marks.look(only_reserved=True) if self._stragglers else ()

@@ -47,7 +47,7 @@ class Planner:
         lease, connection = self.fleet.playbook.queue.lease, self.home
         releases = tuple(dict.fromkeys([*site.releases_in_use, self.release.name]))
         gate = Gate(host.layout, releases, site.commands, lease, actor.id, ARTISAN, site.relative)
-        horizon = plan_horizon(self.fleet, site, actor.id)
+        horizon, stamp = plan_horizon(self.fleet, site, actor.id), self.parking.stamp_to_put_back
         return Plan(
             token=token(actor),
             lease=lease,
@@ -63,7 +63,7 @@ class Planner:
             ],
             after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
             rewrite=[*self.parking.before_resume(site), *self._rewrite(site, gate)],
-            on_begin=[note(host.layout, actor, state="held", connection=connection)],
+            on_begin=[note(host.layout, actor, state="held", connection=connection, stamp=stamp)],
             on_hold=horizon.hold(),
             on_resume=[
                 note_once(host.layout, actor, "resumed", state="resumed"),

@@ -60,6 +60,7 @@ class Record(msgspec.Struct, frozen=True):
     held: float | None = None  # seconds
     connection: str | None = None  # the queue connection that holds its commit record
     state: str | None = None  # set once the build is done and the window has opened
+    stamp: int | None = None  # on the jobs that its hosts park, if left alone, for lack of renames
     verdict: str | None = None
     finishing: list[int] = []  # the workers that were left to end their last job
     workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count

@@ -18,6 +18,7 @@ class Renamed(NamedTuple):
     stages: Sequence[Renames] = ()
     mark: FailureMark | None = None  # when an earlier run began them, and this one finishes
     previous: str | None = None  # the release that that run left
+    stamp: int | None = None  # on the jobs that its hosts parked without us
 
 
 NOTHING_RENAMED = Renamed()
@@ -51,7 +52,8 @@ def for_recovery(sites: Sequence[Site], release: Release) -> Renamed:
     for record in _newest_first(sites):
         if record.commit == release.commit and record.failure_mark and record.verdict != "abandon":
             stages = [replace(it, backwards=record.action != "deploy") for it in _stages(record)]
-            return Renamed(stages, record.failure_mark, record.previous)
+            stamp = record.stamp if record.outcome in (None, "unattended") else None
+            return Renamed(stages, record.failure_mark, record.previous, stamp)
     return NOTHING_RENAMED
 
 

@@ -43,9 +43,9 @@ class Selection(NamedTuple):
     older_than: float | None = None
 
     def takes(self, job: IdleJob, now: int) -> bool:
-        age, queue = now - job.at, untagged(job.queue)
+        age = now - job.at
         return (
-            (not self.queues or not {job.queue, queue, job.label}.isdisjoint(self.queues))
+            (not self.queues or not _queue_names(job).isdisjoint(self.queues))
             and (self.newer_than is None or age <= self.newer_than)
             and (self.older_than is None or age >= self.older_than)
         )
@@ -124,6 +124,7 @@ class _Run:
         self._store = Probe(self._ask_to_the_end)
         self._classes = {name.lstrip("\\").lower(): name for name in selection.classes}
         self._met: set[str] = set()
+        self._queues_met: set[str] = set()
         self._matched: set[str] = set()
         self._tally: Counter[Jobs] = Counter()
 
@@ -148,6 +149,8 @@ class _Run:
             )
             hint = f" Did you mean {guess}?" if guess else ""
             self._emit(Notice(f"No job of the class {self._classes[key]} was found.{hint}"))
+        for queue in (it for it in which.queues if it not in self._queues_met):
+            self._emit(Notice(f"No failed or parked job was found on the queue {queue}."))
         groups = [msgspec.structs.replace(it, count=n) for it, n in self._tally.most_common()]
         return Retried(
             dry_run=self._dry_run,
@@ -159,6 +162,7 @@ class _Run:
 
     def _take(self, portion: Portion) -> None:
         settings, ready = self._site.settings, []
+        self._queues_met.update(*map(_queue_names, portion.jobs))
         jobs = [job for job in portion.jobs if self._selection.takes(job, portion.now)]
         for job, payload, obstacle in self._runnable.judge(jobs):
             if not self._is_of_the_classes(job, payload):
@@ -186,6 +190,10 @@ class _Run:
         """An agent that is left alone finishes an ordered request before it ends."""
         ask = steps.ask(STORE, question, ANSWER_SECONDS, **arguments)
         return self._site.host.agent.send(ask, ordered=True).result()[0]
+
+
+def _queue_names(job: IdleJob) -> set[str]:
+    return {job.queue, untagged(job.queue), job.label}
 
 
 def _describe(job: IdleJob, payload: bytes, obstacle: Obstacle | None) -> Jobs:

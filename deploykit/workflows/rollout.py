@@ -19,8 +19,9 @@ from deploykit.workflows.fleet import at_once
 from deploykit.workflows.hooks import Hooks
 from deploykit.workflows.pauses import OperatorPauses, describe
 from deploykit.workflows.planning import Planner
-from deploykit.workflows.records import Actor, FailureMark, note
+from deploykit.workflows.records import Actor, note
 from deploykit.workflows.rehearsal import Rehearsal
+from deploykit.workflows.renames import Renamed
 from deploykit.workflows.renaming import Renaming, rewritable
 from deploykit.workflows.stragglers import put_right
 from deploykit.workflows.window import Window
@@ -34,7 +35,7 @@ class Rollout:
         rehearsal: Rehearsal,
         hooks: Hooks,
         pauses: OperatorPauses,
-        mark: FailureMark | None = None,
+        renamed: Renamed,
     ) -> None:
         self.actor, self.release, self.rehearsal = actor, release, rehearsal
         self.hooks, self.pauses = hooks, pauses
@@ -47,8 +48,9 @@ class Rollout:
             rehearsal.auditor.rewriter,
             release.name,
             actor,
-            mark,
+            renamed.mark,
         )
+        self._stamp = renamed.stamp
         self.window: Window | None = None
         self._troubles: list[NeedsAPerson] = []  # failures after the commit
 
@@ -174,7 +176,7 @@ class Rollout:
             self.hooks.run("after_resume", despite_lost_hosts=True)
         with self._too_late_to_stop():
             if self.renaming and sites:
-                put_right(self.renaming, self.rehearsal.auditor)
+                put_right(self.renaming, self.rehearsal.auditor, self._stamp)
                 window.unrewritten = None
         if url := fleet.playbook.health_url:
             with step(fleet.emit, "health"):

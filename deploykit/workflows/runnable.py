@@ -6,7 +6,9 @@ that was live when it was dispatched, while the host still has that.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from deploykit.agent.plans import COMMIT
@@ -28,7 +30,8 @@ class Obstacle(NamedTuple):
 
 
 class _Past(NamedTuple):
-    origin: str | None  # the release to compare a job with
+    origin: str | None  # the oldest other release still there that has been live since its dispatch
+    same_code: bool  # it was dispatched on the release that is live now
     renames: int  # how many of those on record were applied before it left its queue
 
 
@@ -46,46 +49,45 @@ class Runnable:
         self._live = self._boot(str(site.live))
         self._origins: dict[str, Probe | None] = {}  # None for one that does not boot
         self._audits: dict[_Past, Audit] = {}
-        self._alone = Audit(
-            live=None, candidate=self._live, readers=(), emit=fleet.emit, allow=allow
-        )
+        alone = partial(Audit, live=None, candidate=self._live, readers=(), emit=fleet.emit)
+        self._alone = {it: alone(allow=allow, doubts=it) for it in (True, False)}
 
     def judge(self, jobs: Sequence[IdleJob]) -> Iterator[tuple[IdleJob, bytes, Obstacle | None]]:
         """In order, each with its payload as the renames leave it."""
-        by_past: dict[_Past, list[int]] = defaultdict(list)
-        for number, job in enumerate(jobs):
-            by_past[self._past(job)].append(number)
-        payloads = [job.payload for job in jobs]
-        found: dict[int, Obstacle | None] = {}
-        for past, numbers in by_past.items():
-            audit, stored = self._audit(past), [payloads[number] for number in numbers]
-            compared = _obstacles(audit, stored) if past.origin else [None] * len(stored)
-            renamed = audit.rewriter.rewrite(stored)
-            for number, payload, obstacle in zip(numbers, renamed, compared, strict=True):
-                job, payloads[number] = jobs[number], payload
-                found[number] = (
-                    obstacle
-                    or self._under_reused_name(job, payload, past)
-                    or (None if past.origin else self._as_it_was(job, payload))
-                )
-            audit.rewriter.changed.clear()  # or it would grow with every job
-        for number, obstacle in enumerate(_obstacles(self._alone, payloads)):
-            yield jobs[number], payloads[number], obstacle or found[number]
+        pasts = list(map(self._past, jobs))
+        by_past: dict[_Past, list[IdleJob]] = defaultdict(list)
+        for job, past in zip(jobs, pasts, strict=True):
+            by_past[past].append(job)
+        judged = {past: iter(self._judge(alike, past)) for past, alike in by_past.items()}
+        return (next(judged[past]) for past in pasts)
+
+    def _judge(
+        self, jobs: list[IdleJob], past: _Past
+    ) -> list[tuple[IdleJob, bytes, Obstacle | None]]:
+        audit, stored = self._audit(past), [job.payload for job in jobs]
+        compared = list(_obstacles(audit, stored)) if past.origin else [None] * len(jobs)
+        renamed = audit.rewriter.rewrite(stored)
+        audit.rewriter.changed.clear()  # or it would grow with every job
+        # Code that a job may never reach is not questioned if it was the same at its dispatch.
+        alone = _obstacles(self._alone[not (past.origin or past.same_code)], renamed)
+        judged = []
+        for job, payload, fails, differs in zip(jobs, renamed, alone, compared, strict=True):
+            obstacle = fails or differs or self._under_reused_name(job, payload, past)
+            if not (obstacle or past.origin):
+                obstacle = self._as_it_was(job, payload)
+            judged.append((job, payload, obstacle))
+        return judged
 
     def _past(self, job: IdleJob) -> _Past:
-        return _Past(self._origin(job), sum(at < job.at for at, _ in self._recorded))
-
-    def _origin(self, job: IdleJob) -> str | None:
-        """The oldest release still there that has been live since the job was dispatched."""
         at, survey = dispatched_at(job), self._site.host.survey
         kept = () if survey.in_place else {release.name for release in survey.releases}
-        later = (it.previous for it in self._switches if it.at >= at and it.previous in kept)
-        origin = next(later, None)
-        if origin is None or origin == self._site.live:
-            return None
-        if origin not in self._origins:
-            self._origins[origin] = self._boot_if_able(origin)
-        return origin if self._origins[origin] else None
+        since = [it.previous for it in self._switches if it.at >= at]
+        oldest = next((name for name in since if name in kept), None)
+        return _Past(
+            origin=oldest if oldest and oldest != self._site.live and self._boots(oldest) else None,
+            same_code=since[0] == oldest == self._site.live if since else bool(self._switches),
+            renames=sum(applied < job.at for applied, _ in self._recorded),
+        )
 
     def _under_reused_name(self, job: IdleJob, payload: bytes, past: _Past) -> Obstacle | None:
         """Its class was renamed while it was away, and another has the old name now."""
@@ -133,13 +135,14 @@ class Runnable:
             )
         return self._audits[past]
 
-    def _boot_if_able(self, release: str) -> Probe | None:
-        try:
-            probe = self._boot(release)
-            probe.ask("ready", bool)
-        except BootFailed:
-            return None
-        return probe
+    def _boots(self, release: str) -> bool:
+        if release not in self._origins:
+            self._origins[release] = None
+            with suppress(BootFailed):
+                probe = self._boot(release)
+                probe.ask("ready", bool)
+                self._origins[release] = probe
+        return self._origins[release] is not None
 
     def _boot(self, release: str) -> Probe:
         """Apart from the probe that reads the jobs, since loading a class can end PHP."""

@@ -93,7 +93,7 @@ class Session:
             migrates=migrates,
             renames=renamed.stages,
         ) as rehearsal:
-            self.rollout = Rollout(self.actor, release, rehearsal, self.hooks, pauses, renamed.mark)
+            self.rollout = Rollout(self.actor, release, rehearsal, self.hooks, pauses, renamed)
             return self.rollout.dry_run() if self.dry_run else self.rollout.run()
 
     @contextmanager

@@ -21,8 +21,11 @@ from deploykit.workflows.site import Site
 _ROUNDS, _BETWEEN = 10, 0.2  # one that a worker holds is about to fail, and is waited for
 
 
-def put_right(renaming: Renaming, audit: Audit) -> bool:
-    """Rewrites those that wait, and queues again those that failed. Gives whether any was found."""
+def put_right(renaming: Renaming, audit: Audit, stamp: int | None = None) -> bool:
+    """Rewrites those that wait, and queues again those that failed. Gives whether any was found.
+
+    `stamp` is that of a run whose deployer died, and whose hosts parked what they could not rename.
+    """
     if not renaming.mark:
         return False
     site, before, queued = renaming.leader, renaming.journaled, 0
@@ -35,12 +38,15 @@ def put_right(renaming: Renaming, audit: Audit) -> bool:
             break
         time.sleep(_BETWEEN)
     renaming.close()
+    portions = parked_stragglers(site, audit, stamp)
+    if back := sum(requeue(site.store, site.settings, jobs, now) for now, jobs in portions):
+        renaming.fleet.emit(Notice(f"Put back {count(back, 'parked job')}, renamed."))
     if waiting := renaming.journaled - before:
         renaming.fleet.emit(Notice(f"Renamed {count(waiting, 'job')} that old code queued late."))
     if queued:
         text = f"Queued again, renamed: {count(queued, 'job')} that had failed under an old name."
         renaming.fleet.emit(Notice(text))
-    return bool(waiting or queued)
+    return bool(waiting or queued or back)
 
 
 def finish_renames(
@@ -59,7 +65,10 @@ def finish_renames(
         portions = failed_stragglers(site, audit, renamed.mark, dry_run=True)
         if found := sum(len(jobs) for _, jobs in portions):
             fleet.emit(Notice(f"Would queue {count(found, 'failed job')} again, renamed."))
-        return bool(found)
+        portions = parked_stragglers(site, audit, renamed.stamp)
+        if parked := sum(len(jobs) for _, jobs in portions):
+            fleet.emit(Notice(f"Would put back {count(parked, 'parked job')}, renamed."))
+        return bool(found or parked)
     named = {it.connection(site.settings) for each in sites for it in each.workers}
     readers = open_readers(
         site.settings, site.host.transport, [*fleet.playbook.queue.connections, *named], site.store
@@ -71,7 +80,7 @@ def finish_renames(
     )
     with step(fleet.emit, "stragglers"):
         renaming.open()
-        return put_right(renaming, audit)
+        return put_right(renaming, audit, renamed.stamp)
 
 
 def failed_stragglers(
@@ -97,6 +106,24 @@ def failed_stragglers(
         judged = audit.findings_of(Page(job.label, "failed", [job.payload]) for job, _ in renamed)
         harmed = {raw for _, raw, findings in judged if any(map(harms, findings))}
         yield portion.now, [(job, it) for job, it in renamed if job.payload not in harmed]
+
+
+def parked_stragglers(
+    site: Site, audit: Audit, stamp: int | None
+) -> Iterator[tuple[int, list[tuple[IdleJob, bytes]]]]:
+    """Like `failed_stragglers`."""
+    if stamp is None:
+        return
+    for portion in idle_jobs(site.store, site.settings, failed=False, parked=True, dry_run=True):
+        ours = [job for job in portion.jobs if job.at == stamp]
+        new = audit.rewriter.rewrite([job.payload for job in ours])
+        judged = audit.findings_of(Page(job.label, "failed", [job.payload]) for job in ours)
+        sound = [
+            (job, payload)
+            for job, payload, (_, _, findings) in zip(ours, new, judged, strict=True)
+            if not any(it.blocks() for it in findings)
+        ]
+        yield portion.now, sound
 
 
 def _old_release(site: Site, name: str | None) -> Probe | None:

@@ -248,3 +248,32 @@ def test_horizon_runs_the_renamed_jobs_and_an_older_laravel_keeps_its_locks(make
     fleet.assert_jobs_unharmed()
     assert {run.release for run in fleet.stamps()} == {"1", "2"}
     assert fleet.cache.mget(lock % "Stamp", lock % "Renamed") == [None, b"owner"]
+
+
+def test_a_straggler_keeps_its_renamed_value_though_the_deployer_has_died(make_fleet):
+    def files(amount):  # it has a default, so a job without it would run
+        return every_kind.files(OLD | {"AMOUNT": amount}) | {
+            "app/Old/Bill.php": f"""<?php namespace App\\Old;
+                class Bill implements \\Illuminate\\Contracts\\Queue\\ShouldQueue {{
+                    use \\Illuminate\\Foundation\\Queue\\Queueable;
+                    public ${amount} = 0;
+                    function __construct(public $label, $it) {{ $this->{amount} = $it; }}
+                    function handle() {{ Base::say($this->label, $this->{amount}); }}
+                }}"""
+        }
+
+    fleet = make_fleet(hosts=1, workers=1, files=files("amount"))
+    fleet.commit(files("total") | fleet.migration(1))
+    fleet.hold(1)
+    renames = {rf"App\Old\{it}::$amount": "$total" for it in ("Base", "Bill")}
+    deploy = fleet.start(renames=renames, queue={"lease": 9})
+    deploy.wait_until(lambda: fleet.runs("migrations"))
+    deploy.signal(signal.SIGKILL)
+    fleet.artisan("host1", "lab:one", "late", "default")
+    fleet.let_go(1)
+    fleet.assert_jobs_unharmed(fleet.push(1))
+    fleet.run("host1", "flock", f"{DEPLOY_PATH}/.deploykit/lock", "true")
+
+    assert_ok(fleet.start("recover").wait())
+
+    assert wait_for(lambda: said(fleet)) == ["late 8"]

@@ -7,7 +7,9 @@ _JOB = r"""<?php namespace App\Jobs;
 class %s implements \Illuminate\Contracts\Queue\ShouldQueue {
     use \Illuminate\Foundation\Queue\Queueable;
     function __construct(public int $id) {}
+    public int $unset;
     function handle() {
+        $this->id || print $this->unset; // on a path that no job here takes
         file_exists(storage_path('down')) && throw new \Exception('down');
         file_put_contents(storage_path('said'), "%s $this->id\n", FILE_APPEND);
     }

@@ -52,9 +52,7 @@ function batch_options(array $arguments)
 /** One page of failed jobs, as [id, "connection:queue", payload]. */
 function failed_jobs(array $arguments)
 {
-    $config = config('queue.failed');
-    if (in_array($config['driver'] ?? 'database', ['database', 'database-uuids'], true) && isset($config['table'])) {
-        $query = app('db')->connection($config['database'] ?? null)->table($config['table']);
+    if ($query = failed_table()) {
         if ($arguments['after'] !== null) {
             $query->where('id', '>', $arguments['after']);
         }

@@ -14,7 +14,7 @@ const PARK_LUA = <<<'LUA'
       local head = string.format('{"format":1,"at":%d,"place":%d,"due":%d,"failed":%s}\n', ARGV[1], place, due, failed or 'null')
       local score = string.format('%.0f', ARGV[1] * 1e6 + place)
       redis.call('zadd', KEYS[1], score, head .. payload)
-      return {score, redis.sha1hex(head .. payload)}
+      return score, head
     end
 
     LUA;
@@ -88,7 +88,7 @@ function list_portions(string $connection, string $queue): \Generator
         for n = 4, #ARGV do chosen[ARGV[n]] = true end
         local jobs = redis.call('lrange', KEYS[2], ARGV[2], ARGV[3])
         for n, job in ipairs(jobs) do
-          if chosen[redis.sha1hex(job)] then
+          if chosen[job] then
             gaps[#gaps + 1] = ARGV[2] + n - 1
             park(job, gaps[#gaps], 0)
           end
@@ -102,13 +102,12 @@ function list_portions(string $connection, string $queue): \Generator
         LUA;
     [$redis, $key] = [queue_connection($connection), "queues:$queue"];
     $last = lua($redis, "return redis.call('type', KEYS[1]).ok == 'list' and redis.call('llen', KEYS[1]) or 0", [$key]) - 1;
-    for ($size = 8; $last >= 0; [$last, $size] = [$first - 1, next_portion($payloads)]) {
+    for ($size = 8; $last >= 0; [$last, $size] = [$first - 1, next_portion($payloads, PARKED_AT_ONCE)]) {
         $first = max(0, $last - $size + 1);
         $payloads = lua($redis, "return redis.call('lrange', KEYS[1], ARGV[1], ARGV[2])", [$key], [$first, $last]);
-        $hashes = fn ($chosen) => array_map('sha1', array_column($chosen, 'payload'));
         yield [
             array_map(fn ($payload) => ['payload' => $payload, 'due' => 0, 'held' => false], $payloads),
-            fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key, "$key:notify"], [$stamp, $first, $last, ...$hashes($chosen)]),
+            fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key, "$key:notify"], [$stamp, $first, $last, ...array_column($chosen, 'payload')]),
         ];
     }
 }
@@ -147,7 +146,10 @@ function stage_in_redis(string $connection, string $queue, array $rows): array
     static $place = 0;
     $script = <<<'LUA'
         local keys = {}
-        for n = 3, #ARGV, 2 do keys[#keys + 1] = park(ARGV[n + 1], ARGV[2] + #keys, 0, ARGV[n]) end
+        for n = 3, #ARGV, 2 do
+          local score, head = park(ARGV[n + 1], ARGV[2] + #keys, 0, ARGV[n])
+          keys[#keys + 1] = {score, redis.sha1hex(head .. ARGV[n + 1])}
+        end
         return keys
         LUA;
     $name = substr(queue_key($connection, $queue), strlen('queues:'));

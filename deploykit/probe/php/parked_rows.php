@@ -14,9 +14,9 @@ function parked_queue(string $queue, int $stamp, string $failed = ''): string
 }
 
 /** Portions of the rows that `$narrow` leaves, by id, each read in a transaction of its own. */
-function rows_by_id(string $connection, \Closure $narrow): \Generator
+function rows_by_id(string $connection, \Closure $narrow, int $most = 500): \Generator
 {
-    for ([$after, $size] = [-1, 8]; ; [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'))]) {
+    for ([$after, $size] = [-1, 8]; ; [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'), $most)]) {
         $read = fn ($table) => $narrow($table())->where('id', '>', $after)->orderBy('id')->limit($size)->get()->all();
         if (! $rows = unless_error(NO_TABLE, [], fn () => on_jobs($connection, false, PARK_LOCK_SECONDS, $read))) {
             return;
@@ -35,7 +35,7 @@ function row_portions(string $connection, string $queue, bool $onlyReserved): \G
         ->update(['queue' => parked_queue($queue, $stamp), 'reserved_at' => null]));
     $narrow = fn ($rows) => ($onlyReserved ? $rows->whereNotNull('reserved_at') : $rows)->where('queue', $queue);
     $describe = fn ($row) => ['id' => $row->id, 'payload' => $row->payload, 'due' => (int) $row->available_at, 'held' => (int) $row->reserved_at > $lapsed];
-    foreach (rows_by_id($connection, $narrow) as $rows) {
+    foreach (rows_by_id($connection, $narrow, PARKED_AT_ONCE) as $rows) {
         yield [array_map($describe, $rows), $park];
     }
 }

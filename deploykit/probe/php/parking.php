@@ -7,15 +7,20 @@
 
 namespace Deploykit\Probe;
 
+const PARKED_AT_ONCE = 2000; // each portion costs a list a walk from its end, and a table a commit
 const PARK_SLICE_SECONDS = 0.3; // between slices, the same probe renews the pause
 
 /** Reserving a job encodes it afresh, so its bytes identify only one that has no id. */
 function is_marked(string $payload, array $marked): bool
 {
     $job = json_decode($payload, true, 1 << 16);
-    $names = array_filter([$job['uuid'] ?? null, $job['id'] ?? null, $payload], 'is_string');
+    foreach ([$job['uuid'] ?? null, $job['id'] ?? null, $payload] as $name) {
+        if (is_string($name) && isset($marked[substr(sha1($name), 0, 24)])) {
+            return true;
+        }
+    }
 
-    return (bool) array_filter($names, fn ($name) => isset($marked[substr(sha1($name), 0, 24)]));
+    return false;
 }
 
 function marks_in(string $file, string $run): \Generator
@@ -117,9 +122,9 @@ function waiting_portions(string $connection, string $queue, bool $onlyReserved)
 }
 
 /** How many jobs to fetch after these. Jobs can be huge, so it is few until they have proved small. */
-function next_portion(array $payloads): int
+function next_portion(array $payloads, int $most = 500): int
 {
     $bytes = array_sum(array_map('strlen', $payloads));
 
-    return (int) max(1, min(500, 4 * count($payloads) + 4, count($payloads) * (2 << 20) / max($bytes, 1) ?: 8));
+    return (int) max(1, min($most, 4 * count($payloads) + 4, count($payloads) * (2 << 20) / max($bytes, 1) ?: 8));
 }
