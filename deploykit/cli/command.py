@@ -6,6 +6,8 @@ Left alone, Invoke would deploy for real on `deploy --skip-host`, `deploy --ref 
 
 import inspect
 import keyword
+import re
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +24,9 @@ from deploykit.spelling import nearest
 
 INVOKES_DRY = ("--dry", "-R")
 ONLY_READ = ("audit", "completion", "doctor", "status")  # which may therefore ignore it
+SUBJECTS = ("host", "shell", "queue", "to", "run", "ref")  # what a bare word is likely meant for
+PATHS = ("FILE", "PATH", "DIR")  # what the help calls a value that is one
+_UNDECODED = re.compile("[\udc80-\udcff]")  # how Python keeps such bytes of an argument
 
 Body = Callable[..., Results]
 
@@ -138,6 +143,11 @@ class Command(Task[Any]):
                 f"--{flag.name} needs a value.",
                 fix=f"Write {flag.usage}. If that is a shell variable, check that it is set.",
             )
+        if flag.value not in PATHS and flag.name != "playbook" and _UNDECODED.search(value):
+            raise UsageError(
+                f"The value of --{flag.name} is not UTF-8 text.",
+                fix="Set your terminal, or the script that runs this, to UTF-8.",
+            )
 
     def unknown(self, word: str) -> UsageError:
         guess = nearest(word.lstrip("-"), (flag.name for flag in self.flags))
@@ -146,7 +156,10 @@ class Command(Task[Any]):
             cause, fix = f"{self.name} has no flag {word}.", listed
         else:
             cause = f"{self.name} takes only flags, and `{word}` is not one."
-            fix = f"To name a playbook, write --playbook {word}. {listed}"
+            own = [flag.name for flag in self.flags]
+            likely = [it for it in SUBJECTS if it in own][:1] + ["playbook"] * ("playbook" in own)
+            ways = " or ".join(f"--{name} {shlex.quote(word)}" for name in likely)
+            fix = f"Did you mean {ways}? {listed}"
         return UsageError(cause, fix=f"Did you mean --{guess}?" if guess else fix)
 
 

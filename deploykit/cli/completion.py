@@ -8,12 +8,11 @@ from shlex import quote
 from msgspec import Struct
 from rich.text import Text
 
-from deploykit.cli.command import Command, Flag
+from deploykit.cli.command import PATHS, Command, Flag
 from deploykit.errors import UsageError
 
 SHELLS = ("bash", "zsh", "fish")
 _HELP = Flag("help", None, "Show the flags and an example.")
-_PATHS = ("FILE", "PATH", "DIR")  # what the help calls a value that is one
 
 _BASH = """\
 _deploykit() {
@@ -106,7 +105,7 @@ def _zsh(commands: Sequence[Command]) -> str:
         about = flag.help.replace("\\", "\\\\").replace("]", "\\]").replace(":", "\\:")
         if not flag.value:
             return f"--{flag.name}[{about}]"
-        action = "_files" if flag.value in _PATHS else f"({' '.join(flag.choices)})"
+        action = "_files" if flag.value in PATHS else f"({' '.join(flag.choices)})"
         action = "_deploykit_playbooks" if flag.name == "playbook" else action
         return f"{'*' * flag.repeats}--{flag.name}[{about}]:{flag.name}:{action}"
 
@@ -125,7 +124,7 @@ def _fish(commands: Sequence[Command]) -> str:
     def value(flag: Flag) -> str:
         if flag.name == "playbook":
             return " -r -F -a '(__deploykit_playbooks)'"
-        if flag.value in _PATHS:
+        if flag.value in PATHS:
             return " -r -F"
         return f" -x -a {text(' '.join(flag.choices))}" if flag.value else ""
 

@@ -90,7 +90,7 @@ def step_head(mark: Text, name: str, seconds: float) -> Text:
 
 def step_ended(step: StepEnded, width: Width) -> Iterator[Text]:
     mark = Text.assemble(("ok  ", "green") if step.ok else ("FAIL", "bold red"))
-    return hanging(step_head(mark, step.name, step.seconds), step.detail, width)
+    return hanging(step_head(mark, step.name, step.seconds), step.detail, width, lines=False)
 
 
 def progress(event: Progress) -> str:

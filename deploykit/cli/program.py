@@ -15,7 +15,8 @@ from deploykit.errors import UsageError
 from deploykit.spelling import nearest
 
 HELP_WIDTH = 80
-COMMANDS: dict[str, Command] = dict(namespace.tasks)
+_FIRST = ("init", "deploy", "rollback", "status", "doctor")  # in the order that one needs them
+COMMANDS: dict[str, Command] = {name: namespace[name] for name in _FIRST} | dict(namespace.tasks)
 
 
 class Deploykit(Program):
@@ -51,6 +52,10 @@ def help_or_version(words: Sequence[str]) -> str | None:
 
 def check(words: Sequence[str]) -> None:
     name = next((word for word in words if word not in INVOKES_DRY), words[0])
+    if name.startswith("-") and (later := next((it for it in words if it in COMMANDS), None)):
+        raise UsageError(
+            "The command comes before its flags.", fix=f"Start with `deploykit {later}`."
+        )
     if name not in COMMANDS:
         guess = nearest(name, COMMANDS)
         raise UsageError(
@@ -79,7 +84,8 @@ def overview() -> str:
             *(row(name.ljust(room), each.summary) for name, each in COMMANDS.items()),
             "",
             "Example:",
-            "  deploykit deploy --playbook production --dry-run",
+            "  deploykit init --host deploy@shop.example.com",
+            "  deploykit deploy --dry-run",
             "",
             "`deploykit COMMAND --help` lists its flags; `deploykit --version` the version.",
         ]

@@ -23,8 +23,13 @@ def asker() -> "Ask | None":
         screen.show(layout.hanging(Text(), question, screen.width, style="bold"))
         while True:
             screen.console.print(f"[{layout.inert(default)}] > " if default else "> ", end="")
-            if not (line := sys.stdin.buffer.readline()):
-                screen.console.print()
+            line = b""
+            try:
+                line = sys.stdin.buffer.readline()
+            finally:
+                if not line.endswith(b"\n"):  # Ctrl-C and Ctrl-D leave the cursor on this line
+                    screen.console.print()
+            if not line:
                 raise UsageError("The question got no answer.", fix="Answer it, or give flags.")
             if answer := line.decode(errors="replace").strip() or default:
                 return answer

@@ -23,7 +23,7 @@ DEEP_KEY = re.compile(
 def find_playbook(which: str | None) -> Path:
     named = {file.stem: file for file in sorted(FOLDER.glob("[!.]*.toml"))}
     choose = f"Pass --playbook with a file's path or one of: {', '.join(named)}."
-    create = f"Write {FOLDER}/production.toml (TOML), or pass --playbook with a file's path."
+    create = "Run `deploykit init` to write one (TOML), or pass --playbook with a file's path."
     if which is None:
         if len(named) == 1:
             return next(iter(named.values()))

@@ -69,10 +69,20 @@ class Keyring:
         target = self._target
         tried = f"It refused {'; '.join(self._refused)}." if self._refused else ""
         why = " ".join(filter(None, [tried, *self._notes])) or "There is no key to offer."
-        raise Refused(
-            f"Cannot log in to {target.name} as {target.user}. {why}",
-            fix="Load the right key with `ssh-add`, or set User and IdentityFile in your ssh "
-            f"config, until `{target.command}` logs in without asking anything.",
+        raise Refused(f"Cannot log in to {target.name} as {target.user}. {why}", fix=self._remedy())
+
+    def _remedy(self) -> str:
+        target, given = self._target, secrets.secret(secrets.KEY)
+        if given is None:
+            return (
+                "Load the right key with `ssh-add`, or set User and IdentityFile in your ssh "
+                f"config, until `{target.command}` logs in without asking anything."
+            )
+        if not given:
+            return "Check that the secret exists under that name, and that this job may read it."
+        return (
+            f"Add the public half of {secrets.KEY} to ~/.ssh/authorized_keys of {target.user} "
+            "there, or name the right user in the playbook's `hosts`."
         )
 
     def close(self) -> None:

@@ -86,4 +86,5 @@ def job(service: str, name: str, branch: str) -> str:
     # To GitHub a branch is a pattern. To GitLab it is a string inside a YAML one.
     pattern = re.sub(r"[!+]", r"\\\g<0>", branch)
     spelled = json.dumps(pattern if service == "github" else branch, ensure_ascii=False)
-    return template(f"{service}.yml").replace("production", name).replace('"main"', spelled)
+    words = {"production": name, '"main"': spelled}
+    return re.sub("|".join(words), lambda found: words[found[0]], template(f"{service}.yml"))

@@ -32,7 +32,8 @@ def start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
 
 def _start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
     files = Files(wishes.force)
-    if wishes.ci and not wishes.hosts and os.path.lexists(wishes.file):  # only a job is wanted
+    only_a_job = Wishes(name=wishes.name, ci=wishes.ci, force=wishes.force)
+    if wishes.ci and wishes == only_a_job and os.path.lexists(wishes.file):
         draft, playbook = Draft(), load_playbook(wishes.file)
         files.kept.append(str(wishes.file))
     else:

@@ -164,6 +164,12 @@ def _in_full(site: Site, queue: str | None) -> str | None:
         return None
     settings, queue = site.settings, queue.strip()
     connection, name = queue.split(":", 1) if ":" in queue else (settings.default_connection, queue)
+    connection, name = connection.strip(), name.strip()
+    if not (connection and name):  # artisan would take `redis:$UNSET` for the default queue
+        raise Refused(
+            f"`{queue}` lacks the name of the {'queue' if connection else 'connection'}.",
+            fix="Write NAME or CONNECTION:NAME. If that is a shell variable, check that it is set.",
+        )
     if "," in name:
         raise Refused("--queue takes one queue.", fix="Run the command once for each.")
     if connection not in settings.connections:
@@ -174,7 +180,7 @@ def _in_full(site: Site, queue: str | None) -> str | None:
             if guess
             else f"If that is all the queue's name, write {settings.default_connection}:{queue}.",
         )
-    return f"{connection}:{name or 'default'}"
+    return f"{connection}:{name}"
 
 
 def _set(sites: Sequence[Site], queue: str | None, question: str, **how: Any) -> list[list[Pause]]:
@@ -265,7 +271,9 @@ def _require_hearing(
 def _question_the_name(playbook: Playbook, sites: Sequence[Site], queue: str, emit: Emit) -> None:
     known = [it.queue for it in read_overview(sites, playbook.queue.connections).queues]
     if queue not in known:
-        guess = nearest(queue, known)
+        # By the name alone, since a connection in common would make any two look alike.
+        by_name = {it.partition(":")[2]: it for it in known}
+        guess = by_name.get(nearest(queue.partition(":")[2], by_name) or "")
         emit(
             Notice(
                 f"{queue} has no worker and no job." + (f" Did you mean {guess}?" if guess else "")

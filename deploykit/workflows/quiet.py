@@ -67,7 +67,7 @@ def wait_until_drained(
                 )
             time.sleep(ROUND_SECONDS)
             _look(posts)
-        draining.detail = "no job is running"
+        draining.detail = f"no job of {queue} is running" if queue else "no job is running"
     if left := sum(it.reserved for it in overview.queues if queue in (None, it.queue)):
         emit(
             Notice(

@@ -47,7 +47,8 @@ def seen(watching, what, check):
 def test_the_switches_are_laravels_own_and_independent(make_fleet):
     fleet = make_fleet(hosts=1, workers=1, queues=("default", "mail"))
 
-    assert run(fleet, "pause", "--queue", "mail", "--for", "1h")["queue"] == "redis:mail"
+    assert "lacks the name" in run(fleet, "pause", "--queue", "redis:", code=2)["error"]["cause"]
+    assert run(fleet, "pause", "--queue", "redis: mail", "--for", "1h")["queue"] == "redis:mail"
     assert 3500 < fleet.cache.ttl(MAIL_KEY) <= 3600
     assert run(fleet, "pause", "--wait")["drained"]
     assert fleet.cache.ttl(PAUSE_KEY) == -1

@@ -224,6 +224,7 @@ def test_a_job_is_added_and_no_file_that_is_there_is_touched(project):
     ("flags", "cause"),
     [
         (["--host", "local"], "is there already"),
+        (["--ci", "github", "--ref", "other"], "is there already"),
         (["--force"], "no terminal"),
         (["--force", "--host", "a b"], "not one host"),
         (["--name", "../x"], "not a plain name"),
@@ -258,6 +259,11 @@ def test_a_branch_stays_text_in_a_job(branch):
     assert github[True]["push"]["branches"] == [branch.replace("+", "\\+")]  # YAML 1.1 for `on`
     assert json.dumps(branch) in gitlab["deploy-no"]["rules"][0]["if"]
     assert github["jobs"]["deploy"]["environment"] == gitlab["deploy-no"]["environment"] == "no"
+
+
+def test_a_playbook_named_main_keeps_its_name_in_a_job():
+    job = yaml.safe_load(drafts.job("gitlab", "main", "live"))["deploy-main"]
+    assert job["environment"] == "main"
 
 
 @pytest.mark.needs_copy("DEPLOYKIT_ACTIONLINT")

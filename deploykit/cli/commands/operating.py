@@ -20,7 +20,7 @@ WATCH_EVERY = 2
 @command(
     PLAYBOOK,
     Flag("watch", None, "Keep it live until Ctrl-C. With --json, a line each time."),
-    Flag("every", "TIME", f"How often --watch looks. Default: {WATCH_EVERY}s."),
+    Flag("every", "DURATION", f"How often --watch looks. Default: {WATCH_EVERY}s."),
     SKIP_HOST,
     switches=False,
     view=views.status,
@@ -48,7 +48,7 @@ def status(
     PLAYBOOK,
     QUEUE,
     Flag("wait", None, "Wait until no job is running. This restarts the workers."),
-    Flag("for", "TIME", "End by itself after this long, such as 90s, 15m or 1h30m."),
+    Flag("for", "DURATION", "End by itself after this long, such as 90s, 15m or 1h30m."),
     SKIP_HOST,
     switches=False,
     view=views.switched,

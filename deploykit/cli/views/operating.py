@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from shlex import quote
 from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
@@ -53,10 +54,11 @@ def switched(done: "Switched", width: Width) -> Iterator[Text]:
     others = [paused(it) for it in done.pauses if it not in own]
     if done.action == "pause":
         left = own[0].seconds_left
-        flag = f" --queue {done.queue}" if done.queue else ""
+        flag = f" --queue {quote(done.queue)}" if done.queue else ""
         head = "Paused:"
         text = f"{what}, " + (f"for {span(left)}." if left else f"until `deploykit resume{flag}`.")
-        text += " No job is running." if done.drained else " Running jobs go on to their end."
+        idle = "None of its jobs is running." if done.queue else "No job is running."
+        text += f" {idle}" if done.drained else " Running jobs go on to their end."
     elif done.changed:
         head, text = "Resumed:", f"{what}."
     else:
@@ -64,11 +66,16 @@ def switched(done: "Switched", width: Width) -> Iterator[Text]:
             "Nothing to resume:",
             f"no operator has paused {done.queue or 'all queues at once'}.",
         )
-    yield from hanging(Text.assemble((head, "bold green"), " "), text, width, lines=False)
+    style = "bold green" if done.changed else "bold yellow"
+    yield from hanging(Text.assemble((head, style), " "), text, width, lines=False)
     if others:
         yield Text("Also paused:" if done.action == "pause" else "Still paused:", "bold yellow")
     for other in others:
         yield from hanging(Text("  "), other, width, lines=False)
+    if done.action == "resume" and (left_over := [it for it in done.pauses if it.by != "deploy"]):
+        flag = f" --queue {quote(left_over[0].queue)}" if left_over[0].queue else ""
+        hint = f"Each has its own switch, as in `deploykit resume{flag}`."
+        yield from hanging(Text(), hint, width, lines=False)
 
 
 def paused(pause: "Pause") -> str:

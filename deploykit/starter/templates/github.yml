@@ -1,7 +1,8 @@
 # Deploys each push with deploykit. It needs three secrets, of the repository or the environment:
 #   DEPLOYKIT_SOURCE       where pip finds deploykit: git+URL@TAG. The one on PyPI is someone else's.
 #   DEPLOYKIT_SSH_KEY      a private key, with no passphrase, that may log in to the hosts
-#   DEPLOYKIT_KNOWN_HOSTS  the hosts' lines from your known_hosts: `ssh-keygen -F HOST` prints them
+#   DEPLOYKIT_KNOWN_HOSTS  the hosts' lines from your known_hosts: `ssh-keygen -F HOST` prints them,
+#                          or off port 22 `ssh-keygen -F '[HOST]:PORT'`
 name: Deploy to production
 
 on:

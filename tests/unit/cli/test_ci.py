@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -131,10 +132,24 @@ def test_an_annotation_names_the_file_as_the_repository_does(cli, monkeypatch):
     assert commands(result.err)[0][1]["file"] == "apps/shop/app/Bill.php"
 
 
-def test_a_report_that_cannot_be_written_stops_the_deploy_before_it_starts(cli):
-    result = cli("deploykit", "deploy", "--junit", "playbooks")
-    assert (result.code, result.calls) == (1, [])
-    assert "cannot write playbooks" in result.err
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--junit playbooks", "write playbooks"),
+        ("--summary out/", "write out/"),
+        ("--junit out --summary ./out", "name one file"),
+    ],
+)
+def test_a_report_that_cannot_be_written_stops_the_deploy_before_it_starts(cli, flags, cause):
+    result = cli("deploykit", "deploy", *flags.split())
+    assert (result.code, result.calls, result.err.count(cause)) == (1, [], 1)
+    assert not Path("out").exists()
+
+
+def test_a_tilde_in_a_reports_path_is_the_home_folder(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert cli("deploykit", "deploy", "--junit=~/a.xml").code == 0
+    assert "<testsuites" in (tmp_path / "home/a.xml").read_text()
 
 
 def test_a_summary_stays_below_githubs_limit():

@@ -304,3 +304,32 @@ def test_the_manual_has_every_flag_exit_code_and_json_field():
     ending = Ending(outcome=Outcome(action="deploy"), error=errors.Refused("", fix=""))
     documented = re.findall(r"^\| `(\w+)` \|", MANUAL.split("## JSON")[1], re.MULTILINE)
     assert set(documented) == set(ending.document())
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("init deploy@web1", "mean --host deploy@web1?"),
+        ("completion bash", "mean --shell bash?"),
+        ("pause emails", "mean --queue emails or --playbook emails?"),
+        ("rollback 3", "mean --to 3 or --playbook 3?"),
+        ("guard 'dep deploy'", "mean --run 'dep deploy' or"),
+        ("status staging", "mean --playbook staging?"),
+        ("--playbook p status", "Start with `deploykit status`."),
+    ],
+)
+def test_a_word_out_of_place_gets_a_hint_that_fits_the_command(cli, line, hint):
+    assert hint in cli("deploykit", *shlex.split(line)).err
+
+
+def test_a_newcomer_is_led_to_init(cli):
+    Path("playbooks/p.toml").unlink()
+    assert "`deploykit init`" in cli("deploykit", "deploy").err
+    assert "[FLAGS]\n\n  init " in cli("deploykit").out
+
+
+@both_programs
+def test_a_value_that_is_not_utf8_is_a_usage_error(cli, program):
+    result = cli(program, "deploy", "--ref", os.fsdecode(b"caf\xe9"))
+    assert (result.code, result.calls) == (1, [])
+    assert "not UTF-8" in result.err
