@@ -3,11 +3,21 @@
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from deploykit.audit.code import AppFacts, ClassFacts, CommandFacts, Question, Recipe, Unloadable
+from deploykit.audit.code import (
+    AppFacts,
+    ClassFacts,
+    CommandFacts,
+    Method,
+    Question,
+    Recipe,
+    Unloadable,
+)
 from deploykit.audit.payloads import Signature
 from deploykit.facts import Page
 from deploykit.probe.client import Probe, ProbeDied, ProbeError
@@ -25,6 +35,7 @@ _ANSWERS: dict[str, Any] = {
     "view": bytes | None,
 }
 _Row = tuple[str, str, Any, str | None]  # a topic, a name, and an answer or an error
+_Reply = tuple[list[_Row], dict[str, Method]]  # with the methods that its classes refer to
 _ESSENTIAL = ("app", "queueables")
 _FAILED_JOBS_PER_PAGE = 1000
 
@@ -45,28 +56,34 @@ _REASONS = {
 def answer(probe: Probe, questions: Sequence[Question]) -> dict[Question, object]:
     """One round trip, unless a question kills PHP: then halving finds which one."""
     try:
-        rows = probe.ask("code", list[_Row], questions=questions)
+        rows, methods = probe.ask("code", _Reply, questions=questions)
     except ProbeDied as death:
         if len(questions) > 1:
             half = len(questions) // 2
             return answer(probe, questions[:half]) | answer(probe, questions[half:])
-        rows = [(*questions[0], None, str(death))]
-    return _answers(rows)
+        rows, methods = [(*questions[0], None, str(death))], {}
+    return _answers(rows, methods)
 
 
 def ahead(probe: Probe, *, sources: bool) -> dict[Question, object]:
     """What most audits ask, in one round trip. If a class kills PHP, `answer` will find which."""
     try:
-        return _answers(probe.ask("code_ahead", list[_Row], sources=sources))
+        return _answers(*probe.ask("code_ahead", _Reply, sources=sources))
     except ProbeDied:
         return {}
 
 
-def _answers(rows: list[_Row]) -> dict[Question, object]:
+def _answers(rows: list[_Row], methods: dict[str, Method]) -> dict[Question, object]:
+    @cache
+    def owned(key: str, owner: str) -> Method:
+        return replace(methods[key], owner=owner)
+
     found: dict[Question, object] = {}
     for topic, name, value, error in rows:
         if error is not None and topic in _ESSENTIAL:
             raise ProbeError(error)
+        if topic == "class" and value:
+            value = value | {"methods": {name: owned(*it) for name, it in value["methods"].items()}}
         found[Question(topic, name)] = (
             msgspec.convert(value, _ANSWERS[topic]) if error is None else Unloadable(reason(error))
         )

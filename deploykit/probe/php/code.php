@@ -5,11 +5,16 @@
 namespace Deploykit\Probe;
 
 /** Answers many [topic, name] questions at once. One that throws does not stop the others. */
-function code(array $arguments)
+function code(array $arguments): array
+{
+    return with_methods(code_rows($arguments['questions']));
+}
+
+function code_rows(array $questions): array
 {
     $found = [];
     autoloaded();
-    foreach ($arguments['questions'] as [$topic, $name]) {
+    foreach ($questions as [$topic, $name]) {
         try {
             $found[] = [$topic, $name, call_user_func(__NAMESPACE__.'\about_'.$topic, $name), null];
         } catch (\Throwable $error) {
@@ -29,6 +34,29 @@ function code(array $arguments)
     }
 
     return $found;
+}
+
+/** Classes share most methods, through parents and traits, so an answer describes each once. */
+function described_methods(): \ArrayObject
+{
+    static $methods;
+
+    return $methods = $methods ?? new \ArrayObject;
+}
+
+function with_methods(array $rows): array
+{
+    return [$rows, (object) described_methods()->exchangeArray([])];
+}
+
+/** Its key among the described methods, and its owner, which for a trait's is the class using it. */
+function refer_to_method(\ReflectionMethod $method): array
+{
+    $described = ['owner' => ''] + describe_method($method);
+    $key = 'm'.substr(sha1(serialize($described)), 0, 16);
+    described_methods()[$key] = $described;
+
+    return [$key, $method->class];
 }
 
 /** The names that the app had loaded at boot (in lower case), or that an autoloader has found. */
@@ -110,7 +138,7 @@ function about_class(string $name): ?array
         }
         foreach ($reflected->getMethods() as $method) {
             if (! isset($methods[strtolower($method->name)])) {
-                $methods[strtolower($method->name)] = describe_method($method);
+                $methods[strtolower($method->name)] = refer_to_method($method);
             }
         }
     }

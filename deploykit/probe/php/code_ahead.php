@@ -10,7 +10,7 @@ function code_ahead(array $arguments): array
     $found = $asked = [];
     $questions = [['app', ''], ['queueables', '']];
     while ($questions) {
-        $rows = code(['questions' => $questions]);
+        $rows = code_rows($questions);
         $found = array_merge($found, $rows);
         $questions = [];
         foreach ($rows as [$topic, , $answer]) {
@@ -22,7 +22,7 @@ function code_ahead(array $arguments): array
         }
     }
 
-    return $found;
+    return with_methods($found);
 }
 
 function questions_behind(string $topic, $answer, bool $sources): \Generator
@@ -41,7 +41,8 @@ function questions_behind(string $topic, $answer, bool $sources): \Generator
         }
     }
     $methods = (array) $answer['methods'];
-    foreach (($methods['handle'] ?? $methods['__invoke'] ?? [])['parameters'] ?? [] as $parameter) {
+    [$handler] = $methods['handle'] ?? $methods['__invoke'] ?? [''];
+    foreach (described_methods()[$handler]['parameters'] ?? [] as $parameter) {
         if (isset($parameter['service'])) {
             yield ['recipe', $parameter['service']];
         }
