@@ -104,7 +104,8 @@ class _Replay:
     """The same jobs for every audit, although workers go on taking them."""
 
     def __init__(self, reader: QueueReader) -> None:
-        self.names, self._pages = reader.names, list(reader.unread())
+        self.names = reader.names
+        self._pages = [page._replace(heads=None) for page in reader.unread()]  # half the memory
 
     def unread(self) -> Iterator[Page]:
         return iter(self._pages)

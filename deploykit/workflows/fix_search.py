@@ -27,6 +27,7 @@ class Search:
     def __init__(self, bench: Bench, read: Callable[[str], bytes | None], emit: Emit) -> None:
         self._bench, self._read, self._emit = bench, read, emit
         self.start = Trial(Draft(read), [], *bench.audit())
+        self._untouched = True
         self._given_up: dict[Job, str] = {}  # with the reason
         self._refusals: dict[object, str] = {}  # by finding
 
@@ -70,8 +71,7 @@ class Search:
     def _try(self) -> Trial:
         draft, repairs, tries = Draft(self._read), dict[object, str](), Counter[object]()
         for rounds_left in reversed(range(_ROUNDS)):
-            self._bench.place(draft)
-            report, harm = self._bench.audit()
+            report, harm = self._audit(draft)
             wanted = {_key(it): it for job in harm if job not in self._given_up for it in harm[job]}
             changed: set[str | None] = set()
             for key, finding in wanted.items() if rounds_left else ():
@@ -89,6 +89,14 @@ class Search:
             if not changed:
                 break
         return Trial(draft, list(repairs.values()), report, harm)
+
+    def _audit(self, draft: Draft) -> tuple[Report, Harm]:
+        """The bench begins with the audit of the checkout as it is, so that is not repeated."""
+        untouched, self._untouched = self._untouched, False
+        if untouched:
+            return self.start.report, self.start.harm
+        self._bench.place(draft)
+        return self._bench.audit()
 
     def _why(self, job: Job, found: tuple[Finding, ...]) -> str:
         at_first = set(map(_key, self.start.harm.get(job, ())))
