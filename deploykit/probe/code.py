@@ -4,7 +4,7 @@ import re
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -35,7 +35,6 @@ _ANSWERS: dict[str, Any] = {
     "view": bytes | None,
 }
 _Row = tuple[str, str, Any, str | None]  # a topic, a name, and an answer or an error
-_Reply = tuple[list[_Row], dict[str, Method]]  # with the methods that its classes refer to
 _ESSENTIAL = ("app", "queueables")
 _FAILED_JOBS_PER_PAGE = 1000
 
@@ -51,6 +50,11 @@ _REASONS = {
     r"SQLSTATE|QueryException": "a database query failed",
     r"define the same property": "it and a trait declare one property differently",
 }
+
+
+class _Reply(NamedTuple):
+    rows: list[_Row]
+    methods: dict[str, Method]  # that the classes among them refer to
 
 
 def answer(probe: Probe, questions: Sequence[Question]) -> dict[Question, object]:
