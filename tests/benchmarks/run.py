@@ -1,6 +1,6 @@
 """Runs the benchmarks, and prints each figure as it comes."""
 
-from tests.benchmarks import stall, whole
+from tests.benchmarks import stall, whole, wide
 from tests.benchmarks.figures import Figure
 
 
@@ -13,12 +13,13 @@ def run(root, only, runs, deployer):
         "deploy": lambda: whole.whole_deploy(root, runs, deployer),
         "audit": lambda: _audit(runs),
     }
-    unknown = set(only) - set(benchmarks)
-    assert not unknown, f"--only takes one of: {', '.join(benchmarks)}."
+    on_request = {"wide": lambda: wide.run(root) or ()}  # a table, with no figure to miss
+    names, benchmarks = only or [*benchmarks], benchmarks | on_request
+    assert benchmarks.keys() >= set(names), f"--only takes one of: {', '.join(benchmarks)}."
     if not deployer:
         print("Without --deployer PATH, nothing is compared with Deployer.\n")
     missed = []
-    for name in only or benchmarks:
+    for name in names:
         for figure in benchmarks[name]():
             print(figure, end="\n\n", flush=True)
             missed += [figure] if figure.misses_must else []
