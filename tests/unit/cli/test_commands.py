@@ -176,6 +176,12 @@ def test_help_loads_neither_redis_nor_fabric():
     assert {"invoke", "redis", "fabric", "paramiko"} & set(imported) == {"invoke"}
 
 
+def test_status_and_doctor_do_not_load_redis():
+    program = "import sys; from deploykit.workflows import doctor, status; print(*sys.modules)"
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert {b"redis", b"paramiko"} & set(run.stdout.split()) == {b"paramiko"}
+
+
 def test_version(cli):
     assert cli("deploykit", "--version").out == f"deploykit {version('deploykit')}\n"
 
