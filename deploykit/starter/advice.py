@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from deploykit.errors import Refused
 from deploykit.releases.recipe import build_commands
 from deploykit.releases.replies import said
+from deploykit.spelling import nearest
+from deploykit.starter.origins import Refs
 from deploykit.starter.servers import Seen, Server
 
 
@@ -58,3 +60,11 @@ def without_workers(server: Server) -> str:
         f"(Restart=always) run `{server.php or 'php'} {folder}/artisan queue:work`, "
         "or add the workers' host with --host."
     )
+
+
+def unknown_ref(ref: str, refs: Refs) -> str:
+    guess = nearest(ref, (*refs.branches, *refs.tags))
+    fix = "Push it, or correct `ref` in the playbook." + (
+        f" Did you mean {guess}?" if guess else ""
+    )
+    return f"The repository has no branch or tag `{ref}`. {fix}"

@@ -51,9 +51,18 @@ def explore(wishes: Wishes, ask: Ask | None, emit: Emit) -> Draft:
         with step(emit, "look") as looking:
             seen = in_parallel(lambda it: it.look(apps[it].path), apps)
             url, refs = _readable(urls, apps, draft)
+            if wishes.php:
+                draft.missing += [
+                    f"On {it.host}: there is no `{wishes.php}`. Install it, or correct `php` in "
+                    "the playbook."
+                    for it in apps
+                    if not it.has_program(wishes.php)
+                ]
             looking.detail = f"{count(len(apps), 'host')}, read only"
 
     _describe(draft, wishes, apps, seen)
+    if wishes.ref and refs and refs.lacks(wishes.ref):
+        draft.missing.append(advice.unknown_ref(wishes.ref, refs))
     on_host = next((app.branch for app in apps.values() if app.branch), "")
     settings = {
         "repository": url,

@@ -151,11 +151,15 @@ def describe(path: str) -> Script:
     return _tolerant(_DESCRIBE, root=path)
 
 
+def find_program(name: str) -> Script:
+    return _tolerant('command -v "$name" > /dev/null && say found "$name"', name=name)
+
+
 def list_refs(path: str, url: str) -> Script:
     """Asks the repository as a deploy would, and fetches nothing."""
     repository = Repository(url)
     asking = """
-listed=$(git ls-remote --symref -- "$url" HEAD 'refs/heads/*')
+listed=$(git ls-remote --symref -- "$url" HEAD 'refs/heads/*' 'refs/tags/*')
 say refs "$listed"
 """
     return script(repository.functions(Layout(path)) + asking, repository.env)

@@ -21,6 +21,12 @@ class Checkout:
 class Refs:
     default: str
     branches: tuple[str, ...]
+    tags: tuple[str, ...] = ()
+
+    def lacks(self, ref: str) -> bool:
+        """Only a fetch could tell for a commit or a full name."""
+        unlisted = re.fullmatch(r"HEAD|[0-9a-fA-F]{4,64}|(refs|heads|tags)/.*", ref)
+        return not unlisted and ref not in (*self.branches, *self.tags)
 
 
 def read_checkout() -> Checkout:
@@ -73,7 +79,8 @@ def project(url: str) -> str:
 def parse_refs(listing: str) -> Refs:
     default = re.search(r"^ref: refs/heads/(\S+)\tHEAD$", listing, re.MULTILINE)
     branches = re.findall(r"^\w+\trefs/heads/(\S+)$", listing, re.MULTILINE)
-    return Refs(default[1] if default else "", tuple(branches))
+    tags = re.findall(r"^\w+\trefs/tags/([^\s^]+)$", listing, re.MULTILINE)
+    return Refs(default[1] if default else "", tuple(branches), tuple(tags))
 
 
 def choose_ref(on_host: str, refs: Refs | None, here: str) -> str:

@@ -36,6 +36,9 @@ class Visit:
             refusal.cause = f"On {self.host}: {refusal.cause}"
             raise
 
+    def has_program(self, name: str) -> bool:
+        return any(said(self._run(looking.find_program(name)).output, "found"))
+
     def refs(self, path: str, url: str) -> Refs | Refused:
         """The repository's branches, or why this host cannot read it."""
         ran = self._run(looking.list_refs(path, url))

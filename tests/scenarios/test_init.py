@@ -177,6 +177,9 @@ def test_empty_servers_are_told_what_they_lack_and_then_get_a_first_release(make
     fleet.start_workers()
     fleet.assert_all_on(deployed.json["release"])
 
+    mistyped = init(fleet, project, "--force", "--ref", "mian", "--php", "php9").json["missing"]
+    assert [it.split("`")[1] for it in mistyped] == ["php9", "php9", "mian"]
+
     again = init(fleet, project, "--name", "staging", "--repository", fleet.dir / "nowhere")
     assert [server["layout"] for server in again.json["servers"]] == ["deploykit", "deploykit"]
     assert [it.count("Reading the repository failed") for it in again.json["missing"]] == [1, 1]

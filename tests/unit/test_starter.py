@@ -17,7 +17,7 @@ from deploykit.releases.replies import MARK
 from deploykit.releases.survey import Survey
 from deploykit.starter import drafts
 from deploykit.starter.apps import App, likely
-from deploykit.starter.origins import Refs, choose_ref, without_credentials
+from deploykit.starter.origins import Refs, choose_ref, parse_refs, without_credentials
 from deploykit.starter.servers import Seen, may_sudo, server
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.projects import Terminal, run_in
@@ -137,6 +137,12 @@ def test_an_app_is_taken_unasked_only_if_no_other_could_be_meant():
         "/staging",
     ]
     assert paths(App("/new", False), unknown) == ["/new", "/x"]
+
+
+def test_only_a_name_that_the_repository_could_list_is_found_missing():
+    refs = parse_refs("a1\trefs/heads/main\nb2\trefs/tags/v1\nc3\trefs/tags/v1^{}\n")
+    asked = ("main", "v1", "HEAD", "4402a57", "refs/pull/7/head", "mian", "v2")
+    assert [*filter(refs.lacks, asked)] == ["mian", "v2"]
 
 
 def test_the_branch_is_the_hosts_or_the_default_and_not_the_one_being_worked_on():
