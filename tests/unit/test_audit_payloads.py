@@ -97,7 +97,7 @@ def test_no_payload_is_passed_over(raw):
 
 def test_the_manual_has_a_section_for_each_rule_and_no_other():
     package = Path(deploykit.audit.__file__).parent
-    code = "".join(path.read_text() for path in [*package.glob("rules/*.py"), package / "tally.py"])
+    code = "".join(path.read_text() for path in package.rglob("*.py"))
     manual = (package.parents[1] / "docs/audit-rules.md").read_text()
     rules = set(re.findall(r'(?:Problem\(|_changed\(|severity =|rule=)\s*"([a-z-]+)"', code))
     assert rules == set(re.findall(r"^### (\S+)$", manual, re.MULTILINE))
