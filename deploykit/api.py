@@ -133,8 +133,8 @@ def audit(
 
     It judges either a playbook's ref or artifact, or the checkouts `live` and `candidate`.
     """
-    from deploykit.workflows.audit_local import audit_checkouts
-    from deploykit.workflows.audit_remote import audit_ref
+    from deploykit.workflows.auditing.audit_local import audit_checkouts
+    from deploykit.workflows.auditing.audit_remote import audit_ref
 
     with _running(on_event) as emit:
         if live is None and candidate is None:
@@ -157,7 +157,7 @@ def doctor(
     on_event: Listener | None = None,
 ) -> Checkup:
     """Finds faults in the queues, workers and Redis. Findings do not raise: see `blocked`."""
-    from deploykit.workflows.doctor import doctor
+    from deploykit.workflows.diagnosing.doctor import doctor
 
     with _running(on_event) as emit:
         return doctor(load(playbook, None, None), skip_hosts=_names(skip_hosts), emit=emit)

@@ -20,7 +20,7 @@ from deploykit.starter.origins import Checkout, Refs
 from deploykit.starter.servers import Seen, Server, server
 from deploykit.starter.visits import Visit
 from deploykit.starter.wishes import Ask, Wishes
-from deploykit.workflows.fleet import in_parallel
+from deploykit.workflows.hosts.fleet import in_parallel
 
 
 @dataclass

@@ -13,7 +13,7 @@ from deploykit.starter.apps import App, parse_apps
 from deploykit.starter.origins import Refs, parse_refs
 from deploykit.starter.servers import Seen
 from deploykit.transport import Transport, in_thread
-from deploykit.workflows.fleet import in_parallel
+from deploykit.workflows.hosts.fleet import in_parallel
 
 ANSWER_SECONDS = 90
 _LOGIN_SHELL = ["sh", "-c", 'exec "${SHELL:-sh}" -lc "exec sh -s"']

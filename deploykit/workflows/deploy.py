@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from deploykit.events import Emit, Outcome, step
 from deploykit.playbook import Playbook
-from deploykit.workflows.candidate import build_ref
-from deploykit.workflows.in_place import is_in_place
-from deploykit.workflows.parking import WayForward
-from deploykit.workflows.prune import prune
-from deploykit.workflows.renames import for_deploy
+from deploykit.workflows.building.candidate import build_ref
+from deploykit.workflows.building.in_place import is_in_place
+from deploykit.workflows.building.prune import prune
+from deploykit.workflows.jobs.parking import WayForward
+from deploykit.workflows.jobs.renames import for_deploy
 from deploykit.workflows.rollback import roll_back_after
-from deploykit.workflows.session import session
-from deploykit.workflows.verify import Unhealthy
+from deploykit.workflows.switching.session import session
+from deploykit.workflows.switching.verify import Unhealthy
 
 
 def deploy(

@@ -12,16 +12,16 @@ from deploykit.probe.client import ProbeError
 from deploykit.releases.layout import Release
 from deploykit.shell import Script
 from deploykit.workers.comeback import census
-from deploykit.workflows import in_place
-from deploykit.workflows.build import rebuild
-from deploykit.workflows.candidate import build_ref
-from deploykit.workflows.parking import WayForward
-from deploykit.workflows.records import Record
-from deploykit.workflows.renames import for_recovery
+from deploykit.workflows.building import in_place
+from deploykit.workflows.building.build import rebuild
+from deploykit.workflows.building.candidate import build_ref
+from deploykit.workflows.hosts.records import Record
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.parking import WayForward
+from deploykit.workflows.jobs.renames import for_recovery
+from deploykit.workflows.jobs.stragglers import finish_renames
 from deploykit.workflows.rollback import refresh
-from deploykit.workflows.session import Session, session
-from deploykit.workflows.site import Site
-from deploykit.workflows.stragglers import finish_renames
+from deploykit.workflows.switching.session import Session, session
 
 
 def recover(

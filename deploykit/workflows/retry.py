@@ -16,13 +16,13 @@ from deploykit.facts import untagged
 from deploykit.playbook import Playbook
 from deploykit.probe.client import Probe
 from deploykit.spelling import count, nearest
-from deploykit.workflows.failures import as_error
-from deploykit.workflows.fleet import Fleet, connected, hosts_without
-from deploykit.workflows.lock import lock
-from deploykit.workflows.parked import IdleJob, Portion, home_of, idle_jobs, requeue
-from deploykit.workflows.records import Actor
-from deploykit.workflows.runnable import Obstacle, Runnable
-from deploykit.workflows.site import Site, inspect
+from deploykit.workflows.hosts.fleet import Fleet, connected, hosts_without
+from deploykit.workflows.hosts.lock import lock
+from deploykit.workflows.hosts.records import Actor
+from deploykit.workflows.hosts.site import Site, inspect
+from deploykit.workflows.jobs.parked import IdleJob, Portion, home_of, idle_jobs, requeue
+from deploykit.workflows.jobs.runnable import Obstacle, Runnable
+from deploykit.workflows.switching.failures import as_error
 
 _NO_HOME = Obstacle(
     "unsupported-queue",

@@ -10,15 +10,15 @@ from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import refresh_caches
 from deploykit.releases.survey import Survey
-from deploykit.workflows.candidate import build_ref
-from deploykit.workflows.failures import RolledBack
-from deploykit.workflows.fleet import Fleet
-from deploykit.workflows.in_place import commit_on, is_in_place, previous_commit
-from deploykit.workflows.parking import WayForward
-from deploykit.workflows.records import Actor
-from deploykit.workflows.renames import for_rollback
-from deploykit.workflows.session import Session, session
-from deploykit.workflows.verify import REVIVE, CannotBoot, Unhealthy
+from deploykit.workflows.building.candidate import build_ref
+from deploykit.workflows.building.in_place import commit_on, is_in_place, previous_commit
+from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.hosts.records import Actor
+from deploykit.workflows.jobs.parking import WayForward
+from deploykit.workflows.jobs.renames import for_rollback
+from deploykit.workflows.switching.failures import RolledBack
+from deploykit.workflows.switching.session import Session, session
+from deploykit.workflows.switching.verify import REVIVE, CannotBoot, Unhealthy
 
 
 def rollback(

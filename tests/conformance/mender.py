@@ -9,7 +9,7 @@ from typing import NamedTuple
 from deploykit.agent.client import Agent
 from deploykit.local import LocalTransport
 from deploykit.renames.table import Renames
-from deploykit.workflows.rewriter import Rewriter
+from deploykit.workflows.auditing.rewriter import Rewriter
 from tests.conformance import auditor, crowd, store, worker
 from tests.conformance.apps import DATABASE, laid_out, queued, read, write
 from tests.conformance.case import Case

@@ -7,9 +7,9 @@ from deploykit.events import Notice
 from deploykit.local import LocalTransport
 from deploykit.playbook import HostSpec, Playbook
 from deploykit.releases import scripts
-from deploykit.workflows.build import build, resolve
-from deploykit.workflows.fleet import Fleet, Host
-from deploykit.workflows.prune import prune
+from deploykit.workflows.building.build import build, resolve
+from deploykit.workflows.building.prune import prune
+from deploykit.workflows.hosts.fleet import Fleet, Host
 from tests.lab.repository import Repository
 from tests.lab.support import APP, write
 

@@ -12,7 +12,7 @@ from deploykit.agent.client import Agent
 from deploykit.local import LocalTransport
 from deploykit.probe.client import Probe
 from deploykit.queues.reader import open_readers
-from deploykit.workflows.audit import Audit
+from deploykit.workflows.auditing.audit import Audit
 from tests.conformance import store
 from tests.conformance.apps import DATABASE, queued, read, run_script, write
 from tests.conformance.auditor import DEPLOYKIT

@@ -4,8 +4,8 @@ import json
 import os
 
 from deploykit.audit import sorter
-from deploykit.workflows import sorting
-from deploykit.workflows.audit_local import audit_checkouts
+from deploykit.workflows.auditing import sorting
+from deploykit.workflows.auditing.audit_local import audit_checkouts
 from tests.benchmarks import audit_jobs
 from tests.lab.jobs import QUEUE_PREFIX
 from tests.lab.root import php_shim

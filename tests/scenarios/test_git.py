@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from deploykit.errors import Refused
-from deploykit.workflows.build import build
-from deploykit.workflows.fleet import in_parallel, in_thread
+from deploykit.transport import in_thread
+from deploykit.workflows.building.build import build
+from deploykit.workflows.hosts.fleet import in_parallel
 from tests.lab.repository import Repository
 from tests.lab.support import wait_for, write
 

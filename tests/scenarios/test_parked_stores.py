@@ -11,7 +11,7 @@ from deploykit.errors import Refused
 from deploykit.local import LocalTransport
 from deploykit.probe.client import ProbeError
 from deploykit.queues.reader import open_readers
-from deploykit.workflows.parked import idle_jobs, list_parked, requeue
+from deploykit.workflows.jobs.parked import idle_jobs, list_parked, requeue
 from tests.lab import apps, stores
 from tests.lab.jobs import payload
 

@@ -14,7 +14,7 @@ from deploykit.audit.envelopes import OBJECT_HANDLER, read_decrypted, read_heads
 from deploykit.audit.kinds import by_kind
 from deploykit.audit.sorter import Sorter
 from deploykit.facts import Page
-from deploykit.workflows.sorting import WORTH_A_PROCESS, Sorting
+from deploykit.workflows.auditing.sorting import WORTH_A_PROCESS, Sorting
 
 # Every key that the full parse knows, so that one which it comes to read is tried here too.
 KEYS = sorted(

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deploykit.audit.aside import identify
-from deploykit.workflows.clearing import span
-from deploykit.workflows.parked import renewed
+from deploykit.workflows.jobs.clearing import span
+from deploykit.workflows.jobs.parked import renewed
 
 
 def after(failed=True, **fields):

@@ -6,15 +6,15 @@ import sys
 
 import pytest
 
-from deploykit.workflows.tool import scripts_named_in
+from deploykit.workflows.guarding.tool import scripts_named_in
 from tests.lab.deployer import Running
 from tests.lab.support import read, write
 
 RUN_TOOL = """
 import sys, types
 from deploykit.cli.signals import Interruptions
-from deploykit.workflows.fleet import Fleet
-from deploykit.workflows.tool import run_tool
+from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.guarding.tool import run_tool
 playbook = types.SimpleNamespace(repository="", env={"TOKEN": "a-secret"})
 with Interruptions() as interruptions:
     interruptions.armed = True

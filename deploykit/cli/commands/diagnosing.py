@@ -19,6 +19,6 @@ def doctor(emit: Emit, playbook: str | None, skip_host: list[str]) -> Checkup:
       deploykit doctor --playbook production
     """
     loaded = load_playbook(playbook)
-    from deploykit.workflows.doctor import doctor
+    from deploykit.workflows.diagnosing.doctor import doctor
 
     return doctor(loaded, skip_hosts=skip_host, emit=emit)

@@ -19,7 +19,7 @@ from deploykit.events import Emit
 from deploykit.loader import load_playbook
 
 if TYPE_CHECKING:
-    from deploykit.workflows.fix import Fix
+    from deploykit.workflows.fixing.fix import Fix
 
 __all__ = ["fix"]
 
@@ -60,7 +60,7 @@ def fix(
     """
     given = dict(map(_read_rename, rename))
     loaded = load_playbook(playbook) if playbook or use_renames or live is None else None
-    from deploykit.workflows.fix import fix
+    from deploykit.workflows.fixing.fix import fix
 
     ask = asker()
     return fix(

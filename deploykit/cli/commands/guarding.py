@@ -74,7 +74,7 @@ def guard(
             raise UsageError(f"{flag} goes only with {place}.", fix="Leave it out.")
     seconds = duration(for_, "for") if for_ else None
     loaded = load(playbook, ref, None)
-    from deploykit.workflows import guard, guard_lease
+    from deploykit.workflows.guarding import guard, guard_lease
 
     if run:
         return guard.guard(loaded, run, ref=ref, allow=allow, skip_hosts=skip_host, emit=emit)

@@ -37,7 +37,7 @@ def status(
         raise UsageError("--every goes with --watch.", fix="Add --watch, or leave --every out.")
     seconds = duration(every, "every") if every else WATCH_EVERY
     loaded = load_playbook(playbook)
-    from deploykit.workflows import status
+    from deploykit.workflows.operating import status
 
     if watch:
         return status.watch(loaded, every=seconds, skip_hosts=skip_host, emit=emit)
@@ -69,7 +69,7 @@ def pause(
     """
     seconds = duration(for_, "for") if for_ else None
     loaded = load_playbook(playbook)
-    from deploykit.workflows.pausing import pause
+    from deploykit.workflows.operating.pausing import pause
 
     return pause(loaded, queue=queue, seconds=seconds, wait=wait, skip_hosts=skip_host, emit=emit)
 
@@ -83,7 +83,7 @@ def resume(emit: Emit, playbook: str | None, queue: str | None, skip_host: list[
       deploykit resume --queue redis:emails
     """
     loaded = load_playbook(playbook)
-    from deploykit.workflows.pausing import resume
+    from deploykit.workflows.operating.pausing import resume
 
     return resume(loaded, queue=queue, skip_hosts=skip_host, emit=emit)
 

@@ -9,7 +9,7 @@ from deploykit.cli.layout import Width, hanging, label, printed
 from deploykit.spelling import count
 
 if TYPE_CHECKING:
-    from deploykit.workflows.fix import Fix
+    from deploykit.workflows.fixing.fix import Fix
 
 _STYLES = {"+++": "bold", "---": "bold", "@@": "cyan", "+": "green", "-": "red"}
 

@@ -12,10 +12,10 @@ from deploykit.cli.layout import Width, hanging, inert, release_name
 from deploykit.spelling import count
 
 if TYPE_CHECKING:
-    from deploykit.workflows.overview import QueueState
-    from deploykit.workflows.pauses import Pause
-    from deploykit.workflows.pausing import Switched
-    from deploykit.workflows.status import HostStatus, Status
+    from deploykit.workflows.hosts.pauses import Pause
+    from deploykit.workflows.operating.overview import QueueState
+    from deploykit.workflows.operating.pausing import Switched
+    from deploykit.workflows.operating.status import HostStatus, Status
 
 COLUMNS = ("pending", "delayed", "reserved", "oldest", "workers")
 LONGEST_NAME = 26  # a longer one gets a line of its own, so that the numbers stay in view

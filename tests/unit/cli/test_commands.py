@@ -177,7 +177,10 @@ def test_help_loads_neither_redis_nor_fabric():
 
 
 def test_status_and_doctor_do_not_load_redis():
-    program = "import sys; from deploykit.workflows import doctor, status; print(*sys.modules)"
+    program = (
+        "import sys, deploykit.workflows.diagnosing.doctor, deploykit.workflows.operating.status; "
+        "print(*sys.modules)"
+    )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert {b"redis", b"paramiko"} & set(run.stdout.split()) == {b"paramiko"}
 

@@ -4,10 +4,10 @@ import shlex
 
 from deploykit.cli.views import operating as views
 from deploykit.cli.watching import fitted
-from deploykit.workflows.overview import QueueState
-from deploykit.workflows.pauses import Pause
-from deploykit.workflows.pausing import Switched
-from deploykit.workflows.status import HostStatus, Status
+from deploykit.workflows.hosts.pauses import Pause
+from deploykit.workflows.operating.overview import QueueState
+from deploykit.workflows.operating.pausing import Switched
+from deploykit.workflows.operating.status import HostStatus, Status
 
 ODD = Pause(queue="redis:big $mail's", by="artisan")
 

@@ -1,0 +1,1 @@
+"""Reading the waiting jobs, and having them judged."""

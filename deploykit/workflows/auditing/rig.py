@@ -1,0 +1,80 @@
+"""Two booted releases and the live one's queues: what `audit` and `fix` work on."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from deploykit.agent.client import Agent
+from deploykit.audit.code import Code
+from deploykit.audit.shapes import Shape
+from deploykit.audit.shims import MARK, Needs, Shim, unneeded
+from deploykit.audit.verdicts import Verdict
+from deploykit.events import Emit, step
+from deploykit.findings import Report
+from deploykit.probe.client import Probe
+from deploykit.probe.searches import Files
+from deploykit.queues.reader import QueueReader, not_read
+from deploykit.renames.table import Renames
+from deploykit.spelling import count
+from deploykit.workflows.auditing.audit import Audit
+
+
+@dataclass
+class Rig:
+    agent: Agent
+    live: Probe | None
+    candidate: Probe
+    folder: str  # the candidate's, where the agent runs
+    readers: Sequence[QueueReader]
+
+    def audit(
+        self, *, renames: Renames, allow: Collection[str], failed: bool, emit: Emit
+    ) -> Report:
+        with step(emit, "audit") as auditing:
+            shims = _shims(self.candidate) if self.live and not not_read(self.readers) else []
+            needs = Needs()
+            audit = OpenAudit(
+                needs if shims else None,
+                live=self.live,
+                candidate=self.candidate,
+                readers=self.readers,
+                emit=emit,
+                allow=allow,
+                renames=renames,
+            )
+            report = audit.run()
+            auditing.detail = f"{count(report.jobs, 'job')} read"
+            report = audit.judge_failed() if failed else report
+            if not (shims and self.live):
+                return report
+            # A release without the shim may still be queueing jobs that need it.
+            released = {shim.subject for shim in _shims(self.live)}
+            code = audit.codes[1]
+            needed = audit.rewriter.work_out(lambda it: needs.include(it, code), released)
+            spare = (unneeded(shim) for shim in shims if not needed.get(shim.subject, True))
+            return replace(report, findings=(*report.findings, *spare))
+
+
+class OpenAudit(Audit):
+    """Shows what it learns of the code, and tells `needs` what the jobs hold."""
+
+    def __init__(self, needs: Needs | None = None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._needs = needs
+
+    @property
+    def codes(self) -> tuple[Code | None, Code]:
+        return self._before, self._candidate
+
+    def _judge(self, shape: Shape) -> Verdict:
+        if self._needs:
+            self._needs.add(shape)
+        return super()._judge(shape)
+
+
+def _shims(probe: Probe) -> list[Shim]:
+    lines = Files(probe).matches(MARK)
+    return [Shim(it, file, line) for file, line, text in lines for it in re.findall(MARK, text)]

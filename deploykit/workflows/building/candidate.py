@@ -1,0 +1,17 @@
+"""The build step of a run: from a ref or an artifact to the release that may go live."""
+
+from deploykit.events import step
+from deploykit.releases.layout import Release
+from deploykit.workflows.building.build import build, resolve
+from deploykit.workflows.switching.session import Session
+
+
+def build_ref(run: Session, ref: str) -> Release:
+    fleet = run.fleet
+    with step(fleet.emit, "build") as building:
+        release = resolve(fleet, ref, scratch=run.dry_run)
+        ref = fleet.playbook.artifact.absolute().name if fleet.playbook.artifact else ref
+        run.aim_at(release, ref=ref)
+        build(fleet, release, guard=run.guard_build)
+        building.detail = f"{ref} at {release.commit[:10]}"
+    return release

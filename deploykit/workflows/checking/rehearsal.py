@@ -1,0 +1,161 @@
+"""Preflight and the full audit: the slow checks, made while the queues still flow."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from deploykit.errors import NeedsAPerson
+from deploykit.events import Notice, step
+from deploykit.findings import Report
+from deploykit.releases.layout import Release
+from deploykit.renames.table import Renames
+from deploykit.spelling import count
+from deploykit.workers.comeback import census
+from deploykit.workflows.auditing.audit import Audit
+from deploykit.workflows.auditing.blocked import require_runnable
+from deploykit.workflows.building.flushes import commands_after_the_build, refuse_flushes
+from deploykit.workflows.checking import preflight
+from deploykit.workflows.checking.preflight import Checked
+from deploykit.workflows.checking.redis_checks import require_fit_redis
+from deploykit.workflows.checking.replaceable import require_replaceable_workers
+from deploykit.workflows.checking.stranding import require_nothing_stranded
+from deploykit.workflows.hosts.fleet import Fleet, at_once, in_parallel
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.parking import Parking, WayForward
+from deploykit.workflows.switching.migrations import Migrations, find_pending
+
+
+@dataclass
+class Rehearsal:
+    fleet: Fleet
+    checked: Checked
+    migrations: Migrations
+    auditor: Audit
+    parking: Parking
+    action: str
+    hazards: Sequence[str] = ()  # reasons why a running job may be missing from `reserved`
+    report: Report = field(default_factory=Report)
+
+    def audit(self) -> None:
+        """Judges the jobs that have not been judged yet."""
+        with self._reading():
+            require_runnable(self.report, self.action)
+
+    def audit_held(self) -> None:
+        """The same once the workers are held, which is the last chance to stop."""
+        self.parking.expect_stragglers()
+        self.audit()
+        self.parking.require_none_held()
+
+    @property
+    def may_have_stragglers(self) -> bool:
+        """Whether a job that the old web code queues just before the switch could come to harm."""
+        moved = bool(self.checked.moves)
+        return self.auditor.may_harm_stragglers or self.migrations.in_window or moved
+
+    def judge_stragglers(self) -> None:
+        """Marks those that the release would harm, for `parking.finish`."""
+        with self._reading(stragglers=True):
+            blocking = {it.class_name or "?" for it in self.report.findings if it.blocks()}
+            if harmed := ", ".join(sorted(blocking)):
+                raise NeedsAPerson(
+                    f"In its last moment the old code queued jobs that the new harms: {harmed}.",
+                    fix="Deploy each finding's fix, then `php artisan queue:retry` those jobs.",
+                )
+
+    def _mention_renames_in_vain(self) -> None:
+        """A misspelt line would otherwise look as if it had been ignored."""
+        missing = self.auditor.rewriter.names.in_vain if self.report.blocked else {}
+        for old, new in sorted(missing.items())[:5]:
+            self.fleet.emit(Notice(f"{old} is not renamed, because this release has no {new}."))
+
+    @contextmanager
+    def _reading(self, *, stragglers: bool = False) -> Iterator[None]:
+        with step(self.fleet.emit, "audit") as auditing:
+            require_nothing_stranded(self.checked)
+            before = self.report.jobs
+            self.report = self.parking.audit(self.auditor, stragglers=stragglers)
+            self._mention_renames_in_vain()
+            auditing.detail = (
+                f"{count(self.report.jobs - before, 'new job' if before else 'job')} read"
+            )
+            yield
+
+
+@contextmanager
+def rehearse(
+    fleet: Fleet,
+    sites: list[Site],
+    release: Release,
+    *,
+    action: str,
+    dry_run: bool,
+    allow: Sequence[str],
+    way: WayForward,
+    migrates: bool,
+    renames: Sequence[Renames] = (),
+) -> Iterator[Rehearsal]:
+    with ExitStack() as stack:
+        with step(fleet.emit, "preflight") as checking:
+            checked = stack.enter_context(preflight.check(fleet, sites, release))
+            auditor = open_audit(fleet, checked, allow, renames)  # it boots the live release
+            *_, pending = at_once(
+                lambda: require_fit_redis(fleet, checked),
+                lambda: _refuse_flushing_hooks(fleet, checked, release),
+                lambda: find_pending(fleet, checked, release) if migrates else [],
+            )
+            preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
+            preflight.require_cache_table(checked, bool(pending))
+            workers = sum(census(site.workers).total() for site in sites)
+            checking.detail = f"{count(workers, 'worker')}, {count(len(pending), 'migration')}"
+        _mention_missing_workers(fleet, checked)
+
+        migrations = Migrations(fleet, checked, release, pending)
+        parking = Parking(fleet, checked, way, dry_run)
+        rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action)
+        rehearsal.audit()
+        waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
+        if waits and any(site.workers for site in sites):
+            rehearsal.hazards = rehearsal.auditor.signal_hazards(min(waits))
+        require_replaceable_workers(checked, rehearsal.hazards)
+        yield rehearsal
+
+
+def open_audit(
+    fleet: Fleet, checked: Checked, allow: Sequence[str], renames: Sequence[Renames] = ()
+) -> Audit:
+    leader, live = checked.leader, None
+    if leader.works and leader.live:
+        live = leader.host.agent.probe("live", leader.host.layout.release(leader.live))
+    return Audit(
+        live=live,
+        candidate=checked.candidate,
+        readers=[*checked.readers, *checked.arrivals],
+        emit=fleet.emit,
+        allow=allow,
+        renames=renames,
+    )
+
+
+def _refuse_flushing_hooks(fleet: Fleet, checked: Checked, release: Release) -> None:
+    def check(site: Site) -> None:
+        folder, known = (
+            site.host.layout.folder(release),
+            [site.settings, checked.new_settings[site]],
+        )
+        refuse_flushes(
+            site, fleet.playbook, folder, commands_after_the_build(fleet.playbook), known
+        )
+
+    in_parallel(check, checked.sites)
+
+
+def _mention_missing_workers(fleet: Fleet, checked: Checked) -> None:
+    if checked.readers and not any(site.workers or site.masters for site in checked.sites):
+        fleet.emit(Notice("No worker is running on these hosts, so none will be restarted."))
+        return
+    for site in checked.sites:
+        now, then = site.kept.total(), site.workers_on_record.total()
+        if now < then:
+            text = f"{count(now, 'worker')} running, where the last deploy saw {then}."
+            fleet.emit(Notice(f"On {site.name}: {text}"))

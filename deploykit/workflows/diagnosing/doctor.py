@@ -1,0 +1,196 @@
+"""The doctor: reads the running system and judges it. It takes no lock and writes nothing."""
+
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from deploykit.doctor.checks import examine
+from deploykit.doctor.facts import FailedStore, Host, Pause, Queue, Stray, System
+from deploykit.doctor.findings import Checkup
+from deploykit.doctor.queues import has_worker
+from deploykit.errors import DeploykitError
+from deploykit.events import Emit, Progress, step
+from deploykit.facts import Settings
+from deploykit.playbook import Playbook
+from deploykit.queues.reader import HOLD_NO_JOBS, with_members
+from deploykit.spelling import count
+from deploykit.transport import in_thread
+from deploykit.workflows.checking import drift
+from deploykit.workflows.diagnosing.doctor_hosts import UNREADABLE, Answer, read_host, with_workers
+from deploykit.workflows.diagnosing.doctor_jobs import read_classes, with_waiting
+from deploykit.workflows.hosts.fleet import in_parallel
+from deploykit.workflows.hosts.outposts import Outpost, outposts
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.operating.overview import CACHE, Overview, read_overview
+
+SECOND_LOOK_SECONDS = 3.5  # a worker's default sleep, or Supervisor's longest usual respawn
+
+
+def doctor(playbook: Playbook, *, skip_hosts: Sequence[str] = (), emit: Emit) -> Checkup:
+    with step(emit, "examine") as examining, outposts(playbook, skip_hosts, emit) as posts:
+        system = _gather(playbook, posts, skip_hosts, emit)
+        workers = sum(len(host.workers) for host in system.hosts)
+        examining.detail = f"{count(len(system.hosts), 'host')}, {count(workers, 'worker')}"
+        return examine(system)
+
+
+def _gather(
+    playbook: Playbook, posts: Sequence[Outpost], skipped: Sequence[str], emit: Emit
+) -> System:
+    up = [post for post in posts if not post.error]
+    # A release whose cache is out of reach still has its settings.
+    sites = sorted((p.site for p in up if hasattr(p.site, "settings")), key=lambda s: not s.works)
+    named = playbook.queue.connections
+    in_use = _in_use(sites, named)
+    stores = in_thread(lambda _: _read_stores(sites, named, in_use), None)
+    salt = secrets.token_hex(16)
+    hosts = dict(zip(up, in_parallel(lambda it: read_host(it, in_use, salt), up), strict=True))
+    system = _with_hosts(replace(stores.result(), skipped=skipped), posts, hosts)
+    if not _may_be_passing(system):
+        return system
+
+    emit(Progress("looking again, since a worker may be asleep or restarting"))
+    time.sleep(SECOND_LOOK_SECONDS)
+    seen = in_parallel(lambda post: with_workers(post, hosts[post]), hosts)
+    later = _with_hosts(system, posts, dict(zip(hosts, seen, strict=True)))
+    queues = _queues(_overview(sites, named))
+    return _what_lasted(system, replace(later, queues=queues, strays=_strays(sites[0], in_use)))
+
+
+def _with_hosts(system: System, posts: Sequence[Outpost], hosts: dict[Outpost, Host]) -> System:
+    down = {post.name: (post.error.cause, post.error.fix) for post in posts if post.error}
+    return replace(system, hosts=[it for it in hosts.values() if it.name not in down], down=down)
+
+
+def _in_use(sites: Sequence[Site], named: Sequence[str]) -> list[str]:
+    """With those that the app does not define, and without those that hold no jobs."""
+    found: dict[str, None] = {}
+    for site in sites:
+        settings, known = site.settings, site.settings.connections
+        names = [settings.default_connection, *named]
+        names += [worker.connection(settings) for worker in site.workers]
+        with suppress(DeploykitError):
+            names += with_members(settings, [name for name in names if name in known])
+        found |= {n: None for n in names if n not in known or known[n].driver not in HOLD_NO_JOBS}
+    return list(found)
+
+
+def _read_stores(sites: Sequence[Site], named: Sequence[str], in_use: Sequence[str]) -> System:
+    """What the hosts share is asked of the first."""
+    if not sites:
+        return System(hosts=())
+    leader = sites[0]
+    schedule = Answer(leader, list[str], "scheduled_queue_commands")
+    failed = Answer(leader, FailedStore, "failed_store")
+    strays = in_thread(lambda _: _strays(leader, in_use), None)
+    classes = in_thread(read_classes, leader)
+    overview = _overview(sites, named)
+    queues = _queues(overview)
+    return System(
+        hosts=(),
+        in_use=in_use,
+        queues=queues,
+        uncounted=[name for name in overview.unread if name != CACHE] if overview else (),
+        pauses=_pauses(overview),
+        strays=strays.result(),
+        jobs=with_waiting(leader, queues or (), classes),
+        schedule=schedule.value,
+        failed=failed.value,
+    )
+
+
+def _overview(sites: Sequence[Site], named: Sequence[str]) -> Overview | None:
+    try:
+        return read_overview(sites, named)
+    except UNREADABLE:
+        return None
+
+
+def _queues(overview: Overview | None) -> list[Queue] | None:
+    if overview is None:
+        return None
+    return [
+        Queue(
+            connection=connection,
+            name=name,
+            pending=it.pending,
+            delayed=it.delayed,
+            reserved=it.reserved,
+            overdue=it.overdue,
+            waited=it.oldest_seconds or 0,
+        )
+        for it in overview.queues
+        for connection, _, name in [it.queue.partition(":")]
+    ]
+
+
+def _pauses(overview: Overview | None) -> list[Pause] | None:
+    if overview is None or CACHE in overview.unread:
+        return None
+    return [
+        Pause(queue=it.queue, who=it.who, age=_age(it.since))
+        for it in overview.pauses
+        if it.by != "deploy" and it.seconds_left is None
+    ]
+
+
+def _age(since: str | None) -> float | None:
+    try:
+        return max(0, (datetime.now(UTC) - datetime.fromisoformat(since or "")).total_seconds())
+    except (ValueError, TypeError):
+        return None
+
+
+def _strays(site: Site, in_use: Sequence[str]) -> list[Stray] | None:
+    settings = site.settings
+    used = [it for name in in_use if (it := settings.connections.get(name))]
+    servers = {it.redis.address: it.name for it in used if it.redis}
+    databases = {it.table.database for it in used if it.table}
+    in_tables = [
+        it.name
+        for it in settings.connections.values()
+        if it.table and it.table.database in databases
+    ]
+    files = [file for it in site.workers if in_tables for file in it.process.files or ()]
+    searches = [
+        Answer(site, list[dict[str, object]], "find_keys", connection=name, pattern="*queues:*")
+        for name in servers.values()
+    ]
+    tables = Answer(site, list[str], "forsaken_tables", connections=in_tables, files=files)
+    if tables.value is None or any(search.value is None for search in searches):
+        return None
+    keys = [key for search in searches for key in search.value or ()]
+    # Another schema on the same server is as likely to be staging's, so it is never called idle.
+    return [*_stray_keys(keys, settings), *(Stray(place=f"the table {it}") for it in tables.value)]
+
+
+def _stray_keys(keys: Iterable[dict[str, object]], settings: Settings) -> Iterable[Stray]:
+    ours = [it.redis for it in settings.connections.values() if it.redis]
+    for key in keys:
+        name = str(key["key"])
+        if "deploykit:" not in name:  # parked jobs are where they should be
+            for place in drift.foreign_keys([key], ours):
+                yield Stray(place=place, idle=not name.endswith((":delayed", ":reserved")))
+
+
+def _may_be_passing(system: System) -> bool:
+    """Whether something was seen that a healthy system also shows, for a moment."""
+    queues = system.queues or ()
+    unworked = any(it.jobs and not has_worker(it, system) for it in queues)
+    return bool(unworked or system.strays or any(it.overdue for it in queues))
+
+
+def _what_lasted(first: System, second: System) -> System:
+    """A queue that had a worker at either look has one."""
+    before = {queue.label: queue for queue in first.queues or ()}
+    queues = second.queues and [
+        replace(it, overdue=min(it.overdue, old.overdue), was_worked=has_worker(old, first))
+        if (old := before.get(it.label)) and old.jobs
+        else replace(it, overdue=0, was_worked=True)
+        for it in second.queues
+    ]
+    strays = second.strays and [it for it in second.strays if it in (first.strays or ())]
+    return replace(second, queues=queues, strays=strays)

@@ -1,0 +1,179 @@
+"""What the doctor reads on each host. All questions are sent before any answer is awaited."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.client import StepFailed
+from deploykit.agent.plans import ask_store
+from deploykit.doctor.facts import AppExtras, Host, RedisNode
+from deploykit.errors import DeploykitError, HostLost
+from deploykit.probe.client import ProbeError, without_query
+from deploykit.releases.config_cache import UNCACHED
+from deploykit.releases.replies import said, script
+from deploykit.workers import table
+from deploykit.workers.table import Artisan
+from deploykit.workflows.building.flushes import shared_connection
+from deploykit.workflows.guarding.guard_verdict import live_on
+from deploykit.workflows.hosts.outposts import Outpost
+from deploykit.workflows.hosts.site import Site
+
+T = TypeVar("T")
+
+UNREADABLE = (DeploykitError, ProbeError, StepFailed)
+# Of a crontab only the queue commands are read, since the rest may hold secrets.
+_MACHINE = r"""
+grep -E '^(MemTotal|SwapTotal):' /proc/meminfo | while read -r name size _; do
+  say "$name" "$size"
+done
+{ crontab -l || :; cat /etc/crontab /etc/cron.d/* || :; } 2> /dev/null | while read -r line; do
+  case "$line " in
+    '#'*) ;;
+    *"$path"[!-_.[:alnum:]]* | *"$root"[!-_.[:alnum:]]*) printf '%s\n' "$line" ;;
+  esac
+done | grep -o 'queue:[^;&|]*' | while read -r command; do
+  say cron "$command"
+done || :
+"""
+
+
+class Answer(Generic[T]):
+    """A question on its way to the live release."""
+
+    def __init__(self, site: Site, kind: type[T], question: str, /, **arguments: Any) -> None:
+        self._kind = kind
+        self._reply = site.host.agent.send(ask_store(question, **arguments))
+
+    @property
+    def error(self) -> BaseException | None:
+        return self._reply.exception()
+
+    @cached_property
+    def value(self) -> T | None:
+        """None if the app could not say."""
+        return None if self.error else msgspec.convert(self._reply.result()[0], self._kind)
+
+
+def read_host(post: Outpost, in_use: Sequence[str], salt: str) -> Host:
+    site = post.site
+    layout, survey = site.host.layout, site.host.survey
+    machine = site.host.agent.send(steps.run(script(_MACHINE, path=layout.root, root=survey.root)))
+    host = Host(
+        name=post.name,
+        layout=layout,
+        live=site.live,
+        commit=live_on(site.host).commit,
+        broken=site.broken and post.fleet.mask(site.broken),
+        launches=site.launches,
+        deploying=post.holder is not None and post.holder.action != "Deployer run",
+    )
+    if hasattr(site, "settings"):
+        _ask_the_app(post, host, in_use, salt)
+    if not machine.exception():
+        output = machine.result()[0]["output"]
+        host.cron = [command for (command,) in said(output, "cron")]
+        host.memory = next((int(kb) // 1024 for (kb,) in said(output, "MemTotal:")), None)
+        host.swap = next((int(kb) // 1024 for (kb,) in said(output, "SwapTotal:")), 0)
+    post.error = site.host.agent.lost
+    return _with_processes(post, host)
+
+
+def with_workers(post: Outpost, host: Host) -> Host:
+    """The host, with the processes that it has now."""
+    try:
+        post.site.saw(post.site.host.agent.send(post.site.look()).result()[0])
+    except HostLost as error:
+        post.error = error
+    return _with_processes(post, host)
+
+
+def _ask_the_app(post: Outpost, host: Host, in_use: Sequence[str], salt: str) -> None:
+    site = post.site
+    host.settings = settings = site.settings
+    used = [it for name in in_use if (it := settings.connections.get(name))]
+    servers = [settings.cache.redis, *(it.redis for it in settings.connections.values())]
+    post.fleet.keep_secret(server.password for server in servers if server)
+
+    def health(connection: str | None) -> Answer[list[RedisNode]]:
+        return Answer(site, list[RedisNode], "redis_health", connection=connection)
+
+    def why(error: BaseException) -> str:
+        return post.fleet.mask(without_query(ProbeError(str(error))))
+
+    extras = Answer(site, AppExtras, "app_extras", salt=salt)
+    cache = Answer(site, bool, "has_cache")
+    cache_nodes = health(None) if settings.cache.redis else None
+    redis = {it.name: health(it.name) for it in used if it.redis}
+    tables = {it: Answer(site, bool, "has_table", connection=it.name) for it in used if it.table}
+    down = Answer(site, bool, "in_maintenance")
+    edited = Answer(site, bool, "env_is_newer_than_cache")
+    prefixes = Answer(site, list[str], "prefixes_from_app_name")
+
+    if edited.value and not site.broken:
+        try:
+            host.uncached_keys = _uncached_keys(site, post.fleet.playbook.env)
+        except ProbeError as error:
+            host.bad_env = why(error)
+    host.extras, host.named_prefixes = extras.value, prefixes.value
+    host.has_cache, host.in_maintenance = cache.value is not False, bool(down.value)
+    host.cache_nodes = (cache_nodes.value if cache_nodes else None) or ()
+    host.redis = {name: answer.value or [] for name, answer in redis.items()}
+    host.flushed_with_cache = shared_connection(settings.cache.redis, used)
+    if cache.error:
+        host.unreachable[f"its cache ({settings.cache.name})"] = why(cache.error)
+        if str(cache.error) == site.broken:
+            host.broken = None  # the release is not to blame
+    undefined = [name for name in in_use if name not in settings.connections]
+    problems = dict.fromkeys(undefined, "config/queue.php does not define it")
+    problems |= {name: why(answer.error) for name, answer in redis.items() if answer.error}
+    for connection, answer in tables.items():
+        if not answer.value:
+            missing = f"{connection.place} does not exist"
+            problems[connection.name] = why(answer.error) if answer.error else missing
+    host.unreachable |= {f"the queue connection '{name}'": it for name, it in problems.items()}
+
+
+def _uncached_keys(site: Site, env: Mapping[str, str]) -> list[str]:
+    """Boots the app as a build's `config:cache` does, since providers change settings too."""
+    folder, cache = site.settings.base_path, site.settings.config_file
+    with suppress(HostLost):
+        probe = site.host.agent.probe("uncached", folder, {**env, **UNCACHED})
+        keys = probe.ask("settings_unlike", list[str], cache=cache)
+        return [key for key in keys if key != "view.compiled"]  # which the build itself sets
+    return []
+
+
+def _with_processes(post: Outpost, host: Host) -> Host:
+    site = post.site
+    ours = {process.pid for process in site.running}
+    commands = f"{site.commands}|{table.HORIZON}"
+    theirs = [table.parse(process) for process in site.processes if process.pid not in ours]
+    # A deploy has told these to exit after their job.
+    leaving = {pid for record in site.records[:1] for pid in record.finishing}
+    staying = [it for it in (*site.masters, *site.workers) if it.pid not in leaving]
+    return replace(
+        host,
+        running=site.running,
+        workers=site.workers,
+        masters=site.masters,
+        strangers=[it.pid for it in table.unplaceable(site.processes, site.commands)],
+        neighbours=any(it and re.fullmatch(commands, it[1]) for it in theirs),
+        on_old_code=[
+            it
+            for it in staying
+            if (it.release != site.live if it.release else _predates(it, post.switched, site))
+        ],
+        on_old_config=[it for it in staying if _predates(it, site.configured_at, site)],
+    )
+
+
+def _predates(worker: Artisan, change: float | None, site: Site) -> bool:
+    """One that waited at a deploy's gate has started before what that deploy changed."""
+    during = [it.began for it in site.records if change and it.began - 1 <= change <= it.at + 1]
+    return worker.process.started < min([change or 0, *during])

@@ -1,0 +1,1 @@
+"""Searching for a change to the checkout that the audit passes."""

@@ -1,0 +1,122 @@
+"""Where repairs are tried: a copy of the candidate, audited against one reading of the queues."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
+from shlex import quote
+
+from deploykit.audit.rules.ways import REPAIRABLE
+from deploykit.errors import Refused
+from deploykit.facts import Page
+from deploykit.findings import Finding, Report
+from deploykit.probe.client import ProbeError
+from deploykit.probe.searches import Files
+from deploykit.queues.opaque import OpaqueReader
+from deploykit.queues.reader import QueueReader
+from deploykit.renames.table import Renames
+from deploykit.repairs import choosing
+from deploykit.repairs.draft import CannotRepair, Draft
+from deploykit.repairs.lines import read_lines
+from deploykit.repairs.workshop import Release, Wishes, Workshop
+from deploykit.shell import Script
+from deploykit.workflows.auditing.audit import CANDIDATE
+from deploykit.workflows.auditing.rig import OpenAudit, Rig
+
+Job = bytes | str  # a payload, or the class of jobs that may be waiting unseen or may yet come
+Harm = dict[Job, tuple[Finding, ...]]  # for the jobs that have any
+
+
+class Bench:
+    """`twin` gives the folder that may be edited. It is not asked until something is."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        twin: Callable[[], str],
+        wishes: Wishes,
+        renames: Mapping[str, str],
+        allow: Collection[str],
+    ) -> None:
+        assert rig.live is not None
+        self._rig, self._twin, self._wishes = rig, cache(twin), wishes
+        self._renames, self._allow = renames, allow
+        self._readers = [it if isinstance(it, OpaqueReader) else _Replay(it) for it in rig.readers]
+        self._probe, self._placed = rig.candidate, dict[str, bytes]()
+        self._live_files, self._files = Files(rig.live), Files(rig.candidate)
+        self._audit = self._open(renames)
+
+    def place(self, draft: Draft) -> None:
+        """Raises CannotRepair if the app then does not boot."""
+        files = dict(draft.files)
+        playbook = files.pop(self._wishes.playbook or "", None)
+        if files != self._placed:
+            undone = {path: draft.original(path) for path in self._placed}
+            ran = self._rig.agent.run(Script(_writing(undone | files), cwd=self._twin()))
+            if ran.status:
+                raise Refused(
+                    "A repair could not be written to the copy in which it is tried.",
+                    fix="Check that the disk has room.",
+                    output=ran.output,
+                )
+            self._placed = files
+            self._probe = self._rig.agent.probe(CANDIDATE, self._twin())
+            self._files = Files(self._probe)
+        self._audit = self._open(read_lines(playbook) if playbook else self._renames)
+        try:
+            self._probe.ask("ready", bool)
+        except ProbeError:
+            raise CannotRepair("With the repair that was tried, the app did not boot.") from None
+
+    def audit(self) -> tuple[Report, Harm]:
+        """Once for each `place`."""
+        harm: Harm = {}
+
+        def note(queue: str, payload: bytes, findings: tuple[Finding, ...]) -> None:
+            if blocking := tuple(filter(Finding.blocks, findings)):
+                harm[payload] = blocking
+
+        report = self._audit.run(note)
+        for finding in report.findings:
+            wanted = finding.blocks() or (self._wishes.possible and finding.rule in REPAIRABLE)
+            if wanted and not finding.count and finding.class_name:
+                harm[finding.class_name] = (*harm.get(finding.class_name, ()), finding)
+        return report, harm
+
+    def repair(self, finding: Finding, draft: Draft) -> str | CannotRepair:
+        live, candidate = self._audit.codes
+        assert live is not None
+        releases = Release(live, self._live_files), Release(candidate, self._files)
+        shop = Workshop(*releases, draft, self._wishes)
+        done = self._audit.rewriter.work_out(lambda it: choosing.repair(it, shop), [finding])
+        return done[finding]
+
+    def _open(self, renames: Mapping[str, str]) -> OpenAudit:
+        return OpenAudit(
+            live=self._rig.live,
+            candidate=self._probe,
+            readers=self._readers,
+            emit=lambda _: None,
+            allow=self._allow,
+            renames=Renames.parse(renames),
+        )
+
+
+class _Replay:
+    """The same jobs for every audit, although workers go on taking them."""
+
+    def __init__(self, reader: QueueReader) -> None:
+        self.names = reader.names
+        self._pages = [page._replace(heads=None) for page in reader.unread()]  # half the memory
+
+    def unread(self) -> Iterator[Page]:
+        return iter(self._pages)
+
+
+def _writing(files: Mapping[str, bytes | None]) -> str:
+    lines = []
+    for path, text in files.items():
+        file = quote(f"./{path}")
+        lines.append(f"rm -f {file}")
+        if text is not None:
+            octal = "".join(f"\\{byte:03o}" for byte in text)
+            lines += [f'mkdir -p "$(dirname {file})"', f"printf '{octal}' > {file}"]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The window around another tool's deploy."""

@@ -1,0 +1,302 @@
+"""Guard: deploykit's window around another tool's deploy."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from msgspec import structs
+
+from deploykit.agent.client import StepFailed
+from deploykit.agent.steps import Step
+from deploykit.errors import (
+    Abandoned,
+    DeploykitError,
+    HostLost,
+    Interrupted,
+    NeedsAPerson,
+    Refused,
+)
+from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
+from deploykit.playbook import Playbook
+from deploykit.probe.client import ProbeError
+from deploykit.releases.config_cache import UNCACHED
+from deploykit.releases.layout import Release
+from deploykit.spelling import count
+from deploykit.workflows.building.candidate import build_ref
+from deploykit.workflows.building.flushes import refuse_flushes
+from deploykit.workflows.checking import drift, preflight
+from deploykit.workflows.checking.preflight import CANDIDATE, Checked
+from deploykit.workflows.checking.redis_checks import require_fit_redis
+from deploykit.workflows.checking.rehearsal import Rehearsal, open_audit, rehearse
+from deploykit.workflows.checking.replaceable import require_replaceable_workers
+from deploykit.workflows.checking.stranding import require_nothing_stranded
+from deploykit.workflows.guarding import guard_verdict as verdict
+from deploykit.workflows.guarding.guard_hold import Hold
+from deploykit.workflows.guarding.guard_verdict import Live, live_on
+from deploykit.workflows.guarding.tool import ToolRan, run_tool, scripts_named_in
+from deploykit.workflows.hosts.fleet import Fleet, Host, connected, hosts_without, in_parallel
+from deploykit.workflows.hosts.former_cache import pauses_under_former_prefix
+from deploykit.workflows.hosts.lock import lock
+from deploykit.workflows.hosts.pauses import describe
+from deploykit.workflows.hosts.records import Actor, note, note_once
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.parking import NO_WAY
+from deploykit.workflows.switching.failures import as_error
+from deploykit.workflows.switching.planning import give_up
+from deploykit.workflows.switching.session import Session
+
+_NOTHING_SWITCHED = (
+    "The command has left the same release live. If it only starts a deploy that goes on "
+    "elsewhere, that deploy is not guarded: have its own script use --begin and --end."
+)
+
+
+def guard(
+    playbook: Playbook,
+    command: str,
+    *,
+    ref: str | None = None,
+    allow: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    emit: Emit,
+) -> Outcome:
+    """Runs `command` on this machine while the queues are drained and held."""
+    with guarding(playbook, skip_hosts, emit) as run:
+        run.lock()
+        run.check(ref, allow, [command, *scripts_named_in(command)])
+        run.hold_queues()
+        outcome = run.finish(run_tool(run.fleet, command, run.variables()))
+        if not run.switched:
+            emit(Notice(_NOTHING_SWITCHED))
+        return outcome
+
+
+@dataclass
+class Guard:
+    fleet: Fleet
+    stack: ExitStack
+    actor: Actor = field(default_factory=lambda: Actor.now("guard"))
+    hold: Hold | None = None
+    rehearsal: Rehearsal | None = None  # if a ref is audited
+    audited: Release | None = None
+    past_stopping: bool = False  # the tool may have changed what is live
+    recorded: bool = False
+    seconds: float | None = None  # for which the queues were held
+    before: dict[Host, Live] = field(init=False)
+    checked: Checked = field(init=False)
+
+    @property
+    def switched(self) -> bool:
+        return any(live_on(host) != live for host, live in self.before.items())
+
+    def lock(self) -> None:
+        lock(self.fleet, self.actor, deployer_too=False)  # the tool may be Deployer
+        self.before = {host: live_on(host) for host in self.fleet.hosts}
+
+    def check(self, ref: str | None, allow: Sequence[str], commands: Sequence[str]) -> None:
+        """All that can be refused while the queues flow."""
+        fleet = self.fleet
+        looking = Session(fleet, self.actor, dry_run=True, allow=allow, skipped=())
+        self._record(ref)
+        for site in looking.sites:
+            _require_an_app(site, audits=bool(ref))
+        if ref:
+            self.audited = build_ref(looking, ref)
+            rehearsing = rehearse(
+                fleet,
+                looking.sites,
+                self.audited,
+                action="guard",
+                dry_run=False,
+                allow=allow,
+                way=NO_WAY,
+                migrates=False,
+            )
+            self.rehearsal = self.stack.enter_context(rehearsing)
+            self.checked, hazards = self.rehearsal.checked, self.rehearsal.hazards
+            in_parallel(pauses_under_former_prefix, self.checked.sites)
+        else:
+            hazards = self._check_what_is_live(looking.sites)
+        for site in self.checked.sites:
+            known = [site.settings, self.checked.new_settings[site]]
+            refuse_flushes(site, fleet.playbook, site.host.layout.current, commands, known)
+        self.hold = Hold(fleet, self.actor, self.checked, hazards, self._discard_build)
+
+    def hold_queues(self) -> Hold:
+        assert self.hold
+        self.hold.open(self.rehearsal.audit if self.rehearsal else self._require_none_stranded)
+        self.past_stopping = True
+        return self.hold
+
+    def variables(self) -> dict[str, str]:
+        commit = self.audited.commit if self.audited else ""
+        return {"DEPLOYKIT_ID": self.actor.id, "DEPLOYKIT_COMMIT": commit}
+
+    def finish(self, ran: ToolRan) -> Outcome:
+        fleet, hold = self.fleet, self.hold
+        assert hold and hold.opened
+        harm = self._harm_to_stragglers() if ran.status == 0 else None
+        settled = hold.close(failed=ran.status != 0, may_go_on=ran.cut_off)
+        self.seconds = time.monotonic() - hold.opened
+        try:
+            verdict.survey_again(fleet)
+            hosts = verdict.see_workers(fleet, hold.sites, settled)
+        except DeploykitError as error:
+            if ran.status:
+                error.cause, error.output = f"The command {ran.ending}. {error.cause}", ran.output
+            raise
+        verdict.mention_maintenance(fleet, hold.sites, CANDIDATE)
+        if still_paused := describe(hold.pauses.now()):
+            fleet.emit(Notice(still_paused))
+        if ran.status:
+            raise self._failure_of(ran)
+        verdict.require_sound(fleet, hold.sites, self.before)
+        self._require_none_left_behind()
+        if harm:
+            raise harm
+        return self.outcome(hosts)
+
+    def outcome(self, hosts: tuple[HostOutcome, ...]) -> Outcome:
+        live = live_on(self.fleet.hosts[0])
+        if self.audited and live.commit not in (None, self.audited.commit):
+            text = f"The audit was of {self.audited.commit[:10]}, but {live} is live."
+            self.fleet.emit(Notice(text))
+        return Outcome(
+            action="guard",
+            release=live.release,
+            commit=live.commit,
+            hosts=hosts,
+            held=self.seconds,
+            parked=self.rehearsal.parking.parked if self.rehearsal else (),
+        )
+
+    def conclude(self, outcome: str) -> None:
+        for host in self.fleet.hosts if self.recorded else ():
+            facts = {"outcome": outcome, "held": self.seconds, **_as_facts(live_on(host))}
+            host.agent.send(note_once(host.layout, self.actor, "outcome", **facts), ordered=True)
+
+    def explain(self, cause: BaseException) -> DeploykitError:
+        """Gives an error the exit code and the state that go with how far the run had come."""
+        error = as_error(cause)
+        if self.past_stopping and cause is error and isinstance(error, Abandoned):
+            return error  # the command failed, and switched nothing
+        if self.past_stopping:
+            state, fix = verdict.where_things_stand(self.fleet), error.fix
+            if isinstance(cause, Interrupted):
+                state = "The hosts resume the queues on their own, within `lease`."
+            if isinstance(cause, Interrupted | HostLost):
+                fix = "Look at what is live with `deploykit status`, then run `deploykit restart`."
+            return NeedsAPerson(error.cause, state=state, fix=fix, output=error.output)
+        if self.hold and self.hold.opened:
+            kind = Abandoned if isinstance(error, Refused) else type(error)
+            state = "Your deploy was not started, and the queues are as they were."
+            return kind(error.cause, state=state, fix=error.fix, output=error.output)
+        return error
+
+    def _record(self, ref: str | None) -> None:
+        who = structs.asdict(self.actor)
+        for host, live in self.before.items():
+            facts = {**who, **_as_facts(live), "ref": ref, "previous": live.release}
+            host.agent.send(note(host.layout, self.actor, **facts), ordered=True)
+        self.recorded = True
+
+    def _check_what_is_live(self, sites: list[Site]) -> list[str]:
+        """With no ref, the best guess at the next release is the live code on today's .env."""
+        fleet = self.fleet
+        with step(fleet.emit, "preflight") as checking:
+            in_parallel(_aim_at_todays_env, sites)
+            live = Release(str(sites[0].live), "")
+            self.checked = checked = self.stack.enter_context(preflight.check(fleet, sites, live))
+            require_fit_redis(fleet, checked)
+            self._require_none_stranded()
+            waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
+            hazards = open_audit(fleet, checked, ()).signal_hazards(min(waits)) if waits else []
+            require_replaceable_workers(checked, hazards)
+            checking.detail = count(sum(len(site.workers) for site in sites), "worker")
+        return hazards
+
+    def _require_none_stranded(self) -> None:
+        require_nothing_stranded(self.checked)
+
+    def _require_none_left_behind(self) -> None:
+        """Only now can the new code say where it looks for jobs."""
+        checked, leader = self.checked, self.checked.leader
+        new = leader.host.agent.probe(CANDIDATE, leader.host.layout.current).settings
+        moves = drift.moves(leader.settings, new, checked.connections, leader.workers)
+        if found := list(moves):
+            require_nothing_stranded(replace(checked, moves=found))
+
+    def _harm_to_stragglers(self) -> DeploykitError | None:
+        """Web requests have gone on queueing old payloads for as long as the tool ran."""
+        try:
+            if self.rehearsal and self.rehearsal.may_have_stragglers:
+                try:
+                    self.rehearsal.judge_stragglers()
+                finally:
+                    self.rehearsal.parking.finish()
+                    self.rehearsal.parking.account()
+        except DeploykitError as error:
+            return NeedsAPerson(error.cause, fix=error.fix)
+        return None
+
+    def _failure_of(self, ran: ToolRan) -> DeploykitError:
+        cause = f"The command {ran.ending}."
+        if self.switched:
+            return NeedsAPerson(cause, fix=verdict.GO_BACK, output=ran.output)
+        live = " and ".join(sorted(set(map(str, self.before.values()))))
+        return Abandoned(
+            cause,
+            state=f"Nothing was switched: {live} is still live, and the queues are resumed. "
+            "Whatever else the command did, such as a migration, stays.",
+            fix="Correct what its output shows, then run it again.",
+            output=ran.output,
+        )
+
+    def _discard_build(self, site: Site) -> list[Step]:
+        if not (self.audited and self.rehearsal):
+            return []
+        marks = self.rehearsal.parking.at_end(site)
+        return [*marks, *give_up(self.fleet, site.host, self.actor, self.audited)]
+
+
+@contextmanager
+def guarding(playbook: Playbook, skip_hosts: Sequence[str], emit: Emit) -> Iterator[Guard]:
+    playbook = structs.replace(playbook, renames={})  # only a deploy of ours rewrites jobs
+    with connected(playbook, hosts_without(playbook, skip_hosts), emit) as fleet, ExitStack() as it:
+        run = Guard(fleet, it)
+        try:
+            yield run
+        except (DeploykitError, Interrupted, StepFailed, ProbeError) as cause:
+            error = run.explain(cause)
+            run.conclude(re.sub(r"\B(?=[A-Z])", "-", type(error).__name__).lower())
+            raise error from None
+        run.conclude("success")
+
+
+def _require_an_app(site: Site, *, audits: bool) -> None:
+    if site.live is None:
+        raise Refused(
+            f"{site.name} has no live release in {site.host.layout.root}, so nothing to guard.",
+            fix="Check `path` in the playbook. Make the first deploy without guard.",
+        )
+    if site.broken and not audits:
+        raise Refused(
+            f"The live release on {site.name} does not work ({site.broken}), so its queues cannot "
+            "be reached.",
+            fix="Name the code that repairs it with --ref, or deploy that without guard.",
+        )
+
+
+def _aim_at_todays_env(site: Site) -> None:
+    site.candidate_folder = folder = site.host.layout.release(str(site.live))
+    if site.settings.config_cached and site.store.ask(
+        "existing_files", list[str], paths=[f"{folder}/.env"]
+    ):
+        site.candidate_env = UNCACHED
+
+
+def _as_facts(live: Live) -> dict[str, Any]:
+    return {"release": live.release or "", "commit": live.commit or ""}

@@ -1,0 +1,171 @@
+"""The window of a guard: opened as a deploy's is, and then left to another tool."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from deploykit.agent import steps
+from deploykit.agent.gate import Gate
+from deploykit.agent.guard import GuardPlan, detach, processes_of
+from deploykit.agent.plans import Plan, ask_store
+from deploykit.agent.steps import Step, Steps
+from deploykit.errors import HostLost
+from deploykit.events import step
+from deploykit.releases.replies import script
+from deploykit.workers.table import ARTISAN, worker_pattern
+from deploykit.workflows.building.in_place import commit_on
+from deploykit.workflows.checking.preflight import CANDIDATE, Checked
+from deploykit.workflows.hosts.fleet import Fleet, in_parallel
+from deploykit.workflows.hosts.pauses import OperatorPauses
+from deploykit.workflows.hosts.records import Actor, note, note_once
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.switching.drain import (
+    WAKE_SUPERVISOR,
+    Drain,
+    let_workers_come_of_age,
+    unblock,
+)
+from deploykit.workflows.switching.horizon import plan_horizon, replace_horizon
+from deploykit.workflows.switching.planning import token
+from deploykit.workflows.switching.window import Window
+
+_RESPAWN_SECONDS = 5
+_HIDE_FROM_GIT = """echo '*' > "$state/.gitignore"\n"""  # or `git clean` would take our lock
+
+
+class Hold:
+    def __init__(
+        self,
+        fleet: Fleet,
+        actor: Actor,
+        checked: Checked,
+        hazards: Sequence[str],
+        tidy: Callable[[Site], Steps],
+    ) -> None:
+        self.fleet, self.actor, self.sites = fleet, actor, checked.sites
+        self.pauses = OperatorPauses(checked.leader, token(actor))
+        self.plans: dict[Site, GuardPlan] = {}
+        self.opened: float | None = None
+        self.handed_over = False
+        self._drain, self._tidy = Drain(fleet, checked, hazards, ()), tidy
+
+    def open(self, audit: Callable[[], None]) -> None:
+        """Returns with the queues drained and held. Should we die, the hosts hold them for half a
+        lease more, and then watch for a switch that the tool may yet make."""
+        let_workers_come_of_age(self.fleet, self.sites)
+        for site in self.sites:
+            site.remember_who_runs()
+        crews = {site: sum(not w.short_lived for w in site.workers) for site in self.sites}
+        window = Window(self.fleet, {site: self._plan(site) for site in self.sites}, self._drain)
+        with window.held():
+            self.opened = time.monotonic()
+            window.drain()
+            in_parallel(lambda site: _await_crew(site, crews[site]), self.sites)
+            audit()
+            self.plans = {site: self._guard(site, plan) for site, plan in window.plans.items()}
+            for reply in [site.host.agent.send(*self._hand_over(site)) for site in self.sites]:
+                reply.result()
+        self.handed_over = True
+
+    def close(self, *, failed: bool, may_go_on: bool) -> dict[Site, Any]:
+        """Lets the queues flow. Gives what `settle` found, for each host that still answers."""
+
+        def close_on(site: Site) -> Any:
+            plan = self.plans[site]
+            after = self.farewell(site, watch=may_go_on)
+            *_, settled, _, _ = site.host.agent.send(
+                *([plan.linger(0.5)] if failed else []),  # it may have left a migration running
+                plan.settle(),
+                plan.let_go(),
+                steps.when_alone(*after),
+                ordered=True,
+            ).result()
+            return settled
+
+        found = {}
+
+        def unless_lost(site: Site) -> None:
+            with suppress(HostLost):
+                found[site] = close_on(site)
+
+        with step(self.fleet.emit, "resume"):
+            self.pauses.now()  # the tool's last act may have been a flush
+            in_parallel(unless_lost, self.sites)
+        return found
+
+    def farewell(self, site: Site, *, watch: bool) -> list[Step]:
+        """What a host does last, once it has let go."""
+        plan = self.plans[site]
+        return [*plan.plan.on_end, *([detach(), plan.watch()] if watch else [])]
+
+    def _hand_over(self, site: Site) -> list[Step]:
+        plan, layout = self.plans[site], site.host.layout
+        alone = [detach(), plan.linger(plan.plan.lease / 2), plan.settle(), plan.let_go()]
+        hide = steps.run(script(_HIDE_FROM_GIT, state=layout.state))
+        return [
+            *([hide] if layout.in_place else []),
+            *plan_horizon(self.fleet, site, self.actor.id).let_go(),
+            steps.when_alone(*alone, *self.farewell(site, watch=True)),
+            *plan.hand_over(),
+        ]
+
+    def _plan(self, site: Site) -> Plan:
+        layout, actor, lease = site.host.layout, self.actor, self.fleet.playbook.queue.lease
+        releases = tuple(dict.fromkeys([str(site.live), *site.releases_in_use]))
+        horizon = plan_horizon(self.fleet, site, actor.id)
+        last_words = [*self.pauses.last_look(site.host.agent), ask_store("announce")]
+        return Plan(
+            token=token(actor),
+            lease=lease,
+            record=None,
+            gate=Gate(layout, releases, site.commands, lease, actor.id, ARTISAN, site.relative),
+            use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
+            try_switch=steps.attempt(),
+            before_switch=(),
+            switch=(),
+            after_switch=(),
+            after_resume=(),
+            on_begin=[note(layout, actor, state="held")],
+            on_hold=horizon.hold(),
+            on_resume=[note_once(layout, actor, "resumed", state="resumed")],
+            on_abandon=horizon.let_go(),
+            on_end=[
+                steps.stop("keeper"),
+                steps.within(lease / 8, *last_words),
+                note_once(layout, actor, "outcome", outcome="unattended"),
+                *self._tidy(site),
+            ],
+        )
+
+    def _guard(self, site: Site, plan: Plan) -> GuardPlan:
+        root, ours = site.host.survey.root, {process.pid for process in site.running}
+        horizon = replace_horizon(site, plan_horizon(self.fleet, site, self.actor.id))
+        site.horizon_replacement = None  # its answer comes with that of `settle`
+        return GuardPlan(
+            plan=plan,
+            candidate=CANDIDATE,
+            commit=commit_on(site.host) if site.host.layout.in_place else None,
+            workers=processes_of(
+                root,
+                worker_pattern(site.commands),
+                blind=site.relative,
+                but=[process.pid for process in site.processes if process.pid not in ours],
+            ),
+            migrations=processes_of(root, worker_pattern(r"migrate(?::\w+)?")),
+            alone=len(self.sites) == 1,
+            drain_timeout=self.fleet.playbook.queue.drain_timeout,
+            unblock=list(unblock(site, site.workers)),
+            replace_horizon=[once["step"] for once in horizon],  # a late switch needs it again
+        )
+
+
+def _await_crew(site: Site, count: int) -> None:
+    """A checkout's gate is taken away for git, so the new workers have to be in it by then."""
+    delay = max((launch.delay for launch in site.our_launches), default=0)
+    deadline = time.monotonic() + delay + _RESPAWN_SECONDS
+    while site.host.layout.in_place and sum(worker.gated for worker in site.workers) < count:
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.02)
+        site.saw(site.host.agent.send(WAKE_SUPERVISOR, site.look()).result()[1])

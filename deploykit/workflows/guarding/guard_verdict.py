@@ -1,0 +1,118 @@
+"""What another tool has left on the hosts, and whether the workers were seen running it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.guard import GONE
+from deploykit.agent.plans import STORE_SECONDS
+from deploykit.errors import HostLost, NeedsAPerson
+from deploykit.events import HostOutcome, Notice, step
+from deploykit.spelling import count
+from deploykit.workers.horizon import Replaced
+from deploykit.workflows.hosts.fleet import Fleet, Host, in_parallel
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.switching import verify
+
+GO_BACK = "Put it right, or go back, with your own tool under `deploykit guard`."
+
+
+class Live(NamedTuple):
+    release: str | None
+    commit: str | None  # None if the tool writes no REVISION file
+
+    def __str__(self) -> str:
+        return f"release {self.release}" + (f" ({self.commit[:10]})" if self.commit else "")
+
+
+def live_on(host: Host) -> Live:
+    """As of its last survey."""
+    survey = host.survey
+    commits = (it.commit for it in survey.releases if it.name == survey.current)
+    return Live(survey.current, next(commits, None))
+
+
+def survey_again(fleet: Fleet) -> None:
+    def look(host: Host) -> None:
+        with suppress(HostLost):
+            host.look()
+
+    fleet.each(look)
+
+
+def where_things_stand(fleet: Fleet) -> str:
+    states = (
+        f"{host.name} is out of reach" if host.agent.lost else f"{host.name} is on {live_on(host)}"
+        for host in fleet.hosts
+    )
+    return f"{'; '.join(states)}. The queues are resumed."
+
+
+def see_workers(
+    fleet: Fleet, sites: Sequence[Site], settled: Mapping[Site, Any]
+) -> tuple[HostOutcome, ...]:
+    """Each host is judged by its own `current`, since a tool may name releases by the clock."""
+    for site, answer in settled.items():
+        _require_settled(site, answer)
+
+    def see(site: Site) -> int:
+        release = str(site.host.survey.current)
+        seen = verify.await_workers(fleet, [site], release, {site: []})
+        verify.report_leftovers(fleet, [site], release)
+        return seen.get(site, 0)
+
+    with step(fleet.emit, "verify") as verifying:
+        try:
+            seen = in_parallel(see, sites)
+        except verify.CannotBoot as fault:
+            fault.fix += f" {GO_BACK} If workers are down then: {verify.REVIVE}"
+            raise
+        verifying.detail = count(sum(seen), "worker")
+    fleet.require_every_host()
+    return tuple(
+        HostOutcome(host=site.name, release=site.host.survey.current, workers=workers)
+        for site, workers in zip(sites, seen, strict=True)
+    )
+
+
+def mention_maintenance(fleet: Fleet, sites: Sequence[Site], probe: str) -> None:
+    """A script that fails between `artisan down` and `artisan up` leaves the workers idle."""
+    ask = steps.ask(probe, "in_maintenance", STORE_SECONDS)
+    replies = {site.name: site.host.agent.send(ask) for site in sites}
+    if down := [name for name, it in replies.items() if not it.exception() and it.result()[0]]:
+        text = "so workers without --force take no job until `php artisan up`"
+        fleet.emit(Notice(f"The app is in maintenance mode on {', '.join(down)}, {text}."))
+
+
+def require_sound(fleet: Fleet, sites: Sequence[Site], before: Mapping[Host, Live]) -> None:
+    now = {host: live_on(host) for host in fleet.hosts}
+    moved = [host for host in now if now[host] != before[host]]
+    commits = {live.commit for live in now.values()}
+    same = len(commits) == 1 and None not in commits
+    apart = len(moved) not in (0, len(now)) and len(set(now.values())) > 1 and not same
+    if apart or len(commits - {None}) > 1:
+        raise NeedsAPerson("The hosts were left on different code.", fix=GO_BACK)
+    if url := fleet.playbook.health_url:
+        with step(fleet.emit, "health"):
+            verify.check_health(fleet, sites, url)
+
+
+def _require_settled(site: Site, answer: Any) -> None:
+    _, (_, (state, horizon)) = answer
+    if state != GONE:
+        raise NeedsAPerson(
+            f"A worker that started on {site.name} during the hold did not exit within "
+            "`drain_timeout`, and may run old code.",
+            fix="When its job has ended, run `deploykit restart`.",
+        )
+    for replaced in msgspec.convert(horizon, list[Replaced]):
+        if replaced.stuck or replaced.unpaused:
+            raise NeedsAPerson(
+                f"The old Horizon on {site.name} did not end (pid {replaced.stuck[0]})."
+                if replaced.stuck
+                else f"Horizon on {site.name} was paused, and could not be paused again.",
+                fix="Restart it through its process manager. If it was paused, pause it again.",
+            )

@@ -1,0 +1,121 @@
+"""Pauses that people have set. A deploy keeps them, even when the cache is flushed or moves."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.client import Agent
+from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import Step
+from deploykit.errors import HostLost
+from deploykit.probe.client import ProbeError
+from deploykit.workers.table import Artisan
+from deploykit.workflows.hosts.former_cache import Pauses
+from deploykit.workflows.hosts.site import Site
+
+_KEEPER = "keeper"
+_ALL = "illuminate:queues:paused"
+_ONE = "illuminate:queue:paused:"
+DEPLOYS_MARK = "deploykit:"  # how the value of a deploy's own pause starts
+
+
+class Signature(msgspec.Struct, frozen=True):
+    """The value of a pause that `deploykit pause` has set. artisan's is `true`."""
+
+    format: int
+    who: str
+    since: str
+
+
+class Pause(msgspec.Struct, frozen=True, kw_only=True):
+    queue: str | None  # as "connection:queue"; None for all queues
+    by: Literal["deploykit", "artisan", "deploy"]  # artisan stands for the app's own code too
+    who: str | None = None
+    since: str | None = None  # in UTC, as ISO 8601
+    seconds_left: int | None = None  # None if it lasts until it is lifted
+
+
+def pause_key(queue: str | None) -> str:
+    return _ALL if queue is None else _ONE + queue
+
+
+def list_pauses(site: Site, more: Iterable[str] = ()) -> Step:
+    """Not every cache can be searched, so the queues that we know of are asked for by name."""
+    return ask_store("list_pauses", queues=sorted({*known_queues(site), *more}))
+
+
+def parse_pauses(rows: Iterable[tuple[str, str, int | None]]) -> list[Pause]:
+    """Takes the result of `list_pauses`. The pause of all queues comes first."""
+    return sorted((_pause(*row) for row in rows), key=lambda pause: pause.queue or "")
+
+
+def _pause(key: str, value: str, left: int | None) -> Pause:
+    queue = None if key == _ALL else key.removeprefix(_ONE)
+    if value.startswith(DEPLOYS_MARK):
+        return Pause(queue=queue, by="deploy")
+    try:
+        signed = msgspec.json.decode(value, type=Signature)
+    except msgspec.DecodeError:
+        return Pause(queue=queue, by="artisan", seconds_left=left)
+    return Pause(queue=queue, by="deploykit", who=signed.who, since=signed.since, seconds_left=left)
+
+
+def served(site: Site, worker: Artisan) -> list[str]:
+    """Its queues, as a pause has to name them."""
+    return [f"{worker.connection(site.settings)}:{it}" for it in worker.queues(site.settings)]
+
+
+def workers_of(site: Site, queue: str | None) -> list[Artisan]:
+    """Those that a pause of this queue, or of all, is meant for."""
+    return [it for it in site.workers if queue is None or queue in served(site, it)]
+
+
+def known_queues(site: Site) -> set[str]:
+    """Each connection's default queue, and those of the workers that were last seen."""
+    defaults = {f"{name}:{it.queue}" for name, it in site.settings.connections.items()}
+    return defaults | {queue for worker in site.workers for queue in served(site, worker)}
+
+
+class OperatorPauses:
+    """Watches them from one host for as long as its agent lives."""
+
+    def __init__(self, site: Site | None, token: str) -> None:
+        self._watch: tuple[Agent, Step] | None = None
+        if site is None or site.live is None or not site.works:
+            return
+        settings, agent = site.settings, site.host.agent
+        agent.probe(_KEEPER, site.host.layout.release(site.live))
+        queues = sorted(known_queues(site))
+        check = steps.ask(_KEEPER, "keep_pauses", 60, token=token, queues=queues)
+        interval = 0.02 if settings.cache.redis else 0.5
+        # No command may flush the cache before this has seen the pauses.
+        agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check)).result()
+        self._watch = agent, check
+
+    def last_look(self, agent: Agent) -> list[Step]:
+        """For an agent that is about to end, since a hook may have flushed them just now."""
+        return [self._watch[1]] if self._watch and self._watch[0] is agent else []
+
+    def keep(self) -> None:
+        """Like `now`, without waiting. The agent does it before it ends."""
+        if self._watch:
+            agent, check = self._watch
+            agent.send(check, ordered=True)
+
+    def now(self) -> Pauses:
+        """Puts back any that a flush has just removed."""
+        if self._watch:
+            agent, check = self._watch
+            with suppress(ProbeError, HostLost):
+                return dict(agent.send(check).result()[0])
+        return {}
+
+
+def describe(pauses: Pauses) -> str | None:
+    if _ALL in pauses:
+        return "All queues stay paused, as someone left them. `queue:resume --all` resumes them."
+    names = ", ".join(sorted(key.removeprefix(_ONE) for key in pauses))
+    return f"These queues stay paused, as someone left them: {names}." if names else None

@@ -1,0 +1,1 @@
+"""All that waits for, moves or rewrites a job."""

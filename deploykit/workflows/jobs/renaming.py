@@ -1,0 +1,241 @@
+"""Rewriting what waits in the app's stores.
+
+The work is done beforehand, into a journal on every host. Nothing stored changes before the
+commit. After it each host follows the journal, with us or alone, before it lets its workers go.
+"""
+
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count as numbers
+from typing import Any
+
+from deploykit.agent import steps
+from deploykit.agent.client import StepFailed
+from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import Step
+from deploykit.errors import Refused
+from deploykit.events import Notice, Progress, step
+from deploykit.probe.client import ProbeError
+from deploykit.queues.reader import QueueReader, not_read
+from deploykit.renames import journal
+from deploykit.renames.journal import Entry, Kind
+from deploykit.renames.locks import DEBOUNCED, UNIQUE
+from deploykit.renames.payloads import PLAIN
+from deploykit.shell import Script
+from deploykit.spelling import count
+from deploykit.workflows.auditing.rewriter import Rewriter
+from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.hosts.records import Actor, FailureMark, note
+from deploykit.workflows.hosts.site import Site
+
+_LOCK_STORE = re.compile(rb'"laravel_unique_job_cache_store":"s:\d+:\\"([\w.-]+)\\"')
+_Found = tuple[Kind, bytes, bool]  # and whether it may be replaced now
+
+
+@dataclass
+class Renaming:
+    fleet: Fleet
+    sites: Sequence[Site]  # the leader first
+    connections: Sequence[str]  # one for each place that holds jobs
+    rewriter: Rewriter
+    release: str
+    actor: Actor
+    mark: FailureMark | None = None
+    journaled: int = field(default=0, init=False)  # jobs
+    _alters: bool = field(default=False, init=False)  # whether the journal changes anything
+    _caches: list[str] = field(default_factory=list, init=False)
+    _batches: bool = field(default=False, init=False)
+    _walks: Iterator[int] = field(default_factory=numbers, init=False)
+
+    def __bool__(self) -> bool:
+        """Without renames, nothing here does anything."""
+        return bool(self.rewriter)
+
+    @property
+    def leader(self) -> Site:
+        return next((site for site in self.sites if not site.host.agent.lost), self.sites[0])
+
+    def prepare(self) -> None:
+        """The bulk of the work, while the queues flow."""
+        if self:
+            with step(self.fleet.emit, "backup") as saving:
+                self.open()
+                self._add_unlisted(held=False)
+                saving.detail = f"{count(self.journaled, 'job')} to rewrite"
+
+    def before_commit(self) -> None:
+        """Gives the hosts all that they need to finish alone, and `recover` after them."""
+        if not self:
+            return
+        with self._worded():
+            self.mark = self.mark or self.leader.store.ask("failure_mark", FailureMark)
+        stages = [stage.lines() for stage in self.rewriter.names.stages]
+        for site in self.sites:
+            noted = note(site.host.layout, self.actor, renames=stages, failure_mark=self.mark)
+            site.host.agent.send(noted, ordered=True)
+        self._add_unlisted(held=True)
+
+    def after_switch(self) -> None:
+        self.rewriter.after_switch()
+        for old in sorted(self.rewriter.names.reused):
+            text = f"The new release has {old} too, so from the switch on a job keeps that name."
+            self.fleet.emit(Notice(text))
+
+    def before_resume(self, unswitched: Collection[Site]) -> None:
+        """Adds the stragglers and has one host rewrite. Failing that, each does as it resumes."""
+        able = [it for it in self.sites if it not in unswitched and not it.host.agent.lost]
+        if not (self and able):
+            return
+        with step(self.fleet.emit, "rewrite") as rewriting:
+            self._add_unlisted(held=False)
+            if able[0].host.agent.send(*self.follow(able[0]), ordered=True).exception() is None:
+                for site in able[1:]:
+                    site.host.agent.send(self._once(steps.attempt()), ordered=True)
+                rewriting.detail = count(self.journaled, "job")
+
+    def follow(self, site: Site) -> list[Step]:
+        """For a host's plan, between its switch and its resume."""
+        return [self._once(self._follow(site, held=True))] if self else []
+
+    def sweep(self) -> bool:
+        """Rewrites while the workers run. Gives whether one of them has a job that needed it."""
+        running = self._add_unlisted(held=False)
+        if self._alters:
+            with self._worded():
+                self.leader.host.agent.send(self._follow(self.leader, held=False)).result()
+        return running
+
+    def close(self) -> None:
+        for site in [] if self._alters else self.sites:
+            site.host.agent.send(*self.discard(site), ordered=True)
+
+    def open(self) -> None:
+        """Starts the journal with the jobs that the audit has rewritten already."""
+        with self._worded():
+            store = self.leader.store
+            self._batches = store.ask("try_replacing", bool, connections=self.connections)
+            self._caches = self._caches_with_locks()
+            for site in self.sites:
+                site.host.agent.send(*self._make_room(site))
+            self._append(journal.header(self.rewriter.names.stages))
+            self._write(Entry("job", old, new) for old, new in self.rewriter.changed.items())
+
+    def _follow(self, site: Site, *, held: bool) -> Step:
+        """It rides out a short failure of the store, and then fails with the store's message."""
+        work = ask_store("follow_journal", **self._where(site, held))
+        lease = self.fleet.playbook.queue.lease
+        patiently = steps.until(work, "done", failing_for=2 * lease, otherwise="failed")
+        return steps.branch(patiently, failed=[work, patiently])
+
+    def _once(self, work: Step) -> Step:
+        return steps.once(f"{self.actor.id} follow", work)
+
+    def discard(self, site: Site) -> list[Step]:
+        return [steps.remove(self._path(site))] if self else []
+
+    def _add_unlisted(self, *, held: bool) -> bool:
+        leader = self.leader
+        where = self._where(leader, held) | {"walk": next(self._walks)}
+        words = [word if word.isascii() else "" for word in self.rewriter.names.words]
+        ended = running = False
+        with self._worded():
+            while not ended:
+                ended, found = leader.store.ask(
+                    "unlisted_items",
+                    tuple[bool, list[_Found]],
+                    words=words,
+                    unless=PLAIN.decode(),
+                    **where,
+                )
+                self._write(self._entries([(kind, old) for kind, old, free in found if free]))
+                taken = [old for _, old, free in found if not free]
+                running |= self.rewriter.rewrite(taken) != taken
+        return running
+
+    def _entries(self, found: list[tuple[Kind, bytes]]) -> Iterator[Entry]:
+        ways: dict[Kind, Callable[[Sequence[bytes]], list[bytes]]] = {
+            "job": self.rewriter.rewrite,
+            "batch": self.rewriter.rewrite_batches,
+            "lock": self.rewriter.rewrite_locks,
+        }
+        for kind in dict.fromkeys(kind for kind, _ in found):
+            olds = list(dict.fromkeys(old for its_kind, old in found if its_kind == kind))
+            yield from (Entry(kind, *pair) for pair in zip(olds, ways[kind](olds), strict=True))
+
+    def _write(self, entries: Iterable[Entry]) -> None:
+        def counted() -> Iterator[Entry]:
+            for entry in entries:
+                self._alters |= entry.old != entry.new
+                self.journaled += entry.kind == "job" and entry.old != entry.new
+                yield entry
+
+        for piece in journal.in_pieces(counted()):
+            self._append(piece)
+            self.fleet.emit(Progress(f"{self.journaled:,} jobs backed up"))
+
+    def _append(self, text: str) -> None:
+        """A host that is lost has the journal as far as it got, and is reported elsewhere."""
+        replies = {
+            site: site.host.agent.send(_keep(self._path(site), text), ordered=True)
+            for site in self.sites
+        }
+        for site, reply in replies.items():
+            if reply.exception() and not site.host.agent.lost:
+                reply.result()
+
+    def _path(self, site: Site) -> str:
+        return f"{site.host.layout.release(self.release)}/{journal.FOLDER}/{self.actor.id}.jsonl"
+
+    def _make_room(self, site: Site) -> list[Step]:
+        """A checkout has no releases for its journals to be pruned with."""
+        if not site.host.layout.in_place:
+            return []
+        folder = shlex.quote(self._path(site).rpartition("/")[0])
+        older = f"ls -r | grep -v {self.actor.id} | tail -n +{self.fleet.playbook.keep}"
+        return [steps.run(Script(f"cd {folder} && {older} | xargs rm -f"))]
+
+    def _where(self, site: Site, held: bool) -> dict[str, Any]:
+        return {
+            "journal": self._path(site),
+            "connections": self.connections,
+            "none_runs": held and not self.fleet.playbook.queue.let_finish,
+            "batches": self._batches,
+            # A lock under a reused name is soon the new class's own.
+            "caches": self._caches if held or not self.rewriter.names.reused else [],
+            "locks": [UNIQUE.decode(), DEBOUNCED.decode()],
+        }
+
+    def _caches_with_locks(self) -> list[str]:
+        jobs, cache = self.rewriter.changed, self.sites[0].settings.cache
+        named = {found[1].decode() for job in jobs if (found := _LOCK_STORE.search(job))}
+        locks = named or any(b"debounceOwner" in job for job in jobs)
+        if locks and not (cache.redis or cache.table):
+            self.fleet.emit(
+                Notice(
+                    f"The keys of a {cache.driver} cache cannot be listed, so the locks of renamed "
+                    "unique and debounced jobs keep their old names: each may be queued once more."
+                )
+            )
+        return sorted({cache.name, *named})
+
+    @contextmanager
+    def _worded(self) -> Iterator[None]:
+        try:
+            yield
+        except (ProbeError, StepFailed) as error:
+            raise Refused(
+                f"[renames] could not be applied to the waiting jobs: {error}",
+                fix="Check that the queue's store and the cache answer, that the app's Redis "
+                "user may run LSET, and that the hosts' disks have room for a backup.",
+            ) from None
+
+
+def rewritable(readers: Iterable[QueueReader]) -> list[str]:
+    return [reader.names[0] for reader in readers if not not_read([reader])]
+
+
+def _keep(path: str, text: str) -> Step:
+    return {"do": "keep", "path": path, "text": text}

@@ -1,0 +1,227 @@
+"""Status: what the hosts and the queues are doing now. It takes no lock and writes nothing."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from deploykit.agent.client import StepFailed
+from deploykit.agent.plans import ask_store
+from deploykit.errors import DeploykitError
+from deploykit.events import Emit, Parked
+from deploykit.playbook import Playbook
+from deploykit.probe.client import ProbeError, without_query
+from deploykit.transport import in_thread
+from deploykit.workflows.hosts.outposts import Holder, Outpost, booted, outposts
+from deploykit.workflows.hosts.pauses import Pause, served
+from deploykit.workflows.hosts.records import Record
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.parked import list_parked
+from deploykit.workflows.operating.overview import Overview, QueueState, read_overview
+from deploykit.workflows.operating.pausing import may_not_hear, why_unheard
+from deploykit.workflows.switching.drain import job_name
+
+RECENT_DEPLOYS = 5
+LATEST_FAILURES = 3
+
+
+class Worker(Struct, frozen=True, kw_only=True):
+    pid: int
+    release: str | None  # None for another user's, which cannot be looked into
+    queues: tuple[str, ...]
+    held: bool  # at a deploy's gate
+
+
+class HostStatus(Struct, frozen=True, kw_only=True):
+    host: str
+    reachable: bool = True
+    release: str | None = None
+    commit: str | None = None
+    switched_seconds_ago: int | None = None
+    workers: tuple[Worker, ...] = ()
+    paused_in_horizon: tuple[str, ...] = ()  # masters and supervisors, by their names
+    problem: str | None = None
+
+
+class FailedJob(Struct, frozen=True, kw_only=True):
+    class_name: str = field(name="class")
+    queue: str
+    seconds_ago: int
+
+
+class Failures(Struct, frozen=True, kw_only=True):
+    count: int
+    latest: tuple[FailedJob, ...] = ()
+
+
+class Deploy(Struct, frozen=True, kw_only=True):
+    action: str
+    release: str
+    commit: str
+    who: str
+    at: str  # in UTC, as ISO 8601
+    outcome: str | None  # None while it runs, or if its host went down
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    at: str
+    hosts: tuple[HostStatus, ...]
+    queues: tuple[QueueState, ...] = ()
+    pauses: tuple[Pause, ...] = ()
+    parked: tuple[Parked, ...] = ()
+    failed_since_switch: Failures | None = None  # None if the app keeps none that can be read
+    lock: Holder | None = None
+    deploys: tuple[Deploy, ...] = ()  # newest first
+    problems: tuple[str, ...] = ()  # what could not be read, or is not what it seems
+
+
+def status(playbook: Playbook, *, skip_hosts: Sequence[str] = (), emit: Emit) -> Status:
+    with outposts(playbook, skip_hosts, emit) as posts:
+        return _status(playbook, posts, {})
+
+
+def watch(
+    playbook: Playbook, *, every: float, skip_hosts: Sequence[str] = (), emit: Emit
+) -> Generator[Status, None, None]:
+    """A status every so many seconds, over the same connections, until it is closed."""
+    with outposts(playbook, skip_hosts, emit) as posts:
+        looks: dict[Outpost, Future[None]] = {}
+        down: dict[Outpost, DeploykitError] = {}
+        while True:
+            due = time.monotonic() + every
+            yield _status(playbook, posts, down)
+            time.sleep(max(due - time.monotonic(), every / 4))
+            # A host that is down is tried in the background, and does not hold up the others.
+            down |= {post: post.error for post in posts if post.error}
+            down = {p: why for p, why in down.items() if p.error or not looks[p].done()}
+            for post in posts:
+                if post not in looks or looks[post].done():
+                    looks[post] = in_thread(Outpost.look, post)
+            for post in posts:
+                if post not in down:
+                    looks[post].result()
+
+
+def _status(
+    playbook: Playbook, posts: Sequence[Outpost], down: dict[Outpost, DeploykitError]
+) -> Status:
+    down = down | {post: post.error for post in posts if post.error}
+    up = [post for post in posts if post not in down]
+    overview, failures, parked = Overview(), None, list[Parked]()
+    problems: list[str] = []
+    if readers := booted(up):
+        leader = readers[0]
+        failing = in_thread(_failures, leader)
+        with _noting(problems, "The queues"):
+            overview = read_overview([it.site for it in readers], playbook.queue.connections)
+            problems += _caveats(readers, overview)
+        with _noting(problems, "The parked jobs"):
+            parked = _parked(leader.site, overview)
+        with _noting(problems, "The failed jobs"):
+            failures = failing.result()
+    else:
+        why = "the app boots on no host" if up else "no host answers"
+        problems.append(f"The queues cannot be read, since {why}.")
+    return Status(
+        at=_utc(time.time()),
+        hosts=tuple(
+            HostStatus(host=post.name, reachable=False, problem=down[post].cause)
+            if post in down
+            else _host(post)
+            for post in posts
+        ),
+        queues=overview.queues,
+        pauses=overview.pauses,
+        parked=tuple(parked),
+        failed_since_switch=failures,
+        lock=next((post.holder for post in up if post.holder), None),
+        deploys=_deploys([record for post in up for record in post.site.records]),
+        problems=tuple(problems),
+    )
+
+
+@contextmanager
+def _noting(problems: list[str], what: str) -> Iterator[None]:
+    try:
+        yield
+    except (DeploykitError, ProbeError, StepFailed) as error:
+        problems.append(f"{what} could not be read: {without_query(error)}")
+
+
+def _parked(site: Site, overview: Overview) -> list[Parked]:
+    """A store that has just failed is not waited for a second time."""
+    every = site.settings.connections
+    answering = {name: it for name, it in every.items() if name not in overview.out_of_reach}
+    return list_parked(site.store, replace(site.settings, connections=answering))
+
+
+def _host(post: Outpost) -> HostStatus:
+    site = post.site
+    commits = {release.name: release.commit for release in site.host.survey.releases}
+    return HostStatus(
+        host=post.name,
+        release=site.live,
+        commit=commits.get(site.live or ""),
+        switched_seconds_ago=post.switched and max(0, post.now - post.switched),
+        workers=tuple(
+            Worker(
+                pid=worker.pid,
+                release=worker.release,
+                queues=tuple(served(site, worker) if post.boots else ()),
+                held=worker.gated,
+            )
+            for worker in site.workers
+        ),
+        paused_in_horizon=tuple(it.name for it in site.horizon_records or () if it.paused),
+        problem=site.broken and post.fleet.mask(f"The app does not work: {site.broken}"),
+    )
+
+
+def _failures(post: Outpost) -> Failures | None:
+    question = ask_store("failures_since", since=post.switched or 0, latest=LATEST_FAILURES)
+    [found] = post.site.host.agent.send(question).result()
+    if found is None:
+        return None
+    latest = (
+        FailedJob(
+            class_name=job_name(it["names"].encode()), queue=it["queue"], seconds_ago=it["ago"]
+        )
+        for it in found["latest"]
+    )
+    return Failures(count=found["count"], latest=tuple(latest))
+
+
+def _caveats(readers: Sequence[Outpost], overview: Overview) -> Iterator[str]:
+    for name, why in overview.unread.items():
+        yield f"Could not read {name}: {why.rstrip('.')}."
+    if len(readers) > 1 and readers[0].site.settings.cache.driver == "file":
+        yield f"Each host has its own file cache. The pauses shown are {readers[0].name}'s."
+    if overview.pauses and (fault := why_unheard(readers[0].site, overview.pauses[0].queue)):
+        yield f"The workers do not obey the pause: {fault.cause}."
+    for post in readers if overview.pauses else ():
+        if may_not_hear(post.site, None):
+            yield f"Workers on {post.name} predate the app's settings, and may not hear a pause."
+
+
+def _deploys(records: Sequence[Record]) -> tuple[Deploy, ...]:
+    """Each host has a copy of a record. One that was there to the end knows the outcome."""
+    fullest = {it.id: it for it in sorted(records, key=lambda it: (bool(it.outcome), it.at))}
+    return tuple(
+        Deploy(
+            action=it.action,
+            release=it.release,
+            commit=it.commit,
+            who=it.who,
+            at=_utc(it.began),
+            outcome=it.outcome,
+        )
+        for it in sorted(fullest.values(), key=lambda it: -it.began)[:RECENT_DEPLOYS]
+    )
+
+
+def _utc(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,218 @@
+"""Waiting until every old worker has exited, since nothing less proves that it runs no job."""
+
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.gate import GATED
+from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import Step
+from deploykit.errors import Abandoned
+from deploykit.events import Progress, step
+from deploykit.facts import Page, QueueConnection, untagged
+from deploykit.workers.fitness import is_deaf, is_supervised, why_not_signal
+from deploykit.workers.table import Artisan, worker_pattern
+from deploykit.workflows.checking.preflight import Checked
+from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.switching.lull import Lull, may_finish
+
+ROUND_SECONDS = 0.3
+# Supervisor starts a replacement on its next event, or else up to a second later.
+WAKE_SUPERVISOR = steps.knock("/var/run/supervisor.sock", "/run/supervisor/supervisor.sock")
+LONGEST_STARTSECS = 30
+
+_Reserved = Callable[[QueueConnection, list[str]], Step | None]
+
+
+@dataclass
+class Drain:
+    fleet: Fleet
+    checked: Checked
+    hazards: Sequence[str]  # reasons why a running job may be missing from `reserved`
+    let_finish: Sequence[str]
+    finishing: dict[Site, list[Artisan]] = field(default_factory=lambda: defaultdict(list))
+    _told: Counter[tuple[Site, int]] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.lull = Lull(self.fleet, self.checked, self.let_finish)
+
+    def run(self, hold: Callable[[Site], list[Step]]) -> None:
+        """Each round asserts the hold anew, so a flushed cache or a late worker changes nothing."""
+        timeout = self.fleet.playbook.queue.drain_timeout
+        deadline = time.monotonic() + timeout - self.lull.seconds
+        self.lull.seconds = 0
+        while remaining := self._round(hold):
+            reserved = [page for reader in self.checked.readers for page in reader.reserved()]
+            for site, worker in remaining:
+                if self._may_finish(site, worker, reserved):
+                    self.finishing[site].append(worker)
+            remaining = [(s, w) for s, w in remaining if w not in self.finishing[s]]
+            if not remaining:
+                return
+            waiting_for = describe(remaining, reserved)
+            self.fleet.emit(Progress(f"waiting for {waiting_for}"))
+            if time.monotonic() > deadline:
+                raise self._timed_out(remaining, f"after {timeout:g} s for {waiting_for}")
+
+    def _round(self, hold: Callable[[Site], list[Step]]) -> list[tuple[Site, Artisan]]:
+        replies = {
+            site: site.host.agent.send(
+                site.look(),
+                *hold(site),
+                *(self.lull.end() if site is self.checked.leader else ()),
+                *self._see_off(site),
+                site.look(),
+                ordered=True,
+            )
+            for site in self.checked.sites
+        }
+        for site, reply in replies.items():
+            before, *_, after = reply.result()
+            site.saw(before)
+            site.expect_those_seen()
+            self._told.update((site, worker.pid) for worker in site.workers if worker.in_loop)
+            site.saw(after)
+            site.place_strangers()
+            for fault in site.strangers():  # it has started since preflight
+                raise Abandoned(fault.cause, fix=fault.fix)
+            site.expect_those_seen()
+        return [(site, worker) for site in replies for worker in self._old(site)]
+
+    def _old(self, site: Site) -> list[Artisan]:
+        spared = {worker.pid for worker in self.finishing[site]}
+        return [worker for worker in site.workers if not worker.gated and worker.pid not in spared]
+
+    def _see_off(self, site: Site) -> list[Step]:
+        pattern, old = worker_pattern(site.commands), self._old(site)
+        ours = {worker.pid for worker in site.workers}
+        others = [process.pid for process in site.processes if process.pid not in ours]
+        fresh = [worker for worker in old if not site.is_stale(worker)]
+        stale = [worker for worker in old if site.is_stale(worker)]
+        return [
+            *unblock(site, old),
+            *self._hurry(site, stale, _reserved_anywhere),
+            steps.await_exit(
+                pattern,
+                unless_named=GATED,
+                but=[*others, *(worker.pid for worker in self.finishing[site])],
+                seconds=ROUND_SECONDS,
+                meanwhile=[*self._hurry(site, fresh, _reserved_on), WAKE_SUPERVISOR],
+            ),
+            WAKE_SUPERVISOR,
+        ]
+
+    def _hurry(self, site: Site, workers: Sequence[Artisan], reserved: _Reserved) -> Iterator[Step]:
+        """Wakes the workers that are provably idle, which would otherwise sleep out `--sleep`."""
+        settings, pattern = site.settings, worker_pattern(site.commands)
+        willing = [
+            w for w in workers if w.in_loop and not why_not_signal(w, settings, self.hazards)
+        ]
+        for one in {worker.kind: worker for worker in willing}.values():
+            pids = [worker.pid for worker in willing if worker.kind == one.kind]
+            connection = settings.worked(one.connection(settings))
+            if connection and (busy := reserved(connection, one.queues(settings))):
+                yield steps.terminate_sleepers(pattern, pids, unless=busy)
+
+    def _may_finish(self, site: Site, worker: Artisan, reserved: Sequence[Page]) -> bool:
+        """Whether it is in a job of a `let_finish` queue, and sure to exit without taking another.
+
+        After two restart signals in its loop, each followed by `unblock`, it can no longer pop.
+        """
+        if worker.of_horizon:
+            return False  # its supervisor signals it when Horizon is replaced
+        if self._told[site, worker.pid] < 2 or is_deaf(site.settings) or site.is_stale(worker):
+            return False
+        connection = worker.connection(site.settings)
+        busy = {_queue_of(page) for page in reserved if page.payloads}
+        busy &= set(map(untagged, worker.queues(site.settings)))
+        return bool(busy) and all(may_finish(connection, queue, self.let_finish) for queue in busy)
+
+    def _timed_out(self, remaining: Sequence[tuple[Site, Artisan]], what: str) -> Abandoned:
+        playbook = self.fleet.playbook
+        fix = f"Let the job finish, or raise `drain_timeout` in {playbook.file}."
+        if any(is_deaf(site.settings) or site.is_stale(worker) for site, worker in remaining):
+            fix += (
+                " These workers may not hear the restart signal, and are stopped only while idle:"
+                " restart them once by hand, or deploy when the queue has a quiet moment."
+            )
+        if any(worker.of_horizon for _, worker in remaining):
+            fix += " `let_finish` does not apply to Horizon's workers."
+        elif playbook.queue.let_finish and not self.let_finish:
+            fix += " `let_finish` does not apply while a migration is pending."
+        elif not playbook.queue.let_finish:
+            fix += " Jobs of the queues in `let_finish` may end on the old release."
+        return Abandoned(f"The drain was still waiting {what}.", fix=fix)
+
+
+def unblock(site: Site, workers: Sequence[Artisan]) -> Iterator[Step]:
+    """With `block_for`, a worker waits in Redis and looks at no signal until that ends."""
+    settings = site.settings
+    blocked = Counter((w.connection(settings), w.queues(settings)[0]) for w in workers)
+    for (name, queue), count in blocked.items():
+        connection = settings.worked(name)
+        if connection and connection.redis and connection.block_for is not None:
+            yield ask_store("unblock", connection=connection.name, queue=queue, workers=count)
+
+
+def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:
+    """Supervisor takes an exit within `startsecs` for a failed start, and gives up after a few."""
+
+    def seconds_to_go(site: Site) -> float:
+        ages = [w.process.age for w in site.managed if is_supervised(w) and not w.short_lived]
+        youngest = min(ages, default=LONGEST_STARTSECS) + time.monotonic() - site.looked_at
+        return min(site.startsecs, LONGEST_STARTSECS) - youngest
+
+    if (seconds := max(map(seconds_to_go, sites))) > 0:
+        with step(fleet.emit, "wait") as waiting:
+            waiting.detail = "for workers that have only just started"
+            time.sleep(seconds)
+
+
+def _reserved_on(connection: QueueConnection, queues: list[str]) -> Step:
+    question = "any_row_reserved" if connection.table else "count_reserved"
+    return ask_store(question, connection=connection.name, queues=queues)
+
+
+def _reserved_anywhere(connection: QueueConnection, _: list[str]) -> Step | None:
+    """Other databases cannot be searched, so nothing proves a stale worker of one to be idle."""
+    if connection.table:
+        return None
+    return ask_store("find_keys", connection=connection.name, pattern="*queues:*:reserved")
+
+
+def _queue_of(page: Page) -> str:
+    """Without the connection, since connections that share a store are read under one name."""
+    return untagged(page.queue.partition(":")[2])
+
+
+def describe(remaining: Sequence[tuple[Site, Artisan]], reserved: Sequence[Page]) -> str:
+    served = {
+        untagged(queue) for site, worker in remaining for queue in worker.queues(site.settings)
+    }
+    jobs = Counter(
+        f"{job_name(payload)} on {page.queue}"
+        for page in reserved
+        if _queue_of(page) in served
+        for payload in page.payloads
+    )
+    named = ", ".join(job if n == 1 else f"{n} x {job}" for job, n in jobs.most_common(3))
+    workers = ", ".join(f"{site.name} pid {worker.pid}" for site, worker in remaining[:4])
+    more = f" and {len(remaining) - 4} more" if len(remaining) > 4 else ""
+    return f"{named or 'workers to exit'} ({workers}{more})"
+
+
+def job_name(payload: bytes) -> str:
+    """The job's class. A display name of the app's own making may hold a user's data."""
+    try:
+        job = msgspec.json.decode(payload)
+        names = [job.get("displayName"), job["data"]["commandName"]]
+    except (msgspec.DecodeError, AttributeError, KeyError, TypeError, RecursionError):
+        return "a job"
+    classes = (n for n in names if isinstance(n, str) and re.fullmatch(r"\w+(\\\w+)+", n))
+    return next(classes, "a job")

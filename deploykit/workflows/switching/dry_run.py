@@ -1,0 +1,39 @@
+"""What a real run would go on to do, in the order of `Rollout.run`."""
+
+from collections.abc import Iterator
+
+from deploykit.spelling import count
+from deploykit.workflows.checking.rehearsal import Rehearsal
+from deploykit.workflows.hosts.pauses import OperatorPauses
+from deploykit.workflows.jobs.clearing import describe_wait
+from deploykit.workflows.jobs.renaming import Renaming
+from deploykit.workflows.switching.hooks import Hooks
+
+
+def plan_in_words(
+    rehearsal: Rehearsal, hooks: Hooks, pauses: OperatorPauses, renaming: Renaming
+) -> Iterator[str]:
+    sites, migrations = rehearsal.checked.sites, rehearsal.migrations
+
+    def run(*points: str) -> Iterator[str]:
+        for point in points:
+            yield from (f"run the {point} hook `{hook.run}`" for hook in hooks.at(point))
+
+    def migrate() -> Iterator[str]:
+        yield from run("before_migrate")
+        yield f"migrate on {sites[0].name}: {', '.join(migrations.pending)}"
+
+    workers = count(sum(len(site.workers) for site in sites), "worker")
+    yield from describe_wait(rehearsal, pauses)
+    yield from run("before_pause")
+    yield from migrate() if migrations.before_window else ()
+    yield f"pause the queues and wait for {workers} to exit"
+    yield from migrate() if migrations.in_window else ()
+    yield from run("before_switch")
+    yield from rehearsal.parking.describe()
+    yield f"switch {', '.join(site.name for site in sites)} to {migrations.release.commit[:10]}"
+    yield from run("reload", "after_switch")
+    if renaming:
+        yield f"apply the renames to {count(len(renaming.rewriter.changed), 'job')}"
+    yield "resume the queues and see the workers come back"
+    yield from run("after_resume", "on_success")

@@ -1,0 +1,168 @@
+"""Writing each host's plan: what it does at the switch, with us or without."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from deploykit.agent import steps
+from deploykit.agent.gate import Gate
+from deploykit.agent.plans import COMMIT, Plan, ask_store
+from deploykit.agent.steps import Step
+from deploykit.releases import in_place, scripts
+from deploykit.releases.deployer import log_release
+from deploykit.releases.layout import BAD_RELEASE, Release
+from deploykit.shell import Script
+from deploykit.workers.table import ARTISAN
+from deploykit.workflows.checking.drift import cache_moves
+from deploykit.workflows.checking.preflight import CANDIDATE, Checked
+from deploykit.workflows.hosts.fleet import Fleet, Host
+from deploykit.workflows.hosts.former_cache import Pauses
+from deploykit.workflows.hosts.pauses import OperatorPauses
+from deploykit.workflows.hosts.records import Actor, note, note_once
+from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.parking import Parking
+from deploykit.workflows.jobs.renaming import Renaming
+from deploykit.workflows.switching.commit_home import record_for
+from deploykit.workflows.switching.hooks import Hooks
+from deploykit.workflows.switching.horizon import plan_horizon, replace_horizon
+
+_RESTARTS_WORKERS = ("queue:restart", "horizon:terminate")
+
+
+@dataclass(frozen=True)
+class Planner:
+    fleet: Fleet
+    actor: Actor
+    release: Release
+    hooks: Hooks
+    checked: Checked
+    keeper: OperatorPauses
+    pauses: Pauses
+    home: str | None  # the queue connection that holds the commit record
+    parking: Parking
+    renaming: Renaming
+
+    def plan(self, site: Site) -> Plan:
+        host, actor, hooks = site.host, self.actor, self.hooks
+        lease, connection = self.fleet.playbook.queue.lease, self.home
+        releases = tuple(dict.fromkeys([*site.releases_in_use, self.release.name]))
+        gate = Gate(host.layout, releases, site.commands, lease, actor.id, ARTISAN, site.relative)
+        horizon, stamp = plan_horizon(self.fleet, site, actor.id), self.parking.stamp_to_put_back
+        return Plan(
+            token=token(actor),
+            lease=lease,
+            record=record_for(site, actor.id, connection) if connection else None,
+            gate=gate,
+            use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
+            before_switch=hooks.steps_for(host, "before_switch"),
+            try_switch=steps.try_link(f"{host.layout.root}/current.next"),
+            switch=[
+                *(horizon.let_go() if host.layout.in_place else ()),
+                *self._switch(site, gate),
+                *replace_horizon(site, horizon),
+            ],
+            after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
+            rewrite=[*self.parking.before_resume(site), *self._rewrite(site, gate)],
+            on_begin=[note(host.layout, actor, state="held", connection=connection, stamp=stamp)],
+            on_hold=horizon.hold(),
+            on_resume=[
+                note_once(host.layout, actor, "resumed", state="resumed"),
+                *horizon.let_go(),
+            ],
+            after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
+            on_abandon=[
+                *self.renaming.discard(site),
+                *give_up(self.fleet, host, actor, self.release),
+            ],
+            on_end=[
+                steps.within(
+                    lease / 8,
+                    *self.keeper.last_look(host.agent),
+                    ask_store("announce"),
+                    *self._leave(site),
+                ),
+                *self.parking.at_end(site),
+                note_once(host.layout, actor, "outcome", outcome="unattended"),
+                *([_discard(self.fleet, host, self.release)] if host.layout.in_place else []),
+            ],
+        )
+
+    @property
+    def reload_commands(self) -> list[str]:
+        named = self.checked.candidate.settings.reload_commands
+        return [name for name in named if name not in _RESTARTS_WORKERS]
+
+    def reload(self, site: Site) -> list[Step]:
+        """What `artisan reload` does, but for the workers, which have just been replaced."""
+        host, env = site.host, self.fleet.playbook.env
+        commands = [
+            steps.run(
+                scripts.command(host.layout, self.release, host.spec, f"php artisan {name}", env),
+                check=True,
+            )
+            for name in map(shlex.quote, self.reload_commands)
+        ]
+        work = [
+            ask_store("announce"),
+            ask_store("interrupt_schedule"),
+            *self._leave(site),
+            *commands,
+        ]
+        return [steps.once(f"{self.actor.id} reload", steps.attempt(*work))]
+
+    def _rewrite(self, site: Site, gate: Gate) -> list[Step]:
+        """Not by a host whose switch has failed: that step, which runs once, then fails again."""
+        rewrite = self.renaming.follow(site)
+        name = f"{self.actor.id} switch"
+        switch = [it for it in self._switch(site, gate) if it.get("name") == name]
+        both = steps.branch(COMMIT, commit=[*switch, *rewrite])
+        return [steps.once(f"{self.actor.id} rewrite", both)] if rewrite else []
+
+    def _leave(self, site: Site) -> list[Step]:
+        return [record_for(site, self.actor.id, self.home).leave()] if self.home else []
+
+    def _switch(self, site: Site, gate: Gate) -> Sequence[Step]:
+        layout, actor = site.host.layout, self.actor
+        workers = [(*kind, count) for kind, count in (site.expected | site.kept).items()]
+        switch = scripts.switch(layout, self.release)
+        logged = log_release(layout, self.release.name, user=actor.who, target=self.release.commit)
+        switch = Script(switch.text + logged.text)
+        if actor.action == "rollback" and site.live not in (None, self.release.name):
+            bad = shlex.quote(f"{layout.release(str(site.live))}/{BAD_RELEASE}")
+            good = shlex.quote(f"{layout.release(self.release.name)}/{BAD_RELEASE}")
+            switch = Script(f"{switch.text}\ntouch {bad} || :\nrm -f {good} || :\n")
+        rewrap = []
+        if layout.in_place:
+            switch = in_place.update(
+                layout, self.release, site.host.spec.php, action=actor.action, run_id=actor.id
+            )
+            rewrap = [steps.once(f"{actor.id} rewrap", steps.attempt(*gate.close()))]  # new artisan
+        moved = cache_moves(site.settings, self.checked.new_settings[site])
+        pauses = self.checked.former_pauses | (self.pauses if moved else {})
+        carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=pauses, token=token(actor))
+        return [
+            note_once(layout, actor, "commit", verdict="commit", workers=workers),
+            *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
+            *site.at_switch,
+            steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),
+            *rewrap,
+        ]
+
+
+def token(actor: Actor) -> str:
+    return f"deploykit:{actor.id}"
+
+
+def give_up(fleet: Fleet, host: Host, actor: Actor, release: Release) -> list[Step]:
+    """Ends what is running, and removes the release if this deploy built it."""
+    built_here = all(release.name != known.name for known in host.survey.releases)
+    return [
+        steps.interrupt(),
+        *([] if release.scratch else [note(host.layout, actor, verdict="abandon")]),
+        *([_discard(fleet, host, release)] if built_here or host.layout.in_place else []),
+    ]
+
+
+def _discard(fleet: Fleet, host: Host, release: Release) -> Step:
+    script = (in_place if host.layout.in_place else scripts).discard(host.layout, release)
+    return steps.within(fleet.playbook.queue.lease / 4, steps.run(script, interruptible=False))

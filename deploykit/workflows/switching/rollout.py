@@ -1,0 +1,215 @@
+"""The sequence that deploy, rollback and recover share: from an audited release to a live one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from deploykit.agent import steps
+from deploykit.agent.plans import ask_store
+from deploykit.errors import DeploykitError, HostLost, NeedsAPerson
+from deploykit.events import HostOutcome, Notice, Outcome, step
+from deploykit.releases.layout import Release
+from deploykit.spelling import count
+from deploykit.transport import in_thread
+from deploykit.workflows.checking.rehearsal import Rehearsal
+from deploykit.workflows.hosts.fleet import at_once
+from deploykit.workflows.hosts.pauses import OperatorPauses, describe
+from deploykit.workflows.hosts.records import Actor, note
+from deploykit.workflows.jobs.clearing import wait_for_clear
+from deploykit.workflows.jobs.renames import Renamed
+from deploykit.workflows.jobs.renaming import Renaming, rewritable
+from deploykit.workflows.jobs.stragglers import put_right
+from deploykit.workflows.switching import verify
+from deploykit.workflows.switching.commit_home import create_record
+from deploykit.workflows.switching.drain import Drain, let_workers_come_of_age
+from deploykit.workflows.switching.dry_run import plan_in_words
+from deploykit.workflows.switching.hooks import Hooks
+from deploykit.workflows.switching.planning import Planner
+from deploykit.workflows.switching.window import Window
+
+
+class Rollout:
+    def __init__(
+        self,
+        actor: Actor,
+        release: Release,
+        rehearsal: Rehearsal,
+        hooks: Hooks,
+        pauses: OperatorPauses,
+        renamed: Renamed,
+    ) -> None:
+        self.actor, self.release, self.rehearsal = actor, release, rehearsal
+        self.hooks, self.pauses = hooks, pauses
+        self.fleet, self.sites = rehearsal.fleet, rehearsal.checked.sites
+        self.migrations, self.parking = rehearsal.migrations, rehearsal.parking
+        self.renaming = Renaming(
+            self.fleet,
+            self.sites,
+            rewritable(rehearsal.checked.readers),
+            rehearsal.auditor.rewriter,
+            release.name,
+            actor,
+            renamed.mark,
+        )
+        self._stamp = renamed.stamp
+        self.window: Window | None = None
+        self._troubles: list[NeedsAPerson] = []  # failures after the commit
+
+    def run(self) -> Outcome:
+        wait_for_clear(self.rehearsal, self.pauses)
+        self.hooks.run("before_pause")
+        self.renaming.prepare()
+        if self.migrations.before_window:
+            self._migrate_unpaused()
+        let_workers_come_of_age(self.fleet, self.sites)
+
+        planner, window = self._plan()
+        with window.held():
+            window.drain()
+            self.rehearsal.audit_held()  # jobs kept arriving meanwhile
+            if self.migrations.in_window:
+                self._run_hooks_in(window, "before_migrate")
+                self._migrate(window)
+            self._run_hooks_in(window, "before_switch")
+            self._switch(window)  # from here the hosts finish even if we die
+
+        with self._too_late_to_stop():
+            self.parking.account()
+        hosts = self._verify(planner, window)
+        return Outcome(
+            action=self.actor.action,
+            release=self.release.name,
+            commit=self.release.commit,
+            hosts=hosts,
+            held=window.seconds,
+            parked=self.parking.parked,
+        )
+
+    def dry_run(self) -> Outcome:
+        plan = tuple(plan_in_words(self.rehearsal, self.hooks, self.pauses, self.renaming))
+        return Outcome(
+            action=self.actor.action, dry_run=True, commit=self.release.commit, plan=plan
+        )
+
+    def _plan(self) -> tuple[Planner, Window]:
+        fleet, checked = self.fleet, self.rehearsal.checked
+        let_finish = () if self.migrations.in_window else fleet.playbook.queue.let_finish
+        drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
+        home, pauses = at_once(lambda: create_record(checked, self.actor.id), self.pauses.now)
+        for site in self.sites:
+            site.remember_who_runs()
+        planner = Planner(
+            fleet,
+            self.actor,
+            self.release,
+            self.hooks,
+            checked,
+            self.pauses,
+            pauses,
+            home,
+            self.parking,
+            self.renaming,
+        )
+        self.window = Window(fleet, {site: planner.plan(site) for site in self.sites}, drain)
+        return planner, self.window
+
+    def _run_hooks_in(self, window: Window, point: str) -> None:
+        """Hooks take time, and may disturb the hold. Once the schema has changed we go forward."""
+        if self.hooks.run(point):
+            window.drain()
+            if not (self.migrations.in_window and self.migrations.done):
+                self.rehearsal.audit_held()
+
+    def _migrate_unpaused(self) -> None:
+        self.hooks.run("before_migrate")
+        with step(self.fleet.emit, "migrate"):
+            host = self.sites[0].host
+            reply = host.agent.send(*self.migrations.steps(), ordered=True, on_line=host.print)
+            self.migrations.wait_for(reply)
+
+    def _migrate(self, window: Window) -> None:
+        self.renaming.before_commit()  # the host that migrates may commit without us
+        with step(self.fleet.emit, "migrate") as migrating:
+            window.migrate(self.migrations)
+            migrating.detail = f"{len(self.migrations.pending)} on {self.sites[0].name}"
+
+    def _switch(self, window: Window) -> None:
+        for site, workers in window.drainer.finishing.items():
+            pids = [worker.pid for worker in workers]
+            watch = [steps.every("restart", 0.02, ask_store("keep_restart"))] if pids else []
+            noted = note(site.host.layout, self.actor, finishing=pids)
+            site.host.agent.send(noted, *watch, ordered=True)
+        self.renaming.before_commit()
+        stragglers = self.rehearsal.may_have_stragglers
+        more_to_do = stragglers or self.hooks.at("reload") or self.hooks.at("after_switch")
+        with step(self.fleet.emit, "switch") as switching:
+            window.switch(resume=not (more_to_do or self.renaming))
+            switching.detail = f"release {self.release.name}"
+        self.renaming.after_switch()
+        for point in ("reload", "after_switch"):
+            with self._too_late_to_stop():
+                self.hooks.run(point, despite_lost_hosts=True)
+        if stragglers:
+            with self._too_late_to_stop():
+                self.rehearsal.judge_stragglers()
+        with self._too_late_to_stop():
+            self.parking.finish()
+        with self._too_late_to_stop():
+            self.renaming.before_resume(window.failures)
+        if more_to_do:
+            self.pauses.now()  # a hook or a migration may have flushed them
+
+    def _verify(self, planner: Planner, window: Window) -> tuple[HostOutcome, ...]:
+        fleet, checked, name = self.fleet, self.rehearsal.checked, self.release.name
+        sites = [site for site in self.sites if site not in window.failures]
+        reloads = [(site, site.host.agent.send(*planner.reload(site))) for site in sites]
+        with step(fleet.emit, "verify") as verifying:
+            reachable = in_thread(partial(verify.require_queues_reachable, checked), sites)
+            still_paused = in_thread(OperatorPauses.now, self.pauses)
+            seen = verify.await_workers(fleet, sites, name, window.drainer.finishing)
+            verifying.detail = f"{count(sum(seen.values()), 'worker')} on release {name}"
+        reachable.result()
+        for site, reply in reloads:
+            with suppress(HostLost):
+                for error in reply.result()[0]:
+                    fleet.emit(Notice(f"On {site.name}: a reload failed: {fleet.mask(error)}"))
+        with self._too_late_to_stop():
+            self.hooks.run("after_resume", despite_lost_hosts=True)
+        with self._too_late_to_stop():
+            if self.renaming and sites:
+                put_right(self.renaming, self.rehearsal.auditor, self._stamp)
+                window.unrewritten = None
+        if url := fleet.playbook.health_url:
+            with step(fleet.emit, "health"):
+                verify.check_health(fleet, sites, url)
+        if self.hooks.at("after_resume") or planner.reload_commands:  # which may change either
+            still_paused = in_thread(OperatorPauses.now, self.pauses)
+            verify.look_again(sites)
+        verify.report_leftovers(fleet, sites, name)
+        if text := describe(still_paused.result()):
+            fleet.emit(Notice(text))
+        self._require_no_trouble(window)
+        return tuple(HostOutcome(host=s.name, release=name, workers=n) for s, n in seen.items())
+
+    def _require_no_trouble(self, window: Window) -> None:
+        self.fleet.require_every_host()
+        for site, error in window.failures.items():
+            raise NeedsAPerson(
+                f"{site.name} could not switch: {error}",
+                fix="Put that right, then run `deploykit recover`.",
+            )
+        if window.unrewritten:
+            raise NeedsAPerson(
+                f"Waiting jobs could not be renamed, and will fail: {window.unrewritten}",
+                fix="Put that right, then run `deploykit recover`, which also queues them again.",
+            )
+        for trouble in self._troubles:
+            raise trouble
+
+    @contextmanager
+    def _too_late_to_stop(self) -> Iterator[None]:
+        """After the commit a failure is kept for the end, and the sequence goes on."""
+        try:
+            yield
+        except DeploykitError as error:
+            self._troubles.append(NeedsAPerson(error.cause, fix=error.fix, output=error.output))
