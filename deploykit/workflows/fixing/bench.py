@@ -1,8 +1,12 @@
 """Where repairs are tried: a copy of the candidate, audited against one reading of the queues."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from shlex import quote
+from typing import IO
+
+import msgspec
 
 from deploykit.audit.rules.ways import REPAIRABLE
 from deploykit.errors import Refused
@@ -26,12 +30,16 @@ Harm = dict[Job, tuple[Finding, ...]]  # for the jobs that have any
 
 
 class Bench:
-    """`twin` gives the folder that may be edited. It is not asked until something is."""
+    """`twin` gives the folder that may be edited. It is not asked until something is.
+
+    `spool` is an empty file, in which the jobs are kept between audits.
+    """
 
     def __init__(
         self,
         rig: Rig,
         twin: Callable[[], str],
+        spool: IO[bytes],
         wishes: Wishes,
         renames: Mapping[str, str],
         allow: Collection[str],
@@ -39,7 +47,9 @@ class Bench:
         assert rig.live is not None
         self._rig, self._twin, self._wishes = rig, cache(twin), wishes
         self._renames, self._allow = renames, allow
-        self._readers = [it if isinstance(it, OpaqueReader) else _Replay(it) for it in rig.readers]
+        self._readers = [
+            it if isinstance(it, OpaqueReader) else Replay(it, spool) for it in rig.readers
+        ]
         self._probe, self._placed = rig.candidate, dict[str, bytes]()
         self._live_files, self._files = Files(rig.live), Files(rig.candidate)
         self._audit = self._open(renames)
@@ -100,15 +110,31 @@ class Bench:
         )
 
 
-class _Replay:
+class Replay:
     """The same jobs for every audit, although workers go on taking them."""
 
-    def __init__(self, reader: QueueReader) -> None:
-        self.names = reader.names
-        self._pages = [page._replace(heads=None) for page in reader.unread()]  # half the memory
+    def __init__(self, reader: QueueReader, spool: IO[bytes]) -> None:
+        self.names, self._spool = reader.names, spool
+        self._places = [self._keep(page) for page in reader.unread()]
 
     def unread(self) -> Iterator[Page]:
-        return iter(self._pages)
+        for start, size in self._places:
+            self._spool.seek(start)
+            yield msgspec.msgpack.decode(self._spool.read(size), type=Page)
+
+    def _keep(self, page: Page) -> tuple[int, int]:
+        try:
+            start = self._spool.tell()
+            size = self._spool.write(msgspec.msgpack.encode(page._replace(heads=None)))
+            self._spool.flush()
+        except OSError as error:
+            with suppress(OSError):  # closing tries the same write again
+                self._spool.close()
+            raise Refused(
+                f"The waiting jobs could not be kept in a temporary file: {error.strerror}.",
+                fix="Make room, or set TMPDIR to a folder that has some.",
+            ) from None
+        return start, size
 
 
 def _writing(files: Mapping[str, bytes | None]) -> str:

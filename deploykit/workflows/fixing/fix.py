@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import SpooledTemporaryFile, TemporaryDirectory
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,6 +20,8 @@ from deploykit.workflows.auditing.rig import Rig
 from deploykit.workflows.fixing.bench import Bench
 from deploykit.workflows.fixing.checkout import Checkout
 from deploykit.workflows.fixing.fix_search import Search
+
+_JOBS_IN_MEMORY = 16 << 20  # bytes; more go to a file that has no name
 
 
 class Fix(Struct, frozen=True, kw_only=True):
@@ -52,10 +54,11 @@ def fix(
     """The jobs are those of the checkout `live`, or else those on the playbook's hosts."""
     checkout = Checkout(app_folder(candidate, CANDIDATE), playbook.file if playbook else None)
     wishes = Wishes(given or {}, checkout.moved(), checkout.playbook, prefer_renames, possible)
-    with ExitStack() as stack:
+    with SpooledTemporaryFile(_JOBS_IN_MEMORY) as spool, ExitStack() as stack:
         rig, twin = _set_up(checkout, live, playbook, stack, emit)
         with step(emit, "audit") as auditing:
-            bench = Bench(rig, twin, wishes, playbook.renames if playbook else {}, allow)
+            renames = playbook.renames if playbook else {}
+            bench = Bench(rig, twin, spool, wishes, renames, allow)
             search = Search(bench, checkout.read, emit)
             best = start = search.start
             auditing.detail = f"{count(start.report.jobs, 'job')} read"
