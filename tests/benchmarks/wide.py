@@ -29,7 +29,7 @@ RTT_MS = 50
 RENAMES = {"App\\Jobs\\Job0": "App\\Jobs\\Fresh"}
 # In this order, they leave the fleet as they found it. Only `fix` is not told of the rename.
 TASKS = {
-    "help": ("--help",),
+    "help": ("deploy", "--help"),
     "status": ("status",),
     "doctor": ("doctor",),
     "audit": ("audit",),
