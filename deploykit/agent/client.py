@@ -142,9 +142,6 @@ class Agent:
     def run(self, script: Script, on_line: Callable[[str], None] | None = None) -> Ran:
         return ran(self.send(steps.run(script, stream=on_line is not None), on_line=on_line))
 
-    def processes(self, pattern: str) -> list[Process]:
-        return processes(self.send(steps.processes(pattern)))
-
     def probe(self, name: str, release_dir: str, env: Mapping[str, str] | None = None) -> Probe:
         """Starts booting the app in that folder. Plans can ask it by its name."""
 

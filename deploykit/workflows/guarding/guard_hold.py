@@ -47,7 +47,6 @@ class Hold:
         self.pauses = OperatorPauses(checked.leader, token(actor))
         self.plans: dict[Site, GuardPlan] = {}
         self.opened: float | None = None
-        self.handed_over = False
         self._drain, self._tidy = Drain(fleet, checked, hazards, ()), tidy
 
     def open(self, audit: Callable[[], None]) -> None:
@@ -66,7 +65,6 @@ class Hold:
             self.plans = {site: self._guard(site, plan) for site, plan in window.plans.items()}
             for reply in [site.host.agent.send(*self._hand_over(site)) for site in self.sites]:
                 reply.result()
-        self.handed_over = True
 
     def close(self, *, failed: bool, may_go_on: bool) -> dict[Site, Any]:
         """Lets the queues flow. Gives what `settle` found, for each host that still answers."""
