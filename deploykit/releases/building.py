@@ -76,6 +76,7 @@ def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook
         releases=layout.releases,
         shared=layout.shared,
         current=layout.current,
+        php=spec.php,
     )
 
 

@@ -26,7 +26,7 @@ def test_auditing_a_ref_finds_jobs_on_an_unserved_queue_and_switches_nothing(mak
     assert live_state(fleet) == before
 
 
-def test_a_job_queued_by_the_old_code_in_its_last_moment_is_reported(make_fleet):
+def test_a_job_queued_by_the_old_code_in_its_last_moment_is_parked(make_fleet):
     fleet = fleet_about_to_lose_a_job(make_fleet)
     fleet.hold("switched")
     deploying = fleet.start(hooks={"after_switch": [waiting_hook("switched")]})
@@ -36,6 +36,8 @@ def test_a_job_queued_by_the_old_code_in_its_last_moment_is_reported(make_fleet)
     fleet.let_go("switched")
     result = deploying.wait()
 
-    assert result.exit_code == 6, result
+    assert result.exit_code == 0, result
+    assert [(it["class"], it["count"]) for it in result.json["parked"]] == [(SEND_BILL, 2)]
+    assert fleet.pending("nobody") == 0
     assert [(f["class"], f["count"]) for f in result.json["findings"]] == [(SEND_BILL, 2)]
     assert not fleet.paused()

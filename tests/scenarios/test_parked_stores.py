@@ -163,9 +163,8 @@ def test_a_redis_user_that_may_do_half_of_it_moves_nothing(store):
     assert (store.pending(), parked(store)) == (old, {})
 
 
+@pytest.mark.parametrize("booted", ["redis"], indirect=True)
 def test_delayed_jobs_that_came_due_while_parked_run_in_the_order_of_their_times(store):
-    if store.connection != "redis":
-        pytest.skip("a row keeps its place")
     later, now = jobs(200), int(time.time())
     times = {job: now - 200 + number for number, job in enumerate(later)}
     store.redis.zadd(f"{store.key}:delayed", times)
