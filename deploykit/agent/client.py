@@ -80,6 +80,7 @@ class Agent:
         self._pipe, self._php, self._lease = pipe, php, lease
         self._ids = itertools.count(1)
         self._waiting: dict[int, _Request] = {}
+        self._booted_ahead: dict[str, str] = {}
         self._guard = threading.Lock()
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._heard: float | None = None
@@ -148,11 +149,15 @@ class Agent:
         def send(question: str, arguments: dict[str, Any]) -> Any:
             return self.send(steps.ask(name, question, ANSWER_SECONDS, **arguments)).result()[0]
 
-        self.send(
-            steps.start_probe(name, release_dir, env or {}),
-            steps.ask(name, "ready", ANSWER_SECONDS),
-        )
+        if self._booted_ahead.pop(name, None) != release_dir or env:
+            self.send(*_boot(name, release_dir, env or {}))
         return Probe(send)
+
+    def boot_ahead(self, name: str, release_dir: str, *, after: str) -> None:
+        """For the next `probe` of that name and folder. It waits for the row `after`."""
+        name_it, boot = _boot(name, release_dir, {})
+        self.send(name_it, steps.in_turn(after, boot))
+        self._booted_ahead[name] = release_dir
 
     def leave(self) -> None:
         """Has the agent carry out its `when_alone` steps and exit."""
@@ -219,6 +224,10 @@ class Agent:
         self._ended.set()
         for request in waiting.values():
             request.reply.set_exception(self.lost)
+
+
+def _boot(name: str, folder: str, env: Mapping[str, str]) -> list[Step]:
+    return [steps.start_probe(name, folder, env), steps.ask(name, "ready", ANSWER_SECONDS)]
 
 
 def ran(reply: Reply) -> Ran:

@@ -9,6 +9,7 @@ from deploykit.agent.gate import Gate
 from deploykit.agent.steps import Step, Steps
 
 STORE = "store"  # the probe that reaches the cache and the queue that the live workers use
+CANDIDATE = "candidate"  # the probe of the release that is to go live
 STORE_SECONDS = 10
 COMMIT, ABANDON, OPEN, MIGRATING, UNKNOWN = "commit", "abandon", "open", "migrating", "missing"
 

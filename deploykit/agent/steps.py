@@ -66,9 +66,9 @@ def run(
     }
 
 
-def in_turn(row: str, script: Script, *, stream: bool = False) -> Step:
-    """Runs after the scripts of its row that were sent before. Gives None if one has failed."""
-    return run(script, stream=stream) | {"do": "in_turn", "row": row}
+def in_turn(row: str, step: Step) -> Step:
+    """Runs after the steps of its row that were sent before. Gives None if a script has failed."""
+    return {"do": "in_turn", "row": row, "step": step}
 
 
 def interrupt() -> Step:

@@ -1,5 +1,7 @@
 """The `deploykit` command: the collection's tasks, one at a time, without Invoke's own flags."""
 
+import atexit
+import gc
 import inspect
 import sys
 import textwrap
@@ -36,6 +38,7 @@ def main() -> None:
         check(words)
     except UsageError as error:
         fail(error, as_json="--json" in words)
+    atexit.register(gc.freeze)  # or Python takes a tenth of a second to free what it is leaving
     Deploykit(namespace=namespace, name="deploykit", binary="deploykit").run()
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Self
@@ -12,7 +12,7 @@ from deploykit.ssh.config import Target, resolve
 from deploykit.ssh.identities import connect_to_agent
 from deploykit.ssh.link import Link
 from deploykit.ssh.login import Wire, log_in
-from deploykit.transport import Transport
+from deploykit.transport import Transport, in_thread
 
 LOGINS_AT_ONCE = 8  # sshd starts dropping them at 10
 
@@ -27,6 +27,7 @@ class Network:
         self._logins = threading.Semaphore(LOGINS_AT_ONCE)
         self._lock = threading.Lock()
         self._jumps: dict[Target, Future[Link]] = {}
+        self._ahead: dict[str, Future[Transport]] = {}
         self._closers: list[Callable[[], None]] = []
         self._closed = False
 
@@ -38,6 +39,14 @@ class Network:
 
     def connect(self, destination: str) -> Transport:
         """A new connection. Any thread may call it. Raises HostLost or Refused."""
+        ahead = self._ahead.pop(destination, None)
+        return ahead.result() if ahead else self._connect(destination)
+
+    def connect_ahead(self, destinations: Iterable[str]) -> None:
+        """Starts the logins that `connect` will be asked for."""
+        self._ahead |= {it: in_thread(self._connect, it) for it in set(destinations)}
+
+    def _connect(self, destination: str) -> Transport:
         target = resolve(destination, self._ssh_config)
         if self._forward_agent:
             _require_agent(target)

@@ -52,6 +52,15 @@ class Comeback:
         return (self.expected | self.owed) - (Counter(self._steady.values()) & census(self.present))
 
     @property
+    def proven_at(self) -> float | None:
+        """When nobody will be missing, if all are in their loops already and stay there."""
+        working = [worker for worker in self.present if worker.pid in self._first_working]
+        if (self.expected | self.owed) - census(working):
+            return None
+        ends = (self._first_working[it.pid] + self._proof_seconds(it) for it in working)
+        return max(ends, default=0)
+
+    @property
     def crashing(self) -> bool:
         """Whether workers of some kind keep ending, and none has stayed."""
         ended = Counter(self.seen[pid] for pid in self._ended)

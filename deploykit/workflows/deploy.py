@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from deploykit.events import Emit, Outcome, step
 from deploykit.playbook import Playbook
+from deploykit.ssh.network import Network
 from deploykit.workflows.building.candidate import build_ref
 from deploykit.workflows.building.in_place import is_in_place
-from deploykit.workflows.building.prune import prune
 from deploykit.workflows.jobs.parking import WayForward
 from deploykit.workflows.jobs.renames import for_deploy
 from deploykit.workflows.rollback import roll_back_after
@@ -24,17 +24,25 @@ def deploy(
     wait_for_clear: float | None = None,
     skip_hosts: Sequence[str] = (),
     emit: Emit,
+    network: Network | None = None,
 ) -> Outcome:
     way = WayForward(park, wait_for_clear)
     with session(
-        playbook, "deploy", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
+        playbook,
+        "deploy",
+        dry_run=dry_run,
+        allow=allow,
+        way=way,
+        skip_hosts=skip_hosts,
+        emit=emit,
+        network=network,
     ) as run:
         release = build_ref(run, ref or playbook.ref)
         try:
             outcome = run.go_live(release, migrates=True, renamed=for_deploy(playbook))
         except Unhealthy as fault:
             roll_back_after(fault, run)
-        if not dry_run and not is_in_place(run.fleet):
+        if run.rollout and not dry_run and not is_in_place(run.fleet):
             with step(emit, "prune") as pruning:
-                pruning.detail = f"{prune(run.fleet)} removed"
+                pruning.detail = f"{run.rollout.pruning.run()} removed"
         return outcome

@@ -17,7 +17,6 @@ namespace Deployer;
 require 'recipe/laravel.php';
 set('repository', '{fleet.repo}');
 set('keep_releases', 2);
-set('writable_mode', 'chmod');
 task('deploy:vendors', function () {{}});
 foreach ({fleet.hosts} as $name) {{
     host($name)->set('deploy_path', '{path}')->set('config_file', '{fleet.ssh_config}')
@@ -65,7 +64,12 @@ def _tools(root, hosts, deployer):
     with contextlib.ExitStack() as fleets:
         tools = {}
         for name, deploy in {"ours": ours, **({"theirs": theirs} if deployer else {})}.items():
-            options = {"hosts": hosts, "worker_args": "--sleep=3", "supervisorctl": True}
+            options = {
+                "hosts": hosts,
+                "worker_args": "--sleep=3",
+                "supervisorctl": True,
+                "web": True,
+            }
             fleet = fleets.enter_context(Fleet(root, **options))
             tools[name] = lambda rtt_ms, it=fleet, deploy=deploy: _timed(it, deploy, rtt_ms)
             tools[name](0)  # the first also clones the repository

@@ -8,7 +8,7 @@ from deploykit.local import LocalTransport
 from deploykit.playbook import HostSpec, Playbook
 from deploykit.releases import scripts
 from deploykit.workflows.building.build import build, resolve
-from deploykit.workflows.building.prune import prune
+from deploykit.workflows.building.prune import Pruning
 from deploykit.workflows.hosts.fleet import Fleet, Host
 from tests.lab.repository import Repository
 from tests.lab.support import APP, write
@@ -83,4 +83,4 @@ class Site:
         return self.switch(self.build(ref, **keys))
 
     def prune(self, keep):
-        return prune(self.fleet(keep=keep))
+        return Pruning(self.fleet(keep=keep)).run()

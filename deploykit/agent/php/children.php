@@ -97,7 +97,7 @@ function run(object $step, int $request): \Generator
     return ['status' => $status, 'output' => $output];
 }
 
-/** Lets the deployer send a row of scripts without waiting for each. */
+/** Lets the deployer send a row of steps without waiting for each. */
 function in_turn(object $step, int $request): \Generator
 {
     static $waiting = [], $failed = [];
@@ -110,10 +110,10 @@ function in_turn(object $step, int $request): \Generator
             return null;
         }
         $failed[$step->row] = true;
-        $ran = yield from run($step, $request);
-        $failed[$step->row] = $ran['status'] !== 0;
+        [$result] = yield from perform([$step->step], $request);
+        $failed[$step->row] = is_array($result) && $result['status'] !== 0;
 
-        return $ran;
+        return $result;
     } finally {
         array_shift($waiting);
     }

@@ -32,6 +32,9 @@ def deploy(
     """
     wait = duration(wait_for_clear, WAIT.name) if wait_for_clear else None
     loaded = load(playbook, ref, artifact)
+    from deploykit.workflows.hosts.logins import log_in_ahead
+
+    network = log_in_ahead(loaded, skip_host)
     from deploykit.workflows.deploy import deploy
 
     return deploy(
@@ -43,6 +46,7 @@ def deploy(
         park=park,
         skip_hosts=skip_host,
         emit=emit,
+        network=network,
     )
 
 

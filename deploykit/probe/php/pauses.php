@@ -18,8 +18,8 @@ use Illuminate\Queue\Worker;
  */
 function keep_pauses(array $arguments): object
 {
-    static $keys, $known = [], $values = [];
-    $keys ??= pause_keys($arguments['queues']);
+    static $keysFor = [], $known = [], $values = [];
+    $keys = $keysFor[implode(',', $arguments['queues'])] ??= pause_keys($arguments['queues']);
     $canary = "deploykit:canary:{$arguments['token']}";
     $set = array_filter(pause_values($keys), fn ($value) => $value !== $arguments['token']);
     $values = $set + $values;

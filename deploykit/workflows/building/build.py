@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, processes, ran
+from deploykit.agent.plans import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
 from deploykit.releases import in_place
@@ -127,7 +128,8 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None) -
         )
         script = finish(layout, release, playbook, users, new_env=new_env)
         doing = "Setting permissions"
-    finished = host.agent.send(steps.in_turn(row.name, script))
+    finished = host.agent.send(steps.in_turn(row.name, steps.run(script)))
+    host.agent.boot_ahead(CANDIDATE, layout.folder(release), after=row.name)
     row.wait()
     _heed(fleet, host, ran(finished), doing)
 
@@ -144,7 +146,7 @@ class _Row:
     _done: int = 0
 
     def add(self, label: str, script: Script) -> None:
-        run = steps.in_turn(self.name, script, stream=True)
+        run = steps.in_turn(self.name, steps.run(script, stream=True))
         self._sent.append((label, self.host.agent.send(run, on_line=self.host.print)))
 
     def wait(self) -> None:

@@ -1,7 +1,7 @@
 """Removing the releases that are no longer needed."""
 
-from deploykit.agent import steps
-from deploykit.agent.client import processes
+from deploykit.agent import client, steps
+from deploykit.agent.client import Reply, processes
 from deploykit.events import Notice
 from deploykit.releases.pruning import in_use, inspect, parse_usage, remove, surplus
 from deploykit.releases.replies import said
@@ -9,19 +9,35 @@ from deploykit.releases.survey import parse_survey
 from deploykit.workflows.hosts.fleet import Fleet, Host
 
 
-def prune(fleet: Fleet) -> int:
-    """Returns how many releases went. Call it under the lock: it takes any build for abandoned."""
-    removed = fleet.each(lambda host: _prune_host(fleet, host))
-    return len({name for names in removed for name in names})
+class Pruning:
+    """Use it under the lock: it takes any build for abandoned."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._looks: dict[Host, tuple[Reply, Reply]] = {}
+
+    def look(self) -> None:
+        """Asks what is in use. After the switch, nothing new starts on an old release."""
+        self._looks = self._looks or {
+            host: (
+                host.agent.send(steps.every_process()),
+                host.agent.send(steps.run(inspect(host.layout))),
+            )
+            for host in self._fleet.hosts
+        }
+
+    def run(self) -> int:
+        """Returns how many releases went."""
+        self.look()
+        removed = self._fleet.each(lambda host: _prune_host(self._fleet, host, *self._looks[host]))
+        return len({name for names in removed for name in names})
 
 
-def _prune_host(fleet: Fleet, host: Host) -> list[str]:
+def _prune_host(fleet: Fleet, host: Host, rows: Reply, inspected: Reply) -> list[str]:
     def notice(text: str) -> None:
         fleet.emit(Notice(f"On {host.name}: {text}"))
 
-    layout = host.layout
-    rows = host.agent.send(steps.every_process())
-    ran = host.agent.run(inspect(layout))
+    layout, ran = host.layout, client.ran(inspected)
     found = parse_survey(ran.output) if ran.status == 0 else None
     usage = parse_usage(ran.output, processes(rows), found.current) if found else None
     if found is None or usage is None:

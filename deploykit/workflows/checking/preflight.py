@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from deploykit.agent.plans import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Notice
 from deploykit.facts import QueueConnection, Settings
@@ -18,8 +19,6 @@ from deploykit.workflows.checking import drift
 from deploykit.workflows.hosts.fleet import Fleet, in_parallel
 from deploykit.workflows.hosts.former_cache import Pauses, pauses_under_former_prefix
 from deploykit.workflows.hosts.site import Site
-
-CANDIDATE = "candidate"
 
 
 @dataclass

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deploykit.agent import steps
-from deploykit.agent.plans import ask_store
+from deploykit.agent.plans import CANDIDATE, ask_store
 from deploykit.errors import Refused
 from deploykit.events import Notice
 from deploykit.facts import RedisServer, Settings
-from deploykit.workflows.checking.preflight import CANDIDATE, Checked, reaching
+from deploykit.workflows.checking.preflight import Checked, reaching
 from deploykit.workflows.hosts.fleet import Fleet, in_parallel
 from deploykit.workflows.hosts.site import Site
 

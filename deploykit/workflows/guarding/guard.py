@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from deploykit.agent.client import StepFailed
+from deploykit.agent.plans import CANDIDATE
 from deploykit.agent.steps import Step
 from deploykit.errors import (
     Abandoned,
@@ -28,7 +29,7 @@ from deploykit.spelling import count
 from deploykit.workflows.building.candidate import build_ref
 from deploykit.workflows.building.flushes import refuse_flushes
 from deploykit.workflows.checking import drift, preflight
-from deploykit.workflows.checking.preflight import CANDIDATE, Checked
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.checking.redis_checks import require_fit_redis
 from deploykit.workflows.checking.rehearsal import Rehearsal, open_audit, rehearse
 from deploykit.workflows.checking.replaceable import require_replaceable_workers

@@ -8,14 +8,14 @@ from typing import Any
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
 from deploykit.agent.guard import GuardPlan, detach, processes_of
-from deploykit.agent.plans import Plan, ask_store
+from deploykit.agent.plans import CANDIDATE, Plan, ask_store
 from deploykit.agent.steps import Step, Steps
 from deploykit.errors import HostLost
 from deploykit.events import step
 from deploykit.releases.replies import script
 from deploykit.workers.table import ARTISAN, worker_pattern
 from deploykit.workflows.building.in_place import commit_on
-from deploykit.workflows.checking.preflight import CANDIDATE, Checked
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.fleet import Fleet, in_parallel
 from deploykit.workflows.hosts.pauses import OperatorPauses
 from deploykit.workflows.hosts.records import Actor, note, note_once

@@ -11,13 +11,12 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.guard import ENDED, LAPSED, await_unlock, detach, end_file, feed
-from deploykit.agent.plans import STORE
+from deploykit.agent.plans import CANDIDATE, STORE
 from deploykit.agent.steps import Step
 from deploykit.errors import Locked, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, Outcome, step
 from deploykit.playbook import Playbook
 from deploykit.releases.replies import script
-from deploykit.workflows.checking.preflight import CANDIDATE
 from deploykit.workflows.guarding import guard_verdict as verdict
 from deploykit.workflows.guarding.guard import Guard, guarding
 from deploykit.workflows.guarding.guard_hold import Hold

@@ -93,10 +93,13 @@ class Fleet:
 
 
 @contextmanager
-def connected(playbook: Playbook, specs: Sequence[HostSpec], emit: Emit) -> Iterator[Fleet]:
+def connected(
+    playbook: Playbook, specs: Sequence[HostSpec], emit: Emit, network: Network | None = None
+) -> Iterator[Fleet]:
     """A fleet whose agents are starting. On the way out, each agent tidies up and ends."""
     fleet = Fleet(playbook, emit)
-    with Network(playbook.ssh_config, playbook.forward_agent) as network, ExitStack() as agents:
+    network = network or Network(playbook.ssh_config, playbook.forward_agent)
+    with network, ExitStack() as agents:
 
         def connect(spec: HostSpec) -> Host:
             transport: Transport

@@ -13,6 +13,7 @@ from deploykit.agent.steps import Step
 from deploykit.errors import HostLost
 from deploykit.probe.client import ProbeError
 from deploykit.workers.table import Artisan
+from deploykit.workflows.hosts.fleet import Host
 from deploykit.workflows.hosts.former_cache import Pauses
 from deploykit.workflows.hosts.site import Site
 
@@ -79,20 +80,35 @@ def known_queues(site: Site) -> set[str]:
     return defaults | {queue for worker in site.workers for queue in served(site, worker)}
 
 
+class HeadStart:
+    """The watcher's boot and its first look, which need not wait until the queues are known."""
+
+    def __init__(self, host: Host, token: str) -> None:
+        self.host = host
+        host.agent.probe(_KEEPER, host.layout.release(str(host.survey.current)))
+        self.looked = host.agent.send(steps.attempt(_check(token, [])))
+
+
+def _check(token: str, queues: list[str]) -> Step:
+    return steps.ask(_KEEPER, "keep_pauses", 60, token=token, queues=queues)
+
+
 class OperatorPauses:
     """Watches them from one host for as long as its agent lives."""
 
-    def __init__(self, site: Site | None, token: str) -> None:
+    def __init__(self, site: Site | None, token: str, head_start: HeadStart | None = None) -> None:
         self._watch: tuple[Agent, Step] | None = None
         if site is None or site.live is None or not site.works:
             return
-        settings, agent = site.settings, site.host.agent
-        agent.probe(_KEEPER, site.host.layout.release(site.live))
-        queues = sorted(known_queues(site))
-        check = steps.ask(_KEEPER, "keep_pauses", 60, token=token, queues=queues)
-        interval = 0.02 if settings.cache.redis else 0.5
-        # No command may flush the cache before this has seen the pauses.
-        agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check)).result()
+        if head_start is None or head_start.host is not site.host:
+            head_start = HeadStart(site.host, token)
+        agent, on_redis = site.host.agent, bool(site.settings.cache.redis)
+        check = _check(token, sorted(known_queues(site)))
+        interval = 0.02 if on_redis else 0.5
+        watching = agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check))
+        # No command may flush the cache before the pauses have been seen. Redis can be searched,
+        # so there the first look has found them all.
+        (head_start.looked if on_redis else watching).result()
         self._watch = agent, check
 
     def last_look(self, agent: Agent) -> list[Step]:

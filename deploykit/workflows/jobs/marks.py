@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 
 from deploykit.agent import steps
-from deploykit.agent.plans import STORE, STORE_SECONDS
+from deploykit.agent.plans import CANDIDATE, STORE, STORE_SECONDS
 from deploykit.agent.steps import Step
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.probe.client import ProbeError, without_query
-from deploykit.workflows.checking.preflight import CANDIDATE, Checked
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.renaming import rewritable
 

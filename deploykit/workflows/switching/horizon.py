@@ -6,11 +6,11 @@ from contextlib import suppress
 import msgspec
 
 from deploykit.agent.horizon import HorizonPlan
+from deploykit.agent.plans import CANDIDATE
 from deploykit.agent.steps import Step
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.workers.horizon import Replaced
 from deploykit.workers.table import HORIZON_OVERSEERS, worker_pattern
-from deploykit.workflows.checking.preflight import CANDIDATE
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.site import Site
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
+from deploykit.agent.plans import CANDIDATE
 from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned, HostLost
 from deploykit.events import Notice
@@ -15,7 +16,7 @@ from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import command
 from deploykit.shell import Script
-from deploykit.workflows.checking.preflight import CANDIDATE, Checked, reaching
+from deploykit.workflows.checking.preflight import Checked, reaching
 from deploykit.workflows.hosts.fleet import Fleet
 
 _DEFAULT = "php artisan migrate --force --no-interaction"

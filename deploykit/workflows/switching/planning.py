@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
-from deploykit.agent.plans import COMMIT, Plan, ask_store
+from deploykit.agent.plans import CANDIDATE, COMMIT, Plan, ask_store
 from deploykit.agent.steps import Step
 from deploykit.releases import in_place, scripts
 from deploykit.releases.deployer import log_release
@@ -14,7 +14,7 @@ from deploykit.releases.layout import BAD_RELEASE, Release
 from deploykit.shell import Script
 from deploykit.workers.table import ARTISAN
 from deploykit.workflows.checking.drift import cache_moves
-from deploykit.workflows.checking.preflight import CANDIDATE, Checked
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.fleet import Fleet, Host
 from deploykit.workflows.hosts.former_cache import Pauses
 from deploykit.workflows.hosts.pauses import OperatorPauses

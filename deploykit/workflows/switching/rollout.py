@@ -11,6 +11,8 @@ from deploykit.events import HostOutcome, Notice, Outcome, step
 from deploykit.releases.layout import Release
 from deploykit.spelling import count
 from deploykit.transport import in_thread
+from deploykit.workflows.building.in_place import is_in_place
+from deploykit.workflows.building.prune import Pruning
 from deploykit.workflows.checking.rehearsal import Rehearsal
 from deploykit.workflows.hosts.fleet import at_once
 from deploykit.workflows.hosts.pauses import OperatorPauses, describe
@@ -52,6 +54,7 @@ class Rollout:
             renamed.mark,
         )
         self._stamp = renamed.stamp
+        self.pruning = Pruning(self.fleet)
         self.window: Window | None = None
         self._troubles: list[NeedsAPerson] = []  # failures after the commit
 
@@ -162,11 +165,14 @@ class Rollout:
     def _verify(self, planner: Planner, window: Window) -> tuple[HostOutcome, ...]:
         fleet, checked, name = self.fleet, self.rehearsal.checked, self.release.name
         sites = [site for site in self.sites if site not in window.failures]
+        runs_commands = bool(self.hooks.at("after_resume") or planner.reload_commands)
         reloads = [(site, site.host.agent.send(*planner.reload(site))) for site in sites]
         with step(fleet.emit, "verify") as verifying:
             reachable = in_thread(partial(verify.require_queues_reachable, checked), sites)
             still_paused = in_thread(OperatorPauses.now, self.pauses)
-            seen = verify.await_workers(fleet, sites, name, window.drainer.finishing)
+            prunes_next = not (runs_commands or fleet.playbook.health_url or is_in_place(fleet))
+            meanwhile = self.pruning.look if prunes_next else None
+            seen = verify.await_workers(fleet, sites, name, window.drainer.finishing, meanwhile)
             verifying.detail = f"{count(sum(seen.values()), 'worker')} on release {name}"
         reachable.result()
         for site, reply in reloads:
@@ -182,7 +188,7 @@ class Rollout:
         if url := fleet.playbook.health_url:
             with step(fleet.emit, "health"):
                 verify.check_health(fleet, sites, url)
-        if self.hooks.at("after_resume") or planner.reload_commands:  # which may change either
+        if runs_commands:  # which may change either
             still_paused = in_thread(OperatorPauses.now, self.pauses)
             verify.look_again(sites)
         verify.report_leftovers(fleet, sites, name)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import deploykit.queues.redis.reader  # noqa: F401 (now, while the logins are under way)
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.errors import (
@@ -18,13 +19,14 @@ from deploykit.events import Emit, Notice, Outcome
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
 from deploykit.releases.layout import Release
+from deploykit.ssh.network import Network
 from deploykit.transport import in_thread
 from deploykit.workflows.building.flushes import guard_build_command, refuse_flushes
 from deploykit.workflows.building.in_place import report_kept_files
 from deploykit.workflows.checking.rehearsal import rehearse
 from deploykit.workflows.hosts.fleet import Fleet, Host, connected, hosts_without
 from deploykit.workflows.hosts.lock import lock
-from deploykit.workflows.hosts.pauses import OperatorPauses
+from deploykit.workflows.hosts.pauses import HeadStart, OperatorPauses
 from deploykit.workflows.hosts.records import Actor, note_once
 from deploykit.workflows.hosts.site import Site, inspect
 from deploykit.workflows.jobs.parking import NO_WAY, WayForward
@@ -109,8 +111,10 @@ class Session:
         self._conclude("on_success", "success")
 
     def _look(self) -> tuple[list[Site], OperatorPauses]:
+        first, ours = self.fleet.hosts[0], token(self.actor)  # that host is likely to lead
+        head_start = HeadStart(first, ours) if first.survey.current and not self.dry_run else None
         sites = inspect(self.fleet)
-        return sites, OperatorPauses(None if self.dry_run else sites[0], token(self.actor))
+        return sites, OperatorPauses(None if self.dry_run else sites[0], ours, head_start)
 
     def _conclude(self, point: str, outcome: str) -> None:
         if self.dry_run:
@@ -170,13 +174,14 @@ def session(
     skip_hosts: Sequence[str],
     emit: Emit,
     way: WayForward = NO_WAY,
+    network: Network | None = None,
 ) -> Iterator[Session]:
     """Connects and locks. A dry run takes no lock, and leaves no record."""
     actor = Actor.now(action)
     with ExitStack() as stack:
         try:
             fleet = stack.enter_context(
-                connected(playbook, hosts_without(playbook, skip_hosts), emit)
+                connected(playbook, hosts_without(playbook, skip_hosts), emit, network)
             )
             if dry_run:
                 fleet.each(lambda host: host.look())

@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 import msgspec
 
 from deploykit.agent import steps
-from deploykit.agent.plans import STORE_SECONDS
+from deploykit.agent.plans import CANDIDATE, STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import Notice, Progress
 from deploykit.spelling import count
@@ -17,7 +17,7 @@ from deploykit.workers import horizon
 from deploykit.workers.comeback import Comeback, census
 from deploykit.workers.fitness import stays_behind
 from deploykit.workers.table import HORIZON, Artisan, Kind
-from deploykit.workflows.checking.preflight import CANDIDATE, Checked
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.fleet import Fleet, Host
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.switching.drain import WAKE_SUPERVISOR
@@ -30,6 +30,7 @@ REVIVE = (
 LEAST_PATIENCE = 10
 MASTER: Kind = (HORIZON, None)
 _HORIZON_START_SECONDS = 10  # master, supervisors and workers boot in turn, a second apart
+_LOOK_SECONDS = 0.03
 _HEALTH_SECONDS = 10
 _HEALTH_TRIES = 4
 
@@ -43,9 +44,16 @@ class CannotBoot(Unhealthy):
 
 
 def await_workers(
-    fleet: Fleet, sites: Sequence[Site], release: str, finishing: Mapping[Site, list[Artisan]]
+    fleet: Fleet,
+    sites: Sequence[Site],
+    release: str,
+    finishing: Mapping[Site, list[Artisan]],
+    meanwhile: Callable[[], object] | None = None,
 ) -> dict[Site, int]:
-    """How many workers were seen on the release, on each host that still answers."""
+    """How many workers were seen on the release, on each host that still answers.
+
+    `meanwhile` is called while all have booted, and have yet to show that they last.
+    """
     for site in sites:
         require_replaced(site)
     patience = max(fleet.playbook.queue.lease, LEAST_PATIENCE)
@@ -61,7 +69,9 @@ def await_workers(
         for site in sites
     }
     while True:
+        asked = time.monotonic()
         _look(comebacks)
+        trip = time.monotonic() - asked
         for site, comeback in comebacks.items():
             _require_on_course(site, comeback)
         late = {site: it.missing for site, it in comebacks.items() if it.missing}
@@ -80,7 +90,15 @@ def await_workers(
                 fix=REVIVE,
             )
         fleet.emit(Progress(f"waiting for {missing}"))
-        time.sleep(0.03)
+        proofs = [it.proven_at for it in comebacks.values()]
+        if None in proofs:
+            time.sleep(_LOOK_SECONDS)
+            continue
+        if meanwhile:
+            meanwhile()
+        # The answer to the last look should arrive just as the proof is complete.
+        left = max(filter(None, proofs), default=0) - time.monotonic() - 0.9 * trip
+        time.sleep(_LOOK_SECONDS if left > trip + 2 * _LOOK_SECONDS else max(left, 0))
 
 
 def require_queues_reachable(checked: Checked, sites: Sequence[Site]) -> None:

@@ -51,11 +51,14 @@ def cli(project, monkeypatch, capsys):
     # The lab's threads are not the command's, which would end this process to be rid of them.
     monkeypatch.setattr("deploykit.cli.running.other_threads", set)
 
+    logins = SimpleNamespace(log_in_ahead=lambda *_: None)
+    monkeypatch.setitem(sys.modules, "deploykit.workflows.hosts.logins", logins)
+
     def run(program, *words, workflow=lambda emit: Outcome(action="deploy")):
         calls = []
         for module, function in WORKFLOWS.items():
 
-            def stand_in(*arguments, emit, function=function, **options):
+            def stand_in(*arguments, emit, function=function, network=None, **options):
                 calls.append((function, options))
                 return workflow(emit)
 
