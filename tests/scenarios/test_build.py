@@ -118,6 +118,17 @@ def test_a_part_of_optimize_that_fails_quietly_fails_the_build(site):
     assert "No icon set" in refusal.value.output
 
 
+def test_build_commands_run_in_order_and_none_after_one_that_fails(site, tmp_path):
+    log = tmp_path / "ran"
+    commands = (f"sleep 0.1; echo 1 >> {log}", f"echo 2 >> {log}; exit 3", f"echo 3 >> {log}")
+
+    with pytest.raises(Refused, match="exit status 3"):
+        site.build(build=commands)
+    site.build(build=(f"echo next >> {log}",))  # its turn comes after all of those
+
+    assert log.read_text().split() == ["1", "2", "next"]
+
+
 def test_a_page_that_needs_vite_needs_a_manifest(site):
     welcome = "@if (file_exists(public_path('build/manifest.json'))) @vite('app.js') @endif"
     site.commit({"resources/views/welcome.blade.php": welcome})
