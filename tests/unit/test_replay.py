@@ -3,10 +3,10 @@ from tempfile import SpooledTemporaryFile
 from types import SimpleNamespace
 
 import pytest
-from deploykit.workflows.bench import Replay
 
 from deploykit.errors import Refused
 from deploykit.facts import Page
+from deploykit.workflows.fixing.bench import Replay
 
 
 def reader(*pages):

@@ -93,12 +93,17 @@ def build(
     release: Release,
     hosts: Sequence[Host] | None = None,
     guard: Guard | None = None,
+    *,
+    boot: bool = False,
 ) -> None:
-    """`guard` may refuse a command, and gives what to add to its environment."""
-    fleet.each(lambda host: _build_on(fleet, host, release, guard), hosts)
+    """`guard` may refuse a command, and gives what to add to its environment.
+
+    With `boot`, each host goes straight on to boot the release as the candidate.
+    """
+    fleet.each(lambda host: _build_on(fleet, host, release, guard, boot), hosts)
 
 
-def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None) -> None:
+def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None, boot: bool) -> None:
     playbook, layout = fleet.playbook, host.layout
     if release.artifact:
         upload(fleet, host, release)
@@ -129,7 +134,8 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None) -
         script = finish(layout, release, playbook, users, new_env=new_env)
         doing = "Setting permissions"
     finished = host.agent.send(steps.in_turn(row.name, steps.run(script)))
-    host.agent.boot_ahead(CANDIDATE, layout.folder(release), after=row.name)
+    if boot:
+        host.agent.boot_ahead(CANDIDATE, layout.folder(release), after=row.name)
     row.wait()
     _heed(fleet, host, ran(finished), doing)
 

@@ -12,6 +12,6 @@ def build_ref(run: Session, ref: str) -> Release:
         release = resolve(fleet, ref, scratch=run.dry_run)
         ref = fleet.playbook.artifact.absolute().name if fleet.playbook.artifact else ref
         run.aim_at(release, ref=ref)
-        build(fleet, release, guard=run.guard_build)
+        build(fleet, release, guard=run.guard_build, boot=True)
         building.detail = f"{ref} at {release.commit[:10]}"
     return release
