@@ -99,6 +99,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     config_file: str = ""  # the config cache, or else .env
     reload_commands: tuple[str, ...] = ()  # what packages ask `artisan reload` to run
 
+    @property
+    def takes_our_pause(self) -> bool:
+        """Whether the pause key can be set with a token, and lifted by compare-and-set."""
+        return self.pausable and self.cache.redis is not None
+
     def worked(self, name: str) -> QueueConnection | None:
         """Where a worker of this connection takes its jobs: on a failover one, from the first."""
         connection = self.connections.get(name)

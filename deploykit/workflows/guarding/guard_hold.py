@@ -118,7 +118,7 @@ class Hold:
             lease=lease,
             record=None,
             gate=Gate(layout, releases, site.commands, lease, actor.id, ARTISAN, site.relative),
-            use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
+            use_pause_key=site.settings.takes_our_pause,
             try_switch=steps.attempt(),
             before_switch=(),
             switch=(),

@@ -12,7 +12,7 @@ from deploykit.spelling import count
 from deploykit.workflows.auditing.blocked import NOT_SWITCHED, flags, require_runnable
 from deploykit.workflows.checking.rehearsal import Rehearsal
 from deploykit.workflows.hosts.fleet import in_parallel
-from deploykit.workflows.hosts.pauses import OperatorPauses
+from deploykit.workflows.hosts.pauses import OperatorPauses, pause_key
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.marks import Marked
 
@@ -84,7 +84,7 @@ class _Wait:
                     f"{span(it.due_in)}, and {span(left)} of the wait is left.",
                     "Wait for longer than that, or run `deploykit fix`.",
                 )
-            keys = ("illuminate:queues:paused", f"illuminate:queue:paused:{it.queue}")
+            keys = (pause_key(None), pause_key(it.queue))
             ends = [pauses[key] or math.inf for key in keys if key in pauses]
             if it.waiting and max(ends, default=0) > time.time() + left:
                 self._give_up(

@@ -58,7 +58,7 @@ class Lull:
             self._store.foresee("reservations", queues=self._watched, lasting=LONG_SECONDS)
 
     def wait(self, token: str) -> None:
-        if not (running := self._long_jobs()):
+        if not (self._watched and (running := self._long_jobs())):
             return
         started, seen = time.monotonic(), set(running)
         with step(self._fleet.emit, "wait") as waiting:
@@ -78,12 +78,10 @@ class Lull:
 
     def _long_jobs(self) -> list[Reservation]:
         """A worker younger than a reservation may replace one that died holding it."""
+        pause = {"pause": self._pause} if self._pause else {}
+        asked = {"queues": self._watched, "lasting": LONG_SECONDS, **pause}
         with suppress(ProbeError):
-            pause = {"pause": self._pause} if self._pause else {}
-            asked = {"queues": self._watched, "lasting": LONG_SECONDS, **pause}
-            found = (
-                self._store.ask("reservations", list[Reservation], **asked) if self._watched else []
-            )
+            found = self._store.ask("reservations", list[Reservation], **asked)
             return [job for job in found if self._youngest[job.on] < job.since]
         return []
 
@@ -103,8 +101,7 @@ def may_finish(connection: str, queue: str, let_finish: Sequence[str]) -> bool:
 
 def _heeded(checked: Checked) -> bool:
     return all(
-        site.settings.pausable
-        and site.settings.cache.redis
+        site.settings.takes_our_pause
         and not site.settings.pops_itself
         and not any(map(site.is_stale, site.workers))
         for site in checked.sites

@@ -17,7 +17,7 @@ from deploykit.workflows.checking.drift import cache_moves
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.fleet import Fleet, Host
 from deploykit.workflows.hosts.former_cache import Pauses
-from deploykit.workflows.hosts.pauses import OperatorPauses
+from deploykit.workflows.hosts.pauses import DEPLOYS_MARK, OperatorPauses
 from deploykit.workflows.hosts.records import Actor, note, note_once
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.parking import Parking
@@ -53,7 +53,7 @@ class Planner:
             lease=lease,
             record=record_for(site, actor.id, connection) if connection else None,
             gate=gate,
-            use_pause_key=site.settings.pausable and site.settings.cache.redis is not None,
+            use_pause_key=site.settings.takes_our_pause,
             before_switch=hooks.steps_for(host, "before_switch"),
             try_switch=steps.try_link(f"{host.layout.root}/current.next"),
             switch=[
@@ -150,7 +150,7 @@ class Planner:
 
 
 def token(actor: Actor) -> str:
-    return f"deploykit:{actor.id}"
+    return DEPLOYS_MARK + actor.id
 
 
 def give_up(fleet: Fleet, host: Host, actor: Actor, release: Release) -> list[Step]:

@@ -170,7 +170,8 @@ class Rollout:
         with step(fleet.emit, "verify") as verifying:
             reachable = in_thread(partial(verify.require_queues_reachable, checked), sites)
             still_paused = in_thread(OperatorPauses.now, self.pauses)
-            prunes_next = not (runs_commands or fleet.playbook.health_url or is_in_place(fleet))
+            prunes = self.actor.action == "deploy" and not is_in_place(fleet)
+            prunes_next = prunes and not (runs_commands or fleet.playbook.health_url)
             meanwhile = self.pruning.look if prunes_next else None
             seen = verify.await_workers(fleet, sites, name, window.drainer.finishing, meanwhile)
             verifying.detail = f"{count(sum(seen.values()), 'worker')} on release {name}"
