@@ -36,10 +36,14 @@ class Fitted:
         return frozenset(word for stage in self.stages for word in stage.words)
 
     @property
+    def owners(self) -> frozenset[str]:
+        """The classes in whose objects a key has changed so far."""
+        return frozenset(owner for (owner, key), new in self._keys.items() if key != new)
+
+    @property
     def reshaped(self) -> frozenset[str]:
         """The classes that keep their name while a property changes its own."""
-        changed = (owner for (owner, key), new in self._keys.items() if key != new)
-        return frozenset(it for it in changed if self.classes.get(it, it) == it)
+        return frozenset(it for it in self.owners if self.classes.get(it, it) == it)
 
     def class_name(self, name: str) -> str:
         if name not in self.classes:

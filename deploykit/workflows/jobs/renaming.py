@@ -24,12 +24,14 @@ from deploykit.renames import journal
 from deploykit.renames.journal import Entry, Kind
 from deploykit.renames.locks import DEBOUNCED, UNIQUE
 from deploykit.renames.payloads import PLAIN
+from deploykit.renames.silent import Silent
 from deploykit.shell import Script
 from deploykit.spelling import count
 from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.records import Actor, FailureMark, note
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.old_code import OldCode
 
 _LOCK_STORE = re.compile(rb'"laravel_unique_job_cache_store":"s:\d+:\\"([\w.-]+)\\"')
 _Found = tuple[Kind, bytes, bool]  # and whether it may be replaced now
@@ -44,10 +46,12 @@ class Renaming:
     release: str
     actor: Actor
     mark: FailureMark | None = None
+    silent: Sequence[Silent] = ()  # with these, no old code may outlast the last rewrite
     journaled: int = field(default=0, init=False)  # jobs
     _alters: bool = field(default=False, init=False)  # whether the journal changes anything
     _caches: list[str] = field(default_factory=list, init=False)
     _batches: bool = field(default=False, init=False)
+    _old_code: OldCode | None = field(default=None, init=False)
     _walks: Iterator[int] = field(default_factory=numbers, init=False)
 
     def __bool__(self) -> bool:
@@ -80,6 +84,8 @@ class Renaming:
 
     def after_switch(self) -> None:
         self.rewriter.after_switch()
+        if self.silent:
+            self._old_code = OldCode(self.fleet, self.sites, self.silent)
         for old in sorted(self.rewriter.names.reused):
             text = f"The new release has {old} too, so from the switch on a job keeps that name."
             self.fleet.emit(Notice(text))
@@ -90,6 +96,8 @@ class Renaming:
         if not (self and able):
             return
         with step(self.fleet.emit, "rewrite") as rewriting:
+            if self._old_code:
+                self._old_code.outwait()
             self._add_unlisted(held=False)
             if able[0].host.agent.send(*self.follow(able[0]), ordered=True).exception() is None:
                 for site in able[1:]:
