@@ -1,14 +1,8 @@
 <?php
 
-// Listing parked and failed jobs, and putting them back on their queues. Nothing is unserialized.
-//
-// `failed_jobs` and a queue share no transaction, so a failed job goes back in three moves: a copy
-// is parked, the row is deleted, the copy is unparked. After a crash, a copy whose row still
-// exists is discarded, and any other is the job.
+// Listing parked jobs, and putting them back on their queues. Nothing is unserialized.
 
 namespace Deploykit\Probe;
-
-const FAILED_COLUMNS = ['id', 'connection', 'queue', 'payload', 'failed_at'];
 
 function require_parked_format($format): void
 {
@@ -98,90 +92,4 @@ function read_parked(array $arguments): array
 function unpark(array $arguments): int
 {
     return unpark_from($arguments['connection'], array_map(fn ($job) => [$job[0], isset($job[1]) ? base64_decode($job[1]) : null], $arguments['jobs']));
-}
-
-/** Null where failed jobs are not kept in a table. */
-function failed_table()
-{
-    $config = config('queue.failed');
-    $inTable = preg_match('/Database(Uuid)?FailedJobProvider$/', get_class(app('queue.failer')));
-
-    return $inTable ? app('db')->connection($config['database'] ?? null)->table($config['table'])->useWritePdo() : null;
-}
-
-/** Those that exist, by id. */
-function failed_rows(array $ids): array
-{
-    $table = $ids ? failed_table() : null;
-    $rows = $table ? $table->whereIn('id', $ids)->orderBy('id')->get(FAILED_COLUMNS)->all() : array_map([app('queue.failer'), 'find'], $ids);
-
-    return array_column(array_filter($rows), null, 'id');
-}
-
-/** Oldest first, up to a `failure_mark`, so that none is retried twice in one reading. */
-function failed_portions(int $after, array $until): \Generator
-{
-    if (! failed_table()) {
-        $inTime = fn ($row) => strtotime((string) $row->failed_at) <= $until['at'];
-        yield from array_chunk(array_reverse(collect(app('queue.failer')->all())->filter($inTime)->all()), 100);
-
-        return;
-    }
-    for ($size = 8; $until['id']; [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'))]) {
-        if (! $rows = failed_table()->whereBetween('id', [$after + 1, $until['id']])->orderBy('id')->limit($size)->get(FAILED_COLUMNS)->all()) {
-            return;
-        }
-        yield $rows;
-    }
-}
-
-function read_failed(array $arguments): array
-{
-    $describe = fn ($row) => [
-        'id' => $row->id,
-        'connection' => (string) $row->connection,
-        'queue' => (string) $row->queue,
-        'at' => (int) strtotime((string) $row->failed_at),
-        'failed' => true,
-        'payload' => $row->payload,
-    ];
-
-    return read_on($arguments['first'], function () use ($describe, $arguments) {
-        foreach (failed_portions($arguments['after'], $arguments['until'] ?? failure_mark()) as $rows) {
-            yield array_map($describe, $rows);
-        }
-    });
-}
-
-/** Each job is [id, payload in base64 or null]. Gives how many were queued. */
-function requeue_failed(array $arguments): int
-{
-    [$connection, $payloads] = [$arguments['connection'], array_column($arguments['jobs'], 1, 0)];
-    [$byQueue, $copies] = [[], []];
-    foreach (failed_rows(array_column($arguments['jobs'], 0)) as $row) {
-        $byQueue[$row->queue][] = $row;
-    }
-    foreach ($byQueue as $queue => $rows) {
-        $keys = keeps_rows($connection) ? stage_in_rows($connection, $queue, $rows) : stage_in_redis($connection, $queue, $rows);
-        $copies += array_combine(array_column($rows, 'id'), $keys);
-    }
-    $ours = array_flip(forget_failed(array_keys($copies))); // someone else may have retried the rest
-    $payload = fn ($id) => isset($ours[$id]) ? (isset($payloads[$id]) ? base64_decode($payloads[$id]) : null) : false;
-
-    return unpark_from($connection, array_map(fn ($id, $key) => [$key, $payload($id)], array_keys($copies), $copies));
-}
-
-/** The ids of those that were still there. */
-function forget_failed(array $ids): array
-{
-    if (! $table = failed_table()) {
-        return array_filter($ids, [app('queue.failer'), 'forget']);
-    }
-
-    return in_transaction($table->getConnection(), true, PARK_LOCK_SECONDS, function () use ($ids) {
-        $found = failed_table()->whereIn('id', $ids)->lockForUpdate()->pluck('id')->all();
-        failed_table()->whereIn('id', $found)->delete();
-
-        return $found;
-    });
 }

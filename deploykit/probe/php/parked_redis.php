@@ -21,10 +21,14 @@ const PARK_LUA = <<<'LUA'
 
 function park_in_redis(string $connection, string $queue, string $script, array $keys, array $values)
 {
-    $redis = queue_connection($connection);
-    lua($redis, "return redis.call('sadd', KEYS[1], ARGV[1])", [PARKED_KEY], [$queue]);
+    note_parked_queue($redis = queue_connection($connection), $queue);
 
     return lua($redis, PARK_LUA.$script, [PARKED_KEY.":$queue", ...$keys], $values);
+}
+
+function note_parked_queue(?string $redis, string $queue): void
+{
+    lua($redis, "return redis.call('sadd', KEYS[1], ARGV[1])", [PARKED_KEY], [$queue]);
 }
 
 /** Redis does not undo half a script, so the commands are first tried on keys that do not exist. */
@@ -43,23 +47,51 @@ function try_parking(string $connection): void
     }
 }
 
+/** On a cluster, the queue `a` is kept as `{a}`. */
+function spellings_of_queue(string $queue): array
+{
+    return [$queue, '{'.$queue.'}'];
+}
+
+function listed_job(string $payload): array
+{
+    return ['payload' => $payload, 'due' => 0, 'held' => false];
+}
+
 /** In the order in which jobs move, so that one that moves meanwhile is still met. */
 function redis_portions(string $connection, string $queue, bool $onlyReserved): \Generator
 {
     try_parking($connection);
-    // On a cluster, the queue `a` is kept as `{a}`.
-    foreach ([$queue, '{'.$queue.'}'] as $name) {
+    foreach (spellings_of_queue($queue) as $name) {
         yield from set_portions($connection, $name, 'reserved');
         if (! $onlyReserved) {
             yield from set_portions($connection, $name, 'delayed');
-            yield from list_portions($connection, $name);
+            foreach (list_pages(queue_connection($connection), "queues:$name", EVERY_JOB, [], PARKED_AT_ONCE) as $jobs) {
+                yield [array_map(__NAMESPACE__.'\listed_job', $jobs), null];
+            }
         }
+    }
+}
+
+/** In that same order. */
+function park_from_redis(string $connection, string $queue, \Closure $isChosen, int $stamp, ?int $worthACopy): \Generator
+{
+    try_parking($connection);
+    $redis = queue_connection($connection);
+    foreach (spellings_of_queue($queue) as $name) {
+        yield from park_portions(set_portions($connection, $name, 'reserved'), $isChosen, $stamp);
+        yield from park_portions(set_portions($connection, $name, 'delayed'), $isChosen, $stamp);
+        $decide = function (array $jobs) use ($redis, $name, $isChosen) {
+            ($chosen = array_filter($jobs, fn ($job) => $isChosen(listed_job($job)))) && note_parked_queue($redis, $name);
+
+            return array_map(fn () => TO_PARK, $chosen);
+        };
+        yield from edit_list($redis, $name, EVERY_JOB, $decide, $stamp, $worthACopy);
     }
 }
 
 function set_portions(string $connection, string $queue, string $set): \Generator
 {
-    $read = "return redis.call('type', KEYS[1]).ok == 'zset' and redis.call('zscan', KEYS[1], ARGV[1], 'count', ARGV[2]) or {'0', {}}";
     $move = <<<'LUA'
         for n = 3, #ARGV do
           local due = redis.call('zscore', KEYS[2], ARGV[n])
@@ -70,45 +102,11 @@ function set_portions(string $connection, string $queue, string $set): \Generato
         end
         return 0
         LUA;
-    [$key, $cursor, $size, $place] = ["queues:$queue:$set", '0', 8, 0];
-    do {
-        [$cursor, $flat] = lua(queue_connection($connection), $read, [$key], [$cursor, $size]);
-        $describe = fn ($pair) => ['payload' => $pair[0], 'due' => $set === 'delayed' ? (int) $pair[1] : 0, 'held' => $set === 'reserved' && $pair[1] > time()];
-        $jobs = array_map($describe, array_chunk($flat, 2));
-        yield [$jobs, fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key], [$stamp, $place, ...array_column($chosen, 'payload')])];
-        [$size, $place] = [next_portion(array_column($jobs, 'payload')), $place + count($jobs)];
-    } while ((string) $cursor !== '0');
-}
-
-/** From the tail: whoever else takes a job only moves the others towards the head, so none is missed. */
-function list_portions(string $connection, string $queue): \Generator
-{
-    $move = <<<'LUA'
-        local chosen, gaps, gap = {}, {}, 'deploykit:gap'
-        for n = 4, #ARGV do chosen[ARGV[n]] = true end
-        local jobs = redis.call('lrange', KEYS[2], ARGV[2], ARGV[3])
-        for n, job in ipairs(jobs) do
-          if chosen[job] then
-            gaps[#gaps + 1] = ARGV[2] + n - 1
-            park(job, gaps[#gaps], 0)
-          end
-        end
-        if #gaps == 0 then return 0 end
-        for _, at in ipairs(gaps) do redis.call('lset', KEYS[2], at, gap) end
-        local nearer_tail = gaps[1] > redis.call('llen', KEYS[2]) / 2
-        redis.call('lrem', KEYS[2], nearer_tail and -#gaps or #gaps, gap)
-        redis.call('ltrim', KEYS[3], #gaps, -1)
-        return 0
-        LUA;
-    [$redis, $key] = [queue_connection($connection), "queues:$queue"];
-    $last = lua($redis, "return redis.call('type', KEYS[1]).ok == 'list' and redis.call('llen', KEYS[1]) or 0", [$key]) - 1;
-    for ($size = 8; $last >= 0; [$last, $size] = [$first - 1, next_portion($payloads, PARKED_AT_ONCE)]) {
-        $first = max(0, $last - $size + 1);
-        $payloads = lua($redis, "return redis.call('lrange', KEYS[1], ARGV[1], ARGV[2])", [$key], [$first, $last]);
-        yield [
-            array_map(fn ($payload) => ['payload' => $payload, 'due' => 0, 'held' => false], $payloads),
-            fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key, "$key:notify"], [$stamp, $first, $last, ...array_column($chosen, 'payload')]),
-        ];
+    [$key, $place] = ["queues:$queue:$set", 0];
+    $describe = fn ($pair) => ['payload' => $pair[1], 'due' => $set === 'delayed' ? (int) $pair[0] : 0, 'held' => $set === 'reserved' && $pair[0] > time()];
+    foreach (set_pages(queue_connection($connection), $key, EVERY_JOB) as $page) {
+        yield [array_map($describe, $page), fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key], [$stamp, $place, ...array_column($chosen, 'payload')])];
+        $place += count($page);
     }
 }
 

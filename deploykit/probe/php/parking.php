@@ -8,12 +8,12 @@
 namespace Deploykit\Probe;
 
 const PARKED_AT_ONCE = 2000; // each portion costs a list a walk from its end, and a table a commit
-const PARK_SLICE_SECONDS = 0.3; // between slices, the same probe renews the pause
 
 /** Reserving a job encodes it afresh, so its bytes identify only one that has no id. */
 function is_marked(string $payload, array $marked): bool
 {
-    $job = json_decode($payload, true, 1 << 16);
+    // As Laravel writes it, the uuid comes first, and the rest need not be decoded.
+    $job = preg_match('/^\{"uuid":"([\w-]+)"/', $payload, $first) ? ['uuid' => $first[1]] : json_decode($payload, true, 1 << 16);
     foreach ([$job['uuid'] ?? null, $job['id'] ?? null, $payload] as $name) {
         if (is_string($name) && isset($marked[substr(sha1($name), 0, 24)])) {
             return true;
@@ -71,18 +71,7 @@ function count_marked(array $arguments): array
 /** Parks for a moment, and says whether all is done. Several hosts may be at it at once. */
 function park_marked(array $arguments): bool
 {
-    static $sweeps = [];
-    $sweep = $sweeps[$stamp = $arguments['stamp']] ?? sweep($arguments, $stamp);
-    unset($sweeps[$stamp]); // one that throws starts over
-    for ($until = microtime(true) + PARK_SLICE_SECONDS; $sweep->valid(); $sweep->next()) {
-        if (microtime(true) > $until) {
-            $sweeps[$stamp] = $sweep;
-
-            return false;
-        }
-    }
-
-    return true;
+    return in_slices("park {$arguments['stamp']}", fn () => sweep($arguments, $arguments['stamp']))[0];
 }
 
 /** A job that a worker holds is left alone: it may be running, and would then run twice. */
@@ -99,10 +88,17 @@ function sweep(array $arguments, int $stamp): \Generator
     }
     foreach ($queues as [$connection, $queue, $marked]) {
         $isChosen = fn ($job) => ! $job['held'] && (is_marked($job['payload'], $marked) || $suspicion && is_suspect($job['payload'], $suspicion));
-        foreach (waiting_portions($connection, $queue, false) as [$jobs, $park]) {
-            ($chosen = array_filter($jobs, $isChosen)) && $park($chosen, $stamp);
-            yield;
-        }
+        yield from keeps_rows($connection)
+            ? park_portions(row_portions($connection, $queue, false), $isChosen, $stamp)
+            : park_from_redis($connection, $queue, $isChosen, $stamp, $arguments['worth_a_copy'] ?? null);
+    }
+}
+
+function park_portions(\Generator $portions, \Closure $isChosen, int $stamp): \Generator
+{
+    foreach ($portions as [$jobs, $park]) {
+        ($chosen = array_filter($jobs, $isChosen)) && $park($chosen, $stamp);
+        yield;
     }
 }
 
@@ -115,16 +111,8 @@ function is_suspect(string $payload, array $mark): bool
     return ($job['createdAt'] ?? $job['pushedAt'] ?? 0) >= (int) $mark['at'] && array_filter($mark['suspects'], $holds);
 }
 
-/** A queue's jobs, as portions of {payload, due, held}, each with a function that parks some of them. */
+/** A queue's jobs, as portions of {payload, due, held}, each with a function that may park some. */
 function waiting_portions(string $connection, string $queue, bool $onlyReserved): \Generator
 {
     return keeps_rows($connection) ? row_portions($connection, $queue, $onlyReserved) : redis_portions($connection, $queue, $onlyReserved);
-}
-
-/** How many jobs to fetch after these. Jobs can be huge, so it is few until they have proved small. */
-function next_portion(array $payloads, int $most = 500): int
-{
-    $bytes = array_sum(array_map('strlen', $payloads));
-
-    return (int) max(1, min($most, 4 * count($payloads) + 4, count($payloads) * (2 << 20) / max($bytes, 1) ?: 8));
 }

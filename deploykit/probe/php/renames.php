@@ -7,8 +7,6 @@
 
 namespace Deploykit\Probe;
 
-const SLICE_SECONDS = 0.5; // the pause is renewed through this process, between slices
-
 /** A function that gives an item's new bytes: false if it stays, null if it is not listed. */
 function journal(string $path): \Closure
 {
@@ -35,51 +33,31 @@ function journal(string $path): \Closure
     };
 }
 
-/** Goes on with the walk of this name for one slice. Gives whether it has ended, and what it yielded. */
-function in_slices(string $name, \Closure $begin): array
+/** What this process has seen of the stores, so that a later walk can leave it out. */
+function met(string $journal): object
 {
-    static $walks = [];
-    [$found, $bytes] = [[], 0];
-    try {
-        $walk = $walks[$name] ?? $begin();
-        unset($walks[$name]);
-        for ($until = microtime(true) + SLICE_SECONDS; $walk->valid(); $walk->next()) {
-            if (microtime(true) > $until || $bytes > 4 << 20) {
-                $walks[$name] = $walk;
-                break;
-            }
-            foreach ($walk->current() as $item) {
-                $bytes += strlen($item[1]);
-                $found[] = $item;
-            }
-        }
-    } catch (\Throwable $e) {
-        // Laravel adds the query, with the jobs in it.
-        throw new \RuntimeException(preg_split('/ \((Connection|SQL): |\n/', $e->getMessage())[0]);
-    }
+    static $met = [];
 
-    return [! isset($walks[$name]), $found];
+    return $met[$journal] ??= (object) ['walk' => null, 'bookmarks' => [], 'rows' => []];
 }
 
 /**
  * The stored items that the journal does not list, as [kind, bytes, whether it may be replaced].
- * A job that holds `unless`, and a batch, are passed over if they hold none of the `words`.
+ * The `sieve` picks the jobs and batches. What the walk `since` has given may be left out.
  */
 function unlisted_items(array $arguments): array
 {
     return in_slices("read {$arguments['walk']}", function () use ($arguments) {
-        $newBytes = journal($arguments['journal']);
-        foreach (stored_items($arguments) as [$kind, $items, $replace]) {
-            $found = [];
-            foreach ($items as $item) {
-                $legible = $kind === 'batch' || strpos($item, $arguments['unless']) !== false;
-                $mentions = array_filter($arguments['words'], fn ($word) => $word === '' || strpos($item, $word) !== false);
-                if (($mentions || ! $legible) && $newBytes($kind, $item) === null) {
-                    $found[] = [$kind, base64_encode($item), $replace !== null];
-                }
-            }
-            yield $found;
+        [$newBytes, $met] = [journal($arguments['journal']), met($arguments['journal'])];
+        if ($met->walk === null || $met->walk !== $arguments['since']) {
+            [$met->bookmarks, $met->rows] = [[], []];
         }
+        $met->walk = null;
+        foreach (stored_items($arguments, $met, true) as [$kind, $items, $replace]) {
+            $unlisted = array_filter($items, fn ($item) => $newBytes($kind, $item) === null);
+            yield array_map(fn ($item) => [$kind, base64_encode($item), $replace !== null], $unlisted);
+        }
+        $met->walk = $arguments['walk'];
     });
 }
 
@@ -88,34 +66,41 @@ function follow_journal(array $arguments): string
 {
     [$ended] = in_slices("write {$arguments['journal']}", function () use ($arguments) {
         $newBytes = journal($arguments['journal']);
-        foreach (stored_items($arguments) as [$kind, $items, $replace]) {
-            $new = array_filter(array_map(fn ($item) => $newBytes($kind, $item), $replace ? $items : []));
-            $new && $replace($new);
-            yield [];
+        $decide = fn (string $kind, array $items) => array_filter(array_map(fn ($item) => $newBytes($kind, $item), $items));
+        foreach (stored_items($arguments, met($arguments['journal']), false) as [$kind, $items, $replace]) {
+            $replace && ($new = $decide($kind, $items)) && $replace($new);
+            yield;
+        }
+        foreach (array_filter($arguments['connections'], fn ($name) => ! keeps_rows($name)) as $name) {
+            foreach (queue_keys_of_type($redis = queue_connection($name), 'list') as $key) {
+                $queue = substr($key, strlen('queues:'));
+                yield from edit_list($redis, $queue, $arguments['sieve'], fn ($jobs) => $decide('job', $jobs), null, $arguments['worth_a_copy'] ?? null);
+            }
         }
     });
 
     return $ended ? 'done' : 'more';
 }
 
-/** Pages, as [kind, items, a function that takes new bytes under the items' keys, or null]. */
-function stored_items(array $arguments): \Generator
+/**
+ * Pages, as [kind, items, a function that takes new bytes under the items' keys, or null].
+ * Jobs move from Redis's sets to its lists, so the sets come first. `edit_list` writes the lists.
+ */
+function stored_items(array $arguments, object $met, bool $reading): \Generator
 {
+    $sieve = $arguments['sieve'];
     foreach ($arguments['connections'] as $name) {
-        yield from keeps_rows($name) ? jobs_in_table($name) : jobs_in_redis($name, $arguments['none_runs']);
+        if (keeps_rows($name)) {
+            yield from jobs_in_table($name, $sieve, $met, $reading);
+        } else {
+            yield from jobs_in_sets(queue_connection($name), $sieve, $arguments['none_runs']);
+            yield from $reading ? new_jobs_in_lists(queue_connection($name), $sieve, $met) : [];
+        }
     }
     if ($arguments['batches']) {
-        yield from batches_in_table();
+        yield from batches_in_table(['unless' => ''] + $sieve);
     }
     foreach ($arguments['caches'] as $name) {
         yield from locks_in_cache($name, $arguments['locks']);
     }
-}
-
-/** What sets the jobs that fail from now on apart from those that have. */
-function failure_mark(): array
-{
-    $table = failed_table();
-
-    return ['id' => $table ? (int) unless_error(NO_TABLE, 0, fn () => $table->max('id')) : null, 'at' => time()];
 }

@@ -8,12 +8,6 @@ namespace Deploykit\Probe;
 use Illuminate\Cache\DatabaseStore;
 use Illuminate\Cache\RedisStore;
 
-/** Jobs can be huge, so a walk fetches few until it has seen that they are not. */
-function next_page_size(int $size, array $items): int
-{
-    return max(1, min($size * 4, 500, intdiv(1 << 20, max(1, 1, ...array_map('strlen', array_values($items))))));
-}
-
 /** Without the connection's prefix, which Laravel's client puts back. */
 function keys_starting(?string $redis, string $start): array
 {
@@ -24,25 +18,16 @@ function keys_starting(?string $redis, string $start): array
     return array_map(fn ($key) => substr($key, strlen($prefix)), array_merge(...$found));
 }
 
-/** Jobs move from the sets to the lists, so the sets come first. */
-function jobs_in_redis(string $connection, bool $noneRuns): \Generator
+/** Those of one type, but for the lists that only wake workers. */
+function queue_keys_of_type(?string $redis, string $type): array
 {
-    $redis = queue_connection($connection);
-    $types = ['zset' => [], 'list' => []];
-    $type = "local t = redis.call('type', KEYS[1]).ok return t == 'list' and redis.call('lindex', KEYS[1], 0) == '1' and 'notify' or t";
-    foreach (keys_starting($redis, 'queues:') as $key) {
-        $types[lua($redis, $type, [$key])][] = $key;
-    }
-    foreach ($types['zset'] as $key) {
-        yield from jobs_in_set($redis, $key, ! $noneRuns && substr($key, -9) === ':reserved');
-    }
-    foreach ($types['list'] as $key) {
-        yield from jobs_in_list($redis, $key);
-    }
+    $script = "local t = redis.call('type', KEYS[1]).ok return t == 'list' and redis.call('lindex', KEYS[1], 0) == '1' and 'notify' or t";
+
+    return array_filter(keys_starting($redis, 'queues:'), fn ($key) => lua($redis, $script, [$key]) === $type);
 }
 
 /** A worker deletes its job by the bytes that it reserved. If they had changed, it would run again. */
-function jobs_in_set(?string $redis, string $key, bool $mayRun): \Generator
+function jobs_in_sets(?string $redis, array $sieve, bool $noneRuns): \Generator
 {
     $swap = <<<'LUA'
         for n = 1, #ARGV, 2 do
@@ -54,41 +39,28 @@ function jobs_in_set(?string $redis, string $key, bool $mayRun): \Generator
         end
         return 0
         LUA;
-    [$cursor, $size] = ['0', 4];
-    do {
-        [$cursor, $flat] = lua($redis, "return redis.call('zscan', KEYS[1], ARGV[1], 'count', ARGV[2])", [$key], [$cursor, $size]);
-        [$idle, $held] = [[], []];
-        foreach (array_chunk($flat, 2) as [$job, $score]) {
-            $mayRun && $score > time() ? $held[] = $job : $idle[] = $job;
+    foreach (queue_keys_of_type($redis, 'zset') as $key) {
+        $mayRun = ! $noneRuns && substr($key, -9) === ':reserved';
+        foreach (set_pages($redis, $key, $sieve) as $page) {
+            [$idle, $held] = [[], []];
+            foreach ($page as [$score, $job]) {
+                $mayRun && $score > time() ? $held[] = $job : $idle[] = $job;
+            }
+            yield ['job', $idle, fn (array $new) => lua($redis, $swap, [$key], in_turns($idle, $new))];
+            yield ['job', $held, null];
         }
-        yield ['job', $idle, fn (array $new) => lua($redis, $swap, [$key], in_turns($idle, $new))];
-        yield ['job', $held, null];
-        $size = next_page_size($size, $flat);
-    } while ((string) $cursor !== '0');
-}
-
-/** From the tail, since a job only ever moves towards the head: none can slip past. */
-function jobs_in_list(?string $redis, string $key): \Generator
-{
-    $swap = <<<'LUA'
-        local new = {}
-        for n = 3, #ARGV, 2 do new[ARGV[n]] = ARGV[n + 1] end
-        for n, job in ipairs(redis.call('lrange', KEYS[1], ARGV[1], ARGV[2])) do
-          if new[job] then redis.call('lset', KEYS[1], ARGV[1] + n - 1, new[job]) end
-        end
-        return 0
-        LUA;
-    for ([$end, $size] = [lua($redis, "return redis.call('llen', KEYS[1])", [$key]), 4]; $end > 0; $end = $range[0]) {
-        $range = [max(0, $end - $size), $end - 1];
-        $jobs = lua($redis, "return redis.call('lrange', KEYS[1], ARGV[1], ARGV[2])", [$key], $range);
-        yield ['job', $jobs, fn (array $new) => lua($redis, $swap, [$key], [...$range, ...in_turns($jobs, $new)])];
-        $size = next_page_size($size, $jobs);
     }
 }
 
-function in_turns(array $old, array $new): array
+function new_jobs_in_lists(?string $redis, array $sieve, object $met): \Generator
 {
-    return array_merge(...array_map(fn ($key) => [$old[$key], $new[$key]], array_keys($new)));
+    foreach (queue_keys_of_type($redis, 'list') as $key) {
+        $next = bookmark($redis, $key);
+        foreach (list_pages($redis, $key, $sieve, $met->bookmarks["$redis $key"] ?? []) as $jobs) {
+            yield ['job', $jobs, true];
+        }
+        $met->bookmarks["$redis $key"] = $next;
+    }
 }
 
 /** Fails now if this Redis user may not replace a job. Gives whether batches can be looked for. */
@@ -99,21 +71,29 @@ function try_replacing(array $arguments): bool
         keeps_rows($name) || lua(queue_connection($name), $script, ['deploykit:trial']);
     }
 
-    return unless_error('//', false, fn () => is_bool(batches_in_table()->valid()));
+    return unless_error('//', false, fn () => is_bool(batches_in_table(EVERY_JOB)->valid()));
 }
 
-/** A worker deletes its row by id, so a reserved one may change too. */
-function jobs_in_table(string $connection): \Generator
+/** A worker deletes its row by id, so a reserved one may change too. An id never gets another job. */
+function jobs_in_table(string $connection, array $sieve, object $met, bool $reading): \Generator
 {
     $config = config('queue.connections')[$connection];
     $db = app('db')->connection($config['connection'] ?? null);
     $jobs = fn () => $db->table($config['table'])->useWritePdo()->where('queue', 'not like', OWN_QUEUES.'%');
-    foreach (column_in_pages($jobs, 'payload') as [$payloads, $replace]) {
-        yield ['job', $payloads, $replace];
+    $wasKept = &$met->rows[$connection];
+    $isWanted = function ($id) use (&$wasKept, $reading) {
+        return $reading ? ! isset($wasKept[$id]) : $wasKept[$id] ?? true;
+    };
+    foreach (column_in_pages($jobs, 'payload', $isWanted) as [$payloads, $replace]) {
+        $kept = array_filter($payloads, fn ($job) => is_kept($job, $sieve));
+        foreach ($reading ? array_keys($payloads) : [] as $id) {
+            $wasKept[$id] = isset($kept[$id]);
+        }
+        yield ['job', $kept, $replace];
     }
 }
 
-function batches_in_table(): \Generator
+function batches_in_table(array $sieve): \Generator
 {
     if (config('queue.batching.driver', 'database') !== 'database') {
         return;
@@ -122,32 +102,41 @@ function batches_in_table(): \Generator
     $batches = fn () => $db->table(config('queue.batching.table', 'job_batches'))->useWritePdo()
         ->where(fn ($open) => $open->whereNull('finished_at')->orWhere('pending_jobs', '>', 0));
     [$decode, $encode] = $db->getDriverName() === 'pgsql' ? ['base64_decode', 'base64_encode'] : ['strval', 'strval'];
-    foreach (column_in_pages($batches, 'options') as [$options, $replace]) {
-        yield ['batch', array_map($decode, $options), fn (array $new) => $replace(array_map($encode, $new))];
+    foreach (column_in_pages($batches, 'options', fn () => true) as [$options, $replace]) {
+        $kept = array_filter(array_map($decode, $options), fn ($it) => is_kept($it, $sieve));
+        yield ['batch', $kept, fn (array $new) => $replace(array_map($encode, $new))];
     }
 }
 
-/** It ends at the row that was last when it began, however fast others arrive. */
-function column_in_pages(\Closure $rows, string $column): \Generator
+/**
+ * It ends at the row that was last when it began, however fast others arrive. Every id is listed
+ * each time, since a long transaction can add a row below one that was seen.
+ */
+function column_in_pages(\Closure $rows, string $column, \Closure $isWanted): \Generator
 {
     $db = $rows()->getConnection();
     $read = fn (\Closure $query) => unless_error(NO_TABLE, null, fn () => in_transaction($db, false, 5, $query));
     $grammar = $db->getQueryGrammar();
     $sql = sprintf('update %s set %2$s = ? where id = ? and %2$s = ?', $grammar->wrapTable($rows()->from), $grammar->wrap($column));
+    $replace = fn (array $old, array $new) => in_transaction($db, true, 5, function () use ($db, $sql, $old, $new) {
+        $update = $db->getPdo()->prepare($sql);
+        foreach ($new as $id => $bytes) {
+            $update->execute([$bytes, $id, $old[$id]]);
+        }
+    });
     $last = $read(fn () => $rows()->orderByDesc('id')->value('id'));
-    for ([$after, $size] = [null, 4]; $last !== null; $size = next_page_size($size, $old)) {
-        $page = $rows()->where('id', '<=', $last)->orderBy('id')->limit($size);
-        $old = array_map('strval', $read(fn () => ($after === null ? $page : $page->where('id', '>', $after))->pluck($column, 'id')->all()) ?? []);
-        if (! $old) {
+    for ([$after, $size] = [null, 4]; $last !== null; $after = end($ids)) {
+        $page = $rows()->where('id', '<=', $last)->orderBy('id')->limit(10_000);
+        if (! $ids = $read(fn () => ($after === null ? $page : $page->where('id', '>', $after))->pluck('id')->all())) {
             return;
         }
-        yield [$old, fn (array $new) => in_transaction($db, true, 5, function () use ($db, $sql, $old, $new) {
-            $update = $db->getPdo()->prepare($sql);
-            foreach ($new as $id => $bytes) {
-                $update->execute([$bytes, $id, $old[$id]]);
-            }
-        })];
-        $after = array_key_last($old);
+        $wanted = array_filter($ids, $isWanted);
+        do {
+            $some = array_splice($wanted, 0, $size);
+            $old = $some ? array_map('strval', $read(fn () => $rows()->whereIn('id', $some)->pluck($column, 'id')->all()) ?? []) : [];
+            yield [$old, fn (array $new) => $replace($old, $new)];
+            $size = next_portion($old);
+        } while ($wanted);
     }
 }
 

@@ -86,25 +86,35 @@ class Marks:
         return [queue for queues in found for queue in queues if queue.waiting or queue.held]
 
     def park(self) -> None:
-        """Any one host that gets to the end has parked them all."""
-        sites = self._checked.sites
-        replies = [site.host.agent.send(*self.sweep(site), ordered=True) for site in sites]
-        if not any(all(reply.result()) for reply in replies if not reply.exception()):
-            raise NeedsAPerson(
-                "The queue's store failed while jobs were being parked, so the new release may "
-                "take some that it harms.",
-                fix="Check the store. `deploykit retry --dry-run` lists what was parked or failed.",
-            )
+        """Any one host that gets to the end has parked them all, and the others need not."""
+        for site in self._checked.sites:
+            reply = site.host.agent.send(*self.sweep(site), ordered=True)
+            if not reply.exception() and all(reply.result()):
+                for other in self._checked.sites:
+                    spared = (self._once(it, steps.attempt()) for it in self._probes)
+                    other.host.agent.send(*spared, ordered=True)
+                return
+        raise NeedsAPerson(
+            "The queue's store failed while jobs were being parked, so the new release may "
+            "take some that it harms.",
+            fix="Check the store. `deploykit retry --dry-run` lists what was parked or failed.",
+        )
 
     def sweep(self, site: Site) -> list[Step]:
         """A host parks once, whether it is told to or left alone."""
 
         def through(probe: str) -> Step:
             ask = steps.ask(probe, "park_marked", STORE_SECONDS, **self._on(site), stamp=self.stamp)
-            patiently = steps.until(ask, True, failing_for=self._lease / 3)
-            return steps.once(f"{self._run} park {probe}", patiently)
+            return self._once(probe, steps.until(ask, True, failing_for=self._lease / 3))
 
-        return [through(it) for it in (STORE, *([CANDIDATE] if self._checked.arrivals else []))]
+        return list(map(through, self._probes))
+
+    @property
+    def _probes(self) -> list[str]:
+        return [STORE, CANDIDATE] if self._checked.arrivals else [STORE]
+
+    def _once(self, probe: str, step: Step) -> Step:
+        return steps.once(f"{self._run} park {probe}", step)
 
     def remove(self, site: Site) -> Step:
         return steps.remove(_file(site))

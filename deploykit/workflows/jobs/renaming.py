@@ -53,6 +53,7 @@ class Renaming:
     _batches: bool = field(default=False, init=False)
     _old_code: OldCode | None = field(default=None, init=False)
     _walks: Iterator[int] = field(default_factory=numbers, init=False)
+    _walked: int | None = field(default=None, init=False)  # all that it found is in the journal
 
     def __bool__(self) -> bool:
         """Without renames, nothing here does anything."""
@@ -146,21 +147,18 @@ class Renaming:
 
     def _add_unlisted(self, *, held: bool) -> bool:
         leader = self.leader
-        where = self._where(leader, held) | {"walk": next(self._walks)}
-        words = [word if word.isascii() else "" for word in self.rewriter.names.words]
+        where = self._where(leader, held) | {"walk": next(self._walks), "since": self._walked}
+        self._walked = None
         ended = running = False
         with self._worded():
             while not ended:
                 ended, found = leader.store.ask(
-                    "unlisted_items",
-                    tuple[bool, list[_Found]],
-                    words=words,
-                    unless=PLAIN.decode(),
-                    **where,
+                    "unlisted_items", tuple[bool, list[_Found]], **where
                 )
                 self._write(self._entries([(kind, old) for kind, old, free in found if free]))
                 taken = [old for _, old, free in found if not free]
                 running |= self.rewriter.rewrite(taken) != taken
+        self._walked = where["walk"]
         return running
 
     def _entries(self, found: list[tuple[Kind, bytes]]) -> Iterator[Entry]:
@@ -206,7 +204,9 @@ class Renaming:
         return [steps.run(Script(f"cd {folder} && {older} | xargs rm -f"))]
 
     def _where(self, site: Site, held: bool) -> dict[str, Any]:
+        words = [word if word.isascii() else "" for word in self.rewriter.names.words]
         return {
+            "sieve": {"unless": PLAIN.decode(), "words": words},
             "journal": self._path(site),
             "connections": self.connections,
             "none_runs": held and not self.fleet.playbook.queue.let_finish,

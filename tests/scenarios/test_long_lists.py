@@ -1,0 +1,206 @@
+"""Editing a long Redis list through a copy, and reading only what is new in a store."""
+
+from base64 import b64decode
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from deploykit.audit.aside import identify
+from deploykit.probe.client import ProbeDied
+from deploykit.renames import journal
+from deploykit.renames.journal import Entry
+from tests.lab import apps, stores
+from tests.scenarios.test_parked_stores import jobs, parked, retry
+
+# After the fourth page of a copy, PHP runs what the variable holds.
+MEDDLES = apps.booting_with(
+    r"""app('redis')->enableEvents();
+    Event::listen(Illuminate\Redis\Events\CommandExecuted::class, function ($it) {
+        static $pages = 0;
+        if (strpos(json_encode($it->parameters), 'spoilt') && ++$pages === 4) {
+            $redis = $it->connection;
+            eval(getenv('MEDDLE') ?: '');
+        }
+    });"""
+)
+ON_REDIS = pytest.mark.parametrize("booted", ["redis", "cluster"], indirect=True)
+ON_ONE_SERVER = pytest.mark.parametrize("booted", ["redis"], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def booted(request, root, php, databases, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("long")
+    with stores.store(request.param, root, php, databases, folder, MEDDLES) as it:
+        yield it
+
+
+@pytest.fixture
+def store(booted):
+    booted.clear()
+    return booted
+
+
+def mixed(store, pairs=1500):
+    old, others = jobs(pairs), jobs(pairs, "Stamp")
+    store.add(everything := [job for pair in zip(old, others, strict=True) for job in pair])
+    return old, others, everything
+
+
+def park(store, payloads, probe=None):
+    marked = [identify(job.encode())[0] for job in payloads]
+    mark = {"connection": "redis", "queue": "default", "awaited": False, "jobs": marked}
+    asked = {"marks": [mark], "stamp": 1_700_000_000, "worth_a_copy": 100}
+    while not (probe or store.probe).ask("park_marked", bool, **asked):
+        pass
+
+
+def renamed(job):
+    return job.replace("Old", "Newer")
+
+
+def where(store, path, old=()):
+    entries = (Entry("job", job.encode(), renamed(job).encode()) for job in old)
+    path.write_text(journal.header([]) + "".join(journal.in_pieces(entries)))
+    sieve = {"unless": '"command":', "words": ["Old"]}
+    places = {"connections": [store.connection], "batches": False, "caches": [], "none_runs": True}
+    return {"journal": str(path), "sieve": sieve, "worth_a_copy": 100, **places}
+
+
+def follow(probe, asked):
+    while probe.ask("follow_journal", str, **asked) != "done":
+        pass
+
+
+def swaps(store):
+    """How often a copy was begun, or put in place."""
+    node = getattr(store.redis, "get_node_from_key", None)
+    server = node(store.key).redis_connection if node else store.redis
+    return server.info("commandstats").get("cmdstat_rename", {}).get("calls", 0)
+
+
+def assert_nothing_expires(store):
+    assert [key for key in store.redis.scan_iter() if store.redis.ttl(key) != -1] == []
+
+
+def beside_a_producer(store, *hosts):
+    arriving = jobs(100, "Stamp")
+    with ThreadPoolExecutor() as pool:
+        running = [pool.submit(host) for host in hosts]
+        for job in arriving:
+            store.add([job])
+        for host in running:
+            host.result()
+    return arriving
+
+
+@ON_REDIS
+def test_two_hosts_park_through_a_copy_beside_a_producer(store):
+    old, others, _ = mixed(store)
+    store.add(later := jobs(30), due=2_000_000_000)
+    second, before = store.boot("second"), swaps(store)
+    second.ask("ready", bool)
+
+    hosts = (lambda: park(store, old + later), lambda: park(store, old + later, second))
+    arriving = beside_a_producer(store, *hosts)
+
+    assert swaps(store) > before
+    assert (store.pending(), parked(store)) == (others + arriving, {"Old": 1530})
+    assert_nothing_expires(store)
+    assert retry(store) == 1530
+    assert store.pending() == others + arriving + old
+
+
+@ON_REDIS
+def test_a_list_is_rewritten_through_a_copy_beside_a_producer(store, tmp_path):
+    old, _, everything = mixed(store)
+    asked, before = where(store, tmp_path / "journal", old), swaps(store)
+
+    arriving = beside_a_producer(store, lambda: follow(store.probe, asked))
+
+    assert swaps(store) == before + 2
+    assert store.pending() == [*map(renamed, everything), *arriving]
+    assert_nothing_expires(store)
+
+
+@ON_ONE_SERVER
+def test_a_list_that_is_parked_whole_is_gone(store):
+    store.add(old := jobs(1000))
+    before = swaps(store)
+    park(store, old)
+    assert (store.pending(), parked(store), swaps(store)) == ([], {"Old": 1000}, before + 2)
+
+
+@ON_ONE_SERVER
+@pytest.mark.parametrize(
+    ("meddling", "taken"),
+    [
+        ("$redis->lpop('queues:default'); $redis->lpop('queues:default:notify');", 1),
+        ("$redis->del('deploykit:copy:jobs:default');", 0),
+        ("$redis->del('deploykit:copy:parked:default');", 0),
+        ("$redis->del('deploykit:copy:owner:default');", 0),
+    ],
+)
+def test_a_copy_that_is_no_longer_true_is_dropped(store, meddling, taken):
+    old, others, _ = mixed(store)
+    before = swaps(store)
+
+    park(store, old, store.boot("meddled", MEDDLE=meddling))
+
+    assert swaps(store) == before + 1
+    assert (store.pending(), retry(store)) == (others, len(old) - taken)
+    assert store.pending() == others + old[taken:]
+
+
+@ON_ONE_SERVER
+def test_a_host_that_dies_while_it_copies_leaves_every_job_in_its_place(store):
+    old, others, everything = mixed(store)
+
+    with pytest.raises(ProbeDied):
+        park(store, old, store.boot("dying", MEDDLE="posix_kill(getmypid(), 9);"))
+
+    left = store.pending()
+    assert len(left) > 2900
+    assert left[:2900] == everything[:2900]
+    assert len(left) + sum(parked(store).values()) == len(everything)
+    assert all(store.redis.ttl(key) > 0 for key in store.redis.keys("*deploykit:copy:*"))
+    park(store, old)
+    assert (store.pending(), retry(store)) == (others, len(old))
+    assert store.pending() == others + old
+
+
+@ON_ONE_SERVER
+@pytest.mark.parametrize("lack", ["memory", "rename", "info"])
+def test_without_room_or_leave_for_a_copy_the_list_is_edited_in_place(store, lack):
+    old, others, _ = mixed(store)
+    before, run = swaps(store), store.redis.execute_command
+    if lack == "memory":
+        run("CONFIG", "SET", "maxmemory", 2 * store.redis.info()["used_memory"])
+    else:
+        run("ACL", "SETUSER", "default", f"-{lack}")
+    try:
+        park(store, old)
+    finally:
+        run("ACL", "SETUSER", "default", "+@all")
+        run("CONFIG", "SET", "maxmemory", 0)
+
+    assert (store.pending(), parked(store), swaps(store)) == (others, {"Old": 1500}, before)
+
+
+@pytest.mark.parametrize("booted", ["redis", "sqlite"], indirect=True)
+def test_a_later_walk_reads_only_what_is_new_and_misses_none_of_it(store, tmp_path):
+    old, _, _ = mixed(store)
+    asked = where(store, tmp_path / "journal")
+
+    def unlisted(walk, since):
+        found, ended = set(), False
+        while not ended:
+            ended, items = store.probe.ask("unlisted_items", list, walk=walk, since=since, **asked)
+            found.update(b64decode(job).decode() for _, job, _ in items)
+        return found
+
+    assert unlisted(0, None) == set(old)
+    if store.connection == "redis":
+        store.redis.lpop(store.key, 700)
+    store.add(late := jobs(600))
+    assert set(late) <= unlisted(1, 0) <= {*late, *old[-250:]}
+    assert unlisted(3, 2) >= {*late, *old[350:]}, "walk 2 never reached the journal"
