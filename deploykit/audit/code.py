@@ -69,6 +69,9 @@ class Property(Struct, frozen=True):
 class ModelFacts(Struct, frozen=True):
     table: str
     key: str
+    key_type: str = ""  # "string" as declared, or "int" where Eloquent casts it to that
+    names_table: bool = False  # rather than leaving it to the class's name
+    connection: str = ""
     dynamic_relations: tuple[str, ...] = ()
 
 
@@ -203,6 +206,11 @@ class Code:
         """Whether a notification driver has this name."""
         return self._get("channel", name) is True
 
+    def has_table(self, connection: str, table: str) -> bool | None:
+        """In the database as it is now, or a view of that name. None if it does not answer."""
+        found = self._get("table", f"{table} {connection}")
+        return found if isinstance(found, bool) else None
+
     def mentions(self, pattern: str) -> bool:
         """Whether the app's own code, views or migrations match a regular expression."""
         return self._get("mention", pattern) is not False
@@ -226,6 +234,11 @@ class Code:
         if method.file is None:
             return None
         return self.source(facts, method.file).function(method.name, method.end)
+
+    def text(self, facts: ClassFacts, method: Method) -> str:
+        """The lines on which a method is written."""
+        lines = self.source(facts, method.file).text.splitlines() if method.file else []
+        return b"\n".join(lines[method.line - 1 : method.end]).decode(errors="replace")
 
     def can_excuse(self, problem: Problem) -> bool:
         """Whether a problem found here shows that the job was broken before."""

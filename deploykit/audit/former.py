@@ -62,16 +62,15 @@ def hook(keys: dict[str, str], then: Then) -> str:
 def read_hook(method: str) -> tuple[dict[str, str], Then] | None:
     """None unless it is what `hook` writes, in any layout."""
     keys = {_unquoted(old): _unquoted(new) for old, new in _PAIR.findall(method)}
-    rest = _bare(_PAIR.sub("", method))
-    return next(((keys, then) for then in _TAILS if rest == _bare(hook({}, then))), None)
+    rest = bare(_PAIR.sub("", method))
+    return next(((keys, then) for then in _TAILS if rest == bare(hook({}, then))), None)
 
 
 def seen_through(facts: "ClassFacts", code: "Code") -> "ClassFacts":
     method = facts.method("__unserialize")
     if method is None or method.vendor or method.file is None:
         return facts
-    lines = code.source(facts, method.file).text.splitlines()[method.line - 1 : method.end]
-    read = read_hook(b"\n".join(lines).decode(errors="replace"))
+    read = read_hook(code.text(facts, method))
     if read is None:
         return facts
     keys, then = read
@@ -102,7 +101,7 @@ def _unquoted(text: str) -> str:
     return re.sub(r"\\([\\0])", lambda found: "\0" if found[1] == "0" else "\\", text)
 
 
-def _bare(code: str) -> str:
+def bare(code: str) -> str:
     """Less what a formatter would change."""
     return (
         "".join(code.split()).replace("new\\Reflection", "newReflection").replace("):void{", "){")

@@ -329,6 +329,7 @@ def _model(identifier: Object) -> shapes.Model:
         relations=_strings(_values(get(b"relations"))),
         connection=_string(get(b"connection")),
         collection=_string(get(b"collectionClass")),
+        id_type={int: "int", bytes: "string"}.get(type(get(b"id"))),
     )
 
 

@@ -17,6 +17,7 @@ class Model(Struct, frozen=True):
     relations: tuple[str, ...] = ()
     connection: str | None = None
     collection: str | None = None
+    id_type: str | None = None  # of a single one's id
 
 
 class Held(Struct, frozen=True, cache_hash=True):

@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from deploykit.audit.code import Code
-from deploykit.audit.shapes import Instance, Part, Shape, Unreadable
+from deploykit.audit.lookups import FINDER, former_key, model_class
+from deploykit.audit.shapes import Instance, Model, Part, Root, Shape, Unreadable
 from deploykit.findings import Finding, Severity
 
 MARK = r"deploykit shim for (\S+): "
@@ -39,10 +40,16 @@ class Needs:
         owner, _, member = subject.partition("::")
         if member == "__unserialize()":
             return self._has_former_key(owner, code)
+        if member == f"{FINDER}()":
+            return self._has_former_id(owner, code)
         held = ["\n".join(_texts(part)) for part in self._parts]
         if member.endswith("()"):  # a relation's path or a closure need not name the class
             word = re.sub(r"^(scope|get)|(Attribute)?\(\)$", "", member).replace("_", "").lower()
             return any(word in text.replace("_", "").lower() for text in held)
+        if member.startswith("$") and any(
+            re.search(rf"->{re.escape(member[1:])}\b", it) for it in held
+        ):
+            return True  # a closure reads it, even where the payload leaves its default out
         names = filter(None, (owner, member.lstrip("$")))
         patterns = [re.compile(rf"(?<!\w){re.escape(name)}(?![\w\\])") for name in names]
         return any(all(it.search(text) for it in patterns) for text in held)
@@ -53,6 +60,16 @@ class Needs:
             if isinstance(part, Instance) and facts and facts.is_a(owner):
                 unrecognised = not facts.former_keys
                 if unrecognised or any(key in facts.former_keys for key, _ in part.fields):
+                    return True
+        return False
+
+    def _has_former_id(self, owner: str, code: Code) -> bool:
+        for model in (it for part in self._parts for it in _models(part)):
+            name = model_class(model, code)
+            facts = code.find(name) if name else None
+            if facts and facts.is_a(owner):
+                former = former_key(facts, code)
+                if former is None or former.takes(model):
                     return True
         return False
 
@@ -69,6 +86,13 @@ def unneeded(shim: Shim) -> Finding:
         file=shim.file,
         line=shim.line,
     )
+
+
+def _models(part: Part) -> Iterator[Model]:
+    """Those that the worker fetches."""
+    held = [it for _, it in part.fields] if isinstance(part, Instance) else []
+    held += [part.held] if isinstance(part, Root) else []
+    return (it.model for it in held if it.model)
 
 
 def _texts(value: object) -> Iterator[str]:

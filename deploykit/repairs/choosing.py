@@ -5,20 +5,20 @@ from functools import partial
 
 from deploykit.audit.code import NotYetKnown
 from deploykit.findings import Finding
-from deploykit.repairs import classes, defaults, keys, lines, members, registered
+from deploykit.repairs import classes, defaults, kept, keys, lines, members, models, registered
 from deploykit.repairs.draft import CannotRepair
-from deploykit.repairs.successors import Unsure
+from deploykit.repairs.successors import most_telling
 from deploykit.repairs.workshop import Workshop
 
 Attempt = Callable[[Workshop], str]
 
-_WITHOUT_DEFAULT = ("unset-property", "added-property", "changed-default")
-_MISPLACED = ("unset-property", "added-property", "lost-value", "renamed-property")
+_WITHOUT_DEFAULT = ("unset-property", "added-property", "changed-default", "renamed-property")
+_WITHOUT_A_PLACE = ("unwritable-property", "unreadable-property")
 
 
 def repair(finding: Finding, shop: Workshop) -> str | CannotRepair:
     """Changes the draft and says how, or leaves it as it was."""
-    reasons, files = [CannotRepair()], dict(shop.draft.files)
+    reasons, files = list[CannotRepair](), dict(shop.draft.files)
     for attempt in _attempts(finding, shop):
         try:
             return attempt(shop)
@@ -27,7 +27,7 @@ def repair(finding: Finding, shop: Workshop) -> str | CannotRepair:
             if isinstance(reason, NotYetKnown):
                 raise
             reasons.append(reason)
-    return max(reasons, key=lambda it: (isinstance(it, Unsure), bool(str(it))))
+    return most_telling(reasons)
 
 
 def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
@@ -41,14 +41,18 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield partial(registered.keep_morph_alias, name)
     elif lost := _lost_class(finding, shop):
         yield from either(partial(classes.keep_old_name, lost), partial(lines.rename_class, lost))
-    if rule in (*_MISPLACED, "unwritable-property"):
+    if rule in (*keys.MISPLACED, *_WITHOUT_A_PLACE):
         yield from either(
             partial(keys.take_former_keys, name), partial(lines.rename_properties, name)
         )
     if rule in _WITHOUT_DEFAULT:
         yield partial(defaults.declare_default, name, finding.property or "")
-    if rule == "unwritable-property":
-        yield partial(keys.declare_again, name, finding.property or "")
+    if rule in _WITHOUT_A_PLACE:
+        yield partial(kept.declare_again, name, finding.property or "")
+    if rule == "unreadable-property":
+        yield partial(kept.show_again, name, finding.property or "")
+    if rule == "lost-queue-trait":
+        yield partial(kept.use_traits_again, name)
     if rule == "removed-enum-case":
         yield from either(
             partial(members.keep_case, name, subject), partial(lines.rename_case, name, subject)
@@ -59,6 +63,8 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield partial(members.keep_case, name, subject)
     if rule == "missing-relation":
         yield partial(members.keep_relation, subject, finding.file)
+    if rule == "changed-model-lookup":
+        yield partial(models.keep_lookup, name, subject)
     if rule == "missing-command":
         yield partial(registered.keep_command, name)
     if rule == "missing-view":

@@ -19,11 +19,11 @@ _COMPUTED = ("call_expression", "creation_expression", "variable_name", "functio
 
 def declare_default(name: str, property_name: str, shop: Workshop) -> str:
     before, after = shop.both(name)
-    found, old = after.property(property_name), before.property(property_name)
+    old, found = _then_and_now(property_name, before, after)
     if found is None or found.static or found.hooks or (old and old.default is None):
         raise CannotRepair
     file, variable = declaring(found, after, shop), f"${found.name}"
-    if old is None and _is_tested_for(found, after, shop):
+    if old is None and is_tested_for(found, after, shop):
         raise CannotRepair(
             f"The code asks whether {variable} is set, which a default would change."
         )
@@ -41,6 +41,17 @@ def declare_default(name: str, property_name: str, shop: Workshop) -> str:
     which = "its old default" if old else "a declared default"
     thawed = " It cannot stay readonly." if was_readonly else ""
     return f"{short(after.name)}::{variable} gets {which}, which waiting jobs will read.{thawed}"
+
+
+def _then_and_now(
+    name: str, before: ClassFacts, after: ClassFacts
+) -> tuple[Property | None, Property | None]:
+    """By either name, if the class takes the one for the other."""
+    for old in before.properties:
+        for new in after.properties:
+            if after.former_keys.get(old.key) == new.key and name in (old.name, new.name):
+                return old, new
+    return before.property(name), after.property(name)
 
 
 def literal(value: Value) -> str:
@@ -64,7 +75,7 @@ def literal(value: Value) -> str:
     raise CannotRepair
 
 
-def _is_tested_for(found: Property, facts: ClassFacts, shop: Workshop) -> bool:
+def is_tested_for(found: Property, facts: ClassFacts, shop: Workshop) -> bool:
     read = rf"->{re.escape(found.name)}\b(?![-(\[])"
     test = re.compile(rf"\b(isset|empty)\s*\([^()]*{read}|{read}\s*\?\?")
     return any(test.search(as_text(it)) for it in shop.candidate.files.sources(facts.own_files()))

@@ -8,10 +8,12 @@ from deploykit.audit.problems import short
 from deploykit.audit.restoring import SERIALIZES_MODELS, restore, way_of
 from deploykit.audit.shapes import Held, Instance
 from deploykit.audit.shims import mark
-from deploykit.repairs import successors
+from deploykit.repairs import statics, successors
 from deploykit.repairs.classfile import ClassFile, child, code_of
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.workshop import Workshop
+
+MISPLACED = ("unset-property", "added-property", "lost-value", "renamed-property")
 
 
 def take_former_keys(name: str, shop: Workshop) -> str:
@@ -21,24 +23,29 @@ def take_former_keys(name: str, shop: Workshop) -> str:
         raise CannotRepair(f"{short(name)} restores itself with code of its own.")
     keys, said, doubts = {}, [], []
     for old in strays(name, before, after):
+        files = dict(shop.draft.files)
         try:
             new, how = _heir(old, before, after, shop)
             key = new.key
+            if new.static:
+                statics.make_instance(new, declaring(new, after, shop), after, shop)
+                how += ", and is no longer static, as jobs would share one value"
             if (
                 way_of(after) == "models"
                 and new.visibility == "private"
                 and new.owner != after.name
             ):
-                _make_protected(new, after, shop)
+                set_visibility(new, "protected", after, shop)
                 key = f"\0*\0{new.name}"
                 how += ", and becomes protected, as SerializesModels skips a parent's private ones"
         except CannotRepair as doubt:  # the audit will say whether a job needs this one
+            shop.draft.files = files
             doubts.append(doubt)
             continue
         keys[old.key] = key
         said.append(f"${old.name} {how}")
     if not keys:
-        raise next((it for it in doubts if isinstance(it, successors.Unsure)), CannotRepair())
+        raise successors.most_telling(doubts)
     if changed := {old: new for old, new in keys.items() if old != new}:
         _write_hook(changed, name, after, shop)
     return f"{short(after.name)} restores the values of waiting jobs: {'; '.join(said)}."
@@ -57,16 +64,9 @@ def strays(name: str, before: ClassFacts, after: ClassFacts) -> Iterator[Propert
     return (it for it in stored if it.key in left_over)
 
 
-def declare_again(name: str, property_name: str, shop: Workshop) -> str:
-    before, after = shop.both(name)
-    old = before.property(property_name)
-    if old is None or after.property(property_name):
-        raise CannotRepair
-    subject = mark(f"{name}::${old.name}")
-    ClassFile.of(after, shop.draft).add_field(f"// {subject}\n{old.visibility} mixed ${old.name};")
-    return (
-        f"{short(after.name)} declares ${old.name} again: a readonly class cannot ignore a value."
-    )
+def _is_still_read(old: Property, before: ClassFacts, shop: Workshop) -> bool:
+    """As it was, so its value has to stay where it is."""
+    return old.name in shop.properties_with(("unreadable-property",), before.name)
 
 
 def declaring(found: Property, facts: ClassFacts, shop: Workshop) -> ClassFile:
@@ -84,24 +84,28 @@ def _heir(
     old: Property, before: ClassFacts, after: ClassFacts, shop: Workshop
 ) -> tuple[Property, str]:
     new = after.property(old.name, old.owner)
+    if _is_still_read(old, before, shop) and not (new and new.static):
+        raise CannotRepair
     if new is None:
         successor = successors.of_property(old, before, after, shop)
         new, how = after.property(successor.name), f"is now ${successor.name} ({successor.because})"
     elif new.visibility != old.visibility:
         how = f"is now {new.visibility}"
+    elif new.static and new.owner == old.owner:
+        how = "keeps its name"
     else:
         how = f"is now {short(new.owner)}'s"
-    if new is None or new.static or new.virtual:
+    if new is None or new.virtual:
         raise CannotRepair
     return new, how
 
 
-def _make_protected(found: Property, facts: ClassFacts, shop: Workshop) -> None:
+def set_visibility(found: Property, visibility: str, facts: ClassFacts, shop: Workshop) -> None:
     file = declaring(found, facts, shop)
     node = file.member(f"${found.name}")
     node = node.parent if node and node.type == "property_element" else node
     if modifier := child(node, "visibility_modifier"):
-        file.replace(modifier, "protected")
+        file.replace(modifier, visibility)
 
 
 def _write_hook(keys: dict[str, str], name: str, facts: ClassFacts, shop: Workshop) -> None:

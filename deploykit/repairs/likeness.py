@@ -87,25 +87,37 @@ def callers_follow(shop: Workshop, old: str, new: str) -> bool:
 
 
 def reads_follow(
-    shop: Workshop, old: str, new: str, masks: set[str], folder: str, own: Collection[str]
+    shop: Workshop,
+    old: str,
+    new: str,
+    masks: set[str],
+    folder: str,
+    own: Collection[str],
+    getters: Collection[str],
 ) -> float:
     """The share of the lines that read the old property which now read the new one instead.
 
     `masks` are the other `$properties` and classes that only one of the releases has. Other
     classes may have a property of that name, so the class's `own` files count first, and then
-    only those that have begun to read the new one.
+    only those that have begun to read the new one. A call of one of `getters` reads the new one.
     """
 
-    def changes(name: str) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
+    def changes(
+        name: str, getters: Collection[str] = ()
+    ) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
         spelled = re.escape(name)
-        pattern = rf"->{spelled}\b(?!\s*(\(|=[^=>]))|(\{{\{{|\{{!!|@\w+\s*\().*\${spelled}\b"
+        pattern = rf"(->|::\$){spelled}\b(?!\s*(\(|=[^=>]))|(\{{\{{|\{{!!|@\w+\s*\().*\${spelled}\b"
+        calls = "|".join(rf"->{re.escape(it)}\(\)" for it in getters) or "(?!)"
         was, now = (
-            Counter((path, _masked(it, name, masks)) for path, it in files.lines(pattern, folder))
+            Counter(
+                (path, _masked(re.sub(calls, f"->{name}", line), name, masks))
+                for path, line in files.lines(f"{pattern}|{calls}", folder)
+            )
             for files in (shop.live.files, shop.candidate.files)
         )
         return was - now, now - was
 
-    (vanished, _), (_, appeared) = changes(old), changes(new)
+    (vanished, _), (_, appeared) = changes(old), changes(new, getters)
     reads_itself = any(path in own for path, _ in vanished)
     paths = own if reads_itself else {path for path, _ in appeared}
     gone, come = (
@@ -118,6 +130,7 @@ def reads_follow(
 def _masked(line: str, name: str, others: set[str]) -> str:
     """Names that are renamed together must not be taken for one another."""
     masks = dict.fromkeys(others, "?") | {f"${name}": "!"}
+    line = re.sub(r"\b(self|static)::\$", "$this->", line)
     words = re.findall(r"\$?\w+|\S", re.sub(r"->(?=\w)", "->$", line))
     return " ".join(masks.get(word, word) for word in words)
 

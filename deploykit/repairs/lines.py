@@ -5,6 +5,7 @@ import tomllib
 
 from deploykit.renames.table import BadRename, Renames
 from deploykit.repairs import keys, successors
+from deploykit.repairs.casenames import reader_of_name
 from deploykit.repairs.draft import CannotRepair, styled
 from deploykit.repairs.workshop import Workshop
 
@@ -16,7 +17,13 @@ def rename_class(name: str, shop: Workshop) -> str:
 
 
 def rename_case(name: str, case: str, shop: Workshop) -> str:
-    successor = successors.of_case(case, *shop.both(name), shop)
+    before, after = shop.both(name)
+    successor = successors.of_case(case, before, after, shop)
+    if successor and (path := reader_of_name(after, shop)):
+        raise CannotRepair(
+            f"With [renames], ->name would give waiting jobs '{successor.name}', and {path} may "
+            f"read it. If that does no harm, add '{name}::{case}' = '{successor.name}' yourself."
+        )
     return _add({f"{name}::{case}": successor} if successor else {}, shop)
 
 
@@ -27,7 +34,8 @@ def rename_properties(name: str, shop: Workshop) -> str:
         try:
             if not after.property(old.name):
                 new, because = successors.of_property(old, before, after, shop)
-                lines[f"{name}::${old.name}"] = successors.Successor(f"${new}", because)
+                if not any(it.static and it.name == new for it in after.properties):
+                    lines[f"{name}::${old.name}"] = successors.Successor(f"${new}", because)
         except CannotRepair:
             continue  # a shim is tried as well, and gives the reason
     return _add(lines, shop)

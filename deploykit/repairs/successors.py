@@ -1,5 +1,6 @@
 """What a class, a property, a method or an enum case is called now."""
 
+import re
 from collections.abc import Mapping, Sequence
 from shlex import quote
 from typing import NamedTuple
@@ -35,6 +36,10 @@ class Successor(NamedTuple):
 
 class Unsure(CannotRepair):
     """Only the user can say what the new name is."""
+
+
+def most_telling(reasons: Sequence[CannotRepair]) -> CannotRepair:
+    return max([CannotRepair(), *reasons], key=lambda it: (isinstance(it, Unsure), bool(str(it))))
 
 
 def of_class(name: str, shop: Workshop) -> Successor:
@@ -82,7 +87,7 @@ def of_class(name: str, shop: Workshop) -> Successor:
 
 def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor:
     was, now = ({it.name for it in facts.properties} for facts in (before, after))
-    added = {it.name for it in after.properties if not it.static} - was
+    added = now - was
     subject = f"{before.name}::${old.name}"
     if chosen := shop.chosen(f"${old.name}", before, after):
         if chosen.lstrip("$") not in now:
@@ -91,7 +96,11 @@ def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Work
     classes = set(shop.live.files.classes()).symmetric_difference(shop.candidate.files.classes())
     masks = {f"${it}" for it in was ^ now}.union(map(short, {*classes, before.name, after.name}))
     own = {*before.own_files(), *after.own_files(), before.file or "", after.file or ""}
-    scores = {it: reads_follow(shop, old.name, it, masks, package_of(before), own) for it in added}
+    getters = _new_getters(before, after, shop)
+    scores = {
+        it: reads_follow(shop, old.name, it, masks, package_of(before), own, getters.get(it, ()))
+        for it in added
+    }
     best = leaders({it: score for it, score in scores.items() if score >= 0.5})
     if len(best) == 1:
         return Successor(best[0], "the code that read it now reads that")
@@ -154,6 +163,19 @@ def _evidence(old: ClassFacts, new: str, path: str, shop: Workshop) -> str:
     if callers_follow(shop, old.name, new):
         return _CALLERS
     return "git sees a rename" if shop.wishes.moved.get(old.file or "") == path else ""
+
+
+def _new_getters(before: ClassFacts, after: ClassFacts, shop: Workshop) -> dict[str, list[str]]:
+    """By property, the new methods that do nothing but return it."""
+    found: dict[str, list[str]] = {}
+    for key, method in after.methods.items():
+        if key not in before.methods and not method.vendor and not method.parameters:
+            text = shop.candidate.code.text(after, method)
+            if read := re.search(
+                r"\{\s*return\s+(?:\$this->|(?:self|static)::\$)(\w+);\s*\}", text
+            ):
+                found.setdefault(read[1], []).append(method.name)
+    return found
 
 
 def _outlines(files: Mapping[str, str], release: Release, changing: set[str]) -> dict[str, Outline]:

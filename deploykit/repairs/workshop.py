@@ -1,10 +1,11 @@
 """All that a repair may look at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from deploykit.audit.code import ClassFacts, Code
+from deploykit.findings import Finding
 from deploykit.repairs.draft import CannotRepair, Draft
 
 
@@ -48,12 +49,20 @@ class Workshop:
     candidate: Release  # with the draft, as it stood when last audited
     draft: Draft
     wishes: Wishes
+    findings: Collection[Finding]  # all that are to be repaired
+
+    @property
+    def releases(self) -> tuple[Release, Release]:
+        return self.live, self.candidate
 
     def both(self, name: str) -> tuple[ClassFacts, ClassFacts]:
         old, new = self.live.code.find(name), self.candidate.code.find(name)
         if old is None or new is None:
             raise CannotRepair
         return old, new
+
+    def properties_with(self, rules: Collection[str], name: str) -> set[str | None]:
+        return {it.property for it in self.findings if it.class_name == name and it.rule in rules}
 
     def chosen(self, member: str, *owners: ClassFacts) -> str | None:
         found = (self.wishes.new_name(f"{owner.name}::{member}") for owner in owners)

@@ -45,8 +45,21 @@ def compare(control, trial):
     return Outcome("fine")
 
 
+def migrate(apps):
+    """As a deploy would, once. Gives the exit status and output of a failure."""
+    new = [
+        f"--path={path.relative_to(apps.after)}"
+        for path in sorted(apps.after.glob("database/migrations/*.php"))
+        if not (apps.before / path.relative_to(apps.after)).exists()
+    ]
+    done = (
+        apps.run(apps.php, "artisan", "migrate", "--force", *new, cwd=apps.after) if new else None
+    )
+    return (done.returncode, done.stderr + done.stdout) if done and done.returncode else None
+
+
 def work(apps, app):
-    crash = None
+    crash = migrate(apps) if app == apps.after else None
     for _ in range(MAX_ROUNDS):
         queues = store.busy_queues(apps.valkey)
         if crash or not queues:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from deploykit.audit import lookups
 from deploykit.audit.code import ClassFacts, Code, Method
 from deploykit.audit.fingerprints import changed_method
+from deploykit.audit.lookups import model_class
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
 from deploykit.audit.rules.classes import absent, unrestorable
 from deploykit.audit.scene import Scene
@@ -16,16 +18,8 @@ from deploykit.php import tree
 from deploykit.php.unserialize import text
 
 COLLECTION = "Illuminate\\Database\\Eloquent\\Collection"
-_LOOKUP = (
-    "newQueryForRestoration",
-    "newQueryWithoutScopes",
-    "newModelQuery",
-    "getTable",
-    "getKeyName",
-    "getQualifiedKeyName",
-    "getConnection",
-    "getConnectionName",
-)
+# The subjects of changed-model-lookup, other than changed code.
+KEY, KEYS, TABLE = "key", "key of a collection", "table"
 
 
 def models_in_properties(instance: Instance, scene: Scene) -> Iterator[Problem]:
@@ -39,10 +33,6 @@ def models_elsewhere(root: Root, scene: Scene) -> Iterator[Problem]:
     """In Context, or captured by a closure."""
     if root.held.model:
         yield from _fetching(root.held.model, scene)
-
-
-def model_class(model: Model, code: Code) -> str | None:
-    return code.app().morph_map.get(model.name, model.name) if model.name else None
 
 
 def _fetching(model: Model, scene: Scene) -> Iterator[Problem]:
@@ -148,25 +138,39 @@ def _changed_lookup(model: Model, after: ClassFacts, scene: Scene) -> Iterator[P
     before = scene.live.find(name) if scene.live and name else None
     if not (scene.live and before and before.model and after.model):
         return
-    old, new = ([m for m in _methods(facts, _LOOKUP) if not m.vendor] for facts in (before, after))
-    tables = before.model.table, after.model.table
-    renaming = r"""rename\(\s*['"]{}['"]\s*,\s*['"]{}['"]""".format(*map(re.escape, tables))
-    if method := changed_method(scene.live, before, old, scene.code, after, new):
-        what = f"{method.name}() has changed"
-    elif before.model.key != after.model.key:
-        what = "its primary key has changed"
-    elif tables[0] != tables[1] and not scene.code.mentions(renaming):
-        what = f"its table is now '{tables[1]}', and no migration renames '{tables[0]}' to that"
-    else:
+    for subject, what in _lookup_changes(model, before, scene.live, after, scene.code):
+        yield Problem(
+            "changed-model-lookup",
+            Severity.UNKNOWN,
+            model.name,
+            f"Waiting jobs fetch {short(after.name)} by id, and {what}.",
+            f"Check that the same rows are still found, then pass --allow '{model.name}'.",
+            subject=subject,
+            place=Place(after.file, after.line),
+        )
+
+
+def _lookup_changes(
+    model: Model, before: ClassFacts, live: Code, after: ClassFacts, code: Code
+) -> Iterator[tuple[str, str]]:
+    assert before.model is not None and after.model is not None
+    was, now = lookups.own_lookups(before, live), lookups.own_lookups(after, code)
+    if method := changed_method(live, before, was, code, after, now):
+        yield "", f"{method.name}() has changed"
         return
-    yield Problem(
-        "changed-model-lookup",
-        Severity.UNKNOWN,
-        model.name,
-        f"Waiting jobs fetch {short(after.name)} by id, and {what}.",
-        f"Check that the same rows are still found, then pass --allow '{model.name}'.",
-        place=Place(after.file, after.line),
-    )
+    old, new = before.model.table, after.model.table
+    if old != new and not lookups.renames_table(old, new, code):
+        yield TABLE, f"its table is now '{new}', and no migration renames '{old}' to that"
+    tables, subject = {old, new}, KEYS if model.many else KEY
+    old, new = lookups.column_for(model, before, live), lookups.column_for(model, after, code)
+    if old != new:
+        if not lookups.renames_column(tables, old, new, code):
+            yield subject, f"it would be looked for in '{new}' instead of '{old}'"
+    elif new != after.model.key or before.model.key_type != after.model.key_type:
+        # Reading every migration is slow, so it takes a sign that the key is being replaced.
+        removed = lookups.removes_column(tables, old, code)
+        if removed and not lookups.removes_column(tables, old, live):
+            yield subject, f"a migration drops or renames '{old}'"
 
 
 def _methods(facts: ClassFacts, names: tuple[str, ...]) -> list[Method]:

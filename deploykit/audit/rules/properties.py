@@ -139,7 +139,10 @@ def added_or_renamed(instance: Instance, scene: Scene) -> Iterator[Problem]:
     added = [(new, read) for old, new, read in _read_without_value(before, after, scene) if not old]
     gone = [old for old in before.slots if not after.facts.property(old.property.name)]
     for old in gone if added else ():
-        heirs = [pair for pair in added if _may_replace(pair[0], old, before, after, scene)]
+        if taken_by := after.facts.former_keys.get(old.property.key):
+            heirs = [pair for pair in added if pair[0].property.key == taken_by]
+        else:
+            heirs = [pair for pair in added if _may_replace(pair[0], old, before, after, scene)]
         if heirs and _was_read(old, instance, scene):
             new, read = min(heirs, key=lambda pair: pair[0].property.type != old.property.type)
             added.remove((new, read))

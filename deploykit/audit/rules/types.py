@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from deploykit.audit.code import ClassFacts, Code
+from deploykit.audit.lookups import model_class
 from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
 from deploykit.audit.restoring import Restored, Slot
-from deploykit.audit.rules.models import COLLECTION, model_class
+from deploykit.audit.rules.models import COLLECTION
 from deploykit.audit.rules.reading import through
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Held, Instance, an_object

@@ -9,6 +9,8 @@ REPAIRABLE = frozenset(
     {
         "added-property",
         "changed-default",
+        "changed-model-lookup",
+        "lost-queue-trait",
         "lost-value",
         "missing-class",
         "missing-command",
@@ -18,6 +20,7 @@ REPAIRABLE = frozenset(
         "missing-view",
         "removed-enum-case",
         "renamed-property",
+        "unreadable-property",
         "unset-property",
         "unwritable-property",
     }

@@ -241,12 +241,38 @@ function describe_model(\ReflectionClass $class): array
         $dynamic = array_merge($dynamic, array_keys($resolvers[$level] ?? []));
     }
 
+    $table = $defaults['table'] ?? attribute_argument($class, $attribute, 'name');
+    $key = $defaults['primaryKey'] ?? null;
+    $key = $key === 'id' ? attribute_argument($class, $attribute, 'key', 1) ?? $key : $key;
+    $connection = $defaults['connection']
+        ?? attribute_argument($class, 'Illuminate\Database\Eloquent\Attributes\Connection', 'name');
+
     return [
-        'table' => (string) ($defaults['table'] ?? attribute_argument($class, $attribute, 'name')
-            ?? \Illuminate\Support\Str::snake(\Illuminate\Support\Str::pluralStudly($class->getShortName()))),
-        'key' => json_encode(attribute_argument($class, $attribute, 'key', 1) ?? $defaults['primaryKey'] ?? null),
+        'table' => (string) ($table ?? \Illuminate\Support\Str::snake(\Illuminate\Support\Str::pluralStudly($class->getShortName()))),
+        'key' => is_string($key) ? $key : json_encode($key),
+        'key_type' => model_key_type($class, $attribute),
+        'names_table' => $table !== null,
+        'connection' => (string) (is_object($connection) ? $connection->value ?? $connection->name : $connection),
         'dynamic_relations' => $dynamic,
     ];
+}
+
+/** Eloquent casts a key only if it increments, so any other may hold either type. */
+function model_key_type(\ReflectionClass $class, string $attribute): string
+{
+    $defaults = $class->getDefaultProperties();
+    $type = attribute_argument($class, $attribute, 'keyType', 2) ?? $defaults['keyType'];
+    $generated = preg_grep('/^Illuminate.*Has(Uuids|Ulids)$/', class_uses_recursive($class->name))
+        && describe_place($class->getMethod('uniqueIds'))['vendor'];
+    if ($type === 'string' || $generated) {
+        return 'string';
+    }
+    $increments = attribute_argument($class, $attribute, 'incrementing', 3) ?? $defaults['incrementing'];
+    for ($level = $class; PHP_VERSION_ID >= 80000 && $level; $level = $level->getParentClass()) {
+        $increments = $increments && ! $level->getAttributes('Illuminate\Database\Eloquent\Attributes\WithoutIncrementing');
+    }
+
+    return $increments && describe_place($class->getMethod('getKeyType'))['vendor'] ? 'int' : '';
 }
 
 /** Where a class or method is written. Paths are relative, so that releases compare. */

@@ -91,11 +91,13 @@ class Bench:
                 harm[finding.class_name] = (*harm.get(finding.class_name, ()), finding)
         return report, harm
 
-    def repair(self, finding: Finding, draft: Draft) -> str | CannotRepair:
+    def repair(
+        self, finding: Finding, among: Collection[Finding], draft: Draft
+    ) -> str | CannotRepair:
         live, candidate = self._audit.codes
         assert live is not None
         releases = Release(live, self._live_files), Release(candidate, self._files)
-        shop = Workshop(*releases, draft, self._wishes)
+        shop = Workshop(*releases, draft, self._wishes, among)
         done = self._audit.rewriter.work_out(lambda it: choosing.repair(it, shop), [finding])
         return done[finding]
 

@@ -79,7 +79,7 @@ class Search:
                 if finding.class_name in changed or tries[key] == _TRIES:
                     continue
                 self._emit(Progress(f"repairing {finding.class_name or finding.rule}"))
-                outcome = self._bench.repair(finding, draft)
+                outcome = self._bench.repair(finding, wanted.values(), draft)
                 if isinstance(outcome, str):
                     tries[key] += 1
                     repairs[key] = outcome

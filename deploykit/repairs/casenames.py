@@ -1,0 +1,42 @@
+"""Whether code may read an enum's `->name`, which [renames] would change for waiting jobs."""
+
+import re
+
+from deploykit.audit.code import ClassFacts
+from deploykit.audit.problems import short
+from deploykit.repairs.draft import as_text
+from deploykit.repairs.workshop import Workshop
+
+_NAME = r"""\??->name\b(?!\s*(?:\(|=[^=>]))"""
+_READ = re.compile(
+    rf"""(\$?\w*)(?:\([^()]*\)|\))?\s*{_NAME}|(?:pluck|array_column|data_get)\(.*\bname['"]"""
+)
+_QUEUED = r"Should(Queue|Broadcast)|Queueable|SerializesModels"
+
+
+def reader_of_name(enum: ClassFacts, shop: Workshop) -> str | None:
+    """A file that may. It errs towards yes, since the other repair always keeps the output."""
+    files, spelled = shop.candidate.files, rf"\b{re.escape(short(enum.name))}\b"
+    mentions = files.lines(spelled)
+    holding = rf"{spelled}[\w|\\]*\s+\$(\w+)|(\w+)\([^()]*\):\s*[?\w\\]*{spelled}"
+    holding += rf"|(\w+)['\"]?\s*=>?\s*[\w\\]*{spelled}"
+    holders = {name for _, line in mentions for it in re.findall(holding, line) for name in it}
+    near = {path for path, _ in mentions + files.lines(_QUEUED)}
+    for path, line in files.lines(r"\bname\b"):
+        for receiver in _READ.findall(line):
+            if receiver == "$this":
+                reads = path in enum.own_files()
+            elif receiver and receiver.lstrip("$") in holders:
+                reads = True
+            else:
+                reads = path in near and not _is_another_class(receiver, path, enum, shop)
+            if reads:
+                return path
+    return None
+
+
+def _is_another_class(receiver: str, path: str, enum: ClassFacts, shop: Workshop) -> bool:
+    [source] = shop.candidate.files.sources([path])
+    types = re.findall(rf"\b([A-Z]\w*)\s+\${receiver.lstrip('$')}\b", as_text(source))
+    its_own = set(map(short, (enum.name, *enum.interfaces)))
+    return bool(receiver and types) and its_own.isdisjoint(types)

@@ -1,0 +1,64 @@
+"""Puts back a property or a queue trait that waiting jobs still need."""
+
+from deploykit.audit.code import ClassFacts
+from deploykit.audit.problems import short
+from deploykit.audit.restoring import way_of
+from deploykit.audit.shims import mark
+from deploykit.repairs.classfile import ClassFile
+from deploykit.repairs.defaults import is_tested_for, literal
+from deploykit.repairs.draft import CannotRepair
+from deploykit.repairs.keys import MISPLACED, set_visibility
+from deploykit.repairs.workshop import Workshop
+
+_QUEUE_TRAITS = (
+    "Illuminate\\Bus\\Batchable",
+    "Illuminate\\Bus\\Queueable",
+    "Illuminate\\Queue\\InteractsWithQueue",
+)
+
+
+def declare_again(name: str, property_name: str, shop: Workshop) -> str:
+    before, after = shop.both(name)
+    old = before.property(property_name)
+    if old is None or after.property(property_name):
+        raise CannotRepair
+    if shop.properties_with(MISPLACED, name):
+        raise CannotRepair  # another property may need the value, which this would hide
+    if old.visibility == "public" and _reads_every_property(after):
+        raise CannotRepair(f"New events would broadcast ${old.name}, which nothing sets.")
+    default = ""
+    if way_of(before) == "models" and old.default is not None:  # payloads leave it out
+        if after.readonly or is_tested_for(old, after, shop):
+            raise CannotRepair(f"New jobs could not do without the old default of ${old.name}.")
+        default = f" = {literal(old.default_value)}"
+    ClassFile.of(after, shop.draft).add_field(
+        f"// {mark(f'{name}::${old.name}')}\n{old.visibility} mixed ${old.name}{default};"
+    )
+    why = "a readonly class cannot ignore a value" if after.readonly else "waiting jobs read it"
+    return f"{short(after.name)} declares ${old.name} again: {why}."
+
+
+def show_again(name: str, property_name: str, shop: Workshop) -> str:
+    old, new = (facts.property(property_name) for facts in shop.both(name))
+    if not (old and new) or new.static or old.visibility in (new.visibility, "private"):
+        raise CannotRepair
+    _, after = shop.both(name)
+    if new.visibility == "public" or _reads_every_property(after):
+        raise CannotRepair
+    set_visibility(new, old.visibility, after, shop)
+    return f"{short(after.name)}::${old.name} is {old.visibility} again: waiting jobs read it."
+
+
+def use_traits_again(name: str, shop: Workshop) -> str:
+    before, after = shop.both(name)
+    lost = [it for it in _QUEUE_TRAITS if it in before.traits and it not in after.traits]
+    if not lost:
+        raise CannotRepair
+    ClassFile.of(after, shop.draft).add_trait("\n".join(f"use \\{it};" for it in lost))
+    traits = " and ".join(map(short, lost))
+    return f"{short(after.name)} uses {traits} again, for the chains and batches that are waiting."
+
+
+def _reads_every_property(facts: ClassFacts) -> bool:
+    broadcasts = facts.is_a("Illuminate\\Contracts\\Broadcasting\\ShouldBroadcast")
+    return broadcasts and not facts.method("broadcastWith")

@@ -1,0 +1,104 @@
+"""Makes a property that became static an instance property again.
+
+Setting the static one from a payload would hand one job's value to all that the worker runs next.
+"""
+
+import re
+from collections.abc import Iterator
+
+from tree_sitter import Node
+
+from deploykit.audit.code import ClassFacts, Property
+from deploykit.audit.problems import short
+from deploykit.php.source import Source, walk
+from deploykit.repairs.classfile import KINDS, ClassFile, child, code_of, field, members, name_of
+from deploykit.repairs.draft import CannotRepair
+from deploykit.repairs.workshop import Workshop
+
+_RELATIVE = ("self", "static", "parent")
+_FUNCTIONS = ("method_declaration", "anonymous_function", "arrow_function", "anonymous_class")
+_WRITES = ("update_expression", "unset_statement", "reference_assignment_expression", "by_ref")
+_BY_REFERENCE = re.compile(
+    r"\\?(array_(push|pop|shift|unshift|splice|walk\w*)|\w*sort|shuffle|preg_match\w*|next|prev)"
+)
+
+
+def make_instance(found: Property, file: ClassFile, facts: ClassFacts, shop: Workshop) -> None:
+    """Only if no code could tell: nothing else reaches it, and no job leaves a value in it."""
+    variable = f"${found.name}"
+    declaration = file.declared(variable).parent
+    if declaration is None or child(declaration, "static_modifier") is None:
+        return  # for another class that shares it
+    if sum(it.type == "property_element" for it in declaration.children) > 1:
+        raise CannotRepair(f"{variable} is declared together with other static properties.")
+    for path in _users(variable, file, facts, shop):
+        for access in reversed(list(_accesses(shop.draft.own(path), variable))):
+            if why := _why_shared(access, {file.name, short(facts.name)}):
+                raise CannotRepair(
+                    f"{variable} is now static, and {path} {why}. A waiting job's value in it "
+                    "would reach other jobs."
+                )
+            shop.draft.splice(path, access.start_byte, access.end_byte, f"$this->{found.name}")
+    declaration = file.declared(variable).parent
+    if modifier := child(declaration, "static_modifier"):
+        if child(declaration, "visibility_modifier"):
+            file.drop(modifier)
+        else:
+            file.replace(modifier, "public")
+
+
+def _users(variable: str, file: ClassFile, facts: ClassFacts, shop: Workshop) -> Iterator[str]:
+    """The files that may mean this property, and not another of its name."""
+    spelled = re.escape(variable)
+    lines = shop.candidate.files.lines(rf"(::\s*|\bstatic\b[^;(]*){spelled}\b")
+    owner = facts.property(variable[1:])
+    for path in dict.fromkeys([file.path, *(path for path, _ in lines)]):
+        source = shop.draft.own(path)
+        declared = [it for it in walk(Source(source).root) if it.type in KINDS]
+        declares = any(name_of(it) == variable for one in declared for it in members(one))
+        names = [name for name, at in shop.candidate.files.classes().items() if at == path]
+        classes = list(filter(None, map(shop.candidate.code.find, names)))
+        related = path in facts.own_files() or any(file.path in it.digests for it in classes)
+        if related and declares and path != file.path:
+            raise CannotRepair(f"{path} declares {variable} as well.")
+        if related:
+            yield path
+        elif not ((classes or declares) and _keeps_to_itself(source, variable)):
+            name = short(owner.owner if owner else facts.name)
+            raise CannotRepair(f"{name}::{variable} is now static, and {path} may rely on that.")
+
+
+def _keeps_to_itself(source: bytes, variable: str) -> bool:
+    return all(code_of(field(it, "scope")) in _RELATIVE for it in _accesses(source, variable))
+
+
+def _accesses(source: bytes, variable: str) -> Iterator[Node]:
+    for node in walk(Source(source).root):
+        if node.type == "scoped_property_access_expression" and name_of(node) == variable:
+            yield node
+
+
+def _why_shared(access: Node, own_names: set[str]) -> str | None:
+    around = [it for it in _ancestors(access) if it.type in _FUNCTIONS]
+    without_this = any(child(it, "static_modifier") or it.type.endswith("class") for it in around)
+    is_own = code_of(field(access, "scope")) in (*_RELATIVE, *own_names)
+    if without_this or not (is_own and around and around[-1].type == "method_declaration"):
+        return "uses it without an object"
+    whole = access
+    while (outer := whole.parent) and outer.type == "subscript_expression":
+        if outer.children[0] != whole:
+            break
+        whole = outer
+    assert outer is not None
+    if outer.type.endswith("assignment_expression") and field(outer, "left") == whole:
+        plain = outer.type == "assignment_expression" and whole == access
+        return None if plain and name_of(around[0]) == "__construct" else "changes it"
+    call = outer.parent.parent if outer.type == "argument" and outer.parent else None
+    called = code_of(call.child_by_field_name("function")) if call else ""
+    return "changes it" if outer.type in _WRITES or _BY_REFERENCE.fullmatch(called) else None
+
+
+def _ancestors(node: Node) -> Iterator[Node]:
+    while node.parent:
+        node = node.parent
+        yield node

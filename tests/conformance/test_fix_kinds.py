@@ -1,0 +1,113 @@
+"""Repairs in which the wrong change would run a job on another's row or value."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.conformance import auditor, mender, worker
+from tests.conformance.apps import queued, read, run_script, write
+from tests.conformance.case import load_cases
+from tests.lab.valkey import Valkey
+
+
+@pytest.fixture(scope="module")
+def shared_valkey(root):
+    with Valkey(root) as server:
+        yield server
+
+
+def named(name):
+    [one] = load_cases([name])
+    return one
+
+
+def findings(apps, live, candidate):
+    where = ("--live", live, "--candidate", candidate, "--json")
+    report = json.loads(apps.run(auditor.DEPLOYKIT, "audit", *where, cwd=apps.folder).stdout)
+    return {(it["rule"], it["count"]) for it in report["findings"]}
+
+
+def test_old_and_new_jobs_with_one_id_each_get_their_own_row_until_the_shim_can_go(
+    php, shared_valkey
+):
+    """Northfield has the id 1 and the number 2; Westgate has them the other way round."""
+    with queued(named("model-key-to-other-int"), php, shared_valkey) as apps:
+        without = shutil.copytree(apps.after, apps.folder / "without")
+        assert mender.run_fix(apps, "--write")["verdict"] == "safe"
+        deployed = shutil.copytree(apps.after, apps.folder / "deployed")
+        assert findings(apps, deployed, apps.after) == set()
+        assert findings(apps, deployed, without) == {("changed-model-lookup", 1)}
+
+        model = "app/Billing/Customer.php"
+        edited = read(apps.after / model).replace("(string) $id", "$id")
+        write(deployed / model, edited)
+        assert ("changed-model-lookup", 1) in findings(apps, apps.before, deployed)
+        write(deployed / model, read(apps.after / model))
+
+        script = r"""
+            $westgate = App\Billing\Customer::findOrFail(1);
+            App\Billing\Send::dispatch($westgate);
+            $all = App\Billing\Customer::orderBy('number')->get();
+            dispatch(fn () => emit($all->implode('name', ' and ')));
+        """
+        boot = "<?php require __DIR__.'/boot.php';"
+        write(apps.folder / "again.php", boot + script)
+        run_script(apps, apps.after, "again.php")
+        [queue] = shared_valkey.client(0).keys("*queues:default")
+        old_job = shared_valkey.client(0).lpop(queue)
+        assert findings(apps, deployed, apps.after) == {("unneeded-shim", 0)}
+        assert findings(apps, deployed, without) == set()
+        assert ("changed-model-lookup", 1) in findings(apps, deployed, apps.before)  # a rollback
+
+        shared_valkey.client(0).lpush(queue, old_job)
+        assert worker.work(apps, apps.after) == (
+            ["Northfield owes 1975", "Westgate owes 40", "Westgate and Northfield"],
+            None,
+        )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model-table-changed",
+        "model-key-swapped-by-migration",
+        "property-renamed-static-new-default",
+        "listener-closure-property-renamed",
+    ],
+)
+def test_a_worker_gives_the_old_output_after_a_move_is_repaired(name, php, shared_valkey):
+    result = mender.mend(named(name), php, shared_valkey)
+
+    assert result.status == mender.REPAIRED, result.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("model-key-string-to-string", "may both be strings"),
+        ("model-key-of-collection", "would drop each row"),
+        ("model-table-with-other-rows", "'clients' is a table of its own"),
+        ("model-table-shared", "Payer.php still uses 'customers'"),
+        ("property-static-set-by-others", "would reach other jobs"),
+    ],
+)
+def test_where_no_change_is_certain_none_is_offered_and_the_reason_is_given(
+    name, reason, php, shared_valkey
+):
+    result = mender.mend(named(name), php, shared_valkey)
+
+    assert result.status == mender.LEFT
+    assert reason in result.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "rewrites"), [("enum-case-renamed", False), ("enum-case-renamed-name-unread", True)]
+)
+def test_jobs_are_given_a_cases_new_name_only_if_no_code_reads_it(
+    name, rewrites, php, shared_valkey
+):
+    result = mender.mend(named(name), php, shared_valkey, "--use-renames")
+
+    assert result.status == mender.REPAIRED, result.detail
+    assert ("+[renames]" in result.detail) == rewrites
