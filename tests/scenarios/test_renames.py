@@ -266,7 +266,7 @@ def test_a_straggler_keeps_its_renamed_value_though_the_deployer_has_died(make_f
     fleet.commit(files("total") | fleet.migration(1))
     fleet.hold(1)
     renames = {rf"App\Old\{it}::$amount": "$total" for it in ("Base", "Bill")}
-    deploy = fleet.start(renames=renames, queue={"lease": 9})
+    deploy = fleet.start(renames=renames, reload=["true"], queue={"lease": 9})
     deploy.wait_until(lambda: fleet.runs("migrations"))
     deploy.signal(signal.SIGKILL)
     fleet.artisan("host1", "lab:one", "late", "default")

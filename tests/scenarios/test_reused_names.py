@@ -54,7 +54,11 @@ def test_jobs_that_the_new_release_queues_under_the_old_name_keep_it(make_fleet)
     fleet.artisan("host1", "lab:one", "A", "1")
     fleet.commit(job("B", "charge") | job("A", "refund"))
 
-    run(fleet, "deploy", renames={A: B}, hooks={"after_resume": ["php artisan lab:one A 2"]})
+    refused = fleet.deploy("--dry-run", renames={A: B}, reload=["true"])
+    assert (refused.exit_code, "a later one" in refused.json["error"]["fix"]) == (2, True)
+
+    hooks = {"after_resume": ["php artisan lab:one A 2"]}
+    run(fleet, "deploy", "--allow", A, renames={A: B}, hooks=hooks)
     fleet.artisan("host1", "lab:one", "A", "3")
     run(fleet, "recover")
 

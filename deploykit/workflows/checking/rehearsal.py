@@ -8,6 +8,7 @@ from deploykit.errors import NeedsAPerson
 from deploykit.events import Notice, step
 from deploykit.findings import Report
 from deploykit.releases.layout import Release
+from deploykit.renames.silent import Silent
 from deploykit.renames.table import Renames
 from deploykit.spelling import count
 from deploykit.workers.comeback import census
@@ -21,6 +22,7 @@ from deploykit.workflows.checking.replaceable import require_replaceable_workers
 from deploykit.workflows.checking.stranding import require_nothing_stranded
 from deploykit.workflows.hosts.fleet import Fleet, at_once, in_parallel
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.old_code import check_silent_renames
 from deploykit.workflows.jobs.parking import Parking, WayForward
 from deploykit.workflows.switching.migrations import Migrations, find_pending
 
@@ -34,6 +36,7 @@ class Rehearsal:
     parking: Parking
     action: str
     hazards: Sequence[str] = ()  # reasons why a running job may be missing from `reserved`
+    silent: Sequence[Silent] = ()  # renames under which a straggler would run wrong, and not fail
     report: Report = field(default_factory=Report)
 
     def audit(self) -> None:
@@ -114,6 +117,7 @@ def rehearse(
         parking = Parking(fleet, checked, way, dry_run)
         rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action)
         rehearsal.audit()
+        rehearsal.silent = check_silent_renames(fleet, auditor.rewriter, action, allow)
         waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
         if waits and any(site.workers for site in sites):
             rehearsal.hazards = rehearsal.auditor.signal_hazards(min(waits))

@@ -52,6 +52,7 @@ class Rollout:
             release.name,
             actor,
             renamed.mark,
+            rehearsal.silent,
         )
         self._stamp = renamed.stamp
         self.pruning = Pruning(self.fleet)
@@ -96,7 +97,8 @@ class Rollout:
 
     def _plan(self) -> tuple[Planner, Window]:
         fleet, checked = self.fleet, self.rehearsal.checked
-        let_finish = () if self.migrations.in_window else fleet.playbook.queue.let_finish
+        all_must_end = self.migrations.in_window or self.rehearsal.silent
+        let_finish = () if all_must_end else fleet.playbook.queue.let_finish
         drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
         home, pauses = at_once(lambda: create_record(checked, self.actor.id), self.pauses.now)
         for site in self.sites:
