@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 
 class RedisServer(Struct, frozen=True, kw_only=True):
@@ -120,21 +120,21 @@ def untagged(queue: str) -> str:
     return queue[1:-1] if queue[:1] + queue[-1:] == "{}" else queue
 
 
-class HeadData(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
+class HeadData(Struct, gc=False, forbid_unknown_fields=True):
     name: str = field(name="commandName")
-    command: str
+    command: Raw  # still JSON: undoing its escapes is a third of the work, and can wait
     batch: str | None = field(name="batchId", default=None)
 
 
-class Head(Struct, gc=False, omit_defaults=True):
+class Head(Struct, gc=False, kw_only=True):
     """The JSON of an ordinary job: one that holds an object, as Laravel writes it."""
 
-    job: Literal["Illuminate\\Queue\\CallQueuedHandler@call"]
-    data: HeadData
     uuid: str | None = None
+    job: Literal["Illuminate\\Queue\\CallQueuedHandler@call"]
+    timeout: int | float | None = None
+    data: HeadData
     id: str | None = None
     attempts: int = 0
-    timeout: int | float | None = None
     context: dict[str, dict[str, str] | list[str]] | None = field(
         name="illuminate:log:context", default=None
     )

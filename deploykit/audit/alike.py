@@ -7,8 +7,6 @@ from typing import NamedTuple
 from deploykit.audit.problems import Problem
 from deploykit.audit.sorter import MAX_SORTS, UNSORTED
 
-_SOUND: list[Problem] = []
-
 
 class Judged(NamedTuple):
     problems: list[Problem]
@@ -19,15 +17,16 @@ class Alike:
     def __init__(self, judge: Callable[[list[bytes]], list[Judged]]) -> None:
         self._judge = judge
         self._known: dict[int, list[Problem]] = {}
+        self._sound: set[int] = set()
         self._one_by_one = {UNSORTED}
 
     def problems(self, payloads: Sequence[bytes], sorts: Sequence[int]) -> dict[int, list[Problem]]:
         """Of each payload that has any, by its place and in order."""
         if len(self._known) + len(self._one_by_one) > MAX_SORTS:
-            self._known, self._one_by_one = {}, {UNSORTED}
-        known = list(map(self._known.get, sorts))
-        if known.count(_SOUND) == len(known):
+            self._known, self._sound, self._one_by_one = {}, set(), {UNSORTED}
+        if self._sound.issuperset(sorts):
             return {}
+        known = list(map(self._known.get, sorts))
         alone: list[int] = []
         new: dict[int, list[int]] = defaultdict(list)
         for at in [at for at, problems in enumerate(known) if problems is None]:
@@ -38,7 +37,9 @@ class Alike:
         rest: list[int] = []
         for sort, (one, *others) in new.items():
             if judged[one].by_shape:
-                self._known[sort] = judged[one].problems or _SOUND
+                self._known[sort] = judged[one].problems
+                if not judged[one].problems:
+                    self._sound.add(sort)
                 judged |= dict.fromkeys(others, judged[one])
             else:
                 self._one_by_one.add(sort)

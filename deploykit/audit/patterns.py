@@ -49,6 +49,8 @@ class Pattern:
     def signatures(self, texts: Sequence[bytes]) -> list[Hashable | None]:
         """They mean the same whether or not the expression is unrolled."""
         matches: list[Any] = list(map(self._match, texts))
+        if not self._groups.count:
+            return [match and () for match in matches]
         rows = list(map(re.Match.groups, filter(None, matches), repeat(b"")))
         found = self._groups.signatures(rows)
         if len(found) == len(texts):
@@ -61,7 +63,7 @@ class _Groups:
     """Writes a regular expression, and remembers what each of its groups is for."""
 
     def __init__(self, *, capture: bool = True, unrolled: bool = False) -> None:
-        self._capture, self._unrolled, self._count = capture, unrolled, 0
+        self._capture, self._unrolled, self.count = capture, unrolled, 0
         self._marks: list[int] = []  # parts of the signature
         self._measured: list[int] = []  # a length, with its string in the next group
         self._flat: list[int] = []  # a size, with its list of numbers in the next group
@@ -72,7 +74,7 @@ class _Groups:
         return bool(self._marks) or any(items.groups.tells_apart for _, items in self._bags)
 
     def signatures(self, rows: Sequence[tuple[bytes, ...]]) -> list[Hashable | None]:
-        if not rows or len(self._marks) == self._count:
+        if not rows or len(self._marks) == self.count:
             return list(rows)
         columns = list(zip(*rows, strict=False))
         parts: list[Iterable[Hashable]] = [columns[at] for at in self._marks]
@@ -160,28 +162,28 @@ class _Groups:
         if self._unrolled and not bag.named:
             inner, sizes = _Groups(unrolled=True), _likely(bag.largest)[1:]
             item = rb"i:\d{1,19}+;" + inner.slot(bag.item)
-            if not inner._count and len(sizes) * (1 + item.count(b"|")) <= _MAX_UNROLLED:
+            if not inner.count and len(sizes) * (1 + item.count(b"|")) <= _MAX_UNROLLED:
                 return _branches(sizes, lambda size: rb":\{(?:%s){%d}" % (item, size)) + rb"\}"
         if not bag.named and bag.item == Slot(Reading.TYPE, scalars={int}):
-            self._flat.append(self._count)
+            self._flat.append(self.count)
             item = rb"i:\d{1,19}+;i:-?\d{1,19}+;"
         else:
             if self._capture:
-                self._bags.append((self._count, _Items(bag)))
+                self._bags.append((self.count, _Items(bag)))
             item = b"(?>%s)" % _Groups(capture=False).item(bag)
         # Not `++`, which goes wrong on groups before Python 3.11.5.
         return self._open() + rb"\d{1,9}+):\{" + self._open() + rb"(?>(?:%s)+))\}" % item
 
     def _length(self) -> bytes:
-        self._measured.append(self._count)
+        self._measured.append(self.count)
         return self._open() + rb'\d{1,9}+):"'
 
     def _mark(self, source: bytes) -> bytes:
-        self._marks.append(self._count)
+        self._marks.append(self.count)
         return self._open() + source + b")"
 
     def _open(self) -> bytes:
-        self._count += 1
+        self.count += 1
         return b"(" if self._capture else b"(?:"
 
 

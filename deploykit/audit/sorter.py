@@ -73,10 +73,10 @@ class Sorter:
         if len(matchers) > MAX_KINDS or sum(each.size for each in matchers.values()) > MAX_SORTS:
             matchers.clear()
         sorts = [UNSORTED] * jobs
-        for kind, places, texts in groups:
-            if kind not in matchers:
+        for group in groups:
+            if (kind := group.kind) not in matchers:
                 matchers[kind] = _Matcher(kind.context_entries, self._numbers)
-            for at, sort in zip(places, matchers[kind].sort(texts), strict=True):
+            for at, sort in zip(group.places, matchers[kind].sort(group.texts()), strict=True):
                 sorts[at] = sort
         return sorts
 

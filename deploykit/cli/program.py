@@ -38,6 +38,7 @@ def main() -> None:
         check(words)
     except UsageError as error:
         fail(error, as_json="--json" in words)
+    gc.set_threshold(50_000)  # imports and pages of jobs make many objects, and few cycles
     atexit.register(gc.freeze)  # or Python takes a tenth of a second to free what it is leaving
     Deploykit(namespace=namespace, name="deploykit", binary="deploykit").run()
 

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from deploykit.facts import Page, QueueConnection, RedisServer, Settings, Table
 from deploykit.probe.client import Probe
 from deploykit.queues.database import DatabaseReader
 from deploykit.queues.opaque import OpaqueReader
-from deploykit.transport import Transport, in_background
+from deploykit.transport import Transport, in_thread
 
 HOLD_NO_JOBS = frozenset({"sync", "null", "deferred", "background", "failover"})
 FIRST_CONTACT_SECONDS = 1.5  # of retrying, for a server in use
@@ -139,8 +139,7 @@ class _Store:
             server, transport, FIRST_CONTACT_SECONDS * in_use, probe
         )
         self.reader = RedisReader(self.client, connections)
-        self.count: Future[int] = Future()
-        in_background(self._count)
+        self.count = in_thread(RedisReader.count, self.reader)
 
     def holds_jobs(self, deadline: float) -> bool:
         """One that has begun to answer is waited for, however large it is."""
@@ -153,15 +152,10 @@ class _Store:
     def drop(self) -> None:
         self.count.add_done_callback(lambda _: self.reader.close())
 
-    def _count(self) -> None:
-        try:
-            self.count.set_result(self.reader.count())
-        except Exception as error:
-            self.count.set_exception(error)
 
-
-def with_members(settings: Settings, names: list[str]) -> dict[str, QueueConnection]:
+def with_members(settings: Settings, wanted: Iterable[str]) -> dict[str, QueueConnection]:
     found: dict[str, QueueConnection] = {}
+    names = list(wanted)
     while names:
         if (name := names.pop(0)) not in settings.connections:
             raise Refused(

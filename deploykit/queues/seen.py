@@ -1,8 +1,11 @@
 """Recognising a job after it has moved, in eight bytes of memory for each."""
 
+import json
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -26,6 +29,8 @@ class _Job(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Job).decode
 _encode = msgspec.json.Encoder(order="sorted").encode
 _IN_LIST, _IN_SET = b"l", b"s"
+# What PHP writes as \uXXXX, with JSON_UNESCAPED_UNICODE and without.
+_ESCAPED = re.compile("[\u2028\u2029]+"), re.compile(r"[^\0-\x7f]+")
 
 
 class Buckets(defaultdict[int, bytearray]):
@@ -42,9 +47,8 @@ class Seen:
         self._any_in_sets = False
 
     def has(self, payload: bytes) -> bool:
-        [number], _ = _identify([payload], read_heads([payload]))
-        bucket, mark = self._locate(number)
-        return mark in bucket or number in self._unsorted
+        numbers, attempted = _identify([payload], read_heads([payload]))
+        return any(self._holds(it) or it in self._unsorted for it in attempted.get(0, numbers))
 
     def note(self, payloads: list[bytes]) -> Jobs:
         """For jobs that are known to be new."""
@@ -61,7 +65,9 @@ class Seen:
         if in_list and not attempted and not self._met_in_a_set(numbers):
             self._unsorted.fromlist(numbers)
             return payloads, heads
-        self._index(numbers)
+        self._index([*numbers, *chain.from_iterable(attempted.values())])
+        for at, former in attempted.items():
+            numbers[at] = next(filter(self._holds, former), numbers[at])
         self._any_in_sets |= bool(payloads) and not in_list
         new = []
         for at, number in enumerate(numbers):
@@ -72,6 +78,10 @@ class Seen:
             elif in_list and at not in attempted and mark + _IN_SET not in bucket:
                 new.append(at)
         return [payloads[at] for at in new], [heads[at] for at in new]
+
+    def _holds(self, number: int) -> bool:
+        bucket, mark = self._locate(number)
+        return mark in bucket
 
     def _met_in_a_set(self, numbers: list[int]) -> bool:
         places = map(self._locate, numbers)
@@ -92,29 +102,44 @@ class Seen:
         return self._buckets[number & 0x3FFF], number.to_bytes(8, "big", signed=True)[:7]
 
 
-def _identify(payloads: list[bytes], heads: Sequence[Head | None]) -> tuple[list[int], set[int]]:
-    """A number for each job, which reserving it does not change, and the places of those tried."""
+def _identify(
+    payloads: list[bytes], heads: Sequence[Head | None]
+) -> tuple[list[int], dict[int, list[int]]]:
+    """A number for each job. For each that was tried, by place, all that it may have had before."""
     numbers = [
-        hash((head.uuid, head.id, head.job, head.data.command))
+        hash((head.uuid, head.id, head.job, b"" + head.data.command))  # quicker than bytes()
         if head is not None and head.uuid and not head.attempts
         else 0
         for head in heads
     ]
-    attempted = set()
+    attempted = {}
     for at in () if all(numbers) else range(len(numbers)):
         if not numbers[at]:
-            numbers[at], was_tried = _identify_unusual(payloads[at])
-            attempted.update([at] * was_tried)
+            possible, was_tried = _identify_unusual(payloads[at])
+            numbers[at] = possible[0]
+            if was_tried:
+                attempted[at] = possible
     return numbers, attempted
 
 
-def _identify_unusual(payload: bytes) -> tuple[int, bool]:
+def _identify_unusual(payload: bytes) -> tuple[list[int], bool]:
     try:
         job = _decode(payload)
         command = job.data.get("command") if isinstance(job.data, dict) else None
         if job.uuid or job.id:
-            body = command if isinstance(command, str) else _encode(job.data)
-            return hash((job.uuid, job.id, job.job, body)), bool(job.attempts)
+            bodies = _spellings(command) if isinstance(command, str) else [_encode(job.data)]
+            return [hash((job.uuid, job.id, job.job, it)) for it in bodies], bool(job.attempts)
     except (ValueError, RecursionError):
         pass
-    return hash(payload), False
+    return [hash(payload)], False
+
+
+def _spellings(command: str) -> list[bytes]:
+    """Each way that a producer may have put it in JSON. Reserving a job spells it anew."""
+    spellings = [_encode(command)]
+    if not command.isascii():
+        text = spellings[0].decode()
+        spellings = [it.sub(lambda run: json.dumps(run[0])[1:-1], text).encode() for it in _ESCAPED]
+    if "/" in command:
+        spellings += [it.replace(b"/", rb"\/") for it in spellings]
+    return spellings

@@ -30,6 +30,7 @@ from deploykit.ssh.network import Network
 from tests.lab import wait_for
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port
+from tests.lab.root import php_shim
 from tests.lab.sshd import Relay, Sshd
 from tests.lab.valkey import Valkey
 
@@ -96,6 +97,19 @@ def trips(monkeypatch):
 
     monkeypatch.setattr(client.Client, "_exchange", counted)
     return made
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """How often each command was sent."""
+    sent, exchange = Counter(), client.Client._exchange
+
+    def counted(self, commands):
+        sent.update(command[0] for command in commands)
+        return exchange(self, commands)
+
+    monkeypatch.setattr(client.Client, "_exchange", counted)
+    return sent
 
 
 def jobs(count):
@@ -175,6 +189,30 @@ def test_large_jobs_come_in_pages_of_a_bounded_size(db, reader):
     pages = list(reader.unread())
     assert sorted(job for page in pages for job in page.payloads) == sorted(large)
     assert max(len(page.payloads) for page in pages) <= 4
+
+
+def test_a_long_even_list_is_read_past_the_script_and_once(db, reader, calls):
+    db.rpush(KEY, *(pushed := jobs(30_000)))
+    db.config_resetstat()
+    assert read(reader) == pushed
+    assert calls["LRANGE"] == 5
+    assert db.info("stats")["total_net_output_bytes"] < 1.04 * sum(map(len, pushed))
+
+
+def test_large_jobs_deep_in_a_long_list_still_come_in_bounded_pages(db, reader):
+    pushed = [*jobs(12_000), *(b"%d" % n + bytes(1 << 20) for n in range(24)), *jobs(6000)]
+    db.rpush(KEY, *pushed)
+    pages = [page.payloads for page in reader.unread()]
+    assert list(itertools.chain(*pages)) == pushed
+    assert max(sum(map(len, page)) for page in pages) < 6 << 20
+
+
+def test_a_long_list_is_read_by_a_user_who_may_not_weigh_it(db, valkey, readers, calls):
+    db.execute_command(f"ACL SETUSER app on >{PASSWORD} ~shop-* +@read +@scripting -memory")
+    db.rpush(KEY, *(pushed := jobs(16_000)))
+    (reader,) = readers(on_redis(valkey.port, username="app", password=PASSWORD))
+    assert read(reader) == pushed
+    assert not calls["LRANGE"]
 
 
 def test_hundreds_of_queues_share_the_pages(db, reader):
@@ -321,6 +359,52 @@ def test_no_job_is_missed_or_repeated_while_workers_race_the_reader(
     assert mover.waiting <= set(yielded)
     assert set(yielded.values()) == {1}
     assert reader.count() == len(mover.waiting)
+
+
+@pytest.mark.parametrize("taken", [1, 150, 900, 6000])
+def test_a_long_list_that_workers_shift_is_read_whole(db, reader, calls, taken):
+    db.rpush(KEY, *(pushed := jobs(30_000)))
+    found = []
+    for page in reader.unread():
+        found += page.payloads
+        if len(pushed) < 30_010:
+            db.ltrim(KEY, taken, -1)
+            db.rpush(KEY, *(more := jobs(2)))
+            pushed += more
+    assert calls["LRANGE"]
+    assert len(set(found)) == len(found)
+    assert set(db.lrange(KEY, 0, -1)) <= set(found)
+
+
+def test_a_copy_of_the_last_job_read_hides_nothing_in_a_long_list(db, reader, monkeypatch):
+    monkeypatch.setattr(client.Client, "send_ahead", lambda *_: None)
+    db.rpush(KEY, *jobs(20_000))
+    pages = reader.unread()
+    first = next(pages).payloads
+    db.delete(KEY)
+    db.rpush(KEY, *(new := jobs(len(first) - 1)), first[-1], *(rest := jobs(100)))
+    assert {*new, *rest} <= {job for page in pages for job in page.payloads}
+
+
+@pytest.mark.parametrize("flags", ["0", "JSON_UNESCAPED_UNICODE", "JSON_UNESCAPED_SLASHES"])
+def test_a_reserved_job_is_recognised_however_php_spelled_it(root, db, laravel, reader, flags):
+    texts = ["plain", "a/b", "Zürich/東京 😀", "\u2028é", '\0\x1f\x7f"\\/\\u0041\n\b', "\x7fé"]
+    job = json.loads(jobs(1)[0])
+    made = [job | {"data": job["data"] | {"command": text}} for text in texts]
+    script = (
+        f"foreach (json_decode(fgets(STDIN)) as $job) echo json_encode($job, {flags}), PHP_EOL;"
+    )
+    php = subprocess.check_output([php_shim(root), "-r", script], input=json.dumps(made).encode())
+    db.rpush(KEY, *php.split(b"\n")[:-1])
+    assert len(read(reader)) == len(texts)
+
+    for _ in texts:
+        laravel["pop"]([KEY, f"{KEY}:reserved", f"{KEY}:notify"], [1])
+    assert read(reader) == []
+
+    other = json.dumps(made[0] | {"attempts": 1}).replace("plain", "other").encode()
+    db.zadd(f"{KEY}:reserved", {other: 1})
+    assert read(reader) == [other]
 
 
 def test_a_deep_delayed_job_that_falls_due_during_the_read_is_found(db, laravel, reader):

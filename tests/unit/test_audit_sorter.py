@@ -229,6 +229,10 @@ def test_only_the_odd_among_many_are_parsed(before):
         ordinary(1, ids="a:2:{i:0;i:1;}"),
         ordinary(1, ids='a:1:{i:0;O:1:"Z":0:{}}'),
         ordinary(1)[:-1],
+        ordinary(1).replace(b"word", b"w\xffrd"),
+        ordinary(1).replace(b"word", b"\\ud800"),
+        re.sub(rb'"O:.*}"', b"null", ordinary(1)),
+        re.sub(rb'"O:.*}"', b'["O:"]', ordinary(1)),
     ]
     usual = list(map(ordinary, range(before)))
     said, parsed = sort([usual[:50], usual, usual + odd])

@@ -16,6 +16,7 @@ from deploykit.facts import RedisServer
 from deploykit.probe.client import Probe
 from deploykit.queues.redis.client import RESTART_SECONDS, Client, Lua, Unavailable
 from deploykit.queues.redis.keys import KeyFinder
+from deploykit.queues.redis.wires import Command
 from deploykit.transport import Transport
 
 SLOTS = 16384
@@ -46,10 +47,10 @@ class Cluster:
     def watch(self) -> bool:
         return False not in [finder.watch() for _, finder in self._nodes.values()]
 
-    def ask(self, calls: Sequence[Lua]) -> list[Any]:
+    def ask(self, calls: Sequence[Command | Lua]) -> list[Any]:
         return self._persist(lambda: self._spread(calls, find=False))[0]
 
-    def ask_and_find(self, calls: Sequence[Lua]) -> Found:
+    def ask_and_find(self, calls: Sequence[Command | Lua]) -> Found:
         return self._persist(lambda: self._spread(calls, find=True))
 
     def close(self) -> None:
@@ -68,12 +69,13 @@ class Cluster:
                     raise
                 time.sleep(0.05)
 
-    def _spread(self, calls: Sequence[Lua], *, find: bool) -> Found:
+    def _spread(self, calls: Sequence[Command | Lua], *, find: bool) -> Found:
         if not self._owners:
             self._owners = self._read_owners()
         shares: dict[Address, list[int]] = defaultdict(list)
         for number, call in enumerate(calls):
-            at = bisect_right(self._owners, key_slot(call.keys[0]), key=lambda owner: owner[0])
+            key: Any = call.keys[0] if isinstance(call, Lua) else call[1]
+            at = bisect_right(self._owners, key_slot(key), key=lambda owner: owner[0])
             shares[self._owners[at - 1][1]].append(number)
         nodes = {it: self._node(it) for _, it in self._owners if find or it in shares}
 

@@ -8,6 +8,8 @@ and if one of them has lost members meanwhile, the pass is not `settled`.
 
 Checking a span makes Redis hash all its jobs. A deep set of delayed jobs is spared that while Redis
 has given no news of its key, its low end is as it was, and so is the size of every span.
+
+The middle of a long list is read without the script: see `runs.py`.
 """
 
 import hashlib
@@ -17,6 +19,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from deploykit.facts import JobState
+from deploykit.queues.redis.runs import Run, even_run
 from deploykit.queues.redis.wires import Word
 from deploykit.queues.seen import Seen
 
@@ -67,7 +70,8 @@ class Step(NamedTuple):
     def words(self) -> list[Word]:
         read = (span.words(None if self.fetches else "?") for span in self.spans)
         counted = (span.words("#") for span in self.counted)
-        return [int(self.front), *self.cursor.position, *chain(*read, *counted)]
+        how = self.front and (1 if self.cursor.begun else 2)
+        return [int(how), *self.cursor.position, *chain(*read, *counted)]
 
 
 _START = (-1, b"", b"")  # the index and hash of the last job read, and the hash of the head
@@ -97,13 +101,16 @@ class Cursor:
         self.settled = True
         self.stalls = 0  # reads that left more of the list unread, less those that gained on it
         self.left = 0
-        self._front_read = self._begun = False
+        self._front_read = self.begun = False
+        self.run: Run | None = None  # to be read before the next step
         self._spans = {state: _merged(spans) for state, spans in self._spans.items()}
 
     def steps(self) -> list[Step]:
-        """For the next round trip. Empty once the pass is over."""
+        """For the next round trip. Empty during a run, and once the pass is over."""
         if self.has_news:
             self._distrust()
+        if self.run:
+            return []
         if self._front_read:
             return [Step(self, [span], False) for span in self._all() if not span.current]
         if self._counts:
@@ -112,7 +119,7 @@ class Cursor:
             return [Step(self, [*_low_end(reserved), low], True, deep)]
         front = [span for spans in self._spans.values() for span in _low_end(spans)]
         steps = [Step(self, front, True)]
-        if not self._begun:  # the front is likely to fit, so check the rest right behind it
+        if not self.begun:  # the front is likely to fit, so check the rest right behind it
             steps += [Step(self, [span], False) for span in self._all() if span not in front]
         return steps
 
@@ -121,8 +128,8 @@ class Cursor:
         pending, *parts = reply
         whole = len(parts) == len(step.spans) + len(step.counted)
         if step.front:
-            self._begun = True
-            jobs, caught_up = self._take_list(*pending)
+            self.begun = True
+            jobs, caught_up = self._take_list(pending)
             whole &= caught_up
             yield "pending", jobs
         read: list[Span] = []
@@ -148,6 +155,15 @@ class Cursor:
                 span.changed, span.current = part != 0, span.vouched and whole
             self._only_counted = True
 
+    def take_run(self, reply: list[bytes]) -> list[bytes]:
+        assert self.run
+        index, last, head = self.position
+        new, index, self.run = self.run.take(index, last, reply)
+        if new:
+            self.position = (index, hashlib.sha1(new[-1]).hexdigest().encode(), head)
+            self.left -= len(new)
+        return new
+
     def _distrust(self) -> None:
         for span in self._spans["delayed"]:
             span.vouched = False
@@ -158,9 +174,8 @@ class Cursor:
     def _all(self) -> list[Span]:
         return [span for spans in self._spans.values() for span in spans]
 
-    def _take_list(
-        self, index: int, last: bytes, head: bytes, first: bytes | None, left: int, new: list[bytes]
-    ) -> tuple[list[bytes], bool]:
+    def _take_list(self, reply: list[Any]) -> tuple[list[bytes], bool]:
+        index, last, head, first, left, new, weight = reply
         if first is not None and not self.seen.has(first):
             # What was taken for the last job read is a copy of it, as `queue:retry` makes.
             self.position = _START
@@ -168,6 +183,7 @@ class Cursor:
         self.position = (index, last, head)
         self.stalls = self.stalls + 1 if left and left >= self.left else max(self.stalls - 1, 0)
         self.left = left
+        self.run = even_run(new, left, weight)
         return new, left == 0
 
     def _split(self, span: Span, reply: list[Any], in_front: bool) -> list[Span]:

@@ -1,12 +1,13 @@
 -- Reads what is new on one queue, atomically and within a budget. It writes nothing.
 --
 -- KEYS   the pending list, the reserved set, the delayed set
--- ARGV   jobs and bytes allowed; whether to read the list; the list's cursor (index, last, head);
+-- ARGV   jobs and bytes allowed; whether to read the list (2: and weigh it if it is long);
+--        the list's cursor (index, last, head);
 --        then for each span of a set: key number, two cuts (score, prefix), digest, known hashes
 --        (or "?" to check it and fetch nothing, or "#" only to count it)
 -- Reply  the list's part, then a part for each span, as far as the budget went
 
-local PIECE_JOBS, PIECE_BYTES, HASH, SEARCH = 1000, 1048576, 10, 20000
+local PIECE_JOBS, PIECE_BYTES, HASH, SEARCH, LONG = 1000, 1048576, 10, 20000, 10000
 local jobs, bytes = tonumber(ARGV[1]), tonumber(ARGV[2])
 
 local function spend(payload)
@@ -124,7 +125,14 @@ local function read_span(key, from_score, from_prefix, to_score, to_prefix, dige
   return only_check and 1 or {new, pieces}
 end
 
-local list = ARGV[3] == '1' and read_list(KEYS[1], tonumber(ARGV[4]), ARGV[5], ARGV[6])
+-- Its memory for each job, or 0 where the server will not say.
+local function weigh(key)
+  local total = redis.pcall('MEMORY', 'USAGE', key, 'SAMPLES', 0)
+  return type(total) == 'number' and math.ceil(total / redis.call('LLEN', key)) or 0
+end
+
+local list = ARGV[3] ~= '0' and read_list(KEYS[1], tonumber(ARGV[4]), ARGV[5], ARGV[6])
+if list then list[7] = ARGV[3] == '2' and list[5] >= LONG and weigh(KEYS[1]) or 0 end
 local reply = {list}
 if not list or list[5] == 0 then
   for at = 7, #ARGV, 7 do

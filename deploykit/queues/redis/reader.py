@@ -8,11 +8,12 @@ from itertools import islice
 from typing import Any
 
 from deploykit.errors import Refused
-from deploykit.facts import Page, QueueConnection, untagged
+from deploykit.facts import JobState, Page, QueueConnection, untagged
 from deploykit.queues.redis.client import AcrossSlots, Client, Lua
 from deploykit.queues.redis.cluster import Cluster, share_a_slot
 from deploykit.queues.redis.cursor import PARTS, Cursor, Step
 from deploykit.queues.redis.keys import KeyFinder, stem_of
+from deploykit.queues.redis.wires import Command
 from deploykit.queues.seen import Buckets, Seen
 
 PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20  # for a round trip, shared among its calls
@@ -92,25 +93,29 @@ class RedisReader:
             for cursor in self._cursors.values():
                 cursor.begin_pass(watched=watched)
 
-    def _steps(self) -> list[Step]:
-        wanted = (step for cursor in self._cursors.values() for step in cursor.steps())
-        return list(islice(wanted, CALLS_AT_ONCE))
+    def _steps(self) -> tuple[list[Step], list[Cursor]]:
+        """And the cursors that are in a run."""
+        cursors = self._cursors.values()
+        wanted = (step for cursor in cursors for step in cursor.steps())
+        return list(islice(wanted, CALLS_AT_ONCE)), [cursor for cursor in cursors if cursor.run]
 
     def _read(self, *, find: bool) -> bool:
         """One round trip, unless the pass is over."""
         with self._lock:
-            if not (steps := self._steps()):
+            steps, running = self._steps()
+            if not (calls := _calls(steps, running)):
                 return False
-            calls = _calls(steps)
             replies = self._ask_and_learn(calls) if find else self._client.ask(calls)
-            taken = [
+            taken: list[tuple[Cursor, JobState, list[bytes]]] = [
                 (step.cursor, state, jobs)
-                for step, reply in zip(steps, replies, strict=True)
+                for step, reply in zip(steps, replies, strict=False)
                 for state, jobs in step.cursor.take(step, reply)
-                if jobs
             ]
+            for cursor, reply in zip(running, replies[len(steps) :], strict=True):
+                taken.append((cursor, "pending", cursor.take_run(reply)))
+            taken = [it for it in taken if it[2]]
             if taken and isinstance(self._client, Client):
-                self._client.send_ahead(_calls(self._steps()))
+                self._client.send_ahead(_calls(*self._steps()))
             for cursor, state, jobs in taken:
                 new, heads = cursor.seen.keep_new(jobs, in_list=state == "pending")
                 if new:
@@ -143,7 +148,7 @@ class RedisReader:
                 replies = ask()
             return dict(zip(self._cursors, replies, strict=True))
 
-    def _ask_and_learn(self, calls: list[Lua]) -> list[Any]:
+    def _ask_and_learn(self, calls: Sequence[Command | Lua]) -> list[Any]:
         replies, keys = self._finder.ask_and_find(calls)
         self._learn(keys)
         return replies
@@ -173,8 +178,11 @@ class RedisReader:
         return f"{next(owners, self._connections[0]).name}:{queue}"
 
 
-def _calls(steps: list[Step]) -> list[Lua]:
-    fetching = sum(step.fetches and not step.cursor.is_unlikely for step in steps)
+def _calls(steps: list[Step], running: list[Cursor]) -> list[Command | Lua]:
+    fetching = len(running) + sum(step.fetches and not step.cursor.is_unlikely for step in steps)
     share = max(1 / (fetching or 1), LEAST_SHARE)
-    budget = [int(PAGE_JOBS * share) or 1, int(PAGE_BYTES * share)]
-    return [Lua(_READ, step.cursor.keys, budget + step.words()) for step in steps]
+    jobs, size = int(PAGE_JOBS * share) or 1, int(PAGE_BYTES * share)
+    return [
+        *(Lua(_READ, step.cursor.keys, [jobs, size, *step.words()]) for step in steps),
+        *(it.run.command(it.keys[0], it.position[0], jobs, size) for it in running if it.run),
+    ]

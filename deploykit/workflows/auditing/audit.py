@@ -192,11 +192,11 @@ class Audit:
 
     def _open(self, pages: list[Page]) -> tuple[tuple[list[Page], list[bytes]], Jobs]:
         """The jobs as the candidate will find them."""
-        payloads = self.rewriter.rewrite(list(chain.from_iterable(p.payloads for p in pages)))
-        if self.rewriter or any(page.heads is None for page in pages):
-            heads = read_heads(payloads)
+        payloads = _joined([page.payloads for page in pages])
+        if self.rewriter:
+            heads = read_heads(payloads := self.rewriter.rewrite(payloads))
         else:
-            heads = list(chain.from_iterable(page.heads or () for page in pages))
+            heads = _joined([page.heads or read_heads(page.payloads) for page in pages])
         groups = by_kind(heads, partial(ask.decrypt, self._probes[CANDIDATE]))
         return ([page._replace(heads=None) for page in pages], payloads), (len(payloads), groups)
 
@@ -304,6 +304,10 @@ def _in_portions(pages: Iterable[Page]) -> Iterator[list[Page]]:
             portion, jobs, size = [], 0, 0
     if portion:
         yield portion
+
+
+def _joined(lists: list[list[T]]) -> list[T]:
+    return lists[0] if len(lists) == 1 else list(chain.from_iterable(lists))
 
 
 def _by_page(pages: list[Page], troubled: Troubled) -> Iterator[tuple[Page, Troubled]]:
