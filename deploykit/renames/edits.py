@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from deploykit.php.spans import Counted
@@ -61,6 +62,7 @@ def inside_json(literal: bytes, edits: list[Edit]) -> list[Edit]:
     return [Edit(place(start), place(end), _escaped(new)) for start, end, new in sorted(edits)]
 
 
+@lru_cache(64)  # mostly the same names and lengths
 def _escaped(value: bytes) -> bytes:
     """As PHP's json_encode() and Redis's cjson both write it."""
     return json.dumps(value.decode(), ensure_ascii=False)[1:-1].replace("/", "\\/").encode()

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -28,7 +29,7 @@ class _String(NamedTuple):
 
     @property
     def value(self) -> bytes:
-        return msgspec.json.decode(self.literal, type=str).encode()
+        return _decoded(self.literal)
 
 
 class Payloads:
@@ -36,10 +37,16 @@ class Payloads:
 
     def __init__(self, names: Names, seals: Seals) -> None:
         self._php, self._seals = Serialized(names, seals), seals
+        self._in_name = lru_cache(4096)(_in_literal)  # the same few come in every job
+
+    def may_change(self, payloads: Sequence[bytes]) -> list[int]:
+        """The places of those that are worth a `rewrite`."""
+        mentions = self._php.mentions
+        return [at for at, raw in enumerate(payloads) if mentions(raw) or PLAIN not in raw]
 
     def rewrite(self, raw: bytes) -> bytes:
         """What is not a job, or has nothing to rename, comes back as it is."""
-        if len(raw) > MAX_BYTES or (PLAIN in raw and not self._php.mentions(raw)):
+        if len(raw) > MAX_BYTES or not self.may_change([raw]):
             return raw
         try:
             _is_json(raw)
@@ -57,11 +64,12 @@ class Payloads:
         edits: list[Edit] = []
         for string in strings:
             edit: Editor
+            within: Callable[[Editor, bytes], list[Edit]] = _in_literal
             match string.path:
                 case (b"displayName",) | (b"data", b"commandName"):
-                    edit = self._php.class_name
+                    edit, within = self._php.class_name, self._in_name
                 case (b"job",):
-                    edit = self._php.handler
+                    edit, within = self._php.handler, self._in_name
                 case (b"data", b"command") if (b"data", b"commandName") in found:
                     edit = self._command
                 case (section, b"hidden", b"laravel_unique_job_key") if section == _CONTEXT:
@@ -70,7 +78,7 @@ class Payloads:
                     edit = self._php.value
                 case _:
                     continue
-            edits += shifted(inside_json(string.literal, edit(string.value)), string.at)
+            edits += shifted(within(edit, string.literal), string.at)
         return edits
 
     def _command(self, command: bytes) -> list[Edit]:
@@ -92,6 +100,14 @@ class Payloads:
             if new and self._seals.digest(shown) == named[1]:
                 edits = replacing(named[1], new)
         return shifted(edits, named.start(1))
+
+
+def _decoded(literal: bytes) -> bytes:
+    return msgspec.json.decode(literal, type=str).encode()
+
+
+def _in_literal(edit: Editor, literal: bytes) -> list[Edit]:
+    return inside_json(literal, edit(_decoded(literal)))
 
 
 def _in_string(edit: Editor) -> Editor:

@@ -1,26 +1,24 @@
 """Retry: put failed and parked jobs back on their queues, if the live release can run them."""
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from deploykit.agent import steps
-from deploykit.agent.client import ANSWER_SECONDS, StepFailed
-from deploykit.agent.plans import STORE
+from deploykit.agent.client import StepFailed
 from deploykit.audit.aside import identify
 from deploykit.errors import Abandoned, Interrupted, Refused
 from deploykit.events import Emit, Notice, Progress, step
 from deploykit.facts import untagged
 from deploykit.playbook import Playbook
-from deploykit.probe.client import Probe
 from deploykit.spelling import count, nearest
 from deploykit.workflows.hosts.fleet import Fleet, connected, hosts_without
 from deploykit.workflows.hosts.lock import lock
 from deploykit.workflows.hosts.records import Actor
 from deploykit.workflows.hosts.site import Site, inspect
-from deploykit.workflows.jobs.parked import IdleJob, Portion, home_of, idle_jobs, requeue
+from deploykit.workflows.jobs.parked import IdleJob, Portion, begin_requeue, home_of, idle_jobs
+from deploykit.workflows.jobs.pipeline import IN_FLIGHT, Pipeline
 from deploykit.workflows.jobs.runnable import Obstacle, Runnable
 from deploykit.workflows.switching.failures import as_error
 
@@ -121,7 +119,8 @@ class _Run:
         self._selection, self._dry_run = selection, dry_run
         self._in_use = fleet.playbook.queue.connections
         self._runnable = Runnable(fleet, sites, allow)
-        self._store = Probe(self._ask_to_the_end)
+        self._store = Pipeline(self._site.host.agent)
+        self._under_way: deque[Callable[[], int]] = deque()
         self._classes = {name.lstrip("\\").lower(): name for name in selection.classes}
         self._met: set[str] = set()
         self._queues_met: set[str] = set()
@@ -142,6 +141,7 @@ class _Run:
                 self._take(portion)
                 read += len(portion.jobs)
                 self._emit(Progress(f"{count(read, 'job')} read"))
+            self._settle(0)
             retrying.detail = f"{count(read, 'job')} read"
         for key in sorted(self._classes.keys() - self._matched):
             guess = nearest(key, self._met) or next(
@@ -174,7 +174,12 @@ class _Run:
             self.queued += len(ready)
         elif ready:
             self.has_written = True
-            self.queued += requeue(self._store, settings, ready, portion.now)
+            self._under_way.append(begin_requeue(self._store, settings, ready, portion.now))
+            self._settle(IN_FLIGHT)
+
+    def _settle(self, but: int) -> None:
+        while len(self._under_way) > but:
+            self.queued += self._under_way.popleft()()
 
     def _is_of_the_classes(self, job: IdleJob, payload: bytes) -> bool:
         if not self._classes:
@@ -185,11 +190,6 @@ class _Run:
         }
         self._matched |= named
         return bool(named)
-
-    def _ask_to_the_end(self, question: str, arguments: dict[str, Any]) -> Any:
-        """An agent that is left alone finishes an ordered request before it ends."""
-        ask = steps.ask(STORE, question, ANSWER_SECONDS, **arguments)
-        return self._site.host.agent.send(ask, ordered=True).result()[0]
 
 
 def _queue_names(job: IdleJob) -> set[str]:

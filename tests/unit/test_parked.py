@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from deploykit.audit.aside import identify
 from deploykit.workflows.jobs.clearing import span
 from deploykit.workflows.jobs.parked import renewed
+from deploykit.workflows.jobs.rewritten import Rewritten
 
 
 def after(failed=True, **fields):
@@ -49,3 +50,16 @@ def test_any_payload_can_be_marked_and_renewed(payload):
 
 def test_a_span_is_written_as_the_flags_take_it():
     assert list(map(span, (0, 59.2, 3725, 432_010))) == ["0s", "1m", "1h2m", "5d"]
+
+
+def test_rewritten_jobs_are_found_again_after_they_have_left_memory():
+    pairs = {b"old %d" % n * (n + 1): b"new %d" % n for n in range(200)}
+    kept = Rewritten(in_memory=100)
+    for old, new in pairs.items():
+        kept.add({old: new})
+        assert kept.get(b"old 0") == b"new 0"
+
+    assert (len(kept), dict(kept.pairs())) == (200, pairs)
+    assert ({old: kept.get(old) for old in pairs}, kept.get(b"other")) == (pairs, None)
+    kept.clear()
+    assert (len(kept), list(kept.pairs()), kept.get(b"old 0")) == (0, [], None)

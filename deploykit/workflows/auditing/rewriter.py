@@ -13,6 +13,7 @@ from deploykit.renames.locks import lock_names, renamed_lock
 from deploykit.renames.payloads import Payloads
 from deploykit.renames.seals import Seals
 from deploykit.renames.table import Renames
+from deploykit.workflows.jobs.rewritten import Rewritten
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class Rewriter:
         target = Code("candidate", {})
         source = Code("live", target.sources)
         self.target, self.live = target, source if live else None  # for an audit to share
-        self.changed: dict[bytes, bytes] = {}  # every job that was rewritten so far
+        self.changed = Rewritten()  # every job that was rewritten so far
         self._probes = {target: probe} | ({source: live} if live else {})
         self._probe, self._seals = probe, Seals()
         self.names = Fitted(list(filter(None, stages)), target, self.live)
@@ -46,12 +47,17 @@ class Rewriter:
 
     def rewrite(self, payloads: Sequence[bytes]) -> list[bytes]:
         """In the same order. One that has nothing to rename, or cannot be read, is as it was."""
-        if not self:
-            return list(payloads)
-        new = [raw for raw in payloads if raw not in self.changed]
-        pairs = zip(new, self._each(self._payloads.rewrite, new), strict=True)
-        self.changed |= {old: rewritten for old, rewritten in pairs if old != rewritten}
-        return [self.changed.get(raw, raw) for raw in payloads]
+        jobs = list(payloads)
+        places = self._payloads.may_change(jobs) if self else []
+        known = {jobs[at]: self.changed.get(jobs[at]) for at in places}
+        fresh = [old for old, new in known.items() if new is None]
+        pairs = zip(fresh, self._each(self._payloads.rewrite, fresh), strict=True)
+        changed = {old: new for old, new in pairs if old != new}
+        self.changed.add(changed)
+        known |= changed
+        for at in places:
+            jobs[at] = known[jobs[at]] or jobs[at]
+        return jobs
 
     def rewrite_batches(self, options: Sequence[bytes]) -> list[bytes]:
         """The callbacks in rows of `job_batches`."""

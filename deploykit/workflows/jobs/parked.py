@@ -1,8 +1,8 @@
 """The jobs that are out of their queues, parked or failed, and the way back for them."""
 
 from base64 import b64encode
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ from deploykit.events import Parked
 from deploykit.facts import QueueConnection, Settings, untagged
 from deploykit.probe.client import Probe, ProbeError, without_query
 from deploykit.workflows.hosts.records import FailureMark
+from deploykit.workflows.jobs.pipeline import IN_FLIGHT, begin
 
 
 class IdleJob(msgspec.Struct, kw_only=True, gc=False):
@@ -88,6 +89,13 @@ def requeue(
     probe: Probe, settings: Settings, jobs: Iterable[tuple[IdleJob, bytes]], now: int
 ) -> int:
     """Queues each job once, with the payload beside it, and gives how many were still there."""
+    return begin_requeue(probe, settings, jobs, now)()
+
+
+def begin_requeue(
+    probe: Probe, settings: Settings, jobs: Iterable[tuple[IdleJob, bytes]], now: int
+) -> Callable[[], int]:
+    """Gives a function that finishes it."""
     groups: dict[tuple[str, str], list[tuple[Any, str | None]]] = defaultdict(list)
     for job, payload in jobs:
         if home := home_of(job, settings):
@@ -95,8 +103,13 @@ def requeue(
             text = None if fresh == job.payload else b64encode(fresh).decode()
             question, key = ("unpark", job.key) if job.key else ("requeue_failed", job.id)
             groups[question, home.name].append((key, text))
-    with _reaching("put back on their queues"):
-        return sum(probe.ask(q, int, connection=name, jobs=it) for (q, name), it in groups.items())
+    begun = [begin(probe, q, int, connection=name, jobs=it) for (q, name), it in groups.items()]
+
+    def finish() -> int:
+        with _reaching("put back on their queues"):
+            return sum(moved() for moved in begun)
+
+    return finish
 
 
 def renewed(payload: bytes, *, failed: bool, at: int, now: int) -> bytes:
@@ -174,14 +187,16 @@ def _owner(settings: Settings, store: str, queue: str) -> str:
 
 
 def _read(probe: Probe, question: str, **arguments: Any) -> Iterator[Portion]:
-    first = True
+    """Asking past the end does no harm."""
+    ahead = deque([begin(probe, question, Portion, first=True, **arguments)])
     while True:
+        while len(ahead) < IN_FLIGHT:
+            ahead.append(begin(probe, question, Portion, first=False, **arguments))
         with _reaching("read"):
-            portion = probe.ask(question, Portion, first=first, **arguments)
+            portion = ahead.popleft()()
         if not portion.jobs:
             return
         yield portion
-        first = False
 
 
 @contextmanager

@@ -130,7 +130,7 @@ class Renaming:
             for site in self.sites:
                 site.host.agent.send(*self._make_room(site))
             self._append(journal.header(self.rewriter.names.stages))
-            self._write(Entry("job", old, new) for old, new in self.rewriter.changed.items())
+            self._write(Entry("job", old, new) for old, new in self.rewriter.changed.pairs())
 
     def _follow(self, site: Site, *, held: bool) -> Step:
         """It rides out a short failure of the store, and then fails with the store's message."""
@@ -217,9 +217,11 @@ class Renaming:
         }
 
     def _caches_with_locks(self) -> list[str]:
-        jobs, cache = self.rewriter.changed, self.sites[0].settings.cache
-        named = {found[1].decode() for job in jobs if (found := _LOCK_STORE.search(job))}
-        locks = named or any(b"debounceOwner" in job for job in jobs)
+        cache, named, locks = self.sites[0].settings.cache, set(), False
+        for job, _ in self.rewriter.changed.pairs():
+            if found := _LOCK_STORE.search(job):
+                named.add(found[1].decode())
+            locks = locks or bool(found) or b"debounceOwner" in job
         if locks and not (cache.redis or cache.table):
             self.fleet.emit(
                 Notice(
