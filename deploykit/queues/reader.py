@@ -12,6 +12,9 @@ from deploykit.facts import Page, QueueConnection, RedisServer, Settings, Table
 from deploykit.probe.client import Probe
 from deploykit.queues.database import DatabaseReader
 from deploykit.queues.opaque import OpaqueReader
+from deploykit.queues.redis.client import Client
+from deploykit.queues.redis.cluster import Cluster
+from deploykit.queues.redis.reader import RedisReader
 from deploykit.transport import Transport, in_thread
 
 HOLD_NO_JOBS = frozenset({"sync", "null", "deferred", "background", "failover"})
@@ -127,11 +130,6 @@ class _Store:
         probe: Probe | None,
         in_use: bool,
     ) -> None:
-        # redis-py is slow to import, and many a command never needs it.
-        from deploykit.queues.redis.client import Client
-        from deploykit.queues.redis.cluster import Cluster
-        from deploykit.queues.redis.reader import RedisReader
-
         assert connections[0].redis
         self.in_use = in_use
         server = connections[0].redis

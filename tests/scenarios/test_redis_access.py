@@ -8,7 +8,9 @@ from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
-from redis.crc import key_slot
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from redis import crc
 
 from deploykit.agent.client import Agent
 from deploykit.errors import Refused
@@ -16,6 +18,7 @@ from deploykit.facts import QueueConnection, RedisServer
 from deploykit.local import LocalTransport
 from deploykit.queues.reader import open_readers
 from deploykit.queues.redis.client import Client
+from deploykit.queues.redis.cluster import key_slot
 from tests.lab import APP, extras, wait_for
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port
@@ -139,6 +142,12 @@ def test_any_bytes_come_through_the_probe_over_a_restart(root, start, boot, read
     valkey.restart()
 
     assert found != pushed == found + [job for page in pages for job in page.payloads]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from([b"{", b"}", b"a", b"\n", b"\xff"])).map(b"".join))
+def test_a_key_is_given_the_slot_that_redis_py_gives_it(key):
+    assert key_slot(key) == crc.key_slot(key)
 
 
 def test_a_cluster_is_read_whole_while_a_slot_moves(root, start, reader_of, monkeypatch):

@@ -1,42 +1,27 @@
-"""Pipelined reads from one server, by way of the host, and what to say when they fail."""
+"""Pipelined reads from one server, by way of the host."""
 
 import hashlib
 import ssl
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-import redis
 import tenacity
 
-from deploykit.errors import HostLost, Refused
 from deploykit.facts import RedisServer
 from deploykit.probe.client import Probe
-from deploykit.queues.redis.wires import Command, DialFailed, Forwarded, Probed, Word
+from deploykit.queues.redis.failures import DialFailed, Failure, explain, passes
+from deploykit.queues.redis.wires import Command, Forwarded, Probed, Word
 from deploykit.transport import Transport
 
 RESTART_SECONDS = 10  # how long a server that has answered before may stay away
-_ELSEWHERE = (
-    redis.exceptions.AskError,  # MovedError is one
-    redis.exceptions.TryAgainError,
-    redis.exceptions.ClusterDownError,
-)
 
 
 class Lua(NamedTuple):
     source: str
     keys: Sequence[bytes]
     arguments: Sequence[Word] = ()
-
-
-class Unavailable(Refused):
-    """In a cluster, another node may answer, or this one a little later."""
-
-
-class AcrossSlots(Refused):
-    """The server is in cluster mode, whatever the app calls it."""
 
 
 class Client:
@@ -71,15 +56,15 @@ class Client:
     def ask(self, requests: Sequence[Command | Lua]) -> list[Any]:
         """One round trip. Raises Refused."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda error: not self._closed and _passes(error)),
+            retry=tenacity.retry_if_exception(lambda error: not self._closed and passes(error)),
             stop=tenacity.stop_after_delay(self._patience),
             wait=tenacity.wait_exponential(multiplier=0.05, max=0.5),
             reraise=True,
         )
         try:
             return retrying(self._exchange, _commands(requests)) if requests else []
-        except redis.RedisError as error:
-            raise _explain(self.server, error) from None
+        except Failure as error:
+            raise explain(self.server, error) from None
 
     def send_ahead(self, requests: Sequence[Command | Lua]) -> None:
         """Has the server work on the next `ask` meanwhile. Asking anything else discards that."""
@@ -87,7 +72,7 @@ class Client:
             commands = _commands(requests)
             try:
                 self._ahead = commands, self._connection.exchange(commands)
-            except redis.RedisError:
+            except Failure:
                 self._hang_up()
 
     def discard_ahead(self) -> None:
@@ -99,10 +84,9 @@ class Client:
     def pushed(self, *, wait: bool) -> Any:
         """A subscriber's next message, or None. Raises Refused."""
         try:
-            ready = wait or self._connection.can_read(0)
-            return self._connection.read_response() if ready else None
-        except redis.RedisError as error:
-            raise _explain(self.server, error) from None
+            return self._connection.reply(wait=wait)
+        except Failure as error:
+            raise explain(self.server, error) from None
 
     def close(self) -> None:
         self._closed = True
@@ -138,8 +122,7 @@ class Client:
 
     def _hang_up(self) -> None:
         self._greeted, self._ahead = False, None
-        with suppress(redis.RedisError):
-            self._connection.disconnect()
+        self._connection.disconnect()
 
 
 def _greeting(server: RedisServer) -> list[Command]:
@@ -164,64 +147,3 @@ def _commands(requests: Sequence[Command | Lua]) -> list[Command]:
         else:
             commands.append(request)
     return commands
-
-
-def _passes(error: BaseException) -> bool:
-    """Whether this is how a server looks while it restarts."""
-    if isinstance(error, DialFailed):
-        return isinstance(
-            error.__cause__, ConnectionRefusedError | ConnectionResetError | ssl.SSLEOFError
-        )
-    return isinstance(error, redis.ConnectionError) and not isinstance(
-        error, redis.AuthenticationError
-    )
-
-
-def _explain(server: RedisServer, error: redis.RedisError) -> Refused:
-    where = f"Redis at {server.address}"
-    cause = error.__cause__ if isinstance(error, DialFailed) else error
-    # Redis quotes the arguments of a command that it does not know, and AUTH's are secret.
-    said = str(getattr(cause, "strerror", None) or cause).partition(", with args")[0].rstrip(". ")
-    if isinstance(cause, ConnectionAbortedError):
-        return HostLost(f"Cannot read {where}: {said}.", fix="Check the network, and try again.")
-    if isinstance(cause, PermissionError):
-        return Refused(
-            f"Cannot reach {where}: {said}.",
-            fix="deploykit reads the queues through the SSH connection. Set `AllowTcpForwarding "
-            f"local` in sshd_config, and allow {server.host}:{server.port} in any PermitOpen "
-            "there or in authorized_keys.",
-        )
-    if isinstance(cause, redis.AuthenticationError) or "AUTH" in said.upper().split("'"):
-        what = "refused the app's password" if server.password else "wants a password"
-        return Refused(
-            f"{where} {what}.",
-            fix="Correct REDIS_PASSWORD, and REDIS_USERNAME if it has one, in the app's .env.",
-        )
-    if isinstance(cause, redis.exceptions.NoPermissionError):
-        more = "+cluster|slots" if server.cluster else "+select"
-        return Refused(
-            f"{where} does not let the app's user read the queues: {said}.",
-            fix=f"Grant that user +@read +@scripting {more} on the queues' keys.",
-        )
-    if "cluster support disabled" in said:
-        return Refused(
-            f"{where} is listed under `clusters`, but is not in cluster mode.",
-            fix="deploykit does not read queues that the client shards. Give the queue a plain "
-            "connection in config/database.php.",
-        )
-    if isinstance(cause, redis.exceptions.ClusterCrossSlotError):
-        return AcrossSlots(f"{where}: {said}.", fix="Put a hash tag in the queues' names.")
-    if isinstance(cause, ssl.SSLError):
-        return Refused(
-            f"TLS with {where} failed: {said}.",
-            fix="Check that the port speaks TLS. If its certificate is from a private authority, "
-            "name that as `cafile` in the connection's `context` in config/database.php.",
-        )
-    if isinstance(cause, redis.TimeoutError | TimeoutError):
-        said = "it does not answer"
-    passing = _passes(error) or isinstance(cause, (*_ELSEWHERE, redis.TimeoutError, TimeoutError))
-    return (Unavailable if passing else Refused)(
-        f"Cannot read {where}: {said}.",
-        fix="Check that it is running and that the host can reach it, and check REDIS_HOST, "
-        "REDIS_PORT and REDIS_DB in the app's .env.",
-    )

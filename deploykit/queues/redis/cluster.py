@@ -1,7 +1,9 @@
 """Reading a Redis Cluster as if it were one server. A queue's keys share a slot, and so a node."""
 
+import re
 import threading
 import time
+from binascii import crc_hqx
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from msgspec.structs import replace
-from redis.crc import key_slot
 
 from deploykit.errors import HostLost, Refused
 from deploykit.facts import RedisServer
 from deploykit.probe.client import Probe
-from deploykit.queues.redis.client import RESTART_SECONDS, Client, Lua, Unavailable
+from deploykit.queues.redis.client import RESTART_SECONDS, Client, Lua
+from deploykit.queues.redis.failures import Unavailable
 from deploykit.queues.redis.keys import KeyFinder
 from deploykit.queues.redis.wires import Command
 from deploykit.transport import Transport
@@ -22,6 +24,11 @@ from deploykit.transport import Transport
 SLOTS = 16384
 Address = tuple[str, int]
 Found = tuple[list[Any], set[bytes]]
+
+
+def key_slot(key: bytes) -> int:
+    tagged = re.match(rb"[^{]*\{([^}]+)\}", key)
+    return crc_hqx(tagged[1] if tagged else key, 0) % SLOTS
 
 
 def share_a_slot(keys: Sequence[bytes]) -> bool:

@@ -9,9 +9,10 @@ from typing import Any
 
 from deploykit.errors import Refused
 from deploykit.facts import JobState, Page, QueueConnection, untagged
-from deploykit.queues.redis.client import AcrossSlots, Client, Lua
+from deploykit.queues.redis.client import Client, Lua
 from deploykit.queues.redis.cluster import Cluster, share_a_slot
 from deploykit.queues.redis.cursor import PARTS, Cursor, Step
+from deploykit.queues.redis.failures import AcrossSlots
 from deploykit.queues.redis.keys import KeyFinder, stem_of
 from deploykit.queues.redis.wires import Command
 from deploykit.queues.seen import Buckets, Seen

@@ -6,16 +6,14 @@ import socket
 import ssl
 import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import hiredis
-import redis
-from redis.backoff import NoBackoff
-from redis.connection import DefaultParser
-from redis.retry import Retry
 
 from deploykit.facts import RedisServer
 from deploykit.probe.client import Probe, ProbeError
+from deploykit.queues.redis.failures import Denied, DialFailed, Dropped, Failure, Silent
 from deploykit.transport import Transport
 
 REPLY_SECONDS = 10
@@ -25,28 +23,54 @@ Command = tuple[Word, ...]
 _pack: Any = hiredis.pack_command
 
 
-class DialFailed(redis.RedisError):
-    """Carries the cause past redis-py, which would reduce it to text."""
+class Forwarded:
+    """hiredis speaks the protocol. A client library would add a tenth of a second of imports."""
 
-
-class Forwarded(redis.Connection):
     def __init__(self, server: RedisServer, transport: Transport) -> None:
         self._server, self._transport = server, transport
-        super().__init__(  # type: ignore[no-untyped-call]
-            host=server.host,
-            port=server.port,
-            protocol=2,
-            socket_read_size=1 << 18,
-            retry=Retry(NoBackoff(), 0),
-            socket_timeout=REPLY_SECONDS,
-            socket_connect_timeout=REPLY_SECONDS,
-            # No handshake of redis-py's: ours travels with the first batch.
-            redis_connect_func=lambda connection: connection._parser.on_connect(connection),
-        )
+        self._wire: socket.socket | None = None
+        self._buffer: Any = bytearray(1 << 18)
 
-    def exchange(self: Any, commands: list[Command]) -> Iterator[Any]:
-        self.send_packed_command(self.pack_commands(commands))
-        return (self.read_response() for _ in commands)
+    def exchange(self, commands: list[Command]) -> Iterator[Any]:
+        """Sends them now. Their replies are read as they are asked for."""
+        if not self._wire:
+            self._wire, self._replies = self._connect(), _parser()
+        with self._using(REPLY_SECONDS) as wire:
+            wire.sendall(b"".join(map(_pack, commands)))
+        return (self.reply(wait=True) for _ in commands)
+
+    def reply(self, *, wait: bool) -> Any:
+        """Without `wait`, None if there is none yet."""
+        with (
+            self._using(REPLY_SECONDS if wait else 0) as wire,
+            suppress(BlockingIOError, ssl.SSLWantReadError),
+        ):
+            while (reply := self._replies.gets()) is False:
+                if not (size := wire.recv_into(self._buffer)):
+                    raise Dropped("it closed the connection")
+                self._replies.feed(self._buffer, 0, size)
+            return _checked(reply)
+        return None
+
+    def disconnect(self) -> None:
+        if wire := self._wire:
+            self._wire = None
+            with wire, suppress(OSError):
+                wire.shutdown(socket.SHUT_RDWR)  # ends a read in another thread too
+
+    @contextmanager
+    def _using(self, seconds: float) -> Iterator[socket.socket]:
+        if not (wire := self._wire):
+            raise Dropped("the connection is closed")
+        try:
+            wire.settimeout(seconds)
+            yield wire
+        except TimeoutError:
+            raise Silent from None
+        except (OSError, ValueError) as error:  # TLS raises the latter once it is closed
+            raise Dropped(getattr(error, "strerror", None) or error) from None
+        except hiredis.ProtocolError:
+            raise Failure("what answers there is not Redis") from None
 
     def _connect(self) -> socket.socket:
         server, host = self._server, self._server.host.strip("[]")
@@ -84,20 +108,26 @@ class Probed:
             said = re.sub(r"^\w+: (\w+\(\): )?", "", " ".join(str(error).split()))
             if re.search(r"SSL|crypto|certificate", said) and "reset" not in said:
                 raise DialFailed from ssl.SSLError(0, said)
-            raise (redis.TimeoutError if "timed out" in said else redis.ConnectionError)(
-                said
-            ) from None
+            raise (Silent if "timed out" in said else Dropped)(said) from None
         self._open = True
-        replies = hiredis.Reader(replyError=DefaultParser.parse_error)
+        replies = _parser()
         replies.feed(base64.b64decode(answer))
         for _ in commands:
-            if isinstance(reply := replies.gets(), redis.RedisError):
-                raise reply
-            yield reply
+            yield _checked(replies.gets())
 
     def disconnect(self) -> None:
         """The probe drops the old connection when it opens the next, or when it ends."""
         self._open = False
+
+
+def _parser() -> hiredis.Reader:
+    return hiredis.Reader(replyError=Denied)
+
+
+def _checked(reply: Any) -> Any:
+    if isinstance(reply, Denied):
+        raise reply
+    return reply
 
 
 def _stream_address(server: RedisServer) -> str:
