@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from tests.lab import APP, apps, wait_for
 from tests.lab.jobs import QUEUE_PREFIX, payload
 from tests.lab.stores import fail
-from tests.lab.support import in_background
+from tests.lab.support import DEPLOY_PATH, in_background, read
+from tests.scenarios.test_in_place import start as start_in_place
 
 OLD, OLD_FILE = "App\\Jobs\\Old", "app/Jobs/Old.php"
 
@@ -31,10 +32,10 @@ def delay(fleet, seconds, queue="default"):
 
 
 @contextmanager
-def healthy_only_on(fleet, release):
+def healthy_while(condition):
     class Health(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(200 if fleet.current("host1") == release else 500)
+            self.send_response(200 if condition() else 500)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Health) as server:
@@ -127,7 +128,7 @@ def test_on_a_database_queue_a_lost_value_keeps_a_job_parked(database_fleet):
     forgetful = forgetful.replace(") {}", ", int $pause = 0) { $this->pause = $pause; }")
     fleet.commit({OLD_FILE: forgetful.replace("$this->ms", "$this->pause")} | apps.job("Fresh"))
 
-    with healthy_only_on(fleet, "1") as url:
+    with healthy_while(lambda: fleet.current("host1") == "1") as url:
         unhealthy = fleet.deploy("--park", OLD, health_url=url)
     assert unhealthy.exit_code == 4, unhealthy
     assert "The 3 jobs that it parked went back" in unhealthy.json["error"]["state"]
@@ -167,3 +168,58 @@ def test_hosts_that_are_left_alone_park_the_stragglers_of_a_class_at_risk(make_f
     fleet.assert_jobs_unharmed(sound)
     assert fleet.failed_jobs() == []
     assert counts(retry(fleet, "--parked", "--dry-run")["left"]) == {("Old", "redis:default"): 2}
+
+
+def test_beside_a_job_that_is_left_to_finish_only_those_that_wait_are_parked(make_fleet):
+    fleet = make_fleet(hosts=1, workers=1, files=apps.job("Old"))
+    keys = {"queue": {"let_finish": ["default"]}}
+    running = fleet.start_held_job(job="Old")
+    long = fleet.queues.new_id()
+    fleet.hold(long)
+    fleet.push(ids=[long])
+    old, sound = fleet.push(3, job="Old"), fleet.push(2)
+    fleet.commit(delete=[OLD_FILE])
+
+    blocked = fleet.deploy("--park", OLD, **keys)
+    assert (blocked.exit_code, fleet.pending()) == (3, 6), blocked
+    assert "1 job on redis:default cannot be parked" in blocked.json["error"]["cause"]
+
+    fleet.finish(running)
+    wait_for(lambda: long in {run.id for run in fleet.runs()})
+    result = fleet.deploy("--park", OLD, **keys)
+    assert result.exit_code == 0, result
+    assert counts(result.json["parked"]) == {("Old", "redis:default"): 3}
+    assert fleet.finish(next(it for it in fleet.runs() if it.id == long)).release == "1"
+    fleet.wait_for_jobs(sound)
+    assert {run.id for run in fleet.runs()}.isdisjoint(old)
+
+    assert fleet.start("rollback", **keys).wait().exit_code == 0
+    assert retry(fleet, "--parked")["queued"] == 3
+    fleet.assert_jobs_unharmed()
+
+
+def test_on_a_site_that_is_one_checkout_jobs_are_parked_and_come_back(make_fleet):
+    fleet = start_in_place(make_fleet, apps.job("Old"), workers=1)
+    source, key = fleet.shop("host1") / OLD_FILE, f"{QUEUE_PREFIX}later"
+    old = fleet.push(3, queue="later", job="Old")
+    as_they_were = fleet.redis.lrange(key, 0, -1)
+    fleet.commit(delete=[OLD_FILE])
+
+    with healthy_while(lambda: read(source)) as url:
+        unhealthy = fleet.deploy("--park", OLD, health_url=url)
+    assert unhealthy.exit_code == 4, unhealthy
+    assert "The 3 jobs that it parked went back" in unhealthy.json["error"]["state"]
+    assert fleet.redis.lrange(key, 0, -1) == as_they_were
+
+    old += fleet.push(queue="later", job="Old")
+    result = fleet.deploy("--park", OLD)
+    assert result.exit_code == 0, result
+    assert counts(result.json["parked"]) == {("Old", "redis:later"): 4}
+    assert counts(fleet.start("status").wait().json["parked"]) == {("Old", "redis:later"): 4}
+    assert [it["rule"] for it in retry(fleet)["left"]] == ["missing-class"]
+
+    assert fleet.start("rollback").wait().exit_code == 0
+    assert (retry(fleet)["queued"], retry(fleet)["queued"]) == (4, 0)
+    work = ("queue:work", "--queue=later", "--stop-when-empty", "--sleep=0")
+    fleet.run("host1", "php", f"{DEPLOY_PATH}/artisan", *work)
+    fleet.assert_jobs_unharmed(old)

@@ -17,8 +17,8 @@ from deploykit.workflows.hosts.site import Site
 _FPM_CHILD = "^php-fpm: pool "
 _BETWEEN = 0.05  # seconds
 _USE_RELOAD = (
-    "Set `reload` to the command that reloads the web server's PHP, or ship the shim that "
-    "`deploykit fix --possible` writes in place of the line."
+    "Set `reload` to the command that reloads the web server's PHP. Or remove the line, and ship "
+    "the shim that `deploykit fix --possible` writes."
 )
 _TWO_RELEASES = "Free the name in this release, and give it to something else in a later one."
 

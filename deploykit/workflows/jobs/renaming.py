@@ -6,6 +6,7 @@ commit. After it each host follows the journal, with us or alone, before it lets
 
 import re
 import shlex
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from itertools import count as numbers
 from typing import Any
 
 from deploykit.agent import steps
-from deploykit.agent.client import StepFailed
+from deploykit.agent.client import Reply, StepFailed
 from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
 from deploykit.errors import Refused
@@ -32,6 +33,7 @@ from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.records import Actor, FailureMark, note
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.old_code import OldCode
+from deploykit.workflows.jobs.pipeline import IN_FLIGHT
 
 _LOCK_STORE = re.compile(rb'"laravel_unique_job_cache_store":"s:\d+:\\"([\w.-]+)\\"')
 _Found = tuple[Kind, bytes, bool]  # and whether it may be replaced now
@@ -129,8 +131,9 @@ class Renaming:
             self._caches = self._caches_with_locks()
             for site in self.sites:
                 site.host.agent.send(*self._make_room(site))
-            self._append(journal.header(self.rewriter.names.stages))
-            self._write(Entry("job", old, new) for old, new in self.rewriter.changed.pairs())
+            _require_kept(self._append(journal.header(self.rewriter.names.stages)))
+            entries = (Entry("job", old, new) for old, new in self.rewriter.changed.pairs())
+            self._write(entries, ahead=IN_FLIGHT)
 
     def _follow(self, site: Site, *, held: bool) -> Step:
         """It rides out a short failure of the store, and then fails with the store's message."""
@@ -171,26 +174,29 @@ class Renaming:
             olds = list(dict.fromkeys(old for its_kind, old in found if its_kind == kind))
             yield from (Entry(kind, *pair) for pair in zip(olds, ways[kind](olds), strict=True))
 
-    def _write(self, entries: Iterable[Entry]) -> None:
+    def _write(self, entries: Iterable[Entry], ahead: int = 0) -> None:
+        """Pieces may be sent `ahead` only while a failure discards the journal: it leaves a gap."""
+
         def counted() -> Iterator[Entry]:
             for entry in entries:
                 self._alters |= entry.old != entry.new
                 self.journaled += entry.kind == "job" and entry.old != entry.new
                 yield entry
 
+        sent: deque[dict[Site, Reply]] = deque()
         for piece in journal.in_pieces(counted()):
-            self._append(piece)
+            sent.append(self._append(piece))
+            if len(sent) > ahead:
+                _require_kept(sent.popleft())
             self.fleet.emit(Progress(f"{self.journaled:,} jobs backed up"))
+        for replies in sent:
+            _require_kept(replies)
 
-    def _append(self, text: str) -> None:
-        """A host that is lost has the journal as far as it got, and is reported elsewhere."""
-        replies = {
+    def _append(self, text: str) -> dict[Site, Reply]:
+        return {
             site: site.host.agent.send(_keep(self._path(site), text), ordered=True)
             for site in self.sites
         }
-        for site, reply in replies.items():
-            if reply.exception() and not site.host.agent.lost:
-                reply.result()
 
     def _path(self, site: Site) -> str:
         return f"{site.host.layout.release(self.release)}/{journal.FOLDER}/{self.actor.id}.jsonl"
@@ -241,6 +247,13 @@ class Renaming:
                 fix="Check that the queue's store and the cache answer, that the app's Redis "
                 "user may run LSET, and that the hosts' disks have room for a backup.",
             ) from None
+
+
+def _require_kept(replies: dict[Site, Reply]) -> None:
+    """A host that is lost has the journal as far as it got, and is reported elsewhere."""
+    for site, reply in replies.items():
+        if reply.exception() and not site.host.agent.lost:
+            reply.result()
 
 
 def rewritable(readers: Iterable[QueueReader]) -> list[str]:
