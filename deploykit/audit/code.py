@@ -94,6 +94,7 @@ class ClassFacts(Struct, frozen=True, dict=True):
     timeout: float | None = None  # from a Timeout attribute
     model: ModelFacts | None = None
     former_keys: dict[str, str] = {}  # payload keys that its __unserialize() takes for present ones
+    converts: bool = False  # that method assigns by reflection, which converts between scalars
 
     @cached_property
     def _types(self) -> frozenset[str]:

@@ -16,9 +16,8 @@ if TYPE_CHECKING:
 Then: TypeAlias = Literal["trait", "parent", "itself"]
 
 TRAITS_METHOD = "restoreQueuedValues"
-_HEAD = """\
-public function __unserialize(array $values)
-{
+_HEAD = "public function __unserialize(array $values)\n{\n"
+_MAPPING = """\
     $formerKeys = [
 %s    ];
 
@@ -56,14 +55,17 @@ _PAIR = re.compile(rf"{_KEY}\s*=>\s*{_KEY},?")
 
 def hook(keys: dict[str, str], then: Then) -> str:
     pairs = "".join(f"        {_quoted(old)} => {_quoted(new)},\n" for old, new in keys.items())
-    return _HEAD % pairs + _TAILS[then]
+    return _HEAD + (_MAPPING % pairs if keys else "") + _TAILS[then]
 
 
 def read_hook(method: str) -> tuple[dict[str, str], Then] | None:
     """None unless it is what `hook` writes, in any layout."""
     keys = {_unquoted(old): _unquoted(new) for old, new in _PAIR.findall(method)}
     rest = bare(_PAIR.sub("", method))
-    return next(((keys, then) for then in _TAILS if rest == bare(hook({}, then))), None)
+    for then, tail in _TAILS.items():
+        if rest == bare(_HEAD + _MAPPING % "" + tail) or (not keys and rest == bare(_HEAD + tail)):
+            return keys, then
+    return None
 
 
 def seen_through(facts: "ClassFacts", code: "Code") -> "ClassFacts":
@@ -78,17 +80,18 @@ def seen_through(facts: "ClassFacts", code: "Code") -> "ClassFacts":
     if is_native and any("set" in it.hooks for it in facts.properties):
         return facts  # unlike PHP's own restoring, it would run the hooks
     behind = facts.method(TRAITS_METHOD) if then == "trait" else None
+    converts = then == "itself"
     if then == "parent":
         levels = [facts.name, *facts.parents]
         above = levels[levels.index(method.owner) + 1 :]
         if parent := code.find(above[0]) if above else None:
-            behind = parent.method("__unserialize")
+            behind, converts = parent.method("__unserialize"), parent.converts
             keys = parent.former_keys | {o: parent.former_keys.get(k, k) for o, k in keys.items()}
     methods = {name: it for name, it in facts.methods.items() if name != "__unserialize"}
     if behind is None and then == "trait":
         return facts
     methods |= {"__unserialize": replace(behind, name="__unserialize")} if behind else {}
-    return replace(facts, methods=methods, former_keys=keys)
+    return replace(facts, methods=methods, former_keys=keys, converts=converts)
 
 
 def _quoted(key: str) -> str:

@@ -8,6 +8,8 @@ from msgspec.structs import astuple
 
 from deploykit.audit.code import Code
 from deploykit.audit.lookups import FINDER, former_key, model_class
+from deploykit.audit.restoring import Slot, restore
+from deploykit.audit.rules.types import admits
 from deploykit.audit.shapes import Instance, Model, Part, Root, Shape, Unreadable
 from deploykit.findings import Finding, Severity
 
@@ -39,7 +41,7 @@ class Needs:
             return True
         owner, _, member = subject.partition("::")
         if member == "__unserialize()":
-            return self._has_former_key(owner, code)
+            return self._needs_hook(owner, code)
         if member == f"{FINDER}()":
             return self._has_former_id(owner, code)
         held = ["\n".join(_texts(part)) for part in self._parts]
@@ -54,11 +56,15 @@ class Needs:
         patterns = [re.compile(rf"(?<!\w){re.escape(name)}(?![\w\\])") for name in names]
         return any(all(it.search(text) for it in patterns) for text in held)
 
-    def _has_former_key(self, owner: str, code: Code) -> bool:
+    def _needs_hook(self, owner: str, code: Code) -> bool:
         for part in self._parts:
             facts = code.find(part.name) if isinstance(part, Instance) else None
             if isinstance(part, Instance) and facts and facts.is_a(owner):
-                unrecognised = not facts.former_keys
+                unrecognised = not (facts.former_keys or facts.converts)
+                if facts.converts and any(
+                    _is_converted(it, code) for it in restore(part, facts).slots
+                ):
+                    return True
                 if unrecognised or any(key in facts.former_keys for key, _ in part.fields):
                     return True
         return False
@@ -86,6 +92,11 @@ def unneeded(shim: Shim) -> Finding:
         file=shim.file,
         line=shim.line,
     )
+
+
+def _is_converted(slot: Slot, code: Code) -> bool:
+    found = slot.property
+    return slot.held is not None and not admits(found.type, slot.held, found.owner, code)
 
 
 def _models(part: Part) -> Iterator[Model]:

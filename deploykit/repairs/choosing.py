@@ -51,6 +51,10 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield partial(kept.declare_again, name, finding.property or "")
     if rule == "unreadable-property":
         yield partial(kept.show_again, name, finding.property or "")
+    if rule == "changed-type":
+        yield partial(keys.convert_scalars, name, finding.property or "")
+    if rule == "unrestorable-class":
+        yield partial(kept.make_concrete, name)
     if rule == "lost-queue-trait":
         yield partial(kept.use_traits_again, name)
     if rule == "removed-enum-case":

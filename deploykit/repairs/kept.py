@@ -1,10 +1,11 @@
-"""Puts back a property or a queue trait that waiting jobs still need."""
+"""Puts back what a class has lost, and what waiting jobs still need."""
 
 from deploykit.audit.code import ClassFacts
+from deploykit.audit.fingerprints import changed_method
 from deploykit.audit.problems import short
 from deploykit.audit.restoring import way_of
 from deploykit.audit.shims import mark
-from deploykit.repairs.classfile import ClassFile
+from deploykit.repairs.classfile import ClassFile, child
 from deploykit.repairs.defaults import is_tested_for, literal
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.keys import MISPLACED, set_visibility
@@ -57,6 +58,19 @@ def use_traits_again(name: str, shop: Workshop) -> str:
     ClassFile.of(after, shop.draft).add_trait("\n".join(f"use \\{it};" for it in lost))
     traits = " and ".join(map(short, lost))
     return f"{short(after.name)} uses {traits} again, for the chains and batches that are waiting."
+
+
+def make_concrete(name: str, shop: Workshop) -> str:
+    """Only with all of its code in place: a subclass may have taken over the work."""
+    before, after = shop.both(name)
+    if after.kind != "abstract class":
+        raise CannotRepair
+    was, now = ([it for it in facts.methods.values() if not it.vendor] for facts in (before, after))
+    if method := changed_method(shop.live.code, before, was, shop.candidate.code, after, now):
+        raise CannotRepair(f"{short(name)}::{method.name}() has changed as well.")
+    file = ClassFile.of(after, shop.draft)
+    file.drop(child(file.node, "abstract_modifier"))
+    return f"{short(name)} is no longer abstract. Its code is the same as before."
 
 
 def _reads_every_property(facts: ClassFacts) -> bool:

@@ -8,6 +8,7 @@ from deploykit.audit.problems import short
 from deploykit.audit.restoring import SERIALIZES_MODELS, restore, way_of
 from deploykit.audit.shapes import Held, Instance
 from deploykit.audit.shims import mark
+from deploykit.php.types import SCALARS, alternatives
 from deploykit.repairs import statics, successors
 from deploykit.repairs.classfile import ClassFile, child, code_of
 from deploykit.repairs.draft import CannotRepair
@@ -47,8 +48,19 @@ def take_former_keys(name: str, shop: Workshop) -> str:
     if not keys:
         raise successors.most_telling(doubts)
     if changed := {old: new for old, new in keys.items() if old != new}:
-        _write_hook(changed, name, after, shop)
+        _write_hook(changed, after, shop)
     return f"{short(after.name)} restores the values of waiting jobs: {'; '.join(said)}."
+
+
+def convert_scalars(name: str, property_name: str, shop: Workshop) -> str:
+    """As SerializesModels would. The audit still refuses each value that would not survive it."""
+    before, after = shop.both(name)
+    types = [it.type for facts in (before, after) if (it := facts.property(property_name))]
+    scalar = all(not SCALARS.isdisjoint(alternatives(it)) for it in types if it)
+    if not scalar or way_of(after) != "native" or after.converts or after.is_a("Serializable"):
+        raise CannotRepair
+    _write_hook({}, after, shop)
+    return f"{short(after.name)} converts ${property_name} of waiting jobs, which loses nothing."
 
 
 def strays(name: str, before: ClassFacts, after: ClassFacts) -> Iterator[Property]:
@@ -108,14 +120,14 @@ def set_visibility(found: Property, visibility: str, facts: ClassFacts, shop: Wo
         file.replace(modifier, visibility)
 
 
-def _write_hook(keys: dict[str, str], name: str, facts: ClassFacts, shop: Workshop) -> None:
+def _write_hook(keys: dict[str, str], facts: ClassFacts, shop: Workshop) -> None:
     file = ClassFile.of(facts, shop.draft)
     inherited = facts.method("__unserialize")
     then: former.Then
     if earlier := file.method("__unserialize"):
-        known, then = former.read_hook(code_of(earlier)) or ({}, "itself")
-        if not known:
+        if (read := former.read_hook(code_of(earlier))) is None:
             raise CannotRepair
+        known, then = read
         keys = {old: keys.get(new, new) for old, new in known.items()} | keys
         file.replace(
             earlier, former.hook(keys, then).replace("\n", "\n    ").replace("    \n", "\n")
@@ -126,5 +138,6 @@ def _write_hook(keys: dict[str, str], name: str, facts: ClassFacts, shop: Worksh
         alias = f"\\{SERIALIZES_MODELS}::__unserialize as private {former.TRAITS_METHOD};"
         file.add_trait(f"use \\{SERIALIZES_MODELS} {{\n    {alias}\n}}")
     else:
-        then = "parent" if inherited or facts.former_keys else "itself"
-    file.add_method(f"// {mark(f'{facts.name}::__unserialize()')}\n{former.hook(keys, then)}")
+        then = "parent" if inherited or facts.former_keys or facts.converts else "itself"
+    why = "" if keys else "// Unlike PHP's own restoring, reflection converts between scalars.\n"
+    file.add_method(f"// {mark(f'{facts.name}::__unserialize()')}\n{why}{former.hook(keys, then)}")

@@ -20,7 +20,7 @@ from deploykit.repairs.likeness import (
     overlap,
     reads_follow,
 )
-from deploykit.repairs.workshop import Release, Workshop
+from deploykit.repairs.workshop import Side, Workshop
 
 # Two unrelated jobs share much, so likeness alone has to be high.
 ALIKE, WITH_EVIDENCE = 0.8, 0.4
@@ -144,7 +144,7 @@ def of_case(case: str, before: ClassFacts, after: ClassFacts, shop: Workshop) ->
     return None
 
 
-def case_values(facts: ClassFacts, release: Release) -> dict[str, str]:
+def case_values(facts: ClassFacts, release: Side) -> dict[str, str]:
     """As they are written."""
     node = declaration(release.files.sources([facts.file])[0], facts.name) if facts.file else None
     values = {name_of(it): it.child_by_field_name("value") for it in members(node)} if node else {}
@@ -178,12 +178,12 @@ def _new_getters(before: ClassFacts, after: ClassFacts, shop: Workshop) -> dict[
     return found
 
 
-def _outlines(files: Mapping[str, str], release: Release, changing: set[str]) -> dict[str, Outline]:
+def _outlines(files: Mapping[str, str], release: Side, changing: set[str]) -> dict[str, Outline]:
     sources = zip(files, release.files.sources(list(files.values())), strict=True)
     return {name: found for name, source in sources if (found := outline(source, name, changing))}
 
 
-def _doings(method: Method, release: Release) -> Bag:
+def _doings(method: Method, release: Side) -> Bag:
     source = release.files.sources([method.file])[0] if method.file else b""
     for node in walk(Source(source).root, skip="compound_statement"):
         found = node.type, node.end_point.row + 1, name_of(node)

@@ -21,7 +21,9 @@ class Files(Protocol):
     def sources(self, paths: Sequence[str]) -> list[bytes]: ...
 
 
-class Release(NamedTuple):
+class Side(NamedTuple):
+    """The live release or the candidate."""
+
     code: Code  # raises NotYetKnown, as it does to the rules
     files: Files
 
@@ -45,14 +47,14 @@ class Wishes:
 
 @dataclass
 class Workshop:
-    live: Release
-    candidate: Release  # with the draft, as it stood when last audited
+    live: Side
+    candidate: Side  # with the draft, as it stood when last audited
     draft: Draft
     wishes: Wishes
     findings: Collection[Finding]  # all that are to be repaired
 
     @property
-    def releases(self) -> tuple[Release, Release]:
+    def releases(self) -> tuple[Side, Side]:
         return self.live, self.candidate
 
     def both(self, name: str) -> tuple[ClassFacts, ClassFacts]:

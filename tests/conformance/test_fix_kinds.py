@@ -28,15 +28,21 @@ def findings(apps, live, candidate):
     return {(it["rule"], it["count"]) for it in report["findings"]}
 
 
+def deploy_with_a_shim(apps):
+    """Copies of the new app without it and with it. The waiting jobs need it."""
+    without = shutil.copytree(apps.after, apps.folder / "without")
+    assert mender.run_fix(apps, "--write")["verdict"] == "safe"
+    deployed = shutil.copytree(apps.after, apps.folder / "deployed")
+    assert findings(apps, deployed, apps.after) == set()
+    return without, deployed
+
+
 def test_old_and_new_jobs_with_one_id_each_get_their_own_row_until_the_shim_can_go(
     php, shared_valkey
 ):
     """Northfield has the id 1 and the number 2; Westgate has them the other way round."""
     with queued(named("model-key-to-other-int"), php, shared_valkey) as apps:
-        without = shutil.copytree(apps.after, apps.folder / "without")
-        assert mender.run_fix(apps, "--write")["verdict"] == "safe"
-        deployed = shutil.copytree(apps.after, apps.folder / "deployed")
-        assert findings(apps, deployed, apps.after) == set()
+        without, deployed = deploy_with_a_shim(apps)
         assert findings(apps, deployed, without) == {("changed-model-lookup", 1)}
 
         model = "app/Billing/Customer.php"
@@ -99,6 +105,15 @@ def test_where_no_change_is_certain_none_is_offered_and_the_reason_is_given(
 
     assert result.status == mender.LEFT
     assert reason in result.detail
+
+
+def test_a_shim_that_converts_is_needed_while_a_job_holds_the_old_type(php, shared_valkey):
+    with queued(named("type-int-to-string-native"), php, shared_valkey) as apps:
+        without, deployed = deploy_with_a_shim(apps)
+        assert findings(apps, deployed, without) == {("changed-type", 1)}
+
+        assert mender.outcome_after_repair(apps).verdict == "fine"
+        assert findings(apps, deployed, apps.after) == {("unneeded-shim", 0)}
 
 
 @pytest.mark.parametrize(

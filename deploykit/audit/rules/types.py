@@ -85,7 +85,8 @@ def _assignment(declared: str, slot: Slot, after: Restored, scene: Scene) -> Ite
     if admits(declared, held, slot.property.owner, scene.code):
         return
     name, field, members = after.instance.name, slot.property.name, alternatives(declared)
-    strict, was = after.way == "native", short(held.name or held.type)
+    strict = after.way == "native" and not after.facts.converts
+    was = short(held.name or held.type)
     facts = scene.code.find(held.name) if held.name else None
     stringified = not strict and "string" in members and facts and facts.is_a("Stringable")
 

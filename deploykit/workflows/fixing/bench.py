@@ -20,7 +20,7 @@ from deploykit.renames.table import Renames
 from deploykit.repairs import choosing
 from deploykit.repairs.draft import CannotRepair, Draft
 from deploykit.repairs.lines import read_lines
-from deploykit.repairs.workshop import Release, Wishes, Workshop
+from deploykit.repairs.workshop import Side, Wishes, Workshop
 from deploykit.shell import Script
 from deploykit.workflows.auditing.audit import CANDIDATE
 from deploykit.workflows.auditing.rig import OpenAudit, Rig
@@ -96,7 +96,7 @@ class Bench:
     ) -> str | CannotRepair:
         live, candidate = self._audit.codes
         assert live is not None
-        releases = Release(live, self._live_files), Release(candidate, self._files)
+        releases = Side(live, self._live_files), Side(candidate, self._files)
         shop = Workshop(*releases, draft, self._wishes, among)
         done = self._audit.rewriter.work_out(lambda it: choosing.repair(it, shop), [finding])
         return done[finding]

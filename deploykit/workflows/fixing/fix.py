@@ -19,7 +19,7 @@ from deploykit.workflows.auditing.audit_local import app_folder, local_rig
 from deploykit.workflows.auditing.rig import Rig
 from deploykit.workflows.fixing.bench import Bench
 from deploykit.workflows.fixing.checkout import Checkout
-from deploykit.workflows.fixing.fix_search import Search
+from deploykit.workflows.fixing.search import Search
 
 _JOBS_IN_MEMORY = 16 << 20  # bytes; more go to a file that has no name
 
