@@ -27,6 +27,7 @@ ALIKE, WITH_EVIDENCE = 0.8, 0.4
 _NEARBY = 0.1  # for keeping its namespace, or its short name
 _CALLERS = "the code that used it now uses that"
 _GIVEN = "as --rename says"
+_ONLY_RETURNS = re.compile(r"\{\s*return\s+(?:\$this->|(?:self|static)::\$)(\w+(?:\(\))?);\s*\}")
 
 
 class Successor(NamedTuple):
@@ -166,15 +167,17 @@ def _evidence(old: ClassFacts, new: str, path: str, shop: Workshop) -> str:
 
 
 def _new_getters(before: ClassFacts, after: ClassFacts, shop: Workshop) -> dict[str, list[str]]:
-    """By property, the new methods that do nothing but return it."""
-    found: dict[str, list[str]] = {}
+    """By property, the new methods that do nothing but return it, or call another that does."""
+    returned: dict[str, str] = {}
     for key, method in after.methods.items():
-        if key not in before.methods and not method.vendor and not method.parameters:
-            text = shop.candidate.code.text(after, method)
-            if read := re.search(
-                r"\{\s*return\s+(?:\$this->|(?:self|static)::\$)(\w+);\s*\}", text
-            ):
-                found.setdefault(read[1], []).append(method.name)
+        is_new = key not in before.methods and not method.vendor and not method.parameters
+        if is_new and (read := _ONLY_RETURNS.search(shop.candidate.code.text(after, method))):
+            returned[f"{method.name}()"] = read[1]
+    found: dict[str, list[str]] = {}
+    for getter, member in returned.items():
+        for _ in returned:  # no longer, in case they call each other
+            member = returned.get(member, member)
+        found.setdefault(member, []).append(getter.removesuffix("()"))
     return found
 
 
