@@ -84,7 +84,7 @@ class DatabaseFleet(Fleet):
     """
 
     def __init__(self, root, database, *, work="--sleep=0.2", env=(), files=(), **options):
-        self._database = database
+        self.app_database = database
         on_database = {"QUEUE_CONNECTION": "database", "CACHE_STORE": "database"}
         super().__init__(
             root,
@@ -96,7 +96,7 @@ class DatabaseFleet(Fleet):
 
     def _start_shared_parts(self):
         super()._start_shared_parts()
-        self.sql = self._cleanup.enter_context(self._database.connect())
+        self.sql = self._cleanup.enter_context(self.app_database.connect())
         self.redis_queues, self.queues = self.queues, TableQueues(self.sql)
         self.redis_queues.new_id = self.queues.new_id
         self.redis_queues.pushed = self.queues.pushed
@@ -108,7 +108,7 @@ class DatabaseFleet(Fleet):
         if not self.options.empty:
             app = self.dir / "migrator"
             self._repository.export("main", app)
-            migrate(self.root, app, self._database)
+            migrate(self.root, app, self.app_database)
         super()._start_hosts()
 
     def failed_jobs(self):

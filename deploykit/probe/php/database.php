@@ -33,17 +33,6 @@ function database_table(array $store): ?array
     return $place ? ['database' => $place(), 'name' => ($config['prefix'] ?? '').($store['table'] ?? '')] : null;
 }
 
-function sqlite_file(string $connection): ?string
-{
-    $config = (new ConfigurationUrlParser)->parseConfiguration(config("database.connections.$connection") ?? []);
-    $file = (string) ($config['database'] ?? '');
-    if (($config['driver'] ?? null) !== 'sqlite' || $file === '' || preg_match('/:memory:|mode=memory/', $file)) {
-        return null;
-    }
-
-    return real_path($file[0] === '/' ? $file : base_path($file));
-}
-
 /** What `$work` gives, or `$instead` if it fails in the way that the pattern describes. */
 function unless_error(string $pattern, $instead, \Closure $work)
 {
@@ -65,7 +54,7 @@ function in_transaction($db, bool $writes, int $seconds, \Closure $work)
 {
     try {
         if ($db->getDriverName() === 'sqlite') {
-            $writes && take_sqlite($db, $seconds);
+            $afterwards = $writes ? take_sqlite($db, $seconds) : null;
             $db->unprepared('PRAGMA busy_timeout = '.$seconds * 1000 .($writes ? '' : '; BEGIN'));
         } elseif ($db->getDriverName() === 'pgsql') {
             // A writer gives up within `deadlock_timeout`, so the victim is never a migration.
@@ -82,26 +71,8 @@ function in_transaction($db, bool $writes, int $seconds, \Closure $work)
     } catch (\Throwable $e) {
         unless_error('//', null, fn () => $db->getRawPdo() instanceof \PDO && $db->getPdo()->exec('ROLLBACK'));
         throw $e;
-    }
-}
-
-/**
- * A worker reads its job and then writes. If another writer is waiting between the two, SQLite
- * fails the worker at once, and Laravel fails the job. So this never waits with a lock in hand.
- */
-function take_sqlite($db, int $seconds): void
-{
-    $db->unprepared('PRAGMA busy_timeout = 0');
-    $pdo = $db->getPdo();
-    try {
-        for ($until = microtime(true) + $seconds; microtime(true) < $until; usleep(3000)) {
-            if (unless_error(LOCKED, false, fn () => $pdo->exec('BEGIN EXCLUSIVE') !== false)) {
-                return;
-            }
-        }
-        throw new \RuntimeException('The database is locked.');
     } finally {
-        $pdo->exec('PRAGMA busy_timeout = 60000');
+        isset($afterwards) && $afterwards();
     }
 }
 

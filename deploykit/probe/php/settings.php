@@ -6,7 +6,6 @@ namespace Deploykit\Probe;
 
 use Illuminate\Queue\QueueManager;
 use Illuminate\Queue\Worker;
-use Illuminate\Support\ConfigurationUrlParser;
 use Illuminate\Support\ServiceProvider;
 
 function settings(): array
