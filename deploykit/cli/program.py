@@ -6,14 +6,17 @@ import inspect
 import sys
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
 
 from invoke import Program
 
+from deploykit.cli.ci import Reports
 from deploykit.cli.command import INVOKES_DRY, Command
 from deploykit.cli.running import fail
 from deploykit.cli.streams import Stream
 from deploykit.cli.tasks import namespace
-from deploykit.errors import UsageError
+from deploykit.errors import DeploykitError, UsageError
 from deploykit.spelling import nearest
 
 HELP_WIDTH = 80
@@ -31,13 +34,15 @@ class Deploykit(Program):
 
 def main() -> None:
     words = sys.argv[1:]
-    if answer := help_or_version(words):
-        Stream(sys.stdout).write(answer + "\n")
-        return
     try:
+        if answer := help_or_version(words):
+            output = Stream(sys.stdout)
+            output.write(answer + "\n")
+            output.require_written()
+            return
         check(words)
-    except UsageError as error:
-        fail(error, as_json="--json" in words)
+    except DeploykitError as error:
+        fail(error, as_json="--json" in words, reports=reports_asked_for(words))
     gc.set_threshold(50_000)  # imports and pages of jobs make many objects, and few cycles
     atexit.register(gc.freeze)  # or Python takes a tenth of a second to free what it is leaving
     Deploykit(namespace=namespace, name="deploykit", binary="deploykit").run()
@@ -67,6 +72,19 @@ def check(words: Sequence[str]) -> None:
             fix=f"Did you mean {guess}?" if guess else f"Start with one of {', '.join(COMMANDS)}.",
         )
     COMMANDS[name].check(words[words.index(name) + 1 :])
+
+
+def reports_asked_for(words: Sequence[str]) -> Reports:
+    """Of a command line that is wrong. A CI job must not show an earlier report, or none."""
+    parts = (
+        part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
+    )
+    given = {flag: it for flag, it in pairwise(parts) if it.strip() and not it.startswith("-")}
+    name = next((word for word in words if word in COMMANDS), "usage")
+    reports = Reports(name, given.get("--junit"), given.get("--summary"), None)
+    with suppress(UsageError):  # then it writes no file, and the first error is the one shown
+        reports.check()
+    return reports
 
 
 def row(head: str, text: str) -> str:

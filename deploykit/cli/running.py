@@ -15,7 +15,6 @@ from deploykit.cli.ending import Ending, Manner, Result, explain
 from deploykit.cli.progress import Display
 from deploykit.cli.screen import Screen
 from deploykit.cli.signals import Interruptions
-from deploykit.cli.streams import Stream
 from deploykit.cli.watching import follow
 from deploykit.errors import DeploykitError, Interrupted
 from deploykit.events import Emit
@@ -56,28 +55,37 @@ def run(
         )
         if escaped and os.environ.get("DEPLOYKIT_DEBUG"):
             Screen(sys.stderr).show(layout.verbatim("".join(traceback.format_exception(escaped))))
-        announce(ending, as_json=as_json)
-        if reports:
-            reports.publish(ending)
+        exit_code = announce(ending, as_json=as_json, reports=reports)
     cut_short = escaped is not None and not isinstance(escaped, DeploykitError)
     if cut_short and any(not thread.daemon for thread in other_threads()):
         # Python would wait for them, and they could keep the hosts waiting for us.
-        os._exit(ending.exit_code)
-    if ending.exit_code:
-        sys.exit(int(ending.exit_code))
+        os._exit(exit_code)
+    if exit_code:
+        sys.exit(exit_code)
 
 
-def fail(error: DeploykitError, *, as_json: bool) -> NoReturn:
-    ending = Ending(error=error)
-    announce(ending, as_json=as_json)
-    sys.exit(int(ending.exit_code))
+def fail(error: DeploykitError, *, as_json: bool, reports: Reports | None = None) -> NoReturn:
+    sys.exit(announce(Ending(error=error), as_json=as_json, reports=reports))
 
 
-def announce(ending: Ending, *, as_json: bool) -> None:
+def announce(ending: Ending, *, as_json: bool, reports: Reports | None) -> int:
+    """Gives the exit code. That of a failure says more than the loss of its output does."""
+    output, errors = Screen(sys.stdout), Screen(sys.stderr)
     if as_json:
-        Stream(sys.stdout).write(json.dumps(ending.document()) + "\n")
-    screen = Screen(sys.stderr if as_json or ending.error else sys.stdout)
+        output.stream.write(json.dumps(ending.document()) + "\n")
+    screen = errors if as_json or ending.error else output
     screen.show(layout.closing(ending, screen.width))
+    if reports:
+        reports.publish(ending)
+    try:
+        output.stream.require_written()
+    except DeploykitError as error:
+        lost = Ending(error=error)
+        if screen is output:
+            errors.show(layout.closing(ending, errors.width))
+        errors.show(layout.last_word(lost, errors.width))
+        return int(ending.exit_code or lost.exit_code)
+    return int(ending.exit_code)
 
 
 def other_threads() -> set[threading.Thread]:

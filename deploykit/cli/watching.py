@@ -32,6 +32,7 @@ def follow(results: Generator[Result, None, None], manner: Manner, *, as_json: b
                 )
             else:
                 screen.show([*view(result, screen.width), Text()])
+            screen.stream.require_written()
             if screen.stream.file is None:
                 return
 

@@ -146,6 +146,23 @@ def test_a_report_that_cannot_be_written_stops_the_deploy_before_it_starts(cli, 
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "deploy --junit a.xml --reff v2",
+        "deploy --ref --junit=a.xml",
+        "deplyo --junit a.xml",
+        "--junit a.xml deploy",
+        "deploy --junit a.xml --wait-for-clear 5",
+    ],
+)
+def test_a_usage_error_replaces_the_last_report(cli, words):
+    Path("a.xml").write_text("An earlier run's.")
+    result = cli("deploykit", *words.split())
+    assert (result.code, result.calls) == (1, [])
+    assert ElementTree.parse("a.xml").find(".//error").get("message") in result.err
+
+
 def test_a_tilde_in_a_reports_path_is_the_home_folder(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     assert cli("deploykit", "deploy", "--junit=~/a.xml").code == 0

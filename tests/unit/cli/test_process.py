@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -101,6 +102,29 @@ def test_a_reader_that_stalls_and_then_leaves_changes_nothing(start):
     process.stdout.close()
     process.stderr.close()
     assert process.wait(30) == 5
+
+
+@pytest.mark.parametrize(
+    ("body", "flags", "code", "shown"),
+    [
+        ("return Outcome(action='deploy', release='8')", [], 1, "Deployed release 8"),
+        ("return Outcome(action='deploy', release='8')", ["--json"], 1, "Deployed release 8"),
+        ("raise Locked('Held.', fix='Wait.')", ["--json"], 5, "Held."),
+        ("pass", ["--help"], 1, ""),
+    ],
+)
+def test_a_result_that_a_full_disk_swallows_is_no_success(start, body, flags, code, shown):
+    with Path("/dev/full").open("w") as full:
+        process = start(body, *flags, stdout=full)
+    errors = process.communicate(timeout=30)[1]
+    assert process.returncode == code
+    assert "No space left on device" in errors
+    assert shown in errors
+
+
+def test_a_full_disk_does_not_interrupt_the_work(start):
+    with Path("/dev/full").open("w") as full:
+        assert start(CHATTY, stderr=full).wait(30) == 5
 
 
 def test_a_stream_that_is_not_utf8_gets_escapes(start):
