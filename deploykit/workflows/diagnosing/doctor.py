@@ -26,7 +26,8 @@ from deploykit.workflows.hosts.outposts import Outpost, outposts
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.operating.overview import CACHE, Overview, read_overview
 
-SECOND_LOOK_SECONDS = 3.5  # a worker's default sleep, or Supervisor's longest usual respawn
+PATIENCE_SECONDS = 3.5  # a worker's default sleep, or Supervisor's longest usual respawn
+LOOK_EVERY = 0.7
 
 
 def doctor(playbook: Playbook, *, skip_hosts: Sequence[str] = (), emit: Emit) -> Checkup:
@@ -49,15 +50,16 @@ def _gather(
     salt = secrets.token_hex(16)
     hosts = dict(zip(up, in_parallel(lambda it: read_host(it, in_use, salt), up), strict=True))
     system = _with_hosts(replace(stores.result(), skipped=skipped), posts, hosts)
-    if not _may_be_passing(system):
-        return system
-
-    emit(Progress("looking again, since a worker may be asleep or restarting"))
-    time.sleep(SECOND_LOOK_SECONDS)
-    seen = in_parallel(lambda post: with_workers(post, hosts[post]), hosts)
-    later = _with_hosts(system, posts, dict(zip(hosts, seen, strict=True)))
-    queues = _queues(_overview(sites, named))
-    return _what_lasted(system, replace(later, queues=queues, strays=_strays(sites[0], in_use)))
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while _may_be_passing(system) and (left := deadline - time.monotonic()) > 0:
+        emit(Progress("looking again, since a worker may be asleep or restarting"))
+        time.sleep(min(left, LOOK_EVERY))
+        seen = in_parallel(lambda post: with_workers(post, hosts[post]), hosts)
+        later = _with_hosts(system, posts, dict(zip(hosts, seen, strict=True)))
+        system = _what_lasted(system, replace(later, queues=_queues(_overview(sites, named))))
+    if system.strays and (still := _strays(sites[0], in_use)) is not None:
+        system = replace(system, strays=[it for it in still if it in system.strays])
+    return system
 
 
 def _with_hosts(system: System, posts: Sequence[Outpost], hosts: dict[Outpost, Host]) -> System:
@@ -179,7 +181,7 @@ def _stray_keys(keys: Iterable[dict[str, object]], settings: Settings) -> Iterab
 def _may_be_passing(system: System) -> bool:
     """Whether something was seen that a healthy system also shows, for a moment."""
     queues = system.queues or ()
-    unworked = any(it.jobs and not has_worker(it, system) for it in queues)
+    unworked = any(it.jobs and not (it.was_worked or has_worker(it, system)) for it in queues)
     return bool(unworked or system.strays or any(it.overdue for it in queues))
 
 
@@ -187,10 +189,13 @@ def _what_lasted(first: System, second: System) -> System:
     """A queue that had a worker at either look has one."""
     before = {queue.label: queue for queue in first.queues or ()}
     queues = second.queues and [
-        replace(it, overdue=min(it.overdue, old.overdue), was_worked=has_worker(old, first))
+        replace(
+            it,
+            overdue=min(it.overdue, old.overdue),
+            was_worked=old.was_worked or has_worker(old, first),
+        )
         if (old := before.get(it.label)) and old.jobs
         else replace(it, overdue=0, was_worked=True)
         for it in second.queues
     ]
-    strays = second.strays and [it for it in second.strays if it in (first.strays or ())]
-    return replace(second, queues=queues, strays=strays)
+    return replace(second, queues=queues)
