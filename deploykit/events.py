@@ -74,9 +74,9 @@ class Parked(Struct, frozen=True, kw_only=True):
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
-    """How a deploy, rollback or recovery ended, when it ended well."""
+    """How a run that holds the queues ended, when it ended well."""
 
-    action: str  # deploy, rollback or recover
+    action: str  # deploy, rollback, recover, restart or guard
     dry_run: bool = False
     release: str | None = None
     commit: str | None = None

@@ -1,5 +1,6 @@
-"""Small helps with words: plurals, and what a mistyped one was meant to be."""
+"""Small helps with words: plurals, lengths of time, and what a mistyped one was meant to be."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -12,3 +13,12 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    """In its two largest units, as the flags take them."""
+    seconds = math.ceil(seconds)
+    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
+    units = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds % 60, "s")]
+    first = next((n for n, (amount, _) in enumerate(units) if amount), 3)
+    return "".join(f"{amount}{unit}" for amount, unit in units[first:][:2] if amount) or "0s"

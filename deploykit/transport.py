@@ -5,10 +5,10 @@ import socket
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
-U = TypeVar("U")
+Ts = TypeVarTuple("Ts")
 
 
 class Pipe(Protocol):
@@ -85,12 +85,12 @@ def in_background(work: Callable[..., object], *arguments: object) -> threading.
     return thread
 
 
-def in_thread(act: Callable[[U], T], item: U) -> Future[T]:
+def in_thread(act: Callable[[*Ts], T], *arguments: *Ts) -> Future[T]:
     future: Future[T] = Future()
 
     def work() -> None:
         try:
-            future.set_result(act(item))
+            future.set_result(act(*arguments))
         except BaseException as error:
             future.set_exception(error)
 

@@ -48,22 +48,24 @@ class CommitRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """With only the first four it holds the queues and switches nothing, as a guard needs."""
+
     token: str
     lease: float
     gate: Gate
-    record: CommitRecord | None  # without one, the deployer's word is the verdict
     use_pause_key: bool
-    before_switch: Steps
-    try_switch: Step  # fails now if the switch would fail after the commit
-    switch: Steps
-    after_switch: Steps
+    record: CommitRecord | None = None  # without one, the deployer's word is the verdict
+    before_switch: Steps = ()
+    try_switch: Steps = ()  # fails now if the switch would fail after the commit
+    switch: Steps = ()
+    after_switch: Steps = ()
     rewrite: Steps = ()  # after a commit, and before any worker is let go
-    after_resume: Steps
-    on_begin: Steps
+    after_resume: Steps = ()
+    on_begin: Steps = ()
     on_hold: Steps = ()
-    on_resume: Steps
-    on_abandon: Steps
-    on_end: Steps
+    on_resume: Steps = ()
+    on_abandon: Steps = ()
+    on_end: Steps = ()
 
     def begin(self) -> list[Step]:
         return [self._if_left_alone(ABANDON), *self.on_begin]
@@ -76,7 +78,7 @@ class Plan:
         ]
         # The gate comes first, so that it holds the replacement of every worker that exits.
         return [
-            self.try_switch,
+            *self.try_switch,
             *self.gate.close(),
             *self.on_hold,
             *(pause if self.use_pause_key else []),

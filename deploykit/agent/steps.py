@@ -105,6 +105,11 @@ def append(path: str, entry: object) -> Step:
     return {"do": "append", "path": path, "entry": entry}
 
 
+def keep(path: str, text: str) -> Step:
+    """Adds to a private file that outlives the agent."""
+    return {"do": "keep", "path": path, "text": text}
+
+
 def extend(path: str, seconds: float) -> Step:
     return {"do": "extend", "path": path, "seconds": seconds}
 

@@ -73,7 +73,7 @@ def warning(problem: str, fix: str, *, host: str | None = None) -> Diagnosis:
     return fault(problem, fix, only_if=False, host=host)
 
 
-def span(seconds: float) -> str:
+def roughly(seconds: float) -> str:
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"

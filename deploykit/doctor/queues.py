@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from deploykit.doctor.facts import Queue, System
-from deploykit.doctor.findings import Unchecked, Verdicts, fault, span, warning
+from deploykit.doctor.findings import Unchecked, Verdicts, fault, roughly, warning
 from deploykit.facts import Settings, untagged
 from deploykit.spelling import count
 from deploykit.workers.table import Artisan
@@ -67,7 +67,7 @@ def unworked_queue(system: System) -> Verdicts:
             yield Unchecked(f"No worker was seen for {queue.label}, but {doubt}.")
             continue
         served = sorted({label for pool in system.pools for label in pool.labels})
-        waited = f", the oldest for {span(queue.waited)}" if queue.waited else ""
+        waited = f", the oldest for {roughly(queue.waited)}" if queue.waited else ""
         work = shlex.join(["queue:work", queue.connection, f"--queue={queue.name}"])
         yield fault(
             f"{queue.label} holds {count(queue.jobs, 'job')}{waited}, and no worker on the "
@@ -119,10 +119,11 @@ def forgotten_pause(system: System) -> Verdicts:
         jobs, waited = sum(it.pending for it in held), max((it.waited for it in held), default=0)
         which = f" --queue {shlex.quote(pause.queue)}" if pause.queue else ""
         who = f" by {pause.who}" if pause.who else ""
-        when = f" {span(pause.age)} ago" if pause.age is not None else ""
-        behind = f" Behind it: {count(jobs, 'job')}, the oldest for {span(waited)}." if jobs else ""
+        when = f" {roughly(pause.age)} ago" if pause.age is not None else ""
+        behind = f" Behind it: {count(jobs, 'job')}, the oldest for {roughly(waited)}."
         yield fault(
-            f"{pause.queue or 'Every queue'} was paused{who}{when}, with no end.{behind}",
+            f"{pause.queue or 'Every queue'} was paused{who}{when}, with no end."
+            + (behind if jobs else ""),
             f"Run `deploykit resume{which}`. A pause with --for ends by itself.",
             only_if=(waited if pause.age is None else min(waited, pause.age)) > TOO_LONG,
             count=jobs,
@@ -137,7 +138,7 @@ def _left_in_maintenance(system: System) -> Verdicts:
         if host.in_maintenance and any("force" not in it.artisan.options for it in host.pools):
             yield fault(
                 "The app is in maintenance mode, in which workers take no job."
-                + (f" The oldest has waited for {span(waited)}." if waited else ""),
+                + (f" The oldest has waited for {roughly(waited)}." if waited else ""),
                 "Run `php artisan up`.",
                 only_if=waited > TOO_LONG,
                 host=host.name,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from deploykit.doctor.facts import RedisNode, System
-from deploykit.doctor.findings import Unchecked, Verdicts, fault, span, warning
+from deploykit.doctor.findings import Unchecked, Verdicts, fault, roughly, warning
 from deploykit.spelling import count
 from deploykit.workers.fitness import PRIVATE_CACHES, is_deaf
 
@@ -155,7 +155,7 @@ def failed_never_pruned(system: System) -> Verdicts:
     if not (store.table and store.exists and any(system.connections())):
         return
     holds = f"{store.table} holds {count(store.rows, 'job')}"
-    holds += f", the oldest from {span(store.oldest)} ago" if store.rows else ""
+    holds += f", the oldest from {roughly(store.oldest)} ago" if store.rows else ""
     prunes = [" ".join(it.process.argv[1:]) for it in system.timed_commands if it.command in _PRUNE]
     if prunes:
         hours = re.search(r"--hours[= ]([0-9]+)", prunes[0])

@@ -49,7 +49,7 @@ class Probe:
     def foresee(self, question: str, /, **arguments: Any) -> None:
         """Asks now, so that the same `ask` later costs no round trip of its own."""
         key = question, msgspec.json.encode(arguments)
-        self._foreseen[key] = in_thread(lambda _: self._send(question, arguments), None)
+        self._foreseen[key] = in_thread(self._send, question, arguments)
 
     def ask(self, question: str, answer: type[T], /, **arguments: Any) -> T:
         """Calls `Deploykit\\Probe\\<question>(array $arguments)`. It costs one round trip."""

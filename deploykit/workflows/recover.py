@@ -96,7 +96,7 @@ def _was_committed(run: Session, record: Record) -> bool:
 
 def _faults(site: Site, release: Release) -> Iterator[str]:
     host = site.host
-    site.saw(host.agent.send(site.look()).result()[0])
+    site.look_again()
     site.place_strangers()
     if not site.workers:  # fewer than before may be on purpose, but none means that they are down
         site.expected = site.workers_on_record

@@ -12,8 +12,7 @@ from deploykit.releases import config_cache
 from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines, said
 from deploykit.spelling import count
-from deploykit.workflows.guarding.guard_verdict import live_on
-from deploykit.workflows.hosts.fleet import Fleet, in_parallel
+from deploykit.workflows.hosts.fleet import Fleet, in_parallel, live_on
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.switching.session import Session, session
 

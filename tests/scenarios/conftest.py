@@ -13,6 +13,14 @@ def site(tmp_path, php):
         yield site
 
 
+@pytest.fixture
+def fleet(shared_fleet):
+    """The module's own `shared_fleet`, at rest and with no job on record."""
+    shared_fleet.settle()
+    shared_fleet.clear_stamps()
+    return shared_fleet
+
+
 @pytest.fixture(scope="session")
 def databases(root):
     with Databases(root) as servers:

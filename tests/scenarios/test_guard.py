@@ -20,13 +20,6 @@ def shared_fleet(root):
         yield fleet
 
 
-@pytest.fixture
-def fleet(shared_fleet):
-    shared_fleet.settle()
-    shared_fleet.clear_stamps()
-    return shared_fleet
-
-
 def stage(fleet, files=None):
     name = str(max(map(int, fleet.releases("host1"))) + 1)
     fleet.commit(files or {"version": name})

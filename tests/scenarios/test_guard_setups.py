@@ -30,13 +30,6 @@ def shared_fleet(root):
         yield fleet
 
 
-@pytest.fixture
-def fleet(shared_fleet):
-    shared_fleet.settle()
-    shared_fleet.clear_stamps()
-    return shared_fleet
-
-
 def test_a_script_may_copy_the_live_release_and_then_remove_it(fleet):
     old = fleet.current("host1")
     new = str(max(map(int, fleet.releases("host1"))) + 1)

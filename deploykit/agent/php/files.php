@@ -8,8 +8,7 @@ namespace Deploykit\Agent;
 function lock(object $step): \Generator
 {
     static $file;
-    is_dir(dirname($step->path)) || @mkdir(dirname($step->path), 0777, true) || is_dir(dirname($step->path))
-        || fail('cannot create '.dirname($step->path));
+    make_folder_for($step->path);
     if (! $file) {
         // Deploys may log in as different users, who then share this file.
         $mask = umask(0002);
@@ -26,6 +25,12 @@ function lock(object $step): \Generator
     fwrite($file, $step->holder);
 
     return null;
+}
+
+/** Another deploy may be making it just now. */
+function make_folder_for(string $file): void
+{
+    is_dir(dirname($file)) || @mkdir(dirname($file), 0777, true) || is_dir(dirname($file)) || fail('cannot create '.dirname($file));
 }
 
 function fail(string $what): void

@@ -36,8 +36,7 @@ function receive(object $step): void
 {
     static $files = [];
     if (! isset($files[$step->path])) {
-        is_dir(dirname($step->path)) || @mkdir(dirname($step->path), 0777, true) || is_dir(dirname($step->path))
-            || fail('cannot create '.dirname($step->path));
+        make_folder_for($step->path);
         $mask = umask(0077);
         $file = @fopen($step->path, 'we');
         umask($mask);

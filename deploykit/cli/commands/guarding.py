@@ -74,12 +74,12 @@ def guard(
             raise UsageError(f"{flag} goes only with {place}.", fix="Leave it out.")
     seconds = duration(for_, "for") if for_ else None
     loaded = load(playbook, ref, None)
-    from deploykit.workflows.guarding import guard, guard_lease
+    from deploykit.workflows.guarding import begin_end, guard
 
     if run:
         return guard.guard(loaded, run, ref=ref, allow=allow, skip_hosts=skip_host, emit=emit)
     if end:
-        return guard_lease.end(loaded, name=name, skip_hosts=skip_host, emit=emit)
-    return guard_lease.begin(
+        return begin_end.end(loaded, name=name, skip_hosts=skip_host, emit=emit)
+    return begin_end.begin(
         loaded, seconds=seconds, name=name, ref=ref, allow=allow, skip_hosts=skip_host, emit=emit
     )

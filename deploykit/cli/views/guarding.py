@@ -9,7 +9,7 @@ from rich.text import Text
 from deploykit.cli.layout import Width, duration, hanging
 
 if TYPE_CHECKING:
-    from deploykit.workflows.guarding.guard_lease import Held
+    from deploykit.workflows.guarding.begin_end import Held
 
 
 def held(result: "Held", width: Width) -> Iterator[Text]:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from deploykit.cli.layout import Width, hanging, inert, release_name
-from deploykit.spelling import count
+from deploykit.spelling import count, span
 
 if TYPE_CHECKING:
     from deploykit.workflows.hosts.pauses import Pause
@@ -83,14 +83,6 @@ def paused(pause: "Pause") -> str:
     since = f" since {moment(pause.since)}" if pause.since else ""
     left = f", for another {span(pause.seconds_left)}" if pause.seconds_left else ""
     return f"{pause.queue or 'all queues'}, by {by}{since}{left}"
-
-
-def span(seconds: int) -> str:
-    """In its two largest units, as --for takes them."""
-    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
-    units = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds % 60, "s")]
-    first = next((n for n, (amount, _) in enumerate(units) if amount), 3)
-    return "".join(f"{amount}{unit}" for amount, unit in units[first:][:2] if amount) or "0s"
 
 
 def moment(iso: str) -> str:

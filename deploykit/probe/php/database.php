@@ -102,7 +102,7 @@ function write_cache(\Closure $write): void
 function has_cache(): bool
 {
     return unless_error(NO_TABLE, false, function () {
-        reach_cache();
+        cache()->get(PAUSE_KEY);
 
         return true;
     });

@@ -42,7 +42,7 @@ function unexpired_reservations(array $queues): array
 function pause_queues(array $arguments): void
 {
     foreach ($arguments['queues'] as [$connection, $queue]) {
-        $key = "illuminate:queue:paused:$connection:$queue";
+        $key = QUEUE_PAUSE_KEY."$connection:$queue";
         on_pause_key(SET_PAUSE, $arguments, $key) ? events_due(new QueuePaused($connection, $queue)) : on_pause_key(RENEW_PAUSE, $arguments, $key);
     }
 }
@@ -50,7 +50,7 @@ function pause_queues(array $arguments): void
 function resume_queues(array $arguments): void
 {
     foreach ($arguments['queues'] as [$connection, $queue]) {
-        on_pause_key(LIFT_PAUSE, $arguments, "illuminate:queue:paused:$connection:$queue")
+        on_pause_key(LIFT_PAUSE, $arguments, QUEUE_PAUSE_KEY."$connection:$queue")
             && events_due(new QueueResumed($connection, $queue));
     }
 }

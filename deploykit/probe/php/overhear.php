@@ -44,7 +44,7 @@ function former_pauses(): array
 {
     $pauses = [];
     in_former_caches(function (\Closure $node, string $prefix) use (&$pauses) {
-        foreach (scan($node, addcslashes($prefix, '*?[]\\').'illuminate:queue*:paused*') as $key) {
+        foreach (scan($node, starting($prefix.'illuminate:queue').':paused*') as $key) {
             $left = $node('TTL', $key);
             $pauses[substr($key, strlen($prefix))] = $left < 0 ? null : time() + $left;
         }

@@ -56,7 +56,7 @@ function queue_keys(string $connection, array $known): array
     $redis = queue_connection($connection);
     $prefix = redis_server($redis ?? 'default')['prefix'];
     $keys = array_map(fn ($queue) => queue_key($connection, $queue), $known);
-    $search = fn ($node) => unless_denied(fn () => scan($node, addcslashes($prefix, '*?[]\\').'queues:*'), []);
+    $search = fn ($node) => unless_denied(fn () => scan($node, starting($prefix.'queues:')), []);
     foreach (with_redis($redis, fn ($client) => array_merge(...array_map($search, redis_nodes($client)))) as $found) {
         $key = substr($found, strlen($prefix));
         array_push($keys, $key, preg_replace('/^(queues:.*):(delayed|reserved|notify)$/s', '$1', $key));

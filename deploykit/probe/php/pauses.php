@@ -108,11 +108,11 @@ function heard_elsewhere(): bool
 
 function pause_keys(array $queues): array
 {
-    $keys = array_merge([PAUSE_KEY], preg_filter('/^/', 'illuminate:queue:paused:', $queues), array_keys(cache_rows('illuminate:queue:paused:')));
+    $keys = array_merge([PAUSE_KEY], preg_filter('/^/', QUEUE_PAUSE_KEY, $queues), array_keys(cache_rows(QUEUE_PAUSE_KEY)));
     $store = cache()->getStore();
     foreach ($store instanceof RedisStore ? redis_nodes($store->connection()) : [] as $node) {
         $prefix = redis_server(cache_connection() ?? 'default')['prefix'].$store->getPrefix();
-        foreach (unless_denied(fn () => scan($node, addcslashes($prefix, '*?[]\\').'illuminate:queue:paused:*'), []) as $key) {
+        foreach (unless_denied(fn () => scan($node, starting($prefix.QUEUE_PAUSE_KEY)), []) as $key) {
             $keys[] = substr($key, strlen($prefix));
         }
     }

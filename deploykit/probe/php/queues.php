@@ -76,13 +76,5 @@ function holds_known_job(\Closure $node, string $key): bool
 
 function unless_denied(\Closure $command, $otherwise)
 {
-    try {
-        return $command();
-    } catch (\Throwable $e) {
-        if (! preg_match('/NOPERM|unknown command|out of range|not allowed/', $e->getMessage())) {
-            throw $e;
-        }
-
-        return $otherwise;
-    }
+    return unless_error('/NOPERM|unknown command|out of range|not allowed/', $otherwise, $command);
 }

@@ -70,6 +70,12 @@ function redis_nodes($connection): array
     }, $targets);
 }
 
+/** The pattern of the keys that start with this text. */
+function starting(string $text): string
+{
+    return addcslashes($text, '*?[]\\').'*';
+}
+
 function scan(\Closure $node, string $pattern): array
 {
     [$cursor, $found] = ['0', []];

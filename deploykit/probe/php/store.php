@@ -1,6 +1,6 @@
 <?php
 
-// What a deploy writes to the app's own stores: the pause, the restart key and the commit record.
+// What a deploy writes to the app's own stores: the pause and the restart key.
 
 namespace Deploykit\Probe;
 
@@ -9,6 +9,7 @@ use Illuminate\Queue\Events\QueuesPaused;
 use Illuminate\Queue\Events\QueuesResumed;
 
 const PAUSE_KEY = 'illuminate:queues:paused';
+const QUEUE_PAUSE_KEY = 'illuminate:queue:paused:'; // and then connection:queue
 const RESTART_KEY = 'illuminate:queue:restart';
 const SET_PAUSE = "return redis.call('set', KEYS[1], ARGV[1], 'nx', 'px', ARGV[2]) and 1 or 0";
 const RENEW_PAUSE = "return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('pexpire', KEYS[1], ARGV[2]) or 0";
@@ -108,35 +109,8 @@ function interrupt_schedule(): void
     write_cache(fn () => cache()->put('illuminate:schedule:interrupt', true, now()->endOfMinute()));
 }
 
-function reach_cache(): void
-{
-    cache()->get(PAUSE_KEY);
-}
-
 function reach_queue(array $arguments): void
 {
     $size = fn () => app('queue')->connection($arguments['connection'])->size('{deploykit}'); // a cluster needs the hash tag
     with_redis(queue_connection($arguments['connection']), $size);
-}
-
-/**
- * Moves the commit record from the state `from` to `to`, and returns the state that it is in.
- * A record that names a host is that host's to change, until the time that it names.
- */
-function advance_record(array $arguments): string
-{
-    $script = <<<'LUA'
-        local clock = redis.call('time')
-        local now, host, to = clock[1] + clock[2] / 1e6, ARGV[1], ARGV[3]
-        local record = cjson.decode(redis.call('get', KEYS[1]) or '{"state": "missing"}')
-        local claimed = record.host and record.host ~= host and record.expires > now
-        if claimed or not string.find(ARGV[2], record.state, 1, true) then return record.state end
-        record = {format = 1, state = to}
-        if ARGV[4] ~= '' then record.host, record.expires = host, now + ARGV[4] end
-        redis.call('set', KEYS[1], cjson.encode(record), 'ex', 30 * 86400)
-        return to
-        LUA;
-    $values = [$arguments['host'], implode(' ', $arguments['from']), $arguments['to'], $arguments['claim'] ?? ''];
-
-    return lua(queue_connection($arguments['connection']), $script, ["deploykit:commit:{$arguments['id']}"], $values);
 }

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from deploykit.facts import RedisServer, Settings
+from deploykit.facts import QueueConnection, RedisServer, Settings
 from deploykit.queues.reader import HOLD_NO_JOBS
 from deploykit.workers.table import Artisan
 
@@ -70,6 +70,13 @@ def foreign_keys(found: Iterable[dict[str, Any]], ours: Sequence[RedisServer]) -
             for server in ours
         )
     )
+
+
+def in_the_databases_of(used: Iterable[QueueConnection], settings: Settings) -> list[str]:
+    """The connections whose tables lie beside one of these, and so are not forsaken."""
+    databases = {it.table.database for it in used if it.table}
+    known = settings.connections.values()
+    return [it.name for it in known if it.table and it.table.database in databases]
 
 
 def _holds_jobs(settings: Settings, name: str) -> bool:

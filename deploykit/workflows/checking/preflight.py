@@ -47,6 +47,12 @@ class Checked:
     def redis_connection(self) -> str | None:
         return next((connection.name for connection in self.in_use if connection.redis), None)
 
+    @property
+    def retry_after(self) -> float | None:
+        """The shortest, among the queues that can be read."""
+        waits = (it.retry_after or 0 for it in self.in_use if it.redis or it.table)
+        return min(waits, default=None)
+
     def close(self) -> None:
         for reader in (*self.readers, *self.arrivals):
             reader.close()
@@ -199,8 +205,7 @@ def _see_booted(fleet: Fleet, site: Site, release: Release, probe: Probe) -> Non
             f"On {site.name} the app would have no APP_KEY, though the running one has.",
             fix="Put the old key back in .env: sessions and encrypted jobs need it.",
         )
-    fleet.keep_secret(it.redis.password for it in settings.connections.values() if it.redis)
-    fleet.keep_secret([settings.cache.redis.password] if settings.cache.redis else [])
+    fleet.keep_redis_passwords(settings)
     with reaching(site, f"its cache ({_cache_place(settings)})"):
         probe.ask("has_cache", bool)
     if (default := settings.connections.get(settings.default_connection)) and default.redis:

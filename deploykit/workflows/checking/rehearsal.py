@@ -118,9 +118,8 @@ def rehearse(
         rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action)
         rehearsal.audit()
         rehearsal.silent = check_silent_renames(fleet, auditor.rewriter, action, allow)
-        waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
-        if waits and any(site.workers for site in sites):
-            rehearsal.hazards = rehearsal.auditor.signal_hazards(min(waits))
+        if checked.retry_after is not None and any(site.workers for site in sites):
+            rehearsal.hazards = rehearsal.auditor.signal_hazards(checked.retry_after)
         require_replaceable_workers(checked, rehearsal.hazards)
         yield rehearsal
 
@@ -128,11 +127,8 @@ def rehearse(
 def open_audit(
     fleet: Fleet, checked: Checked, allow: Sequence[str], renames: Sequence[Renames] = ()
 ) -> Audit:
-    leader, live = checked.leader, None
-    if leader.works and leader.live:
-        live = leader.host.agent.probe("live", leader.host.layout.release(leader.live))
     return Audit(
-        live=live,
+        live=checked.leader.boot_live(),
         candidate=checked.candidate,
         readers=[*checked.readers, *checked.arrivals],
         emit=fleet.emit,

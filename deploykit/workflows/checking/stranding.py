@@ -47,10 +47,7 @@ def _require_no_forsaken_jobs(checked: Checked, stale: Site) -> None:
         served = set(with_members(settings, named))
         spare = [it for it in checked.readers if served.isdisjoint(it.names) and not not_read([it])]
         places += [f"the queue connection '{it.names[0]}'" for it in spare if it.count()]
-    ours = {it.table.database for it in checked.in_use if it.table}
-    names = [
-        it.name for it in settings.connections.values() if it.table and it.table.database in ours
-    ]
+    names = drift.in_the_databases_of(checked.in_use, settings)
     files = [file for worker in stale.workers for file in worker.process.files or ()]
     with reaching(stale, "its database"):
         found = stale.store.ask("forsaken_tables", list[str], connections=names, files=files)

@@ -19,8 +19,8 @@ from deploykit.queues.reader import HOLD_NO_JOBS, with_members
 from deploykit.spelling import count
 from deploykit.transport import in_thread
 from deploykit.workflows.checking import drift
-from deploykit.workflows.diagnosing.doctor_hosts import UNREADABLE, Answer, read_host, with_workers
-from deploykit.workflows.diagnosing.doctor_jobs import read_classes, with_waiting
+from deploykit.workflows.diagnosing.hosts import UNREADABLE, Answer, read_host, with_workers
+from deploykit.workflows.diagnosing.jobs import read_classes, with_waiting
 from deploykit.workflows.hosts.fleet import in_parallel
 from deploykit.workflows.hosts.outposts import Outpost, outposts
 from deploykit.workflows.hosts.site import Site
@@ -43,10 +43,10 @@ def _gather(
 ) -> System:
     up = [post for post in posts if not post.error]
     # A release whose cache is out of reach still has its settings.
-    sites = sorted((p.site for p in up if hasattr(p.site, "settings")), key=lambda s: not s.works)
+    sites = sorted((p.site for p in up if p.site.has_settings), key=lambda s: not s.works)
     named = playbook.queue.connections
     in_use = _in_use(sites, named)
-    stores = in_thread(lambda _: _read_stores(sites, named, in_use), None)
+    stores = in_thread(_read_stores, sites, named, in_use)
     salt = secrets.token_hex(16)
     hosts = dict(zip(up, in_parallel(lambda it: read_host(it, in_use, salt), up), strict=True))
     system = _with_hosts(replace(stores.result(), skipped=skipped), posts, hosts)
@@ -87,7 +87,7 @@ def _read_stores(sites: Sequence[Site], named: Sequence[str], in_use: Sequence[s
     leader = sites[0]
     schedule = Answer(leader, list[str], "scheduled_queue_commands")
     failed = Answer(leader, FailedStore, "failed_store")
-    strays = in_thread(lambda _: _strays(leader, in_use), None)
+    strays = in_thread(_strays, leader, in_use)
     classes = in_thread(read_classes, leader)
     overview = _overview(sites, named)
     queues = _queues(overview)
@@ -150,12 +150,7 @@ def _strays(site: Site, in_use: Sequence[str]) -> list[Stray] | None:
     settings = site.settings
     used = [it for name in in_use if (it := settings.connections.get(name))]
     servers = {it.redis.address: it.name for it in used if it.redis}
-    databases = {it.table.database for it in used if it.table}
-    in_tables = [
-        it.name
-        for it in settings.connections.values()
-        if it.table and it.table.database in databases
-    ]
+    in_tables = drift.in_the_databases_of(used, settings)
     files = [file for it in site.workers if in_tables for file in it.process.files or ()]
     searches = [
         Answer(site, list[dict[str, object]], "find_keys", connection=name, pattern="*queues:*")
@@ -188,14 +183,12 @@ def _may_be_passing(system: System) -> bool:
 def _what_lasted(first: System, second: System) -> System:
     """A queue that had a worker at either look has one."""
     before = {queue.label: queue for queue in first.queues or ()}
-    queues = second.queues and [
-        replace(
-            it,
-            overdue=min(it.overdue, old.overdue),
-            was_worked=old.was_worked or has_worker(old, first),
-        )
-        if (old := before.get(it.label)) and old.jobs
-        else replace(it, overdue=0, was_worked=True)
-        for it in second.queues
-    ]
-    return replace(second, queues=queues)
+
+    def lasting(queue: Queue) -> Queue:
+        old = before.get(queue.label)
+        if not (old and old.jobs):
+            return replace(queue, overdue=0, was_worked=True)
+        worked = old.was_worked or has_worker(old, first)
+        return replace(queue, overdue=min(queue.overdue, old.overdue), was_worked=worked)
+
+    return replace(second, queues=second.queues and list(map(lasting, second.queues)))

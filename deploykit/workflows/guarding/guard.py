@@ -1,6 +1,5 @@
 """Guard: deploykit's window around another tool's deploy."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -34,15 +33,22 @@ from deploykit.workflows.checking.redis_checks import require_fit_redis
 from deploykit.workflows.checking.rehearsal import Rehearsal, open_audit, rehearse
 from deploykit.workflows.checking.replaceable import require_replaceable_workers
 from deploykit.workflows.checking.stranding import require_nothing_stranded
-from deploykit.workflows.guarding import guard_verdict as verdict
-from deploykit.workflows.guarding.guard_hold import Hold
-from deploykit.workflows.guarding.guard_verdict import Live, live_on
+from deploykit.workflows.guarding import verdict
+from deploykit.workflows.guarding.hold import Hold
 from deploykit.workflows.guarding.tool import ToolRan, run_tool, scripts_named_in
-from deploykit.workflows.hosts.fleet import Fleet, Host, connected, hosts_without, in_parallel
+from deploykit.workflows.hosts.fleet import (
+    Fleet,
+    Host,
+    Live,
+    connected,
+    hosts_without,
+    in_parallel,
+    live_on,
+)
 from deploykit.workflows.hosts.former_cache import pauses_under_former_prefix
 from deploykit.workflows.hosts.lock import lock
 from deploykit.workflows.hosts.pauses import describe
-from deploykit.workflows.hosts.records import Actor, note, note_once
+from deploykit.workflows.hosts.records import Actor, note, note_once, outcome_of
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.parking import NO_WAY
 from deploykit.workflows.switching.failures import as_error
@@ -213,8 +219,9 @@ class Guard:
             self.checked = checked = self.stack.enter_context(preflight.check(fleet, sites, live))
             require_fit_redis(fleet, checked)
             self._require_none_stranded()
-            waits = [it.retry_after or 0 for it in checked.in_use if it.redis or it.table]
-            hazards = open_audit(fleet, checked, ()).signal_hazards(min(waits)) if waits else []
+            hazards = []
+            if checked.retry_after is not None:
+                hazards = open_audit(fleet, checked, ()).signal_hazards(checked.retry_after)
             require_replaceable_workers(checked, hazards)
             checking.detail = count(sum(len(site.workers) for site in sites), "worker")
         return hazards
@@ -272,7 +279,7 @@ def guarding(playbook: Playbook, skip_hosts: Sequence[str], emit: Emit) -> Itera
             yield run
         except (DeploykitError, Interrupted, StepFailed, ProbeError) as cause:
             error = run.explain(cause)
-            run.conclude(re.sub(r"\B(?=[A-Z])", "-", type(error).__name__).lower())
+            run.conclude(outcome_of(error))
             raise error from None
         run.conclude("success")
 

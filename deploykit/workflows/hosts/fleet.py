@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from deploykit.agent import steps
@@ -14,6 +14,7 @@ from deploykit.agent.client import Agent
 from deploykit.artifact.packing import Artifact
 from deploykit.errors import DeploykitError, UsageError
 from deploykit.events import Emit, Output, Progress
+from deploykit.facts import Settings
 from deploykit.local import LocalTransport
 from deploykit.playbook import LOCAL, HostSpec, Playbook
 from deploykit.probe.client import without_env_values
@@ -59,6 +60,21 @@ class Host:
         return results
 
 
+class Live(NamedTuple):
+    release: str | None
+    commit: str | None  # None if the tool writes no REVISION file
+
+    def __str__(self) -> str:
+        return f"release {self.release}" + (f" ({self.commit[:10]})" if self.commit else "")
+
+
+def live_on(host: Host) -> Live:
+    """As of its last survey."""
+    survey = host.survey
+    commits = (it.commit for it in survey.releases if it.name == survey.current)
+    return Live(survey.current, next(commits, None))
+
+
 class Fleet:
     def __init__(self, playbook: Playbook, emit: Emit) -> None:
         self.playbook = playbook
@@ -80,6 +96,10 @@ class Fleet:
     def keep_secret(self, values: Iterable[str | None]) -> None:
         lines = {line.strip() for value in values for line in (value or "").splitlines()}
         self._secrets = self._secrets | {line for line in lines if len(line) >= SHORTEST_SECRET}
+
+    def keep_redis_passwords(self, settings: Settings) -> None:
+        servers = [settings.cache.redis, *(it.redis for it in settings.connections.values())]
+        self.keep_secret(server.password for server in servers if server)
 
     def mask(self, text: str) -> str:
         for secret in sorted(self._secrets, key=len, reverse=True):

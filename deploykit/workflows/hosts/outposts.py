@@ -102,7 +102,7 @@ class Outpost:
 
     def _boot(self) -> None:
         [site] = inspect(self.fleet)
-        host, boots = site.host, hasattr(site, "settings")  # it has them even if its cache is down
+        host, boots = site.host, site.has_settings
         earlier = [it for it in host.survey.releases if it.ever_live and it.name != site.live]
         if not boots and earlier:  # it shares the .env, so it reaches the same stores
             with suppress(ProbeError):

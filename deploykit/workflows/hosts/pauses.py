@@ -17,7 +17,7 @@ from deploykit.workflows.hosts.fleet import Host
 from deploykit.workflows.hosts.former_cache import Pauses
 from deploykit.workflows.hosts.site import Site
 
-_KEEPER = "keeper"
+KEEPER = "keeper"  # the probe, and the timer, that watch the pauses
 _ALL = "illuminate:queues:paused"
 _ONE = "illuminate:queue:paused:"
 DEPLOYS_MARK = "deploykit:"  # how the value of a deploy's own pause starts
@@ -85,12 +85,12 @@ class HeadStart:
 
     def __init__(self, host: Host, token: str) -> None:
         self.host = host
-        host.agent.probe(_KEEPER, host.layout.release(str(host.survey.current)))
+        host.agent.probe(KEEPER, host.layout.release(str(host.survey.current)))
         self.looked = host.agent.send(steps.attempt(_check(token, [])))
 
 
 def _check(token: str, queues: list[str]) -> Step:
-    return steps.ask(_KEEPER, "keep_pauses", 60, token=token, queues=queues)
+    return steps.ask(KEEPER, "keep_pauses", 60, token=token, queues=queues)
 
 
 class OperatorPauses:
@@ -105,7 +105,7 @@ class OperatorPauses:
         agent, on_redis = site.host.agent, bool(site.settings.cache.redis)
         check = _check(token, sorted(known_queues(site)))
         interval = 0.02 if on_redis else 0.5
-        watching = agent.send(steps.attempt(check), steps.every(_KEEPER, interval, check))
+        watching = agent.send(steps.attempt(check), steps.every(KEEPER, interval, check))
         # No command may flush the cache before the pauses have been seen. Redis can be searched,
         # so there the first look has found them all.
         (head_start.looked if on_redis else watching).result()

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import secrets
 import shlex
 import socket
@@ -76,6 +77,11 @@ def note(layout: Layout, actor: Actor, **facts: Any) -> Step:
 def note_once(layout: Layout, actor: Actor, name: str, /, **facts: Any) -> Step:
     """Adds a line unless the deployer, or the agent on its own, has added that line already."""
     return steps.once(f"{actor.id} note {name}", note(layout, actor, **facts))
+
+
+def outcome_of(error: Exception) -> str:
+    """As a record has it: `blocked`, `needs-a-person`."""
+    return re.sub(r"\B(?=[A-Z])", "-", type(error).__name__).lower()
 
 
 def read_recent(layout: Layout) -> Script:

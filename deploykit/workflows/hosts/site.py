@@ -70,6 +70,15 @@ class Site:
         return self.live is not None and self.broken is None
 
     @property
+    def has_settings(self) -> bool:
+        """A release that boots has them, even if its cache is down."""
+        return hasattr(self, "settings")
+
+    @property
+    def restart_delay(self) -> float:
+        return max((launch.delay for launch in self.our_launches), default=0)
+
+    @property
     def workers(self) -> list[Artisan]:
         return table.workers(self.running, self.commands)
 
@@ -138,6 +147,15 @@ class Site:
             self.processes = [as_release(it, root) for it in self.processes]
         self.running = table.artisans(self.processes, root, self.launches)
 
+    def look_again(self) -> None:
+        self.saw(self.host.agent.send(self.look()).result()[0])
+
+    def boot_live(self) -> Probe | None:
+        """For an audit. It is apart from `store`, since loading a class can end PHP."""
+        if not (self.works and self.live):
+            return None
+        return self.host.agent.probe("live", self.host.layout.release(self.live))
+
     def read_horizon(self) -> list[horizon.Record]:
         [records] = self.host.agent.send(ask_store("horizon_records")).result()
         self.horizon_records = msgspec.convert(records, list[horizon.Record])
@@ -148,10 +166,10 @@ class Site:
         if self.strangers():
             with suppress(ProbeError):
                 self.read_horizon()
-            self.saw(self.host.agent.send(self.look()).result()[0])
+            self.look_again()
         if self.strangers():
             self.sudo = True
-            self.saw(self.host.agent.send(self.look()).result()[0])
+            self.look_again()
 
     def strangers(self) -> list[Fault]:
         return [

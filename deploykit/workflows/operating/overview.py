@@ -11,9 +11,9 @@ from deploykit.agent.plans import STORE
 from deploykit.facts import QueueConnection, Settings, untagged
 from deploykit.probe.client import ProbeError, without_query
 from deploykit.queues.reader import HOLD_NO_JOBS, with_members
+from deploykit.workflows.hosts.busy import job_name
 from deploykit.workflows.hosts.pauses import Pause, known_queues, list_pauses, parse_pauses, served
 from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.switching.drain import job_name
 
 IN_USE_SECONDS = 20
 SPARE_SECONDS = 3  # Laravel gives every app a Redis connection, which may lead nowhere

@@ -18,6 +18,7 @@ from deploykit.spelling import nearest
 from deploykit.workers.fitness import PRIVATE_CACHES, Fault
 from deploykit.workflows.hosts.fleet import in_parallel
 from deploykit.workflows.hosts.former_cache import overhear
+from deploykit.workflows.hosts.nudges import unblock
 from deploykit.workflows.hosts.outposts import Outpost, booted, outposts
 from deploykit.workflows.hosts.pauses import (
     DEPLOYS_MARK,
@@ -32,7 +33,6 @@ from deploykit.workflows.hosts.records import FORMAT, Actor
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.operating import quiet
 from deploykit.workflows.operating.overview import read_overview
-from deploykit.workflows.switching.drain import unblock
 
 _BY_MANAGER = "stop the workers through their process manager"
 

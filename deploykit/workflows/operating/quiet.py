@@ -16,17 +16,13 @@ from deploykit.playbook import Playbook
 from deploykit.spelling import count
 from deploykit.workers.fitness import faults, is_deaf
 from deploykit.workers.table import Artisan
+from deploykit.workflows.hosts.busy import describe_busy
 from deploykit.workflows.hosts.fleet import in_parallel
+from deploykit.workflows.hosts.nudges import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
 from deploykit.workflows.hosts.outposts import Outpost
 from deploykit.workflows.hosts.pauses import workers_of
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.operating.overview import Overview, read_overview
-from deploykit.workflows.switching.drain import (
-    WAKE_SUPERVISOR,
-    describe,
-    let_workers_come_of_age,
-    unblock,
-)
 
 ROUND_SECONDS = 0.2
 STILL_PAUSED = "The pause stays in force, and jobs may still be running."
@@ -56,7 +52,7 @@ def wait_until_drained(
                     _tell_to_exit(posts)
                     told = True
                 _nudge(remaining)
-                waiting_for = describe(remaining, [])
+                waiting_for = describe_busy(remaining, [])
                 if holder and not told:
                     waiting_for = f"the {holder.action} by {holder.who} to end"
             elif unseen := _run_elsewhere(overview, queue):

@@ -16,6 +16,8 @@ from deploykit.events import Emit, Parked
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError, without_query
 from deploykit.transport import in_thread
+from deploykit.workflows.hosts.busy import job_name
+from deploykit.workflows.hosts.fleet import live_on
 from deploykit.workflows.hosts.outposts import Holder, Outpost, booted, outposts
 from deploykit.workflows.hosts.pauses import Pause, served
 from deploykit.workflows.hosts.records import Record
@@ -23,7 +25,6 @@ from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.parked import list_parked
 from deploykit.workflows.operating.overview import Overview, QueueState, read_overview
 from deploykit.workflows.operating.pausing import may_not_hear, why_unheard
-from deploykit.workflows.switching.drain import job_name
 
 RECENT_DEPLOYS = 5
 LATEST_FAILURES = 3
@@ -100,7 +101,7 @@ def watch(
             down = {p: why for p, why in down.items() if p.error or not looks[p].done()}
             for post in posts:
                 if post not in looks or looks[post].done():
-                    looks[post] = in_thread(Outpost.look, post)
+                    looks[post] = in_thread(post.look)
             for post in posts:
                 if post not in down:
                     looks[post].result()
@@ -161,11 +162,10 @@ def _parked(site: Site, overview: Overview) -> list[Parked]:
 
 def _host(post: Outpost) -> HostStatus:
     site = post.site
-    commits = {release.name: release.commit for release in site.host.survey.releases}
     return HostStatus(
         host=post.name,
         release=site.live,
-        commit=commits.get(site.live or ""),
+        commit=live_on(site.host).commit,
         switched_seconds_ago=post.switched and max(0, post.now - post.switched),
         workers=tuple(
             Worker(

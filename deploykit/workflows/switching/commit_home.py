@@ -19,7 +19,7 @@ def create_record(checked: Checked, record_id: str) -> str | None:
 
     A lone host has nobody to agree with, so nothing is written to its table of jobs.
     """
-    home = next((it.name for it in checked.in_use if it.redis), None)
+    home = checked.redis_connection
     if home:
         _create(checked, record_id, home)
     if len(checked.sites) == 1:

@@ -1,32 +1,27 @@
 """Waiting until every old worker has exited, since nothing less proves that it runs no job."""
 
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-
-import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.gate import GATED
 from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned
-from deploykit.events import Progress, step
+from deploykit.events import Progress
 from deploykit.facts import Page, QueueConnection, untagged
-from deploykit.workers.fitness import is_deaf, is_supervised, why_not_signal
+from deploykit.workers.fitness import is_deaf, why_not_signal
 from deploykit.workers.table import Artisan, worker_pattern
 from deploykit.workflows.checking.preflight import Checked
+from deploykit.workflows.hosts.busy import describe_busy, queue_of
 from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.hosts.nudges import WAKE_SUPERVISOR, unblock
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.switching.lull import Lull, may_finish
 
 ROUND_SECONDS = 0.3
-# Supervisor starts a replacement on its next event, or else up to a second later.
-WAKE_SUPERVISOR = steps.knock("/var/run/supervisor.sock", "/run/supervisor/supervisor.sock")
-LONGEST_STARTSECS = 30
-
 _Reserved = Callable[[QueueConnection, list[str]], Step | None]
 
 
@@ -55,7 +50,7 @@ class Drain:
             remaining = [(s, w) for s, w in remaining if w not in self.finishing[s]]
             if not remaining:
                 return
-            waiting_for = describe(remaining, reserved)
+            waiting_for = describe_busy(remaining, reserved)
             self.fleet.emit(Progress(f"waiting for {waiting_for}"))
             if time.monotonic() > deadline:
                 raise self._timed_out(remaining, f"after {timeout:g} s for {waiting_for}")
@@ -129,7 +124,7 @@ class Drain:
         if self._told[site, worker.pid] < 2 or is_deaf(site.settings) or site.is_stale(worker):
             return False
         connection = worker.connection(site.settings)
-        busy = {_queue_of(page) for page in reserved if page.payloads}
+        busy = {queue_of(page) for page in reserved if page.payloads}
         busy &= set(map(untagged, worker.queues(site.settings)))
         return bool(busy) and all(may_finish(connection, queue, self.let_finish) for queue in busy)
 
@@ -144,34 +139,11 @@ class Drain:
         if any(worker.of_horizon for _, worker in remaining):
             fix += " `let_finish` does not apply to Horizon's workers."
         elif playbook.queue.let_finish and not self.let_finish:
-            fix += " `let_finish` does not apply while a migration is pending."
+            fix += " `let_finish` does not apply while a migration is pending,"
+            fix += " or while a job that missed its rename would run wrong."
         elif not playbook.queue.let_finish:
             fix += " Jobs of the queues in `let_finish` may end on the old release."
         return Abandoned(f"The drain was still waiting {what}.", fix=fix)
-
-
-def unblock(site: Site, workers: Sequence[Artisan]) -> Iterator[Step]:
-    """With `block_for`, a worker waits in Redis and looks at no signal until that ends."""
-    settings = site.settings
-    blocked = Counter((w.connection(settings), w.queues(settings)[0]) for w in workers)
-    for (name, queue), count in blocked.items():
-        connection = settings.worked(name)
-        if connection and connection.redis and connection.block_for is not None:
-            yield ask_store("unblock", connection=connection.name, queue=queue, workers=count)
-
-
-def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:
-    """Supervisor takes an exit within `startsecs` for a failed start, and gives up after a few."""
-
-    def seconds_to_go(site: Site) -> float:
-        ages = [w.process.age for w in site.managed if is_supervised(w) and not w.short_lived]
-        youngest = min(ages, default=LONGEST_STARTSECS) + time.monotonic() - site.looked_at
-        return min(site.startsecs, LONGEST_STARTSECS) - youngest
-
-    if (seconds := max(map(seconds_to_go, sites))) > 0:
-        with step(fleet.emit, "wait") as waiting:
-            waiting.detail = "for workers that have only just started"
-            time.sleep(seconds)
 
 
 def _reserved_on(connection: QueueConnection, queues: list[str]) -> Step:
@@ -184,35 +156,3 @@ def _reserved_anywhere(connection: QueueConnection, _: list[str]) -> Step | None
     if connection.table:
         return None
     return ask_store("find_keys", connection=connection.name, pattern="*queues:*:reserved")
-
-
-def _queue_of(page: Page) -> str:
-    """Without the connection, since connections that share a store are read under one name."""
-    return untagged(page.queue.partition(":")[2])
-
-
-def describe(remaining: Sequence[tuple[Site, Artisan]], reserved: Sequence[Page]) -> str:
-    served = {
-        untagged(queue) for site, worker in remaining for queue in worker.queues(site.settings)
-    }
-    jobs = Counter(
-        f"{job_name(payload)} on {page.queue}"
-        for page in reserved
-        if _queue_of(page) in served
-        for payload in page.payloads
-    )
-    named = ", ".join(job if n == 1 else f"{n} x {job}" for job, n in jobs.most_common(3))
-    workers = ", ".join(f"{site.name} pid {worker.pid}" for site, worker in remaining[:4])
-    more = f" and {len(remaining) - 4} more" if len(remaining) > 4 else ""
-    return f"{named or 'workers to exit'} ({workers}{more})"
-
-
-def job_name(payload: bytes) -> str:
-    """The job's class. A display name of the app's own making may hold a user's data."""
-    try:
-        job = msgspec.json.decode(payload)
-        names = [job.get("displayName"), job["data"]["commandName"]]
-    except (msgspec.DecodeError, AttributeError, KeyError, TypeError, RecursionError):
-        return "a job"
-    classes = (n for n in names if isinstance(n, str) and re.fullmatch(r"\w+(\\\w+)+", n))
-    return next(classes, "a job")

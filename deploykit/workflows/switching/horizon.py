@@ -44,19 +44,22 @@ def require_replaced(site: Site) -> None:
         return
     with suppress(HostLost):
         [answer] = site.host.agent.send(site.horizon_replacement).result()
-        replaced = msgspec.convert(answer, Replaced)
-        pause = "; ".join(
-            f"`php artisan horizon:pause{f'-supervisor {role}' if role else ''}`"
-            for role in replaced.unpaused
+        require_ended(site, msgspec.convert(answer, Replaced))
+
+
+def require_ended(site: Site, replaced: Replaced) -> None:
+    pause = "; ".join(
+        f"`php artisan horizon:pause{f'-supervisor {role}' if role else ''}`"
+        for role in replaced.unpaused
+    )
+    if replaced.stuck:
+        raise NeedsAPerson(
+            f"The old Horizon on {site.name} did not end (pid {replaced.stuck[0]}).",
+            fix="Restart it through its process manager."
+            + (f" It was paused, so then run {pause}." if pause else ""),
         )
-        if replaced.stuck:
-            raise NeedsAPerson(
-                f"The old Horizon on {site.name} did not end (pid {replaced.stuck[0]}).",
-                fix="Restart it through its process manager."
-                + (f" It was paused, so then run {pause}." if pause else ""),
-            )
-        if pause:
-            raise NeedsAPerson(
-                f"Horizon on {site.name} was paused, and did not come back to be paused again.",
-                fix=f"Look at its process manager's log. When it starts, run {pause}.",
-            )
+    if pause:
+        raise NeedsAPerson(
+            f"Horizon on {site.name} was paused, and did not come back to be paused again.",
+            fix=f"Look at its process manager's log. When it starts, run {pause}.",
+        )

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
@@ -44,18 +44,14 @@ class Planner:
 
     def plan(self, site: Site) -> Plan:
         host, actor, hooks = site.host, self.actor, self.hooks
-        lease, connection = self.fleet.playbook.queue.lease, self.home
-        releases = tuple(dict.fromkeys([*site.releases_in_use, self.release.name]))
-        gate = Gate(host.layout, releases, site.commands, lease, actor.id, ARTISAN, site.relative)
+        held = holding_plan(self.fleet, site, actor, [*site.releases_in_use, self.release.name])
+        lease, gate, connection = held.lease, held.gate, self.home
         horizon, stamp = plan_horizon(self.fleet, site, actor.id), self.parking.stamp_to_put_back
-        return Plan(
-            token=token(actor),
-            lease=lease,
+        return replace(
+            held,
             record=record_for(site, actor.id, connection) if connection else None,
-            gate=gate,
-            use_pause_key=site.settings.takes_our_pause,
             before_switch=hooks.steps_for(host, "before_switch"),
-            try_switch=steps.try_link(f"{host.layout.root}/current.next"),
+            try_switch=[steps.try_link(f"{host.layout.root}/current.next")],
             switch=[
                 *(horizon.let_go() if host.layout.in_place else ()),
                 *self._switch(site, gate),
@@ -64,11 +60,7 @@ class Planner:
             after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
             rewrite=[*self.parking.before_resume(site), *self._rewrite(site, gate)],
             on_begin=[note(host.layout, actor, state="held", connection=connection, stamp=stamp)],
-            on_hold=horizon.hold(),
-            on_resume=[
-                note_once(host.layout, actor, "resumed", state="resumed"),
-                *horizon.let_go(),
-            ],
+            on_resume=[*held.on_resume, *horizon.let_go()],
             after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
             on_abandon=[
                 *self.renaming.discard(site),
@@ -147,6 +139,19 @@ class Planner:
             steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),
             *rewrap,
         ]
+
+
+def holding_plan(fleet: Fleet, site: Site, actor: Actor, releases: Sequence[str]) -> Plan:
+    """What every window has: the gate in these releases, the pause, and a Horizon kept still."""
+    layout, lease, gated = site.host.layout, fleet.playbook.queue.lease, dict.fromkeys(releases)
+    return Plan(
+        token=token(actor),
+        lease=lease,
+        gate=Gate(layout, tuple(gated), site.commands, lease, actor.id, ARTISAN, site.relative),
+        use_pause_key=site.settings.takes_our_pause,
+        on_hold=plan_horizon(fleet, site, actor.id).hold(),
+        on_resume=[note_once(layout, actor, "resumed", state="resumed")],
+    )
 
 
 def token(actor: Actor) -> str:

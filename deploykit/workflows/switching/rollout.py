@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from deploykit.agent import steps
 from deploykit.agent.plans import ask_store
@@ -15,6 +14,7 @@ from deploykit.workflows.building.in_place import is_in_place
 from deploykit.workflows.building.prune import Pruning
 from deploykit.workflows.checking.rehearsal import Rehearsal
 from deploykit.workflows.hosts.fleet import at_once
+from deploykit.workflows.hosts.nudges import let_workers_come_of_age
 from deploykit.workflows.hosts.pauses import OperatorPauses, describe
 from deploykit.workflows.hosts.records import Actor, note
 from deploykit.workflows.jobs.clearing import wait_for_clear
@@ -23,7 +23,7 @@ from deploykit.workflows.jobs.renaming import Renaming, rewritable
 from deploykit.workflows.jobs.stragglers import put_right
 from deploykit.workflows.switching import verify
 from deploykit.workflows.switching.commit_home import create_record
-from deploykit.workflows.switching.drain import Drain, let_workers_come_of_age
+from deploykit.workflows.switching.drain import Drain
 from deploykit.workflows.switching.dry_run import plan_in_words
 from deploykit.workflows.switching.hooks import Hooks
 from deploykit.workflows.switching.planning import Planner
@@ -170,8 +170,8 @@ class Rollout:
         runs_commands = bool(self.hooks.at("after_resume") or planner.reload_commands)
         reloads = [(site, site.host.agent.send(*planner.reload(site))) for site in sites]
         with step(fleet.emit, "verify") as verifying:
-            reachable = in_thread(partial(verify.require_queues_reachable, checked), sites)
-            still_paused = in_thread(OperatorPauses.now, self.pauses)
+            reachable = in_thread(verify.require_queues_reachable, checked, sites)
+            still_paused = in_thread(self.pauses.now)
             prunes = self.actor.action == "deploy" and not is_in_place(fleet)
             prunes_next = prunes and not (runs_commands or fleet.playbook.health_url)
             meanwhile = self.pruning.look if prunes_next else None
@@ -192,8 +192,8 @@ class Rollout:
             with step(fleet.emit, "health"):
                 verify.check_health(fleet, sites, url)
         if runs_commands:  # which may change either
-            still_paused = in_thread(OperatorPauses.now, self.pauses)
-            verify.look_again(sites)
+            still_paused = in_thread(self.pauses.now)
+            verify.look_at_all(sites)
         verify.report_leftovers(fleet, sites, name)
         if text := describe(still_paused.result()):
             fleet.emit(Notice(text))

@@ -5,6 +5,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import asdict
+
 import deploykit.queues.redis.reader  # noqa: F401 (now, while the logins are under way)
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
@@ -27,7 +29,7 @@ from deploykit.workflows.checking.rehearsal import rehearse
 from deploykit.workflows.hosts.fleet import Fleet, Host, connected, hosts_without
 from deploykit.workflows.hosts.lock import lock
 from deploykit.workflows.hosts.pauses import HeadStart, OperatorPauses
-from deploykit.workflows.hosts.records import Actor, note_once
+from deploykit.workflows.hosts.records import Actor, note_once, outcome_of
 from deploykit.workflows.hosts.site import Site, inspect
 from deploykit.workflows.jobs.parking import NO_WAY, WayForward
 from deploykit.workflows.jobs.renames import NOTHING_RENAMED, Renamed
@@ -50,7 +52,7 @@ class Session:
 
     def __post_init__(self) -> None:
         self.hooks = Hooks(self.fleet, self.actor)
-        self._looked = in_thread(lambda _: self._look(), None)  # while the code is being fetched
+        self._looked = in_thread(self._look)  # while the code is being fetched
 
     @property
     def sites(self) -> list[Site]:
@@ -67,7 +69,7 @@ class Session:
                 steps.when_alone(*(alone if release.scratch or not self.dry_run else []))
             )
         self._note(
-            **{name: getattr(self.actor, name) for name in self.actor.__struct_fields__},
+            **asdict(self.actor),
             ref=ref,
             release=release.name,
             commit=release.commit,
@@ -106,7 +108,7 @@ class Session:
             yield
         except (DeploykitError, Interrupted, StepFailed, ProbeError) as cause:
             error = explain(cause, self.fleet, self.rollout, dry_run=self.dry_run)
-            self._conclude("on_failure", type(error).__name__)
+            self._conclude("on_failure", outcome_of(error))
             raise error from None
         self._conclude("on_success", "success")
 
@@ -125,7 +127,7 @@ class Session:
         if self.hooks.release:
             self._note(
                 name="outcome",
-                outcome=_OUTCOMES.get(outcome, outcome),
+                outcome=outcome,
                 held=rollout.window.seconds if rollout and rollout.window else None,
                 allowed=[it for it in rollout.rehearsal.report.findings if it.allowed]
                 if rollout
@@ -154,14 +156,6 @@ class Session:
         for host in [] if self.dry_run else self.fleet.hosts:
             line = note_once(host.layout, self.actor, name, **facts)
             host.agent.send(line, ordered=True)
-
-
-_OUTCOMES = {
-    "Refused": "refused",
-    "Blocked": "blocked",
-    "Abandoned": "abandoned",
-    "NeedsAPerson": "needs-a-person",
-}
 
 
 @contextmanager

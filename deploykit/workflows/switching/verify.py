@@ -19,8 +19,8 @@ from deploykit.workers.fitness import stays_behind
 from deploykit.workers.table import HORIZON, Artisan, Kind
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.fleet import Fleet, Host
+from deploykit.workflows.hosts.nudges import WAKE_SUPERVISOR
 from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.switching.drain import WAKE_SUPERVISOR
 from deploykit.workflows.switching.horizon import require_replaced
 
 REVIVE = (
@@ -134,7 +134,7 @@ def check_health(fleet: Fleet, sites: Sequence[Site], url: str) -> None:
             )
 
 
-def look_again(sites: Sequence[Site]) -> None:
+def look_at_all(sites: Sequence[Site]) -> None:
     for site, reply in [(site, site.host.agent.send(site.look())) for site in sites]:
         with suppress(HostLost):
             site.saw(reply.result()[0])
@@ -155,8 +155,7 @@ def _on_old_code(site: Site, process: Artisan, release: str) -> bool:
 
 
 def _slowness(site: Site) -> float:
-    delay = max((launch.delay for launch in site.our_launches), default=0)
-    return delay + (_HORIZON_START_SECONDS if site.expected[MASTER] else 0)
+    return site.restart_delay + (_HORIZON_START_SECONDS if site.expected[MASTER] else 0)
 
 
 def _look(comebacks: dict[Site, Comeback]) -> None:

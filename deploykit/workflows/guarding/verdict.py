@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -13,26 +13,12 @@ from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, step
 from deploykit.spelling import count
 from deploykit.workers.horizon import Replaced
-from deploykit.workflows.hosts.fleet import Fleet, Host, in_parallel
+from deploykit.workflows.hosts.fleet import Fleet, Host, Live, in_parallel, live_on
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.switching import verify
+from deploykit.workflows.switching.horizon import require_ended
 
 GO_BACK = "Put it right, or go back, with your own tool under `deploykit guard`."
-
-
-class Live(NamedTuple):
-    release: str | None
-    commit: str | None  # None if the tool writes no REVISION file
-
-    def __str__(self) -> str:
-        return f"release {self.release}" + (f" ({self.commit[:10]})" if self.commit else "")
-
-
-def live_on(host: Host) -> Live:
-    """As of its last survey."""
-    survey = host.survey
-    commits = (it.commit for it in survey.releases if it.name == survey.current)
-    return Live(survey.current, next(commits, None))
 
 
 def survey_again(fleet: Fleet) -> None:
@@ -109,10 +95,4 @@ def _require_settled(site: Site, answer: Any) -> None:
             fix="When its job has ended, run `deploykit restart`.",
         )
     for replaced in msgspec.convert(horizon, list[Replaced]):
-        if replaced.stuck or replaced.unpaused:
-            raise NeedsAPerson(
-                f"The old Horizon on {site.name} did not end (pid {replaced.stuck[0]})."
-                if replaced.stuck
-                else f"Horizon on {site.name} was paused, and could not be paused again.",
-                fix="Restart it through its process manager. If it was paused, pause it again.",
-            )
+        require_ended(site, replaced)

@@ -3,31 +3,27 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from deploykit.agent import steps
-from deploykit.agent.gate import Gate
 from deploykit.agent.guard import GuardPlan, detach, processes_of
 from deploykit.agent.plans import CANDIDATE, Plan, ask_store
 from deploykit.agent.steps import Step, Steps
 from deploykit.errors import HostLost
 from deploykit.events import step
 from deploykit.releases.replies import script
-from deploykit.workers.table import ARTISAN, worker_pattern
+from deploykit.workers.table import worker_pattern
 from deploykit.workflows.building.in_place import commit_on
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.fleet import Fleet, in_parallel
-from deploykit.workflows.hosts.pauses import OperatorPauses
+from deploykit.workflows.hosts.nudges import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
+from deploykit.workflows.hosts.pauses import KEEPER, OperatorPauses
 from deploykit.workflows.hosts.records import Actor, note, note_once
 from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.switching.drain import (
-    WAKE_SUPERVISOR,
-    Drain,
-    let_workers_come_of_age,
-    unblock,
-)
+from deploykit.workflows.switching.drain import Drain
 from deploykit.workflows.switching.horizon import plan_horizon, replace_horizon
-from deploykit.workflows.switching.planning import token
+from deploykit.workflows.switching.planning import holding_plan, token
 from deploykit.workflows.switching.window import Window
 
 _RESPAWN_SECONDS = 5
@@ -109,28 +105,16 @@ class Hold:
         ]
 
     def _plan(self, site: Site) -> Plan:
-        layout, actor, lease = site.host.layout, self.actor, self.fleet.playbook.queue.lease
-        releases = tuple(dict.fromkeys([str(site.live), *site.releases_in_use]))
-        horizon = plan_horizon(self.fleet, site, actor.id)
+        layout, actor = site.host.layout, self.actor
+        held = holding_plan(self.fleet, site, actor, [str(site.live), *site.releases_in_use])
         last_words = [*self.pauses.last_look(site.host.agent), ask_store("announce")]
-        return Plan(
-            token=token(actor),
-            lease=lease,
-            record=None,
-            gate=Gate(layout, releases, site.commands, lease, actor.id, ARTISAN, site.relative),
-            use_pause_key=site.settings.takes_our_pause,
-            try_switch=steps.attempt(),
-            before_switch=(),
-            switch=(),
-            after_switch=(),
-            after_resume=(),
+        return replace(
+            held,
             on_begin=[note(layout, actor, state="held")],
-            on_hold=horizon.hold(),
-            on_resume=[note_once(layout, actor, "resumed", state="resumed")],
-            on_abandon=horizon.let_go(),
+            on_abandon=plan_horizon(self.fleet, site, actor.id).let_go(),
             on_end=[
-                steps.stop("keeper"),
-                steps.within(lease / 8, *last_words),
+                steps.stop(KEEPER),
+                steps.within(held.lease / 8, *last_words),
                 note_once(layout, actor, "outcome", outcome="unattended"),
                 *self._tidy(site),
             ],
@@ -160,8 +144,7 @@ class Hold:
 
 def _await_crew(site: Site, count: int) -> None:
     """A checkout's gate is taken away for git, so the new workers have to be in it by then."""
-    delay = max((launch.delay for launch in site.our_launches), default=0)
-    deadline = time.monotonic() + delay + _RESPAWN_SECONDS
+    deadline = time.monotonic() + site.restart_delay + _RESPAWN_SECONDS
     while site.host.layout.in_place and sum(worker.gated for worker in site.workers) < count:
         if time.monotonic() > deadline:
             return

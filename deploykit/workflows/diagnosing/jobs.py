@@ -10,9 +10,9 @@ from deploykit.audit import hazards
 from deploykit.audit.code import ClassFacts, Code, NotYetKnown
 from deploykit.doctor.facts import Job, Jobs, Queue
 from deploykit.probe import code as ask
-from deploykit.workflows.diagnosing.doctor_hosts import UNREADABLE, Answer
+from deploykit.workflows.diagnosing.hosts import UNREADABLE, Answer
+from deploykit.workflows.hosts.busy import job_name
 from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.switching.drain import job_name
 
 SAMPLE = 100  # of each queue's pending, delayed and reserved jobs
 _QUEUED = (

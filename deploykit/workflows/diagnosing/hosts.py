@@ -20,7 +20,7 @@ from deploykit.releases.replies import said, script
 from deploykit.workers import table
 from deploykit.workers.table import Artisan
 from deploykit.workflows.building.flushes import shared_connection
-from deploykit.workflows.guarding.guard_verdict import live_on
+from deploykit.workflows.hosts.fleet import live_on
 from deploykit.workflows.hosts.outposts import Outpost
 from deploykit.workflows.hosts.site import Site
 
@@ -73,7 +73,7 @@ def read_host(post: Outpost, in_use: Sequence[str], salt: str) -> Host:
         launches=site.launches,
         deploying=post.holder is not None and post.holder.action != "Deployer run",
     )
-    if hasattr(site, "settings"):
+    if site.has_settings:
         _ask_the_app(post, host, in_use, salt)
     if not machine.exception():
         output = machine.result()[0]["output"]
@@ -87,7 +87,7 @@ def read_host(post: Outpost, in_use: Sequence[str], salt: str) -> Host:
 def with_workers(post: Outpost, host: Host) -> Host:
     """The host, with the processes that it has now."""
     try:
-        post.site.saw(post.site.host.agent.send(post.site.look()).result()[0])
+        post.site.look_again()
     except HostLost as error:
         post.error = error
     return _with_processes(post, host)
@@ -97,8 +97,7 @@ def _ask_the_app(post: Outpost, host: Host, in_use: Sequence[str], salt: str) ->
     site = post.site
     host.settings = settings = site.settings
     used = [it for name in in_use if (it := settings.connections.get(name))]
-    servers = [settings.cache.redis, *(it.redis for it in settings.connections.values())]
-    post.fleet.keep_secret(server.password for server in servers if server)
+    post.fleet.keep_redis_passwords(settings)
 
     def health(connection: str | None) -> Answer[list[RedisNode]]:
         return Answer(site, list[RedisNode], "redis_health", connection=connection)

@@ -1,17 +1,17 @@
 <?php
 
-// The commit record as a row of the jobs table. It has a queue of its own, which no worker,
-// `queue:monitor` or `queue:clear` names, and it is never due. The last host to leave deletes it.
+// The commit record: a key in Redis, or a row of the jobs table. The row has a queue of its own, which
+// no worker, `queue:monitor` or `queue:clear` names, and is never due. The last host to leave deletes it.
 
 namespace Deploykit\Probe;
 
 const RECORD_QUEUE = 'deploykit:commit:';
 
-/** Like `advance_record`, in whichever store the connection has. */
+/** Like `advance_key`, in whichever store the connection has. */
 function commit_record(array $arguments): string
 {
     if (! keeps_rows($arguments['connection'])) {
-        return advance_record($arguments);
+        return advance_key($arguments);
     }
     $advance = fn () => unless_error(NO_TABLE, 'missing', fn () => advance_row($arguments));
 
@@ -21,6 +21,28 @@ function commit_record(array $arguments): string
 function keeps_rows(string $connection): bool
 {
     return config('queue.connections')[$connection]['driver'] === 'database';
+}
+
+/**
+ * Moves the commit record from the state `from` to `to`, and returns the state that it is in.
+ * A record that names a host is that host's to change, until the time that it names.
+ */
+function advance_key(array $arguments): string
+{
+    $script = <<<'LUA'
+        local clock = redis.call('time')
+        local now, host, to = clock[1] + clock[2] / 1e6, ARGV[1], ARGV[3]
+        local record = cjson.decode(redis.call('get', KEYS[1]) or '{"state": "missing"}')
+        local claimed = record.host and record.host ~= host and record.expires > now
+        if claimed or not string.find(ARGV[2], record.state, 1, true) then return record.state end
+        record = {format = 1, state = to}
+        if ARGV[4] ~= '' then record.host, record.expires = host, now + ARGV[4] end
+        redis.call('set', KEYS[1], cjson.encode(record), 'ex', 30 * 86400)
+        return to
+        LUA;
+    $values = [$arguments['host'], implode(' ', $arguments['from']), $arguments['to'], $arguments['claim'] ?? ''];
+
+    return lua(queue_connection($arguments['connection']), $script, ["deploykit:commit:{$arguments['id']}"], $values);
 }
 
 function advance_row(array $arguments): string

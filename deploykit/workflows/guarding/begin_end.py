@@ -17,12 +17,11 @@ from deploykit.errors import Locked, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, Outcome, step
 from deploykit.playbook import Playbook
 from deploykit.releases.replies import script
-from deploykit.workflows.guarding import guard_verdict as verdict
+from deploykit.workflows.guarding import verdict
 from deploykit.workflows.guarding.guard import Guard, guarding
-from deploykit.workflows.guarding.guard_hold import Hold
-from deploykit.workflows.guarding.guard_verdict import Live, live_on
+from deploykit.workflows.guarding.hold import Hold
 from deploykit.workflows.guarding.tool import ToolRan
-from deploykit.workflows.hosts.fleet import Host
+from deploykit.workflows.hosts.fleet import Host, Live, live_on
 from deploykit.workflows.hosts.pauses import describe, list_pauses
 from deploykit.workflows.hosts.records import Actor
 from deploykit.workflows.hosts.site import Site, inspect
@@ -179,7 +178,7 @@ def _verify(run: Guard, leases: dict[Host, _Lease]) -> Outcome:
         site.expected = Counter({(on, queues): n for on, queues, n in leases[site.host].workers})
         if site.balance_file:
             site.host.agent.probe(CANDIDATE, site.host.layout.current)
-        site.saw(site.host.agent.send(site.look()).result()[0])
+        site.look_again()
         site.place_strangers()
         site.our_launches.update(site.launches)
     hosts = verdict.see_workers(run.fleet, sites, {s: leases[s.host].settled for s in sites})
