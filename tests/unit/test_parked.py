@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deploykit.audit.aside import identify
-from deploykit.workflows.jobs.clearing import span
+from deploykit.spelling import span
 from deploykit.workflows.jobs.parked import renewed
 from deploykit.workflows.jobs.rewritten import Rewritten
 

@@ -8,7 +8,7 @@ from typing import NoReturn
 from deploykit.errors import Blocked
 from deploykit.events import Progress, step
 from deploykit.facts import Settings, untagged
-from deploykit.spelling import count
+from deploykit.spelling import count, span
 from deploykit.workflows.auditing.blocked import NOT_SWITCHED, flags, require_runnable
 from deploykit.workflows.checking.rehearsal import Rehearsal
 from deploykit.workflows.hosts.fleet import in_parallel
@@ -69,7 +69,7 @@ class _Wait:
     def look(self) -> list[Marked]:
         """The queues that still have awaited jobs. Raises Blocked once waiting is of no use."""
         sites, left = self._rehearsal.checked.sites, self.left
-        in_parallel(lambda site: site.saw(site.host.agent.send(site.look()).result()[0]), sites)
+        in_parallel(Site.look_again, sites)
         queues = self._rehearsal.parking.marks.look(awaited=True)
         if queues and left <= 0:
             self._give_up(
@@ -134,13 +134,3 @@ def _progress(queues: list[Marked], total: int = 0) -> Progress:
     if (due_in := max(it.due_in for it in queues)) > 0:
         text += f", the last due in {span(due_in)}"
     return Progress(text, max(0, total - left), total)
-
-
-def span(seconds: float) -> str:
-    """In the form that the flags take, to the nearest two units."""
-    rest = math.ceil(seconds)
-    parts: list[str] = []
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
-        number, rest = divmod(rest, size)
-        parts += [f"{number}{unit}" * bool(number)] if number or parts else []
-    return "".join(parts[:2]) or "0s"

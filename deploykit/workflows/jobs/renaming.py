@@ -194,7 +194,7 @@ class Renaming:
 
     def _append(self, text: str) -> dict[Site, Reply]:
         return {
-            site: site.host.agent.send(_keep(self._path(site), text), ordered=True)
+            site: site.host.agent.send(steps.keep(self._path(site), text), ordered=True)
             for site in self.sites
         }
 
@@ -258,7 +258,3 @@ def _require_kept(replies: dict[Site, Reply]) -> None:
 
 def rewritable(readers: Iterable[QueueReader]) -> list[str]:
     return [reader.names[0] for reader in readers if not not_read([reader])]
-
-
-def _keep(path: str, text: str) -> Step:
-    return {"do": "keep", "path": path, "text": text}
