@@ -9,6 +9,7 @@ import pytest
 from tests.lab import horizon
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS, insert
 from tests.lab.databases import ENGINES
+from tests.lab.deployer import DEPLOYKIT
 from tests.lab.fleet import CACHE_PREFIX, PAUSE_KEY, QUEUE_PREFIX
 from tests.lab.jobs import payload
 from tests.lab.support import wait_for
@@ -115,6 +116,14 @@ def test_wait_ends_when_no_job_runs_whatever_reserved_says(make_fleet):
     assert (fleet.pending("idle"), fleet.pending()) == (1, 1)
     run(fleet, "resume")
     fleet.assert_jobs_unharmed([held.id, *ids])
+
+
+def test_a_watch_ends_when_its_output_fills_the_disk(make_fleet):
+    fleet = make_fleet(hosts=1, workers=1)
+    watch = [DEPLOYKIT, "status", "--playbook", fleet.playbook(), "--watch"]
+    ended = fleet.launch("sh", "-c", 'exec "$@" > /dev/full', "sh", *watch).wait()
+    assert ended.exit_code == 1
+    assert "No space left on device" in ended.stderr
 
 
 def test_a_watch_follows_a_deploy_and_a_host_going_down_and_resume_leaves_the_hold(make_fleet):
