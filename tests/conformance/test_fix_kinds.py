@@ -95,6 +95,7 @@ def test_a_worker_gives_the_old_output_after_a_move_is_repaired(name, php, share
         ("model-key-of-collection", "would drop each row"),
         ("model-table-with-other-rows", "'clients' is a table of its own"),
         ("model-table-shared", "Payer.php still uses 'customers'"),
+        ("default-dropped-and-retyped", "has a default for $tag that is not ?int"),
         ("property-static-set-by-others", "would reach other jobs"),
     ],
 )

@@ -28,6 +28,7 @@ RULES: dict[type, tuple[Callable[[Any, Scene], Iterator[Problem]], ...]] = {
         properties.changed_default,
         properties.added_or_renamed,
         types.changed_type,
+        types.refused_default,
         restoration.unwritable_property,
         restoration.changed_restoration,
         models.models_in_properties,

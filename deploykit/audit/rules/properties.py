@@ -211,7 +211,9 @@ def _may_replace(new: Slot, old: Slot, before: Restored, after: Restored, scene:
     found = new.property
     if old.held and found.type and old.held.type not in SCALARS | {"null"}:
         held = fetched(old.held, found.type, scene.code)
-        if not admits(found.type, held, found.owner, scene.code):
+        fits = admits(found.type, held, found.owner, scene.code)
+        position = _position(old.property, before)
+        if not fits and (position is None or position != _position(found, after)):
             return False
     if assigned_by_class(found.name, after.facts, scene.code):
         return True
@@ -219,6 +221,13 @@ def _may_replace(new: Slot, old: Slot, before: Restored, after: Restored, scene:
         old.property.name, before.facts, scene.live
     )
     return found.visibility == "public" and old.key is not None and bool(set_from_outside)
+
+
+def _position(found: Property, restored: Restored) -> int | None:
+    """Of the constructor's parameter of that name."""
+    constructor = restored.facts.method("__construct")
+    names = [it.name for it in constructor.parameters] if constructor else []
+    return names.index(found.name) if found.name in names else None
 
 
 def _differs(old: Slot, new: Property) -> bool:

@@ -6,13 +6,14 @@ from deploykit.audit.code import ClassFacts, Code
 from deploykit.audit.lookups import model_class
 from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
 from deploykit.audit.restoring import Restored, Slot
+from deploykit.audit.rules.classes import unrestorable
 from deploykit.audit.rules.models import COLLECTION
 from deploykit.audit.rules.reading import through
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Held, Instance, an_object
 from deploykit.findings import Severity
-from deploykit.php.types import BUILTIN, SCALARS, Fit, alternatives, fit
-from deploykit.php.unserialize import Value
+from deploykit.php.types import BUILTIN, SCALARS, Fit, alternatives, fit, type_of
+from deploykit.php.unserialize import EnumCase, Value
 
 
 def changed_type(instance: Instance, scene: Scene) -> Iterator[Problem]:
@@ -32,6 +33,26 @@ def changed_type(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield from _identifier_left(slot, after, scene)
         elif declared is not None and "mixed" not in (declared, slot.held.type):
             yield from _assignment(declared, slot, after, scene)
+
+
+def refused_default(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    """PHP checks a default that names a constant or a case only when it makes an object."""
+    after, before = scene.after(instance), scene.before(instance)
+    if after is None or before is None or after.facts.digests == before.facts.digests:
+        return
+    for found in after.facts.properties:
+        if found.type is None or found.default is None or found in before.facts.properties:
+            continue
+        value = found.default_value
+        held = an_object(value.enum) if isinstance(value, EnumCase) else Held(type_of(value))
+        if (
+            held.type in SCALARS
+            and fit(value, alternatives(found.type), strict=True) != Fit.REFUSED
+        ):
+            continue
+        if not admits(found.type, held, found.owner, scene.code):
+            reason = f"has a default for ${found.name} that is not {found.type}"
+            yield unrestorable(instance.name, after.facts, reason)
 
 
 def admits(declared: str | None, held: Held, owner: str, code: Code) -> bool:
