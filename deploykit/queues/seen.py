@@ -1,7 +1,6 @@
 """Recognising a job after it has moved, in eight bytes of memory for each."""
 
 import json
-import re
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,8 +28,6 @@ class _Job(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Job).decode
 _encode = msgspec.json.Encoder(order="sorted").encode
 _IN_LIST, _IN_SET = b"l", b"s"
-# What PHP writes as \uXXXX, with JSON_UNESCAPED_UNICODE and without.
-_ESCAPED = re.compile("[\u2028\u2029]+"), re.compile(r"[^\0-\x7f]+")
 
 
 class Buckets(defaultdict[int, bytearray]):
@@ -136,10 +133,12 @@ def _identify_unusual(payload: bytes) -> tuple[list[int], bool]:
 
 def _spellings(command: str) -> list[bytes]:
     """Each way that a producer may have put it in JSON. Reserving a job spells it anew."""
-    spellings = [_encode(command)]
-    if not command.isascii():
-        text = spellings[0].decode()
-        spellings = [it.sub(lambda run: json.dumps(run[0])[1:-1], text).encode() for it in _ESCAPED]
+    spellings = [plain := _encode(command)]
+    if not command.isascii():  # PHP has JSON_UNESCAPED_UNICODE, or not
+        spellings = [
+            plain.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029"),
+            json.dumps(command).encode().replace(rb"\u007f", b"\x7f"),
+        ]
     if "/" in command:
         spellings += [it.replace(b"/", rb"\/") for it in spellings]
     return spellings

@@ -32,11 +32,13 @@ class Sorting:
     def __init__(self) -> None:
         self._sorter = Sorter(count(1))
         self._process: subprocess.Popen[bytes] | None = None
+        self._noticed = 0
         self._may_start = (os.cpu_count() or 1) > 1 and bool(sys.executable)
 
     def notice(self, page: Page) -> Page:
         """Starts the process, once, if a page shows the need."""
-        if page.behind >= WORTH_A_PROCESS and self._may_start:
+        self._noticed += len(page.payloads)  # sets and tables do not tell how many are behind
+        if self._noticed + page.behind >= WORTH_A_PROCESS and self._may_start:
             self._may_start = False
             with suppress(OSError):
                 self._process = subprocess.Popen(
