@@ -141,7 +141,7 @@ final class Probe
     public static array $named = [];
     private object $launch;
     private ?Child $child = null;
-    private string $unsent = '';
+    private Outbox $unsent;
     private string $printed = '';
     private array $queue = [];
 
@@ -174,7 +174,7 @@ final class Probe
             if (! $this->child) {
                 yield from $this->boot();
             }
-            $this->unsent = encode([$question, $arguments])."\n";
+            $this->unsent = new Outbox(encode([$question, $arguments])."\n");
 
             return yield from $this->answer($seconds, 'died');
         } finally {
@@ -191,18 +191,18 @@ final class Probe
         } catch (Failure $e) {
             throw new Failure($e->getMessage(), 'boot');
         }
-        [$this->unsent, $this->printed] = [encode(self::$sources)."\n", ''];
+        [$this->unsent, $this->printed] = [new Outbox(encode(self::$sources)."\n"), ''];
         yield from $this->answer(60, 'boot');
     }
 
     private function answer(float $seconds, string $death): \Generator
     {
         $pipes = $this->child->pipes;
-        for ([$line, $until] = ['', now() + $seconds]; ; yield $this->unsent === '' ? 0.05 : 0.0005) {
+        for ([$line, $until] = ['', now() + $seconds]; ; yield $this->unsent->isEmpty() ? 0.05 : 0.0005) {
             if (! $this->child) {
                 throw new Failure('the probe was stopped', $death);
             }
-            $this->unsent = (string) substr($this->unsent, (int) @fwrite($pipes[3], $this->unsent));
+            $this->unsent->flush($pipes[3]);
             $this->printed = substr($this->printed.drain($pipes[1]), -2000);
             $line .= drain($pipes[4]);
             if (substr($line, -1) === "\n") {

@@ -28,7 +28,7 @@ final class Loop
     public static float $patience = 10;
     private static bool $attended = true;
     private static string $inbox = '';
-    private static string $outbox = '';
+    private static Outbox $outbox;
     private static ?\Generator $lastOrdered = null;
 
     public static function spawn(\Generator $task): \Generator
@@ -39,12 +39,13 @@ final class Loop
     public static function say(array $message): void
     {
         if (self::$attended) {
-            self::$outbox .= MARK.encode($message)."\n";
+            self::$outbox->add(MARK.encode($message)."\n");
         }
     }
 
     public static function run(): void
     {
+        self::$outbox = new Outbox;
         stream_set_blocking(STDIN, false);
         stream_set_blocking(STDOUT, false);
         for ($heard = now(); ; ) {
@@ -126,15 +127,12 @@ final class Loop
 
     private static function idle(float $seconds): void
     {
-        if (self::$outbox !== '') {
-            $sent = @fwrite(STDOUT, self::$outbox);
-            self::$outbox = $sent === false ? '' : (string) substr(self::$outbox, $sent);
-        }
+        self::$outbox->flush(STDOUT);
         $read = array_filter(
             array_merge(self::$attended ? [STDIN] : [], self::$watched),
             fn ($stream) => is_resource($stream) && ! feof($stream)
         );
-        [$write, $except] = [self::$outbox === '' ? [] : [STDOUT], []];
+        [$write, $except] = [self::$outbox->isEmpty() ? [] : [STDOUT], []];
         $micros = (int) max(0, $seconds * 1e6);
         $read || $write ? @stream_select($read, $write, $except, 0, $micros) : usleep($micros);
     }
