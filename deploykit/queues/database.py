@@ -2,6 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +13,7 @@ from deploykit.facts import JobState, Page, QueueConnection
 from deploykit.probe.client import Probe, ProbeError, without_query
 from deploykit.queues.database_ids import UnreadIds
 from deploykit.queues.seen import Seen
+from deploykit.transport import in_thread
 
 T = TypeVar("T")
 
@@ -24,7 +27,11 @@ class _Row(msgspec.Struct, array_like=True, gc=False):
     queue: str
     state: JobState
     attempts: int
-    payload: bytes
+    stored: str | tuple[bytes]  # the latter if it is not UTF-8
+
+    @property
+    def payload(self) -> bytes:
+        return self.stored.encode() if isinstance(self.stored, str) else self.stored[0]
 
 
 class _Rows(msgspec.Struct):
@@ -43,12 +50,24 @@ class DatabaseReader:
         self._ready: deque[Page] = deque()  # kept here, in case the caller stops part way
 
     def unread(self) -> Iterator[Page]:
-        after, more = -1, True
-        while more:
-            after, more = self._read(after)
+        """A released job gets a new id, so the last page is also the end of the table."""
+        ids, after = self._ids, -1
+        coming: Future[_Rows] | None = self._request(after)
+        while coming:
+            page, is_last = coming.result(), ids.witnesses(after) is not None
+            if not page.full and not is_last:
+                after = ids.gaps(after)[-1][1]
+            elif page.rows:
+                after = page.rows[-1].id
+            highest = ids.highest_ever
+            if page.floor is not None:
+                ids.forget_above(page.floor)
+            ids.mark_read([(row.id, row.print) for row in page.rows])
+            coming = self._request(after) if page.full or not is_last else None
+            self._ready += [self._new(*group, highest) for group in _grouped(page.rows)]
             while self._ready:
-                if (page := self._ready.popleft()).payloads:
-                    yield page
+                if (ready := self._ready.popleft()).payloads:
+                    yield ready
 
     def reserved(self) -> list[Page]:
         groups = _grouped(self._ask("reserved_rows", list[_Row], limit=MAX_RESERVED))
@@ -66,29 +85,17 @@ class DatabaseReader:
     def close(self) -> None:
         """The connection is the probe's."""
 
-    def _read(self, after: int) -> tuple[int, bool]:
-        """One page. A released job gets a new id, so the last page is also the end of the table."""
-        ids = self._ids
-        ranges, witnesses = ids.gaps(after), ids.witnesses(after)
-        page = self._ask(
-            "unread_rows",
-            _Rows,
-            ranges=ranges,
-            witnesses=witnesses,
-            limit=PAGE_JOBS,
-            bytes=PAGE_BYTES,
-        )
-        self._ready += [self._new(*group) for group in _grouped(page.rows)]
-        if page.floor is not None:
-            ids.forget_above(page.floor)
-        ids.mark_read([(row.id, row.print) for row in page.rows])
-        if page.full:
-            return (page.rows[-1].id if page.rows else after), True
-        return (after, False) if witnesses is not None else (ranges[-1][1], True)
+    def _request(self, after: int) -> Future[_Rows]:
+        """The host reads that page while the one before it is judged."""
+        where: dict[str, Any] = {
+            "ranges": self._ids.gaps(after),
+            "witnesses": self._ids.witnesses(after),
+        }
+        ask = partial(self._ask, "unread_rows", limit=PAGE_JOBS, bytes=PAGE_BYTES, **where)
+        return in_thread(ask, _Rows)
 
-    def _new(self, queue: str, state: JobState, rows: list[_Row]) -> Page:
+    def _new(self, queue: str, state: JobState, rows: list[_Row], highest: int) -> Page:
         # One that is neither released nor read before will run, even if it is a second copy.
-        highest = self._ids.highest_ever
         fresh = [row.payload for row in rows if not row.attempts and row.id > highest]
         doubtful = [row.payload for row in rows if row.attempts or row.id <= highest]
         payloads, heads = self._seen.keep_new(doubtful, in_list=False)

@@ -31,7 +31,7 @@ class UnreadIds:
         """None while more gaps follow those of `gaps`, so that the top must wait its turn."""
         if self._first_gap(after) + GAPS_AT_ONCE < len(self._gaps):
             return None
-        return self._witnesses
+        return list(self._witnesses)
 
     def forget_above(self, floor: int) -> None:
         self._top = min(self._top, floor)

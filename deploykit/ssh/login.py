@@ -104,6 +104,7 @@ def _shake_hands(
 
         def transport(self, *arguments: Any, **options: Any) -> Any:
             transport = paramiko.Transport(*arguments, **options)
+            transport.default_window_size = 8 << 20  # so that a page of jobs takes one round trip
             security = transport.get_security_options()
             security.key_types = known.known_first(security.key_types)
             return transport

@@ -93,6 +93,16 @@ def test_every_state_and_queue_is_read_and_nothing_is_changed(shop):
     assert shop.sql("SELECT * FROM jobs ORDER BY id") == before
 
 
+def test_a_payload_comes_back_byte_for_byte(shop):
+    texts = ["", "123", 'é\u2028😀\x7f"\\/\n', "null"]
+    insert(shop.sql, texts)
+    expected = [text.encode() for text in texts]
+    if shop.database.env["DB_CONNECTION"] == "sqlite":  # the others store only valid text
+        shop.sql("UPDATE jobs SET payload = CAST(x'7bff00' AS TEXT) WHERE payload = 'null'")
+        expected[-1] = b"{\xff\0"
+    assert [job for page in shop.reader.unread() for job in page.payloads] == expected
+
+
 def test_pages_are_bounded_by_count_and_by_bytes(shop, monkeypatch):
     monkeypatch.setattr(paging, "PAGE_JOBS", 40)
     monkeypatch.setattr(paging, "PAGE_BYTES", 100_000)

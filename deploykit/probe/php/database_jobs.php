@@ -106,7 +106,7 @@ function page_of_ids(\Closure $jobs, array $chunks, int $limit, int $bytes): arr
     return [$ids, false];
 }
 
-/** Each as [id, print, queue, state, attempts, payload]. */
+/** Each as [id, print, queue, state, attempts, payload]. Text compresses far better than base64. */
 function job_rows($query): array
 {
     return array_map(fn ($row) => [
@@ -115,7 +115,7 @@ function job_rows($query): array
         (string) $row->queue,
         $row->reserved_at !== null ? 'reserved' : ($row->available_at > time() ? 'delayed' : 'pending'),
         (int) $row->attempts,
-        base64_encode($row->payload),
+        preg_match('//u', $row->payload) ? $row->payload : [base64_encode($row->payload)],
     ], $query->orderBy('id')->get()->all());
 }
 
