@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from deploykit.audit import hazards
 from deploykit.audit.alike import Alike, Judged
-from deploykit.audit.code import Code, NotYetKnown
+from deploykit.audit.code import Code
 from deploykit.audit.envelopes import read_batch, read_decrypted, read_heads, read_payload
 from deploykit.audit.kinds import by_kind
 from deploykit.audit.payloads import Payload
@@ -32,7 +32,6 @@ from deploykit.renames.table import Renames
 from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.auditing.sorting import Jobs, Sorting
 
-K = TypeVar("K")
 T = TypeVar("T")
 Troubled = dict[int, list[Problem]]  # the jobs of a page that have problems, by their places
 Harmed = Callable[[str, bytes, tuple[Finding, ...]], None]  # a job's queue, bytes and findings
@@ -133,14 +132,18 @@ class Audit:
         if live is None:
             return ["the live release's jobs cannot be inspected"]
         with _probe_errors():
-            names = self._work_out(lambda _: live.queueables(), [""])[""]
-            classes = [facts for facts in self._work_out(live.find, names).values() if facts]
+            names = self.rewriter.work_out(lambda _: live.queueables(), [""])[""]
+            classes = [
+                facts for facts in self.rewriter.work_out(live.find, names).values() if facts
+            ]
             by_name = {facts.name: facts for facts in classes}
-            let_go = self._work_out(lambda name: hazards.lets_go(by_name[name], live), by_name)
+            let_go = self.rewriter.work_out(
+                lambda name: hazards.lets_go(by_name[name], live), by_name
+            )
             check = partial(
                 hazards.hazards, retry_after=retry_after, jobs_let_go=any(let_go.values())
             )
-            found = self._work_out(lambda name: list(check(by_name[name], live)), by_name)
+            found = self.rewriter.work_out(lambda name: list(check(by_name[name], live)), by_name)
         reasons = sorted(reason for reasons in found.values() for reason in reasons)
         if not all(hazards.timeout_is_safe(timeout, retry_after) for timeout in self._timeouts):
             reasons.append("a waiting job has a timeout that may reach retry_after")
@@ -179,8 +182,8 @@ class Audit:
             self._candidate.want(name)
             return [judge(shape, self._candidate, live) for shape in possible_shapes(name, live)]
 
-        names = self._work_out(lambda _: live.queueables(), [""])[""]
-        judged = self._work_out(judge_class, names).values()
+        names = self.rewriter.work_out(lambda _: live.queueables(), [""])[""]
+        judged = self.rewriter.work_out(judge_class, names).values()
         return [p for verdicts in judged for one in verdicts for p in one.new_for_some_value()]
 
     def _judge_pages(
@@ -193,10 +196,12 @@ class Audit:
     def _open(self, pages: list[Page]) -> tuple[tuple[list[Page], list[bytes]], Jobs]:
         """The jobs as the candidate will find them."""
         payloads = _joined([page.payloads for page in pages])
+        heads = _joined([page.heads or read_heads(page.payloads) for page in pages])
         if self.rewriter:
-            heads = read_heads(payloads := self.rewriter.rewrite(payloads))
-        else:
-            heads = _joined([page.heads or read_heads(page.payloads) for page in pages])
+            stored, payloads = payloads, self.rewriter.rewrite(payloads)
+            changed = [at for at, raw in enumerate(payloads) if raw is not stored[at]]
+            fresh = dict(zip(changed, read_heads([payloads[at] for at in changed]), strict=True))
+            heads = list(map(fresh.get, range(len(heads)), heads))
         groups = by_kind(heads, partial(ask.decrypt, self._probes[CANDIDATE]))
         return ([page._replace(heads=None) for page in pages], payloads), (len(payloads), groups)
 
@@ -219,7 +224,7 @@ class Audit:
         if len(self._verdicts) > _MAX_REMEMBERED:
             self._verdicts.clear()
         found = [frozenset(payload.parts) for payload in payloads]
-        self._verdicts |= self._work_out(self._judge, set(found).difference(self._verdicts))
+        self._verdicts |= self.rewriter.work_out(self._judge, set(found).difference(self._verdicts))
         return [self._verdicts[shape] for shape in found]
 
     def _judge(self, shape: Shape) -> Verdict:
@@ -270,27 +275,6 @@ class Audit:
         for id_, batch, verdict in zip(new, batches, self._verdicts_on(batches), strict=True):
             problems = verdict.problems(batch.objects)
             self._batches[id_] = on_failure_only(problems) if batch.only_on_failure else problems
-
-    def _work_out(self, compute: Callable[[K], T], keys: Iterable[K]) -> dict[K, T]:
-        """Tries them all, fetches what they found missing in one go, and tries the rest again."""
-        done: dict[K, T] = {}
-        waiting = list(keys)
-        while waiting:
-            for key in waiting:
-                try:
-                    done[key] = compute(key)
-                except NotYetKnown:
-                    continue
-            waiting = [key for key in waiting if key not in done]
-            asking = [code for code in (self._candidate, self._live) if code and code.wanted]
-            assert asking or not waiting, "a rule waits for a fact that it did not ask for"
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(self._fetch, asking))
-        return done
-
-    def _fetch(self, code: Code) -> None:
-        code.known |= ask.answer(self._probes[code.name], sorted(code.wanted))
-        code.wanted.clear()
 
 
 def _in_portions(pages: Iterable[Page]) -> Iterator[list[Page]]:

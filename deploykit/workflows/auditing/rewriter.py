@@ -1,6 +1,7 @@
 """Rewrites payloads for a release, asking its probe for what only the app knows."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
@@ -77,7 +78,11 @@ class Rewriter:
                 with suppress(NotYetKnown):
                     done[key] = compute(key)
             waiting = [key for key in waiting if key not in done]
-            self._fetch()
+            asking = [code for code in self._probes if code.wanted]
+            assert asking or self._seals.wanted or not waiting, "it waits, and asked for nothing"
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(self._fetch_facts, asking))
+            self._fetch_seals()
         self._seals.known.clear()  # it holds decrypted jobs
         return done
 
@@ -87,11 +92,11 @@ class Rewriter:
             done |= self.work_out(rewrite, originals[start : start + _AT_ONCE])
         return [done[original] for original in originals]
 
-    def _fetch(self) -> None:
-        for code, probe in self._probes.items():
-            if code.wanted:
-                code.known |= ask.answer(probe, sorted(code.wanted))
-                code.wanted.clear()
+    def _fetch_facts(self, code: Code) -> None:
+        code.known |= ask.answer(self._probes[code], sorted(code.wanted))
+        code.wanted.clear()
+
+    def _fetch_seals(self) -> None:
         if requests := list(self._seals.wanted):
             self._seals.known |= zip(requests, seals.answer(self._probe, requests), strict=True)
             self._seals.wanted.clear()
