@@ -23,9 +23,10 @@ Jobs = tuple[int, list[Group]]  # how many, and those of them that may match
 
 WORTH_A_PROCESS = 80_000  # jobs
 _HOME = str(Path(__file__).parents[3])
-_AHEAD = 8  # portions that it may be behind, as it is while it learns
+_AHEAD = 10  # portions that it may be behind, as it is while it learns
 # Not multiprocessing, which would run the caller's script again.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_decode = msgspec.msgpack.Decoder(Jobs).decode
 
 
 class Sorting:
@@ -55,15 +56,15 @@ class Sorting:
         return ((portion, self._sorter.sort(*jobs)) for portion, jobs in portions)
 
     def sort(self, portions: Iterable[tuple[T, Jobs]]) -> Iterator[tuple[T, list[int]]]:
-        sent: deque[tuple[T, Jobs]] = deque()
+        sent: deque[tuple[T, bytes]] = deque()
         with ThreadPoolExecutor(1) as sender:
             try:
                 for portion, jobs in portions:
                     if not self._process:
                         yield portion, self._sorter.sort(*jobs)
                         continue
-                    sender.submit(self._send, msgspec.msgpack.encode(jobs))
-                    sent.append((portion, jobs))
+                    sender.submit(self._send, message := msgspec.msgpack.encode(jobs))
+                    sent.append((portion, message))
                     if len(sent) >= _AHEAD:
                         yield self._receive(*sent.popleft())
                 while sent:
@@ -83,11 +84,11 @@ class Sorting:
         self._process.stdin.writelines([b"%d\n" % len(message), message])
         self._process.stdin.flush()
 
-    def _receive(self, portion: T, jobs: Jobs) -> tuple[T, list[int]]:
+    def _receive(self, portion: T, message: bytes) -> tuple[T, list[int]]:
         assert self._process and self._process.stdout
         line = self._process.stdout.readline()
         if not line.endswith(b"\n"):  # it has been killed
-            return portion, self._sorter.sort(*jobs)
+            return portion, self._sorter.sort(*_decode(message))
         return portion, msgspec.json.decode(line, type=list[int])
 
 
@@ -95,8 +96,7 @@ def serve() -> None:
     """The second process. It ends with its input."""
     gc.set_threshold(50_000)  # matching makes many objects, and no cycles
     sorter = Sorter(count(-1, -1))
-    decode = msgspec.msgpack.Decoder(Jobs).decode
     for size in sys.stdin.buffer:
-        sorts = sorter.sort(*decode(sys.stdin.buffer.read(int(size))))
+        sorts = sorter.sort(*_decode(sys.stdin.buffer.read(int(size))))
         sys.stdout.buffer.write(msgspec.json.encode(sorts) + b"\n")
         sys.stdout.buffer.flush()
