@@ -2,22 +2,23 @@
 
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from deploykit.audit.aside import identify
 from deploykit.probe.client import ProbeDied
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry
 from tests.lab import apps, stores
+from tests.scenarios import test_parked_stores
 from tests.scenarios.test_parked_stores import jobs, parked, retry
 
-# After the fourth page of a copy, PHP runs what the variable holds.
+# After the fourth page of a copy, or the one given as PAGE, PHP runs what MEDDLE holds.
 MEDDLES = apps.booting_with(
     r"""app('redis')->enableEvents();
     Event::listen(Illuminate\Redis\Events\CommandExecuted::class, function ($it) {
         static $pages = 0;
-        if (strpos(json_encode($it->parameters), 'spoilt') && ++$pages === 4) {
+        if (strpos(json_encode($it->parameters), 'spoilt') && ++$pages == (getenv('PAGE') ?: 4)) {
             $redis = $it->connection;
             eval(getenv('MEDDLE') ?: '');
         }
@@ -46,12 +47,7 @@ def mixed(store, pairs=1500):
     return old, others, everything
 
 
-def park(store, payloads, probe=None):
-    marked = [identify(job.encode())[0] for job in payloads]
-    mark = {"connection": "redis", "queue": "default", "awaited": False, "jobs": marked}
-    asked = {"marks": [mark], "stamp": 1_700_000_000, "worth_a_copy": 100}
-    while not (probe or store.probe).ask("park_marked", bool, **asked):
-        pass
+park = partial(test_parked_stores.park, worth_a_copy=100)
 
 
 def renamed(job):
@@ -73,9 +69,13 @@ def follow(probe, asked):
 
 def swaps(store):
     """How often a copy was begun, or put in place."""
+    return calls(store, "rename")
+
+
+def calls(store, command):
     node = getattr(store.redis, "get_node_from_key", None)
     server = node(store.key).redis_connection if node else store.redis
-    return server.info("commandstats").get("cmdstat_rename", {}).get("calls", 0)
+    return server.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
 
 
 def assert_nothing_expires(store):
@@ -149,6 +149,27 @@ def test_a_copy_that_is_no_longer_true_is_dropped(store, meddling, taken):
     assert swaps(store) == before + 1
     assert (store.pending(), retry(store)) == (others, len(old) - taken)
     assert store.pending() == others + old[taken:]
+
+
+@ON_ONE_SERVER
+def test_a_job_that_leaves_during_a_copy_is_noticed_even_among_its_twins(store, tmp_path):
+    old = jobs(150)
+    store.add(tenfold := [job for job in old for _ in range(10)][8:])
+    meddling = "$redis->lpop('queues:default'); $redis->rpush('queues:default', 'late');"
+
+    follow(store.boot("twins", MEDDLE=meddling, PAGE=1), where(store, tmp_path / "journal", old))
+
+    assert store.pending() == [*map(renamed, tenfold[1:]), "late"]
+
+
+@ON_ONE_SERVER
+def test_a_list_that_empties_during_a_walk_is_not_walked_to_its_old_length(store):
+    old, _, _ = mixed(store)
+    before = calls(store, "eval")
+
+    park(store, old, store.boot("emptied", MEDDLE="$redis->del('queues:default');"))
+
+    assert calls(store, "eval") - before < 100
 
 
 @ON_ONE_SERVER

@@ -110,11 +110,12 @@ function list_pages(?string $redis, string $key, array $sieve, array $bookmark =
             if redis.sha1hex(table.concat(run)) == ARGV[6] then ended = 1 end
           end
         end
-        return {ended, #jobs, sift(jobs, cjson.decode(ARGV[3]), function (n) return first + n - 1 end)}
+        local unread = ended == 1 and 0 or math.min(first, redis.call('llen', KEYS[1]))
+        return {unread, #jobs, sift(jobs, cjson.decode(ARGV[3]), function (n) return first + n - 1 end)}
         LUA;
-    for ([$end, $size, $ended] = [list_length($redis, $key), 4, 0]; $end > 0 && ! $ended; $end = $first) {
+    for ([$end, $size] = [list_length($redis, $key), 4]; $end > 0; $end = $unread) {
         $first = max(0, $end - $size);
-        [$ended, $jobs, $bytes, $kept] = lua($redis, $read, [$key], [$first, $end - 1, json_encode($sieve), ...$bookmark]);
+        [$unread, $jobs, $bytes, $kept] = lua($redis, $read, [$key], [$first, $end - 1, json_encode($sieve), ...$bookmark]);
         yield [$first, $end - 1] => array_column($kept, 1, 0);
         $size = portion_after($jobs, $bytes, $most);
     }

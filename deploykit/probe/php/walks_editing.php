@@ -135,6 +135,10 @@ function fill_copy(?string $redis, array $keys, string $token, array $sieve, \Cl
         if gaps > 0 then redis.call('lrem', copy, -gaps, GAP) end
         gone = gone + gaps
         local jobs = redis.call('lrange', list, read, read + so_far.size - 1)
+        local head = redis.call('lindex', list, 0)
+        for n, job in ipairs(jobs) do -- if the head left, a twin in its place would hide that
+          if job == head and read + n > 1 then return {'spoilt'} end
+        end
         if #jobs > 0 then redis.call('rpush', copy, unpack(jobs)) end
         redis.call('pexpire', owner, 3000)
         redis.call('pexpire', copy, 10000)
