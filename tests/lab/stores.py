@@ -134,4 +134,6 @@ def store(kind, root, php, databases, folder, files):
             return agent.probe(name, str(app), {k: str(v) for k, v in (env | more).items()})
 
         sql = stack.enter_context(database.connect())
-        yield OnRedis(boot, sql, client) if client else InTable(boot, sql)
+        it = OnRedis(boot, sql, client) if client else InTable(boot, sql)
+        it.agent = agent
+        yield it

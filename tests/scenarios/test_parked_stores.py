@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -11,7 +12,8 @@ from deploykit.errors import Refused
 from deploykit.local import LocalTransport
 from deploykit.probe.client import ProbeError
 from deploykit.queues.reader import open_readers
-from deploykit.workflows.jobs.parked import idle_jobs, list_parked, requeue
+from deploykit.workflows.jobs.parked import begin_requeue, idle_jobs, list_parked, requeue
+from deploykit.workflows.jobs.pipeline import Pipeline
 from tests.lab import apps, stores
 from tests.lab.jobs import payload
 
@@ -45,10 +47,11 @@ def jobs(count, name="Old", **fields):
     return [json.dumps(json.loads(job) | fields) for job in made] if fields else made
 
 
-def park(store, payloads, probe=None):
+def park(store, payloads, probe=None, **more):
     marked = [identify(job.encode())[0] for job in payloads]
     mark = {"connection": store.connection, "queue": "default", "awaited": False, "jobs": marked}
-    while not (probe or store.probe).ask("park_marked", bool, marks=[mark], stamp=1_700_000_000):
+    asked = {"marks": [mark], "stamp": 1_700_000_000, **more}
+    while not (probe or store.probe).ask("park_marked", bool, **asked):
         pass
 
 
@@ -149,6 +152,30 @@ def test_a_retry_that_died_between_its_moves_is_finished_by_the_next(store, row_
 
     assert retry(store) == 3
     assert (store.pending(), store.failed(), parked(store)) == (failed, [], {})
+
+
+@pytest.mark.parametrize("booted", ["redis"], indirect=True)
+def test_no_portion_that_was_sent_ahead_overtakes_one_that_failed(store):
+    store.fail(failed := jobs(50))
+    store.sql(
+        "CREATE TRIGGER stuck BEFORE DELETE ON failed_jobs "
+        "WHEN old.id = (SELECT min(id) FROM failed_jobs) BEGIN SELECT raise(ABORT, 'stuck'); END"
+    )
+    pipeline, settings = Pipeline(store.agent), store.probe.settings
+    begun = [
+        begin_requeue(pipeline, settings, [(job, job.payload) for job in it.jobs], it.now)
+        for it in idle_jobs(pipeline, settings, failed=True, parked=False)
+    ]
+    with pytest.raises(Refused, match="stuck"):
+        begun[0]()
+    with suppress(Refused):
+        begun[-1]()
+    store.sql("DROP TRIGGER stuck")
+
+    retry(store)
+
+    assert len(begun) > 1
+    assert store.pending() == failed
 
 
 @pytest.mark.parametrize("booted", ["redis"], indirect=True)

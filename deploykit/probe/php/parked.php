@@ -93,3 +93,17 @@ function unpark(array $arguments): int
 {
     return unpark_from($arguments['connection'], array_map(fn ($job) => [$job[0], isset($job[1]) ? base64_decode($job[1]) : null], $arguments['jobs']));
 }
+
+/** For changes that are sent without waiting: none is made unless all before it were, to keep the order. */
+function in_order(array $arguments): int
+{
+    static $next = [];
+    ['series' => $series, 'turn' => $turn] = $arguments;
+    if ($turn !== ($next[$series] ?? 0)) {
+        throw new \RuntimeException('the portion before this one has failed');
+    }
+    $answer = (__NAMESPACE__.'\\'.$arguments['change'])($arguments);
+    $next[$series] = $turn + 1;
+
+    return $answer;
+}

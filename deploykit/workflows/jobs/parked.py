@@ -13,7 +13,7 @@ from deploykit.events import Parked
 from deploykit.facts import QueueConnection, Settings, untagged
 from deploykit.probe.client import Probe, ProbeError, without_query
 from deploykit.workflows.hosts.records import FailureMark
-from deploykit.workflows.jobs.pipeline import IN_FLIGHT, begin
+from deploykit.workflows.jobs.pipeline import IN_FLIGHT, begin, begin_change
 
 
 class IdleJob(msgspec.Struct, kw_only=True, gc=False):
@@ -103,7 +103,7 @@ def begin_requeue(
             text = None if fresh == job.payload else b64encode(fresh).decode()
             question, key = ("unpark", job.key) if job.key else ("requeue_failed", job.id)
             groups[question, home.name].append((key, text))
-    begun = [begin(probe, q, int, connection=name, jobs=it) for (q, name), it in groups.items()]
+    begun = [begin_change(probe, q, connection=name, jobs=it) for (q, name), it in groups.items()]
 
     def finish() -> int:
         with _reaching("put back on their queues"):

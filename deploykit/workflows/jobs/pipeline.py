@@ -1,5 +1,7 @@
 """Asking a host's store many questions without waiting out the link for each."""
 
+import itertools
+import uuid
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -22,6 +24,7 @@ class Pipeline(Probe):
     def __init__(self, agent: Agent) -> None:
         super().__init__(lambda question, arguments: self.send(question, arguments)())
         self._agent = agent
+        self.series, self.turns = uuid.uuid4().hex, itertools.count()
 
     def send(self, question: str, arguments: dict[str, Any]) -> Callable[[], Any]:
         ask = steps.ask(STORE, question, ANSWER_SECONDS, **arguments)
@@ -35,3 +38,11 @@ def begin(probe: Probe, question: str, answer: type[T], /, **arguments: Any) -> 
         return partial(probe.ask, question, answer, **arguments)
     given = probe.send(question, arguments)
     return lambda: msgspec.convert(given(), answer, strict=False)
+
+
+def begin_change(probe: Probe, change: str, /, **arguments: Any) -> Callable[[], int]:
+    """Once one has failed, the host refuses those that were sent behind it."""
+    if not isinstance(probe, Pipeline):
+        return begin(probe, change, int, **arguments)
+    place = {"series": probe.series, "turn": next(probe.turns)}
+    return begin(probe, "in_order", int, change=change, **place, **arguments)
