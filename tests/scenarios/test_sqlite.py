@@ -5,7 +5,8 @@ import pytest
 from deploykit.agent.client import Agent
 from deploykit.agent.plans import STORE, ask_store
 from deploykit.local import LocalTransport
-from tests.lab import wait_for
+from tests.lab import apps, stores, wait_for
+from tests.scenarios.test_parked_stores import jobs, park, parked
 
 # Between reading a job and reserving or deleting it, the worker is at the mercy of any writer.
 DAWDLING = """<?php DB::listen(function ($query) {
@@ -24,7 +25,7 @@ def files_for(journal):
 def test_no_write_of_ours_fails_the_job_of_a_busy_worker(database_fleet, php, journal):
     fleet = database_fleet("sqlite", hosts=1, workers=1, files=files_for(journal))
     held = fleet.start_held_job()  # or the test's own writes would do the harm
-    jobs = fleet.push(5000)
+    pushed = fleet.push(5000)
     fleet.finish(held)
 
     with Agent.start(LocalTransport(), host="here", php=str(php), login=False) as agent:
@@ -39,4 +40,16 @@ def test_no_write_of_ours_fails_the_job_of_a_busy_worker(database_fleet, php, jo
 
     assert result.exit_code == 0, result
     assert fleet.failed_jobs() == []
-    fleet.assert_jobs_unharmed(jobs[: len(fleet.runs())])
+    fleet.assert_jobs_unharmed(pushed[: len(fleet.runs())])
+
+
+def test_a_connection_that_only_reads_the_file_does_not_keep_us_from_writing(
+    root, php, databases, tmp_path
+):
+    files = apps.booting_with(
+        "$GLOBALS['reads'] = new PDO('sqlite:file:'.env('DB_DATABASE').'?mode=ro');"
+    )
+    with stores.store("sqlite", root, php, databases, tmp_path, files) as store:
+        store.add(old := jobs(3))
+        park(store, old)
+        assert parked(store) == {"Old": 3}

@@ -12,7 +12,9 @@ use Illuminate\Support\ConfigurationUrlParser;
 // The bytes that SQLite's readers lock, as its file format lays them down: [suffix, start, length].
 const READERS_OF_FILE = ['', 0x40000000, 512];
 const READERS_OF_WAL = ['-shm', 123, 5];
-const WAL_PATIENCE = 1; // seconds; there a reader may stay for ever, as a replicator does
+// Seconds. In WAL mode a reader may stay for ever, as a replicator does: that is waited out once.
+const WAL_PATIENCE = 1;
+const WAL_PATIENCE_AGAIN = 0.03;
 
 function sqlite_file(string $connection): ?string
 {
@@ -57,6 +59,7 @@ function begin_exclusive(\PDO $pdo): \Closure
  */
 function begin_between_readers(\PDO $pdo, float $waited): ?\Closure
 {
+    static $patience = WAL_PATIENCE;
     [$release, $begun] = [null, false];
     $pdo->exec('BEGIN');
     try {
@@ -64,17 +67,19 @@ function begin_between_readers(\PDO $pdo, float $waited): ?\Closure
         $inWal = $pdo->query('PRAGMA journal_mode')->fetchColumn() === 'wal';
         [$suffix, $start, $length] = $inWal ? READERS_OF_WAL : READERS_OF_FILE;
         $descriptor = descriptor_of($pdo->query('PRAGMA database_list')->fetchColumn(2).$suffix);
-        $doWithout = $descriptor === null || $inWal && $waited > WAL_PATIENCE;
+        $doWithout = $descriptor === null || $inWal && $waited > $patience;
         if (! $doWithout && $release = lock_bytes($descriptor, $start, $length)) {
             $pdo->exec('PRAGMA incremental_vacuum(1)'); // takes the writer's lock, and changes no data
             $begun = true;
         }
     } finally {
         if (! $begun) {
-            $pdo->exec('ROLLBACK');
+            // After an I/O error SQLite has rolled back by itself. The readers must get in all the same.
+            unless_error('//', null, fn () => $pdo->exec('ROLLBACK'));
             $release && $release();
         }
     }
+    $patience = $begun ? WAL_PATIENCE : ($doWithout ? WAL_PATIENCE_AGAIN : $patience);
 
     return $doWithout ? begin_exclusive($pdo) : $release;
 }
@@ -82,9 +87,11 @@ function begin_between_readers(\PDO $pdo, float $waited): ?\Closure
 /** SQLite's own. Closing one of ours would drop every lock that this process has on the file. */
 function descriptor_of(string $file): ?int
 {
+    clearstatcache();
     $real = realpath($file);
     foreach ($real ? @scandir('/proc/self/fd') ?: [] : [] as $descriptor) {
-        if (@readlink("/proc/self/fd/$descriptor") === $real) {
+        $link = "/proc/self/fd/$descriptor";
+        if (@readlink($link) === $real && lstat($link)['mode'] & 0200) { // one that only reads cannot lock
             return (int) $descriptor;
         }
     }
@@ -101,11 +108,11 @@ function lock_bytes(int $descriptor, int $start, int $length): ?\Closure
     return $lockf($tryLock) ? fn () => $lockf($unlock) : null;
 }
 
-/** PHP itself cannot lock part of a file. Null without the FFI extension. */
+/** PHP itself cannot lock part of a file. Null without FFI, or where an offset may not be a `long`. */
 function libc(): ?object
 {
     static $loaded;
     $loaded ??= [unless_error('//', null, fn () => \FFI::cdef('long lseek(int, long, int); int lockf(int, int, long);'))];
 
-    return $loaded[0];
+    return PHP_INT_SIZE === 8 ? $loaded[0] : null;
 }
