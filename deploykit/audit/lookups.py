@@ -79,11 +79,11 @@ def own_lookups(facts: ClassFacts, code: Code) -> list[Method]:
     return [method for method in found if method and not method.vendor]
 
 
-def queued_id_type(facts: ClassFacts, code: Code) -> str:
-    """Of the jobs that this release queues."""
+def queued_id_type(facts: ClassFacts, code: Code) -> str | None:
+    """Of the jobs that this release queues. None if they may hold either."""
     if former := former_key(facts, code):
         return OTHER_TYPE[former.id_type]
-    return "string" if facts.model and facts.model.key_type == "string" else "int"
+    return (facts.model and facts.model.key_type) or None
 
 
 def column_for(model: Model, facts: ClassFacts, code: Code) -> str:

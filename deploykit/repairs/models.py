@@ -51,12 +51,15 @@ def _keep_old_key(name: str, shop: Workshop) -> str:
     model = short(after.name)
     if _PIVOT in after.traits or any(_has_own(it, lookups.WRITER) for it in (before, after)):
         raise CannotRepair(f"{model} already chooses the id under which it is queued.")
-    id_type = lookups.queued_id_type(before, shop.live.code)
+    # If it may be either, the audit refuses the repair for each job that holds a string.
+    id_type = lookups.queued_id_type(before, shop.live.code) or "int"
     if id_type == "string" and now.key_type != "int":
         raise CannotRepair(
             f"The old and the new keys of {model} may both be strings, so nothing would tell a "
             "waiting job's id from a new one's, and either could find the wrong row."
         )
+    if id_type == "string" and _has_subclasses(model, shop):
+        raise CannotRepair(f"The subclasses of {model} would have their keys cast to an int too.")
     former = lookups.FormerKey(id_type, _column_now(was, now, shop))
     file = ClassFile.of(after, shop.draft)
     if file.method(lookups.FINDER):
@@ -92,7 +95,7 @@ def _reach_old_rows(name: str, shop: Workshop) -> str:
     if exists != [True, False]:
         raise CannotRepair(f"The database did not show whether the rows are still in '{old}'.")
     if not now.names_table:
-        if shop.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{model}\b"):
+        if _has_subclasses(model, shop):
             raise CannotRepair(f"The subclasses of {model} would inherit the table '{old}'.")
         ClassFile.of(after, shop.draft).add_field(f"protected $table = '{old}';")
         return f"{model} keeps the table '{old}'. Its name implies '{new}', which does not exist."
@@ -164,6 +167,10 @@ def _stamp(shop: Workshop) -> str:
     paths = (path for path, _ in shop.candidate.files.lines(r"<\?php", MIGRATIONS))
     dated = (re.match(rf"{MIGRATIONS}/(\d{{4}}_\d\d_\d\d_)(\d{{6}})_", path) for path in paths)
     return max([now, *(f"{it[1]}{int(it[2]) + 1:06}" for it in dated if it)])
+
+
+def _has_subclasses(model: str, shop: Workshop) -> bool:
+    return bool(shop.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{model}\b"))
 
 
 def _has_own(facts: ClassFacts, method: str) -> bool:

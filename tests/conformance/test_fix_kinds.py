@@ -8,6 +8,7 @@ import pytest
 from tests.conformance import auditor, mender, worker
 from tests.conformance.apps import queued, read, run_script, write
 from tests.conformance.case import load_cases
+from tests.conformance.test_fix import php_file
 from tests.lab.valkey import Valkey
 
 
@@ -106,6 +107,57 @@ def test_where_no_change_is_certain_none_is_offered_and_the_reason_is_given(
 
     assert result.status == mender.LEFT
     assert reason in result.detail
+
+
+BY_CODE = (
+    "protected $primaryKey = 'code'; protected $keyType = 'string'; public $incrementing = false;"
+)
+HAS_ULIDS = "use \\Illuminate\\Database\\Eloquent\\Concerns\\HasUlids;"
+
+
+def with_keys(name, before, after):
+    """That case, with other members in its model."""
+    head = "class % extends \\Illuminate\\Database\\Eloquent\\Model"
+    one, was, now = named(name), *(php_file("Billing/Customer", head, it) for it in (before, after))
+    return one._replace(before=one.before | was, after=one.after | now)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        HAS_ULIDS + " public function uniqueIds() { return ['id', 'token']; }",
+        "public function getIncrementing() { return false; }",
+        "function __construct($a = []) { parent::__construct($a); $this->keyType = 'string'; }",
+    ],
+)
+def test_a_key_that_only_looks_incrementing_is_never_cast_to_an_int(members, php, shared_valkey):
+    """MySQL finds the row '01HZ...' by the id 1, and every other that begins so."""
+    one = with_keys("model-key-string-to-string", BY_CODE, members)
+
+    result = mender.mend(one, php, shared_valkey)
+
+    assert result.status == mender.LEFT, result.detail
+    assert "may both be strings" in result.detail
+
+
+def test_a_subclass_with_a_string_key_does_not_inherit_a_cast_to_int(php, shared_valkey):
+    one = with_keys("model-key-string-to-string", BY_CODE, "")
+    child = php_file("Billing/Reseller", "class % extends Customer", BY_CODE)
+
+    result = mender.mend(one._replace(after=one.after | child), php, shared_valkey)
+
+    assert result.status == mender.LEFT, result.detail
+    assert "subclasses of Customer" in result.detail
+
+
+def test_no_shim_is_promised_for_every_job_if_the_old_ids_may_have_either_type(php, shared_valkey):
+    untyped = "protected $primaryKey = 'code'; public $incrementing = false;"
+    with queued(with_keys("model-key-string-to-string", untyped, ""), php, shared_valkey) as apps:
+        shared_valkey.client(0).flushdb()
+        answer = mender.run_fix(apps, "--possible")
+
+    assert not answer["repairs"]
+    assert [it["rule"] for it in answer["findings"]] == ["changed-model-lookup"]
 
 
 def test_a_shim_that_converts_is_needed_while_a_job_holds_the_old_type(php, shared_valkey):

@@ -272,7 +272,21 @@ function model_key_type(\ReflectionClass $class, string $attribute): string
         $increments = $increments && ! $level->getAttributes('Illuminate\Database\Eloquent\Attributes\WithoutIncrementing');
     }
 
-    return $increments && describe_place($class->getMethod('getKeyType'))['vendor'] ? 'int' : '';
+    return $increments && in_array($type, ['int', 'integer'], true) && ! key_type_is_computed($class) ? 'int' : '';
+}
+
+/** Whether a parent, a trait or the class has code that may overrule the declared type of the key. */
+function key_type_is_computed(\ReflectionClass $class): bool
+{
+    $overrules = '/function\s+get(Key|KeyType|Incrementing)\s*\(|->\s*((keyType|incrementing)\s*=[^=]|set(KeyType|Incrementing)\b)/i';
+    foreach ([$class->name, ...array_values(class_parents($class->name) + class_uses_recursive($class->name))] as $name) {
+        $file = (new \ReflectionClass($name))->getFileName();
+        if ($name !== 'Illuminate\Database\Eloquent\Model' && is_file($file) && preg_match($overrules, file_get_contents($file))) {
+            return true;
+        }
+    }
+
+    return false;
 }
 
 /** Where a class or method is written. Paths are relative, so that releases compare. */
