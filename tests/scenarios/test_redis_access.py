@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import socketserver
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -19,6 +21,8 @@ from deploykit.local import LocalTransport
 from deploykit.queues.reader import open_readers
 from deploykit.queues.redis.client import Client
 from deploykit.queues.redis.cluster import key_slot
+from deploykit.queues.redis.failures import Failure
+from deploykit.queues.redis.wires import Forwarded, Probed
 from tests.lab import APP, extras, wait_for
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port
@@ -142,6 +146,26 @@ def test_any_bytes_come_through_the_probe_over_a_restart(root, start, boot, read
     valkey.restart()
 
     assert found != pushed == found + [job for page in pages for job in page.payloads]
+
+
+def test_a_server_that_is_not_redis_is_named_on_either_way_to_it(start, boot, reader_of):
+    class Web(socketserver.BaseRequestHandler):
+        def handle(self):
+            while self.request.recv(1 << 16):
+                self.request.sendall(b"HTTP/1.1 400 Bad Request\r\n" * 20)
+
+    web = start(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Web))
+    web.daemon_threads = True
+    threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
+    probe = boot({"web": {"host": "127.0.0.1", "port": web.server_address[1]}})
+    server = probe.settings.connections["web"].redis
+    try:
+        for wire in (Forwarded(server, start(closing(LocalTransport()))), Probed(server, probe)):
+            with pytest.raises(Failure, match="is not Redis"):
+                list(wire.exchange([("PING",)]))
+            wire.disconnect()
+    finally:
+        web.shutdown()
 
 
 @settings(derandomize=True, deadline=None, database=None)

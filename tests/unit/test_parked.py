@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -63,3 +65,19 @@ def test_rewritten_jobs_are_found_again_after_they_have_left_memory():
     assert ({old: kept.get(old) for old in pairs}, kept.get(b"other")) == (pairs, None)
     kept.clear()
     assert (len(kept), list(kept.pairs()), kept.get(b"old 0")) == (0, [], None)
+
+
+def test_a_full_disk_is_reported_once_and_in_words():
+    script = """if True:
+        import resource
+        from deploykit.workflows.jobs.rewritten import Refused, Rewritten
+        resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+        kept = Rewritten(in_memory=100)
+        try:
+            for number in range(1000):
+                kept.add({b"old %d" % number: b"new"})
+        except Refused as error:
+            print(error.fix)"""
+    done = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True)
+
+    assert ("TMPDIR" in done.stdout, done.stderr) == (True, "")

@@ -45,11 +45,11 @@ class Forwarded:
             self._using(REPLY_SECONDS if wait else 0) as wire,
             suppress(BlockingIOError, ssl.SSLWantReadError),
         ):
-            while (reply := self._replies.gets()) is False:
+            while (reply := _next(self._replies)) is False:
                 if not (size := wire.recv_into(self._buffer)):
                     raise Dropped("it closed the connection")
                 self._replies.feed(self._buffer, 0, size)
-            return _checked(reply)
+            return reply
         return None
 
     def disconnect(self) -> None:
@@ -69,8 +69,6 @@ class Forwarded:
             raise Silent from None
         except (OSError, ValueError) as error:  # TLS raises the latter once it is closed
             raise Dropped(getattr(error, "strerror", None) or error) from None
-        except hiredis.ProtocolError:
-            raise Failure("what answers there is not Redis") from None
 
     def _connect(self) -> socket.socket:
         server, host = self._server, self._server.host.strip("[]")
@@ -113,7 +111,7 @@ class Probed:
         replies = _parser()
         replies.feed(base64.b64decode(answer))
         for _ in commands:
-            yield _checked(replies.gets())
+            yield _next(replies)
 
     def disconnect(self) -> None:
         """The probe drops the old connection when it opens the next, or when it ends."""
@@ -124,7 +122,12 @@ def _parser() -> hiredis.Reader:
     return hiredis.Reader(replyError=Denied)
 
 
-def _checked(reply: Any) -> Any:
+def _next(replies: hiredis.Reader) -> Any:
+    """False if it has not all arrived."""
+    try:
+        reply = replies.gets()
+    except hiredis.ProtocolError:
+        raise Failure("what answers there is not Redis") from None
     if isinstance(reply, Denied):
         raise reply
     return reply

@@ -3,7 +3,7 @@
 import struct
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from tempfile import SpooledTemporaryFile
 
 from deploykit.errors import Refused
@@ -15,7 +15,7 @@ _SIZES = struct.Struct("II")
 class Rewritten:
     def __init__(self, in_memory: int = _IN_MEMORY) -> None:
         self._file = SpooledTemporaryFile(in_memory)  # noqa: SIM115 (it lasts as long as we do)
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, _discard, self._file)
         self._places: dict[int, int] = {}  # by the hash of the old bytes
         self._count = self._end = 0
 
@@ -52,6 +52,11 @@ class Rewritten:
         self._file.seek(at)
         old, new = _SIZES.unpack(self._file.read(_SIZES.size))
         return self._file.read(old), self._file.read(new)
+
+
+def _discard(file: "SpooledTemporaryFile[bytes]") -> None:
+    with suppress(OSError):  # on a full disk, closing tries the last write again
+        file.close()
 
 
 @contextmanager
