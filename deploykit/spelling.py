@@ -11,6 +11,11 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     return by_lower_case[matches[0]] if matches else None
 
 
+def class_key(name: str) -> str:
+    """PHP ignores the case of a class's name, and a backslash before it."""
+    return name.lstrip("\\").lower()
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from deploykit.findings import Finding, Report, Severity
+from deploykit.spelling import class_key
 
 _SIDE_EFFECTS = {
     b"laravel_unique_job_key": "Some are unique jobs, and keep their locks: until they have run, "
@@ -32,7 +33,7 @@ class _Names(msgspec.Struct, gc=False):
 class Aside:
     def __init__(self, classes: Iterable[str]) -> None:
         self.side_effects: set[str] = set()
-        self._named = {name.lstrip("\\").lower(): name for name in classes}
+        self._named = {class_key(name): name for name in classes}
         self._matched: set[str] = set()
         self._taken: set[object] = set()  # the kinds of finding that a chosen job has
         self._asked_for: set[object] = set()  # and that one named by --park has

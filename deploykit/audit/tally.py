@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from deploykit.audit.problems import Problem
 from deploykit.audit.rules.ways import way_forward
 from deploykit.findings import Finding, Severity
+from deploykit.spelling import class_key
 
 _ORDER = list(Severity)
 
@@ -40,7 +41,7 @@ class Tally:
         unseen = {
             p.key(): _Group(p, 0, set(unread)) for p in possible if p.key()[:3] not in waiting
         }
-        allowed = {name.lstrip("\\").lower() for name in allow}
+        allowed = {class_key(name) for name in allow}
         found = [_finding(group, allowed) for group in (*self._groups.values(), *unseen.values())]
         return tuple(sorted([*found, *map(_not_read, unread)], key=_importance))
 

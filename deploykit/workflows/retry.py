@@ -12,7 +12,7 @@ from deploykit.errors import Abandoned, Interrupted, Refused
 from deploykit.events import Emit, Notice, Progress, step
 from deploykit.facts import untagged
 from deploykit.playbook import Playbook
-from deploykit.spelling import count, nearest
+from deploykit.spelling import class_key, count, nearest
 from deploykit.workflows.hosts.fleet import Fleet, connected, hosts_without
 from deploykit.workflows.hosts.lock import lock
 from deploykit.workflows.hosts.records import Actor
@@ -121,7 +121,7 @@ class _Run:
         self._runnable = Runnable(fleet, sites, allow)
         self._store = Pipeline(self._site.host.agent)
         self._under_way: deque[Callable[[], int]] = deque()
-        self._classes = {name.lstrip("\\").lower(): name for name in selection.classes}
+        self._classes = {class_key(name): name for name in selection.classes}
         self._met: set[str] = set()
         self._queues_met: set[str] = set()
         self._matched: set[str] = set()

@@ -10,6 +10,7 @@ from deploykit.agent.client import processes
 from deploykit.errors import HostLost, Refused
 from deploykit.events import Notice, Progress
 from deploykit.renames.silent import Silent, silent_harm, suspects
+from deploykit.spelling import class_key
 from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.site import Site
@@ -84,7 +85,7 @@ def _not_allowed(rewriter: Rewriter, allow: Collection[str]) -> list[Silent]:
     names, live, target = rewriter.names, rewriter.live, rewriter.target
     if not (rewriter and live):
         return []
-    allowed = {name.lstrip("\\").lower() for name in allow}
+    allowed = {class_key(name) for name in allow}
     asked = [name for name in suspects(names) if name.lower() not in allowed]
     found = rewriter.work_out(lambda name: silent_harm(name, names, live, target), asked)
     return [it for name in asked if (it := found[name])]

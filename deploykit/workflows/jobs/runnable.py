@@ -16,6 +16,7 @@ from deploykit.audit.aside import identify, subject
 from deploykit.facts import Page
 from deploykit.probe.client import BootFailed, Probe
 from deploykit.renames.table import last_name
+from deploykit.spelling import class_key
 from deploykit.workflows.auditing.audit import Audit
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.site import Site
@@ -103,7 +104,7 @@ class Runnable:
         return Obstacle("reused-name", old, reason)
 
     def _is_allowed(self, job: IdleJob) -> bool:
-        return job.class_name.lower() in {name.lstrip("\\").lower() for name in self._allow}
+        return job.class_name.lower() in {class_key(name) for name in self._allow}
 
     def _as_it_was(self, job: IdleJob, payload: bytes) -> Obstacle | None:
         """With nothing to compare, the verdict of the deploy that parked it stands."""
