@@ -1,8 +1,10 @@
 """Editing a long Redis list through a copy, and reading only what is new in a store."""
 
+import subprocess
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.resources import files
 
 import pytest
 
@@ -10,6 +12,7 @@ from deploykit.probe.client import ProbeDied
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry
 from tests.lab import apps, stores
+from tests.lab.support import write
 from tests.scenarios import test_parked_stores
 from tests.scenarios.test_parked_stores import jobs, parked, retry
 
@@ -205,6 +208,29 @@ def test_without_room_or_leave_for_a_copy_the_list_is_edited_in_place(store, lac
         run("CONFIG", "SET", "maxmemory", 0)
 
     assert (store.pending(), parked(store), swaps(store)) == (others, {"Old": 1500}, before)
+
+
+@pytest.mark.parametrize(
+    ("membership", "top", "limit", "used"),
+    [
+        ("0:", "", "memory.max", "anon"),
+        ("4:memory", "memory", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_the_tightest_cgroup_limit_is_the_room_for_a_copy(
+    php, tmp_path, membership, top, limit, used
+):
+    for folder, most in {"": "max", "system": "900", "system/redis": "5000"}.items():
+        write(tmp_path / top / folder / limit, f"{most}\n")
+        write(tmp_path / top / folder / "memory.stat", f"file 700\n{used} 200\n")
+    source = files("deploykit.probe") / "php/walks_room.php"
+    code = "require $argv[1]; echo Deploykit\\Probe\\room_in_cgroups($argv[2], $argv[3]);"
+
+    room = subprocess.check_output(
+        [php, "-r", code, source, f"{membership}:/system/redis\n", tmp_path]
+    )
+
+    assert room == b"700"
 
 
 @pytest.mark.parametrize("booted", ["redis", "sqlite"], indirect=True)

@@ -192,18 +192,3 @@ function copy_parked(?string $redis, array $keys, string $token): \Generator
 
     return $copied;
 }
-
-/** Only if it is certain: under `maxmemory`, or else on this machine and not in a container. */
-function has_room_for_a_copy(?string $redis, string $key): bool
-{
-    $info = lua($redis, "return redis.call('info', 'memory') .. redis.call('info', 'server')", [$key]);
-    preg_match_all('/^(\w+):\s*(\d+)/m', $info.unless_error('//', '', fn () => file_get_contents('/proc/meminfo')), $found);
-    $it = array_map('intval', array_combine($found[1], $found[2]));
-    if ($it['maxmemory']) {
-        return 2.5 * $it['used_memory'] < $it['maxmemory'];
-    }
-    $isHere = preg_match('~^(/|127\.|localhost$|\[?::1\]?$)~', redis_server($redis ?? 'default')['host'])
-        && $it['total_system_memory'] >> 10 === $it['MemTotal'] && $it['process_id'] !== 1;
-
-    return $isHere && 3 * $it['used_memory'] < $it['MemAvailable'] << 10;
-}
