@@ -95,6 +95,7 @@ class ClassFacts(Struct, frozen=True, dict=True):
     model: ModelFacts | None = None
     former_keys: dict[str, str] = {}  # payload keys that its __unserialize() takes for present ones
     converts: bool = False  # that method assigns by reflection, which converts between scalars
+    refuses_loss: bool = False  # and it throws if that has changed a value
 
     @cached_property
     def _types(self) -> frozenset[str]:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from deploykit.audit.code import ClassFacts, Code
 
 # What restores the values afterwards: SerializesModels, a parent's method, or the hook itself.
-Then: TypeAlias = Literal["trait", "parent", "itself"]
+# Apps still have hooks from version 0.2.0, which do that "unchecked".
+Then: TypeAlias = Literal["trait", "parent", "itself", "unchecked"]
 
 TRAITS_METHOD = "restoreQueuedValues"
 _HEAD = "public function __unserialize(array $values)\n{\n"
@@ -27,11 +28,8 @@ _MAPPING = """\
     }
 
 """
-_TAILS: dict[Then, str] = {
-    "trait": f"    $this->{TRAITS_METHOD}($values);\n}}",
-    "parent": "    parent::__unserialize($values);\n}",
-    # Only the class that declares a readonly property may set it, hence the second look-up.
-    "itself": """\
+# Only the class that declares a readonly property may set it, hence the second look-up.
+_ASSIGNING = """\
     foreach ($values as $key => $value) {
         [$name, $owner] = array_reverse(explode("\\0", "*\\0{$key}"));
         $owner = is_a($this, $owner) ? $owner : $this;
@@ -39,7 +37,7 @@ _TAILS: dict[Then, str] = {
         if (property_exists($owner, $name)) {
             $owner = (new \\ReflectionProperty($owner, $name))->class;
             (new \\ReflectionProperty($owner, $name))->setValue($this, $value);
-        } else {
+%s        } else {
             $this->{$name} = $value;
         }
     }
@@ -47,7 +45,25 @@ _TAILS: dict[Then, str] = {
     if (method_exists($this, '__wakeup')) {
         $this->__wakeup();
     }
-}""",
+}"""
+# Reflection converts between scalars. This refuses what `php.types.alike` does.
+_CHECK = """\
+            $now = (new \\ReflectionProperty($owner, $name))->getValue($this);
+
+            if (is_scalar($value) && gettype($now) !== gettype($value)) {
+                $asText = is_string($now) || is_string($value);
+                $asBool = is_bool($now) || is_bool($value);
+
+                if ($asBool || $now != $value || ($asText && "$now" !== "$value")) {
+                    throw new \\TypeError("The queued value of {$name} does not fit its new type.");
+                }
+            }
+"""
+_TAILS: dict[Then, str] = {
+    "trait": f"    $this->{TRAITS_METHOD}($values);\n}}",
+    "parent": "    parent::__unserialize($values);\n}",
+    "itself": _ASSIGNING % _CHECK,
+    "unchecked": _ASSIGNING % "",
 }
 _KEY = r"""["']([\w\\*]+)["']"""
 _PAIR = re.compile(rf"{_KEY}\s*=>\s*{_KEY},?")
@@ -80,18 +96,19 @@ def seen_through(facts: "ClassFacts", code: "Code") -> "ClassFacts":
     if is_native and any("set" in it.hooks for it in facts.properties):
         return facts  # unlike PHP's own restoring, it would run the hooks
     behind = facts.method(TRAITS_METHOD) if then == "trait" else None
-    converts = then == "itself"
+    converts, checks = then in ("itself", "unchecked"), then == "itself"
     if then == "parent":
         levels = [facts.name, *facts.parents]
         above = levels[levels.index(method.owner) + 1 :]
         if parent := code.find(above[0]) if above else None:
-            behind, converts = parent.method("__unserialize"), parent.converts
+            behind = parent.method("__unserialize")
+            converts, checks = parent.converts, parent.refuses_loss
             keys = parent.former_keys | {o: parent.former_keys.get(k, k) for o, k in keys.items()}
     methods = {name: it for name, it in facts.methods.items() if name != "__unserialize"}
     if behind is None and then == "trait":
         return facts
     methods |= {"__unserialize": replace(behind, name="__unserialize")} if behind else {}
-    return replace(facts, methods=methods, former_keys=keys, converts=converts)
+    return replace(facts, methods=methods, former_keys=keys, converts=converts, refuses_loss=checks)
 
 
 def _quoted(key: str) -> str:
@@ -106,6 +123,4 @@ def _unquoted(text: str) -> str:
 
 def bare(code: str) -> str:
     """Less what a formatter would change."""
-    return (
-        "".join(code.split()).replace("new\\Reflection", "newReflection").replace("):void{", "){")
-    )
+    return "".join(code.split()).replace("new\\", "new").replace("):void{", "){")

@@ -127,7 +127,7 @@ def _write_hook(keys: dict[str, str], facts: ClassFacts, shop: Workshop) -> None
     if earlier := file.method("__unserialize"):
         if (read := former.read_hook(code_of(earlier))) is None:
             raise CannotRepair
-        known, then = read
+        known, then = read[0], "itself" if read[1] == "unchecked" else read[1]
         keys = {old: keys.get(new, new) for old, new in known.items()} | keys
         file.replace(
             earlier, former.hook(keys, then).replace("\n", "\n    ").replace("    \n", "\n")

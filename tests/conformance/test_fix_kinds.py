@@ -6,7 +6,15 @@ import shutil
 import pytest
 
 from tests.conformance import auditor, mender, worker
-from tests.conformance.apps import queued, read, run_script, write
+from tests.conformance.apps import (
+    DATABASE,
+    laid_out,
+    queued,
+    read,
+    run_script,
+    share_database,
+    write,
+)
 from tests.conformance.case import load_cases
 from tests.conformance.test_fix import php_file
 from tests.lab.valkey import Valkey
@@ -167,6 +175,37 @@ def test_a_shim_that_converts_is_needed_while_a_job_holds_the_old_type(php, shar
 
         assert mender.outcome_after_repair(apps).verdict == "fine"
         assert findings(apps, deployed, apps.after) == {("unneeded-shim", 0)}
+
+
+@pytest.mark.parametrize("late", ["042", 19.99])
+def test_a_shim_that_converts_fails_a_late_job_whose_value_would_change(late, php, shared_valkey):
+    def job(kind):
+        return {
+            "app/Jobs/Bill.php": f"""<?php namespace App\\Jobs;
+            class Bill implements \\Illuminate\\Contracts\\Queue\\ShouldQueue {{
+                use \\Illuminate\\Bus\\Queueable;
+                public function __construct(public {kind} $amount) {{}}
+                public function handle(): void {{ emit("billed {{$this->amount}}"); }}
+            }}"""
+        }
+
+    def bill(amount):
+        write(apps.folder / "dispatch.php", f"<?php dispatch(new App\\Jobs\\Bill({amount!r}));")
+        write(apps.before / DATABASE, "")  # queue.php makes the tables
+        run_script(apps, apps.before, "queue.php")
+
+    kind = "string" if isinstance(late, str) else "float"
+    with laid_out(job(kind), job("int"), php, shared_valkey) as apps:
+        bill(type(late)(42))
+        share_database(apps)
+        deploy_with_a_shim(apps)
+        bill(late)
+        assert findings(apps, apps.before, apps.after) >= {("changed-type", 1)}
+
+        run = worker.work(apps, apps.after)
+
+    assert run.output == ["billed 42"]
+    assert "amount does not fit its new type" in run.error
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,10 @@ keys = names | st.builds("\0{}\0{}".format, scopes, names)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.dictionaries(keys, keys, max_size=3), st.sampled_from(["trait", "parent", "itself"]))
+@given(
+    st.dictionaries(keys, keys, max_size=3),
+    st.sampled_from(["trait", "parent", "itself", "unchecked"]),
+)
 def test_a_hook_reads_back_in_any_layout(pairs, then):
     written = former.hook(pairs, then)
 

@@ -132,7 +132,9 @@ def _assignment(declared: str, slot: Slot, after: Restored, scene: Scene) -> Ite
     if not stringified:
         yield problem(Fit.REFUSED)
     converts = stringified or held.type in SCALARS
-    if converts and (read := scene.trace().strongest(name, slot.property.key)):
+    if held.type in SCALARS and after.facts.refuses_loss:
+        yield problem(Fit.ALTERED)
+    elif converts and (read := scene.trace().strongest(name, slot.property.key)):
         yield through(read, problem(Fit.ALTERED))
 
 
