@@ -13,7 +13,7 @@ from deploykit.audit.readings import Reading
 
 LEARN_AFTER = 16  # jobs that did not match; compiling costs about as much as parsing so many
 UNROLL_AFTER = 1000  # jobs that did
-EXAMPLES = 32
+EXAMPLES = 16
 MAX_KINDS, MAX_SORTS = 5000, 50_000  # past that they are worked out again
 MAX_BYTES = 2 << 20  # of a job that is matched, which can take many times its size in memory
 UNSORTED = 0

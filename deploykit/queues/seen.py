@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from deploykit.audit.envelopes import read_heads
+from deploykit.audit.envelopes import OBJECT_HANDLER, read_heads
 from deploykit.facts import Head
 
 Jobs = tuple[list[bytes], list[Head | None]]
@@ -104,7 +104,7 @@ def _identify(
 ) -> tuple[list[int], dict[int, list[int]]]:
     """A number for each job. For each that was tried, by place, all that it may have had before."""
     numbers = [
-        hash((head.uuid, head.id, head.job, b"" + head.data.command))  # quicker than bytes()
+        hash((head.uuid, head.id, b"" + head.data.command))  # quicker than bytes()
         if head is not None and head.uuid and not head.attempts
         else 0
         for head in heads
@@ -125,7 +125,8 @@ def _identify_unusual(payload: bytes) -> tuple[list[int], bool]:
         command = job.data.get("command") if isinstance(job.data, dict) else None
         if job.uuid or job.id:
             bodies = _spellings(command) if isinstance(command, str) else [_encode(job.data)]
-            return [hash((job.uuid, job.id, job.job, it)) for it in bodies], bool(job.attempts)
+            handler = () if job.job == OBJECT_HANDLER else (job.job,)  # as in `_identify`
+            return [hash((job.uuid, job.id, it, *handler)) for it in bodies], bool(job.attempts)
     except (ValueError, RecursionError):
         pass
     return [hash(payload)], False

@@ -115,14 +115,15 @@ class RedisReader:
             for cursor, reply in zip(running, replies[len(steps) :], strict=True):
                 taken.append((cursor, "pending", cursor.take_run(reply)))
             taken = [it for it in taken if it[2]]
-            if taken and isinstance(self._client, Client):
-                self._client.send_ahead(_calls(*self._steps()))
             for cursor, state, jobs in taken:
                 new, heads = cursor.seen.keep_new(jobs, in_list=state == "pending")
                 if new:
                     self._ready.append(
                         Page(self._label(cursor.keys[0]), state, new, heads, cursor.left)
                     )
+            # Not sooner: by now the process that sorts has finished, and a core is free for Redis.
+            if taken and isinstance(self._client, Client):
+                self._client.send_ahead(_calls(*self._steps()))
             for step in steps:
                 if step.cursor.stalls > MAX_STALLS:
                     raise Refused(

@@ -1,5 +1,6 @@
 """Reads the waiting jobs, asks both releases what the rules need to know, and reports."""
 
+import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -37,6 +38,7 @@ Troubled = dict[int, list[Problem]]  # the jobs of a page that have problems, by
 Harmed = Callable[[str, bytes, tuple[Finding, ...]], None]  # a job's queue, bytes and findings
 
 LIVE, CANDIDATE = "live", "candidate"
+_SECONDS_BETWEEN_WORDS = 0.25  # of progress, each of which wakes the display
 _MAX_REMEMBERED = 20_000  # shapes, and batches; past that they are worked out again
 _JOBS_AT_ONCE, _BYTES_AT_ONCE = 2000, 2 << 20  # small queues share their round trips up to this
 
@@ -95,12 +97,14 @@ class Audit:
                 self._emit(Progress("comparing the classes that can be queued"))
                 pages = self._begin(pages)
                 self._possible = self._judge_possible()
+            next_word = 0.0
             for page, troubled in self._judge_pages(pages, long=True):
                 _count(self._tally, page, troubled)
                 if harmed:
                     for at, problems in troubled.items():
                         harmed(page.queue, page.payloads[at], self._findings(page.queue, problems))
-                if self._tally.jobs >= _JOBS_AT_ONCE:
+                if self._tally.jobs >= _JOBS_AT_ONCE and time.monotonic() >= next_word:
+                    next_word = time.monotonic() + _SECONDS_BETWEEN_WORDS
                     self._emit(Progress(f"{self._tally.jobs:,} jobs judged"))
         return self._report()
 

@@ -23,7 +23,7 @@ Jobs = tuple[int, list[Group]]  # how many, and those of them that may match
 
 WORTH_A_PROCESS = 80_000  # jobs
 _HOME = str(Path(__file__).parents[3])
-_AHEAD = 10  # portions that it may be behind, as it is while it learns
+_AHEAD = 14  # portions that it may be behind, as it is while it learns
 # Not multiprocessing, which would run the caller's script again.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _decode = msgspec.msgpack.Decoder(Jobs).decode
