@@ -40,7 +40,7 @@ class Seen:
 
     def __init__(self, queue: bytes = b"", buckets: Buckets | None = None) -> None:
         self._salt, self._buckets = hash(queue), Buckets() if buckets is None else buckets
-        self._unsorted = array("q")  # most jobs are never looked up, so they wait here
+        self._unsorted = array("l")  # of hashes; most are never looked up, so they wait here
         self._any_in_sets = False
 
     def has(self, payload: bytes) -> bool:
@@ -89,7 +89,7 @@ class Seen:
         if len(wanted) < _WORTH_AN_INDEX:
             found: Any = set(wanted).intersection(self._unsorted) if wanted else ()
         else:
-            found, self._unsorted = self._unsorted, array("q")
+            found, self._unsorted = self._unsorted, array("l")
         for bucket, mark in map(self._locate, found):
             if mark not in bucket:
                 bucket += mark + _IN_LIST

@@ -31,7 +31,7 @@ _decode = msgspec.msgpack.Decoder(Jobs).decode
 
 class Sorting:
     def __init__(self) -> None:
-        self._sorter = Sorter(count(1))
+        self._sorter = Sorter(count(-1, -1))
         self._process: subprocess.Popen[bytes] | None = None
         self._noticed = 0
         self._may_start = (os.cpu_count() or 1) > 1 and bool(sys.executable)
@@ -95,7 +95,7 @@ class Sorting:
 def serve() -> None:
     """The second process. It ends with its input."""
     gc.set_threshold(50_000)  # matching makes many objects, and no cycles
-    sorter = Sorter(count(-1, -1))
+    sorter = Sorter(count(1))
     for size in sys.stdin.buffer:
         sorts = sorter.sort(*_decode(sys.stdin.buffer.read(int(size))))
         sys.stdout.buffer.write(msgspec.json.encode(sorts) + b"\n")
