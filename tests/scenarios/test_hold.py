@@ -178,11 +178,19 @@ def test_a_deployer_that_wakes_after_losing_its_lease_changes_nothing(make_fleet
     fleet.assert_all_on(switches[-1].new)
 
 
-def test_a_pause_that_the_very_last_hook_flushes_is_put_back(make_fleet):
+def slow_flush(first):
+    """The watcher looks between its two halves. The pause is `b:1`, and the canary `i:1`."""
+    remove = "grep -rl '{}' storage/framework/cache/data/ | xargs -r rm"
+    rest = "i:1" if first == "b:1" else "b:1"
+    return f"{remove.format(first)}; sleep 1.2; {remove.format(rest)}"
+
+
+@pytest.mark.parametrize("flush", ["php artisan cache:clear", slow_flush("b:1"), slow_flush("i:1")])
+def test_a_pause_that_the_very_last_hook_flushes_is_put_back(make_fleet, flush):
     fleet = make_fleet(hosts=1, workers=0, env={"CACHE_STORE": "file"})
     fleet.artisan("host1", "queue:pause", "--all")
 
-    assert fleet.deploy(hooks={"on_success": ["php artisan cache:clear"]}).exit_code == 0
+    assert fleet.deploy(hooks={"on_success": [flush]}).exit_code == 0
 
     cached = (fleet.shop("host1") / "shared/storage/framework/cache/data").glob("*/*/*")
     assert "9999999999b:1;" in [file.read_text() for file in cached]

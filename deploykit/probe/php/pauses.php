@@ -10,6 +10,8 @@ use Illuminate\Queue\Events;
 use Illuminate\Queue\QueueManager;
 use Illuminate\Queue\Worker;
 
+const FLUSH_SECONDS = 5; // this close to a flush of a file cache, a resume is taken for a part of it
+
 /**
  * The pauses that are set now, each with the time at which it ends, or null.
  *
@@ -18,18 +20,24 @@ use Illuminate\Queue\Worker;
  */
 function keep_pauses(array $arguments): object
 {
-    static $keysFor = [], $known = [], $values = [];
+    static $keysFor = [], $known = [], $values = [], $doubted = [], $flushingUntil = 0;
     $keys = $keysFor[implode(',', $arguments['queues'])] ??= pause_keys($arguments['queues']);
     $canary = "deploykit:canary:{$arguments['token']}";
     $set = array_filter(pause_values($keys), fn ($value) => $value !== $arguments['token']);
     $values = $set + $values;
     $seen = array_map(__NAMESPACE__.'\expiry', array_combine(array_keys($set), array_keys($set)));
+    // A file cache is flushed a folder at a time, so the two can go in either order, a while apart.
+    [$now, $while] = [microtime(true), cache()->getStore() instanceof FileStore ? FLUSH_SECONDS : 0];
+    $doubted = array_filter($doubted, fn ($it) => $now < $it['until']);
     // The canary is looked at last and set first, so that no flush can fall between the two.
-    if (($known || $seen) && ! cache()->has($canary)) {
-        $known += $seen;
-        write_cache(fn () => cache()->put($canary, 1, 3600));
+    $flushed = ($known || $seen || $doubted) && ! cache()->has($canary);
+    if ($flushed || $now < $flushingUntil) {
+        $flushingUntil = $flushed && $known ? $now + $while : $flushingUntil;
+        [$known, $doubted] = [$known + $seen + array_map(fn ($it) => $it['ends'], $doubted), []];
+        $flushed && write_cache(fn () => cache()->put($canary, 1, 3600));
         add_pauses(['pauses' => $known, 'values' => $values, 'token' => $arguments['token']]);
     } else {
+        $doubted += array_map(fn ($ends) => ['ends' => $ends, 'until' => $now + $while], array_diff_key($known, $seen));
         $known = $seen;
     }
 
