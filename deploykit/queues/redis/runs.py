@@ -1,8 +1,8 @@
 """Reading the middle of a long list with a bare LRANGE. No I/O.
 
-Passing jobs through Lua costs Redis six times as much, but only a script can stop at a number of
-bytes. So this is for lists that weigh what their first page suggests, which leaves no room for many
-large jobs. The script reads the list's end, and there checks that its place was not mistaken.
+Passing jobs through Lua costs Redis several times as much, but only a script can stop at a number
+of bytes. So this is for lists that weigh what their first page suggests, which leaves no room for
+many large jobs. The script reads the list's end, and checks that its place was not mistaken.
 """
 
 import hashlib

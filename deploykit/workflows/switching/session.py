@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-import deploykit.queues.redis.reader  # noqa: F401 (now, while the logins are under way)
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.errors import (
