@@ -18,6 +18,17 @@ class LabProvider extends Illuminate\\Support\\ServiceProvider
     return {"bootstrap/provider.php": provider, "bootstrap/providers.php": providers}
 
 
+def dawdling():
+    """An app whose workers, having found no pause of all queues, stop short of their pop while
+    `fleet.hold("pop")` lasts. The file `popping` in the shared storage says that one has."""
+    return booting_with(f"""
+        Event::listen(Illuminate\\Cache\\Events\\CacheMissed::class, function ($miss) {{
+            if ({RUNS_A_WORKER} && $miss->key === 'illuminate:queues:paused') {{
+                exec('cd {STORAGE}; while [ -e hold-pop ]; do touch popping; sleep 0.02; done');
+            }}
+        }});""")
+
+
 def job(name, first=""):
     """A job like Stamp that runs some PHP first."""
     source = job_source(name).replace("Stamps::work(", f"{first} Stamps::work(")

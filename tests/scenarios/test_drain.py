@@ -36,13 +36,7 @@ def test_workers_blocked_in_redis_take_no_job_on_old_code(make_fleet, block_for,
 
 
 def test_a_pop_that_races_the_pause_is_waited_for(make_fleet):
-    # The worker has found no pause, and stops there, just short of its pop.
-    dawdle = f"""Event::listen(Illuminate\\Cache\\Events\\CacheMissed::class, function ($miss) {{
-        if ({apps.RUNS_A_WORKER} && $miss->key === 'illuminate:queues:paused') {{
-            exec('cd {apps.STORAGE}; while [ -e hold-pop ]; do touch popping; sleep 0.02; done');
-        }}
-    }});"""
-    fleet = make_fleet(hosts=1, workers=1, files=apps.booting_with(dawdle))
+    fleet = make_fleet(hosts=1, workers=1, files=apps.dawdling())
     fleet.commit(fleet.migration(1))
     fleet.hold("pop")
     wait_for((fleet.shop("host1") / "shared/storage/popping").exists)

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.lab import apps
 from tests.lab.fleet import CACHE_PREFIX, QUEUE_PREFIX
 from tests.lab.support import wait_for
 
@@ -36,6 +37,22 @@ def test_other_queues_go_on_while_a_long_job_ends(fleet):
     assert not fleet.cache.exists(SLOW_PAUSE)
     assert fleet.wait_for_jobs([waiting])[0].release == "2"
     fleet.assert_jobs_unharmed()
+
+
+def test_a_worker_that_looks_between_the_two_pauses_starts_no_second_long_job(make_fleet):
+    fleet = make_fleet(hosts=1, workers=2, queues=("slow,default",), files=apps.dawdling())
+    export = fleet.start_held_job("slow")
+    deploy, waiting = start_and_see_only_slow_paused(fleet)
+    fleet.hold("pop")
+    wait_for((fleet.shop("host1") / "shared/storage/popping").exists)
+    fleet.finish(export)
+    deploy.wait_for_output("waiting for workers to exit")
+
+    fleet.let_go("pop")
+
+    assert (result := deploy.wait()).exit_code == 0, result
+    assert not fleet.cache.exists(SLOW_PAUSE)
+    assert fleet.wait_for_jobs([waiting])[0].release == "2"
 
 
 def test_the_queue_flows_again_when_the_wait_times_out_or_the_deployer_dies(fleet):

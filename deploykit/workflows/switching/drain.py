@@ -38,6 +38,12 @@ class Drain:
         self.lull = Lull(self.fleet, self.checked, self.let_finish)
 
     def run(self, hold: Callable[[Site], list[Step]]) -> None:
+        try:
+            self._await_exits(hold)
+        finally:
+            self.lull.end()
+
+    def _await_exits(self, hold: Callable[[Site], list[Step]]) -> None:
         """Each round asserts the hold anew, so a flushed cache or a late worker changes nothing."""
         timeout = self.fleet.playbook.queue.drain_timeout
         deadline = time.monotonic() + timeout - self.lull.seconds
@@ -60,7 +66,7 @@ class Drain:
             site: site.host.agent.send(
                 site.look(),
                 *hold(site),
-                *(self.lull.end() if site is self.checked.leader else ()),
+                *(self.lull.renew() if site is self.checked.leader else ()),
                 *self._see_off(site),
                 site.look(),
                 ordered=True,

@@ -38,6 +38,7 @@ class Reservation(NamedTuple):
 class Lull:
     def __init__(self, fleet: Fleet, checked: Checked, let_finish: Sequence[str]) -> None:
         self._fleet, self._store = fleet, checked.leader.store
+        self._agent = checked.leader.host.agent
         self._workers: Counter[Queue] = Counter()
         self._youngest: dict[Queue, float] = defaultdict(float)
         for site in checked.sites:
@@ -71,10 +72,15 @@ class Lull:
                 seen.update(running := self._long_jobs())
                 self.seconds = time.monotonic() - started
 
-    def end(self) -> list[Step]:
-        """For once all queues are paused."""
-        pause, self._pause = self._pause, {}
-        return [steps.attempt(ask_store("resume_queues", **pause))] if pause else []
+    def renew(self) -> list[Step]:
+        return [steps.attempt(ask_store("pause_queues", **self._pause))] if self._pause else []
+
+    def end(self) -> None:
+        """For after the drain. A worker reads the pause of all queues and that of its own one
+        after the other, so it could miss both if the one ended as the other began."""
+        if pause := self._pause:
+            self._agent.send(steps.attempt(ask_store("resume_queues", **pause)), ordered=True)
+            self._pause = {}
 
     def _long_jobs(self) -> list[Reservation]:
         """A worker younger than a reservation may replace one that died holding it."""
