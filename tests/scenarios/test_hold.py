@@ -178,9 +178,14 @@ def test_a_deployer_that_wakes_after_losing_its_lease_changes_nothing(make_fleet
     fleet.assert_all_on(switches[-1].new)
 
 
+def cache_files(fleet):
+    folder = fleet.shop("host1") / "shared/storage/framework/cache/data"
+    return [file.read_text() for file in folder.glob("*/*/*")]
+
+
 def slow_flush(first):
     """The watcher looks between its two halves. The pause is `b:1`, and the canary `i:1`."""
-    remove = "grep -rl '{}' storage/framework/cache/data/ | xargs -r rm"
+    remove = "grep -rl '{}' storage/framework/cache/data/ | xargs -r dirname | xargs -r rm -r"
     rest = "i:1" if first == "b:1" else "b:1"
     return f"{remove.format(first)}; sleep 1.2; {remove.format(rest)}"
 
@@ -192,8 +197,19 @@ def test_a_pause_that_the_very_last_hook_flushes_is_put_back(make_fleet, flush):
 
     assert fleet.deploy(hooks={"on_success": [flush]}).exit_code == 0
 
-    cached = (fleet.shop("host1") / "shared/storage/framework/cache/data").glob("*/*/*")
-    assert "9999999999b:1;" in [file.read_text() for file in cached]
+    assert "9999999999b:1;" in cache_files(fleet)
+
+
+def test_a_resume_soon_after_a_flush_of_a_file_cache_stands(make_fleet):
+    fleet = make_fleet(hosts=1, workers=0, env={"CACHE_STORE": "file"})
+    fleet.artisan("host1", "queue:pause", "--all")
+    paused = "grep -qr b:1 storage/framework/cache/data/"
+    flush = f"php artisan cache:clear; until {paused}; do sleep 0.02; done"
+
+    result = fleet.deploy(hooks={"on_success": [flush, "php artisan queue:resume --all"]})
+
+    assert result.exit_code == 0, result
+    assert "9999999999b:1;" not in cache_files(fleet)
 
 
 def test_a_signal_while_connecting_changes_nothing(make_fleet):

@@ -10,8 +10,6 @@ use Illuminate\Queue\Events;
 use Illuminate\Queue\QueueManager;
 use Illuminate\Queue\Worker;
 
-const FLUSH_SECONDS = 5; // this close to a flush of a file cache, a resume is taken for a part of it
-
 /**
  * The pauses that are set now, each with the time at which it ends, or null.
  *
@@ -20,28 +18,32 @@ const FLUSH_SECONDS = 5; // this close to a flush of a file cache, a resume is t
  */
 function keep_pauses(array $arguments): object
 {
-    static $keysFor = [], $known = [], $values = [], $doubted = [], $flushingUntil = 0;
+    static $keysFor = [], $known = [], $values = [];
     $keys = $keysFor[implode(',', $arguments['queues'])] ??= pause_keys($arguments['queues']);
     $canary = "deploykit:canary:{$arguments['token']}";
     $set = array_filter(pause_values($keys), fn ($value) => $value !== $arguments['token']);
     $values = $set + $values;
     $seen = array_map(__NAMESPACE__.'\expiry', array_combine(array_keys($set), array_keys($set)));
-    // A file cache is flushed a folder at a time, so the two can go in either order, a while apart.
-    [$now, $while] = [microtime(true), cache()->getStore() instanceof FileStore ? FLUSH_SECONDS : 0];
-    $doubted = array_filter($doubted, fn ($it) => $now < $it['until']);
     // The canary is looked at last and set first, so that no flush can fall between the two.
-    $flushed = ($known || $seen || $doubted) && ! cache()->has($canary);
-    if ($flushed || $now < $flushingUntil) {
-        $flushingUntil = $flushed && $known ? $now + $while : $flushingUntil;
-        [$known, $doubted] = [$known + $seen + array_map(fn ($it) => $it['ends'], $doubted), []];
-        $flushed && write_cache(fn () => cache()->put($canary, 1, 3600));
-        add_pauses(['pauses' => $known, 'values' => $values, 'token' => $arguments['token']]);
-    } else {
-        $doubted += array_map(fn ($ends) => ['ends' => $ends, 'until' => $now + $while], array_diff_key($known, $seen));
-        $known = $seen;
-    }
+    $flushed = ($known || $seen) && ! cache()->has($canary);
+    $kept = $flushed ? $known : array_filter(array_diff_key($known, $seen), __NAMESPACE__.'\went_with_its_folder', ARRAY_FILTER_USE_KEY);
+    $known = $kept + $seen;
+    $flushed && write_cache(fn () => cache()->put($canary, 1, 3600));
+    add_pauses(['pauses' => $kept, 'values' => $values, 'token' => $arguments['token']]);
 
     return (object) $known;
+}
+
+/** A file cache is flushed a folder at a time, so the canary can go long before or after. A resume leaves the folder. */
+function went_with_its_folder(string $key): bool
+{
+    if (! ($store = cache()->getStore()) instanceof FileStore) {
+        return false;
+    }
+    usleep(100000); // the folder goes a moment after its files
+    clearstatcache();
+
+    return ! is_dir(dirname((fn () => $this->path($key))->call($store)));
 }
 
 function add_pauses(array $arguments): void
