@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.lab import stores
 from tests.lab.database_fleet import DatabaseFleet
 from tests.lab.databases import Databases
 from tests.lab.site import Site
@@ -34,3 +35,19 @@ def database_fleet(root, databases):
         yield lambda engine, **options: fleets.enter_context(
             DatabaseFleet(root, databases.create(engine), **options)
         )
+
+
+@pytest.fixture(scope="module", params=stores.KINDS)
+def booted(request, root, php, databases, tmp_path_factory):
+    """The app, with the module's own `APP_FILES`, on each kind of queue store."""
+    folder, files = tmp_path_factory.mktemp("store"), request.module.APP_FILES
+    with stores.store(request.param, root, php, databases, folder, files) as it:
+        yield it
+
+
+@pytest.fixture
+def store(booted):
+    """The same, with no job waiting, parked or failed."""
+    booted.clear()
+    booted.sql("DELETE FROM failed_jobs")
+    return booted

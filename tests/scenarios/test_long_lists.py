@@ -11,13 +11,13 @@ import pytest
 from deploykit.probe.client import ProbeDied
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry
-from tests.lab import apps, stores
+from tests.lab import apps
 from tests.lab.support import write
 from tests.scenarios import test_parked_stores
 from tests.scenarios.test_parked_stores import jobs, parked, retry
 
 # After the fourth page of a copy, or the one given as PAGE, PHP runs what MEDDLE holds.
-MEDDLES = apps.booting_with(
+APP_FILES = apps.booting_with(
     r"""app('redis')->enableEvents();
     Event::listen(Illuminate\Redis\Events\CommandExecuted::class, function ($it) {
         static $pages = 0;
@@ -29,19 +29,6 @@ MEDDLES = apps.booting_with(
 )
 ON_REDIS = pytest.mark.parametrize("booted", ["redis", "cluster"], indirect=True)
 ON_ONE_SERVER = pytest.mark.parametrize("booted", ["redis"], indirect=True)
-
-
-@pytest.fixture(scope="module")
-def booted(request, root, php, databases, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("long")
-    with stores.store(request.param, root, php, databases, folder, MEDDLES) as it:
-        yield it
-
-
-@pytest.fixture
-def store(booted):
-    booted.clear()
-    return booted
 
 
 def mixed(store, pairs=1500):

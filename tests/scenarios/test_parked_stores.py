@@ -18,7 +18,7 @@ from tests.lab import apps, stores
 from tests.lab.jobs import payload
 
 # PHP is killed once it has deleted failed jobs: before the commit, or just after one.
-DIES = apps.booting_with(
+APP_FILES = apps.booting_with(
     """DB::listen(function ($query) {
         if (getenv('DIE_AT') && preg_match('/^delete from .failed_jobs/', $query->sql)) {
             getenv('DIE_AT') === 'after' && $query->connection->getPdo()->exec('COMMIT');
@@ -26,20 +26,6 @@ DIES = apps.booting_with(
         }
     });"""
 )
-
-
-@pytest.fixture(scope="module", params=stores.KINDS)
-def booted(request, root, php, databases, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("park")
-    with stores.store(request.param, root, php, databases, folder, DIES) as it:
-        yield it
-
-
-@pytest.fixture
-def store(booted):
-    booted.clear()
-    booted.sql("DELETE FROM failed_jobs")
-    return booted
 
 
 def jobs(count, name="Old", **fields):
