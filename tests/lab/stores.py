@@ -28,6 +28,19 @@ class Store:
     def fail(self, payloads, queue="default"):
         fail(self.sql, payloads, self.connection, queue)
 
+    def truncate(self, table):
+        """As Laravel's `truncate()` does it: the ids start over."""
+        self.sql(f"{'DELETE FROM' if self.engine == 'sqlite' else 'TRUNCATE'} {table}")
+        self.count_ids_from(table, 1)
+
+    def count_ids_from(self, table, first):
+        statements = {
+            "sqlite": f"UPDATE sqlite_sequence SET seq = {first - 1} WHERE name = '{table}'",
+            "mariadb": f"ALTER TABLE {table} AUTO_INCREMENT = {first}",
+            "pgsql": f"ALTER SEQUENCE {table}_id_seq RESTART WITH {first}",
+        }
+        self.sql(statements[self.engine])
+
     def failed(self):
         return [job for [job] in self.sql("SELECT payload FROM failed_jobs ORDER BY id")]
 
@@ -135,5 +148,5 @@ def store(kind, root, php, databases, folder, files):
 
         sql = stack.enter_context(database.connect())
         it = OnRedis(boot, sql, client) if client else InTable(boot, sql)
-        it.agent = agent
+        it.agent, it.engine, it.connect = agent, database.engine, database.connect
         yield it

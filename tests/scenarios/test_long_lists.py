@@ -57,6 +57,14 @@ def follow(probe, asked):
         pass
 
 
+def unlisted(probe, asked, walk, since):
+    found, ended = set(), False
+    while not ended:
+        ended, items = probe.ask("unlisted_items", list, walk=walk, since=since, **asked)
+        found.update(b64decode(job).decode() for _, job, _ in items)
+    return found
+
+
 def swaps(store):
     """How often a copy was begun, or put in place."""
     return calls(store, "rename")
@@ -223,18 +231,11 @@ def test_the_tightest_cgroup_limit_is_the_room_for_a_copy(
 @pytest.mark.parametrize("booted", ["redis", "sqlite"], indirect=True)
 def test_a_later_walk_reads_only_what_is_new_and_misses_none_of_it(store, tmp_path):
     old, _, _ = mixed(store)
-    asked = where(store, tmp_path / "journal")
+    walk = partial(unlisted, store.probe, where(store, tmp_path / "journal"))
 
-    def unlisted(walk, since):
-        found, ended = set(), False
-        while not ended:
-            ended, items = store.probe.ask("unlisted_items", list, walk=walk, since=since, **asked)
-            found.update(b64decode(job).decode() for _, job, _ in items)
-        return found
-
-    assert unlisted(0, None) == set(old)
+    assert walk(0, None) == set(old)
     if store.connection == "redis":
         store.redis.lpop(store.key, 700)
     store.add(late := jobs(600))
-    assert set(late) <= unlisted(1, 0) <= {*late, *old[-250:]}
-    assert unlisted(3, 2) >= {*late, *old[350:]}, "walk 2 never reached the journal"
+    assert set(late) <= walk(1, 0) <= {*late, *old[-250:]}
+    assert walk(3, 2) >= {*late, *old[350:]}, "walk 2 never reached the journal"

@@ -6,8 +6,9 @@
 import base64
 import json
 import signal
+import sqlite3
 import stat
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -193,6 +194,15 @@ def test_stragglers_run_once_whether_the_deploy_or_recover_finds_them(make_fleet
     wait_for(lambda: len(said(fleet)) >= 4)
     assert said(fleet) == ["early 8", "late 8", "left-on-default 8", "left-on-later 8"]
     assert fleet.failed_jobs() == [earlier]
+
+    fleet.artisan("host1", "queue:flush")
+    with closing(sqlite3.connect(fleet.database, isolation_level=None, timeout=60)) as db:
+        db.execute("DELETE FROM sqlite_sequence WHERE name = 'failed_jobs'")  # as TRUNCATE does
+    fleet.run("host1", "sh", "-c", old_code_queues("under-a-used-id"))
+    wait_for(fleet.failed_jobs)
+    assert_ok(fleet.start("recover").wait())
+    assert fleet.failed_jobs() == []
+    wait_for(lambda: "under-a-used-id 8" in said(fleet))
 
 
 def test_hosts_left_alone_in_a_migration_rewrite_and_a_failed_release_is_rewritten_back(make_fleet):

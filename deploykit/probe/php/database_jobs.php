@@ -64,6 +64,7 @@ function unread_rows(array $arguments): array
     });
 }
 
+/** The highest id whose row still has its print, or -1. No id up to it has gone to another job. */
 function standing_witness(\Closure $jobs, ?array $witnesses): ?int
 {
     if ($witnesses === null) {
@@ -71,12 +72,22 @@ function standing_witness(\Closure $jobs, ?array $witnesses): ?int
     }
     $prints = array_column($witnesses, 1, 0);
     foreach ($jobs()->whereIntegerInRaw('id', array_keys($prints))->orderByDesc('id')->pluck('id') as $id) {
-        if ((job_rows($jobs()->where('id', $id))[0][1] ?? null) === $prints[$id]) {
+        if (($row = $jobs()->find($id)) && row_print($row) === $prints[$id]) {
             return (int) $id;
         }
     }
 
     return -1;
+}
+
+function row_print(object $row): int
+{
+    return crc32($row->created_at.$row->payload);
+}
+
+function witness(object $row): array
+{
+    return [(int) $row->id, row_print($row)];
 }
 
 /** The first ids in the ranges, and whether they have used up `$limit` or `$bytes`. */
@@ -111,7 +122,7 @@ function job_rows($query): array
 {
     return array_map(fn ($row) => [
         (int) $row->id,
-        crc32($row->created_at.$row->payload),
+        row_print($row),
         (string) $row->queue,
         $row->reserved_at !== null ? 'reserved' : ($row->available_at > time() ? 'delayed' : 'pending'),
         (int) $row->attempts,

@@ -28,13 +28,16 @@ function rows_by_id(string $connection, \Closure $narrow, int $most = 500): \Gen
 function row_portions(string $connection, string $queue, bool $onlyReserved): \Generator
 {
     $lapsed = time() - (config('queue.connections')[$connection]['retry_after'] ?? 60);
-    $park = fn (array $chosen, int $stamp) => on_jobs($connection, true, PARK_LOCK_SECONDS, fn ($table) => $table()
-        ->whereIntegerInRaw('id', array_column($chosen, 'id'))
-        ->where('queue', $queue)
-        ->where(fn ($free) => $free->whereNull('reserved_at')->orWhere('reserved_at', '<=', $lapsed))
-        ->update(['queue' => parked_queue($queue, $stamp), 'reserved_at' => null]));
+    $park = fn (array $chosen, int $stamp) => on_jobs($connection, true, PARK_LOCK_SECONDS, function ($table) use ($chosen, $stamp, $queue, $lapsed) {
+        $floor = standing_witness($table, array_column($chosen, 'witness'));
+        only_by_id($table())
+            ->whereIntegerInRaw('id', array_filter(array_column($chosen, 'id'), fn ($id) => $id <= $floor))
+            ->where('queue', $queue)
+            ->where(fn ($free) => $free->whereNull('reserved_at')->orWhere('reserved_at', '<=', $lapsed))
+            ->update(['queue' => parked_queue($queue, $stamp), 'reserved_at' => null]);
+    });
     $narrow = fn ($rows) => ($onlyReserved ? $rows->whereNotNull('reserved_at') : $rows)->where('queue', $queue);
-    $describe = fn ($row) => ['id' => $row->id, 'payload' => $row->payload, 'due' => (int) $row->available_at, 'held' => (int) $row->reserved_at > $lapsed];
+    $describe = fn ($row) => ['id' => $row->id, 'witness' => witness($row), 'payload' => $row->payload, 'due' => (int) $row->available_at, 'held' => (int) $row->reserved_at > $lapsed];
     foreach (rows_by_id($connection, $narrow, PARKED_AT_ONCE) as $rows) {
         yield [array_map($describe, $rows), $park];
     }
@@ -56,30 +59,42 @@ function parked_in_rows(string $connection): \Generator
 /** Like `stage_in_redis`. */
 function stage_in_rows(string $connection, string $queue, array $rows): array
 {
-    $queue = app('queue')->connection($connection)->getQueue($queue);
+    [$queue, $now, $payloads] = [app('queue')->connection($connection)->getQueue($queue), time(), []];
+    foreach ($rows as $row) {
+        $payloads[parked_queue($queue, $now, (string) $row->id)] = $row->payload;
+    }
+    $copy = fn ($parked, $payload) => ['queue' => $parked, 'payload' => $payload, 'attempts' => 0, 'available_at' => $now, 'created_at' => $now];
+    $ids = on_jobs($connection, true, PARK_LOCK_SECONDS, function ($table) use ($payloads, $copy) {
+        $first = $table()->insertGetId($copy(key($payloads), current($payloads))); // the others' ids are higher
+        foreach (per_statement(array_slice($payloads, 1)) as $part) {
+            $table()->insert(array_map($copy, array_keys($part), $part));
+        }
 
-    return on_jobs($connection, true, PARK_LOCK_SECONDS, fn ($table) => array_map(function ($row) use ($table, $queue) {
-        $parked = parked_queue($queue, $now = time(), (string) $row->id);
-        $new = ['queue' => $parked, 'payload' => $row->payload, 'attempts' => 0, 'available_at' => $now, 'created_at' => $now];
+        return $table()->where('id', '>=', $first)->whereIn('queue', array_keys($payloads))->pluck('id', 'queue')->all();
+    });
 
-        return [$queue, $table()->insertGetId($new), $parked];
-    }, $rows));
+    return array_map(fn ($parked) => [$queue, $ids[$parked], $parked], array_keys($payloads));
 }
 
 /** Like `unpark_in_redis`. */
 function unpark_in_rows(string $connection, array $jobs): int
 {
     return on_jobs($connection, true, PARK_LOCK_SECONDS, function ($table) use ($jobs) {
-        $moved = 0;
-        foreach ($jobs as [[$queue, $id, $parked], $payload]) {
-            $row = $table()->where('id', $id)->where('queue', $parked);
+        $stillParked = lock_unchanged($table(), 'queue', array_column(array_column($jobs, 0), 2, 1));
+        [$byQueue, $payloads] = [[], []];
+        foreach (array_filter($jobs, fn ($job) => isset($stillParked[$job[0][1]])) as [[$queue, $id], $payload]) {
             if ($payload === false) {
-                $row->delete();
+                $table()->delete($id);
             } else {
-                $moved += $row->update(['queue' => $queue] + ($payload === null ? [] : ['payload' => $payload]));
+                $byQueue[$queue][] = $id;
+                $payloads[$id] = $payload;
             }
         }
+        set_each($table(), 'payload', array_filter($payloads, 'is_string'));
+        foreach ($byQueue as $queue => $ids) {
+            only_by_id($table())->whereIntegerInRaw('id', $ids)->update(['queue' => (string) $queue]);
+        }
 
-        return $moved;
+        return count($payloads);
     });
 }

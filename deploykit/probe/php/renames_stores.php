@@ -1,7 +1,7 @@
 <?php
 
 // Walking the places that hold names, a page at a time. Each replacement compares first, in the
-// same script or statement, so it is safe beside producers, workers and other hosts.
+// same script or transaction, so it is safe beside producers, workers and other hosts.
 
 namespace Deploykit\Probe;
 
@@ -74,23 +74,57 @@ function try_replacing(array $arguments): bool
     return unless_error('//', false, fn () => is_bool(batches_in_table(EVERY_JOB)->valid()));
 }
 
-/** A worker deletes its row by id, so a reserved one may change too. An id never gets another job. */
+/** A worker deletes its row by id, so a reserved one may change too. */
 function jobs_in_table(string $connection, array $sieve, object $met, bool $reading): \Generator
 {
     $config = config('queue.connections')[$connection];
     $db = app('db')->connection($config['connection'] ?? null);
     $jobs = fn () => $db->table($config['table'])->useWritePdo()->where('queue', 'not like', OWN_QUEUES.'%');
-    $wasKept = &$met->rows[$connection];
-    $isWanted = function ($id) use (&$wasKept, $reading) {
-        return $reading ? ! isset($wasKept[$id]) : $wasKept[$id] ?? true;
-    };
-    foreach (column_in_pages($jobs, 'payload', $isWanted) as [$payloads, $replace]) {
+    $known = $met->rows[$connection] ??= (object) ['wasKept' => [], 'witnesses' => []];
+    $isWanted = fn ($id) => $reading ? ! isset($known->wasKept[$id]) : $known->wasKept[$id] ?? true;
+    $ids = array_filter(read_table($db, fn () => list_job_ids($jobs, $known)), $isWanted);
+    foreach (column_in_pages($jobs, 'payload', $ids) as [$payloads, $replace]) {
         $kept = array_filter($payloads, fn ($job) => is_kept($job, $sieve));
         foreach ($reading ? array_keys($payloads) : [] as $id) {
-            $wasKept[$id] = isset($kept[$id]);
+            $known->wasKept[$id] = isset($kept[$id]);
         }
         yield ['job', $kept, $replace];
     }
+}
+
+/**
+ * Every id, since a long transaction can add a row below one that was seen. What is known of ids
+ * that may have been used again is forgotten. The witnesses for the next listing are taken before
+ * any job is read, so they also show a TRUNCATE in the middle of this walk.
+ */
+function list_job_ids(\Closure $jobs, object $known): array
+{
+    $floor = standing_witness($jobs, $known->witnesses);
+    $known->wasKept = array_filter($known->wasKept, fn ($id) => $id <= $floor, ARRAY_FILTER_USE_KEY);
+    $ids = all_ids($jobs());
+    for ([$spread, $back] = [array_slice($ids, 0, 1), 1]; $back < count($ids); $back *= 2) {
+        $spread[] = $ids[count($ids) - $back];
+    }
+    $known->witnesses = array_map(__NAMESPACE__.'\witness', $jobs()->whereIntegerInRaw('id', $spread)->get()->all());
+
+    return $ids;
+}
+
+/** Sorted here, so that the database can answer from an index and leave the payloads on its disk. */
+function all_ids($query): array
+{
+    $listing = $query->getConnection()->getPdo()->prepare($query->select('id')->toSql());
+    $query->getConnection()->bindValues($listing, $query->getBindings());
+    $listing->execute();
+    $ids = $listing->fetchAll(\PDO::FETCH_COLUMN); // Laravel would make an object of each
+    sort($ids);
+
+    return $ids;
+}
+
+function read_table($db, \Closure $read): array
+{
+    return unless_error(NO_TABLE, [], fn () => in_transaction($db, false, 5, $read));
 }
 
 function batches_in_table(array $sieve): \Generator
@@ -102,41 +136,22 @@ function batches_in_table(array $sieve): \Generator
     $batches = fn () => $db->table(config('queue.batching.table', 'job_batches'))->useWritePdo()
         ->where(fn ($open) => $open->whereNull('finished_at')->orWhere('pending_jobs', '>', 0));
     [$decode, $encode] = $db->getDriverName() === 'pgsql' ? ['base64_decode', 'base64_encode'] : ['strval', 'strval'];
-    foreach (column_in_pages($batches, 'options', fn () => true) as [$options, $replace]) {
+    foreach (column_in_pages($batches, 'options', read_table($db, fn () => all_ids($batches()))) as [$options, $replace]) {
         $kept = array_filter(array_map($decode, $options), fn ($it) => is_kept($it, $sieve));
         yield ['batch', $kept, fn (array $new) => $replace(array_map($encode, $new))];
     }
 }
 
-/**
- * It ends at the row that was last when it began, however fast others arrive. Every id is listed
- * each time, since a long transaction can add a row below one that was seen.
- */
-function column_in_pages(\Closure $rows, string $column, \Closure $isWanted): \Generator
+/** Pages of those rows that are still there, as [bytes by id, a function that takes new bytes by id]. */
+function column_in_pages(\Closure $rows, string $column, array $ids): \Generator
 {
-    $db = $rows()->getConnection();
-    $read = fn (\Closure $query) => unless_error(NO_TABLE, null, fn () => in_transaction($db, false, 5, $query));
-    $grammar = $db->getQueryGrammar();
-    $sql = sprintf('update %s set %2$s = ? where id = ? and %2$s = ?', $grammar->wrapTable($rows()->from), $grammar->wrap($column));
-    $replace = fn (array $old, array $new) => in_transaction($db, true, 5, function () use ($db, $sql, $old, $new) {
-        $update = $db->getPdo()->prepare($sql);
-        foreach ($new as $id => $bytes) {
-            $update->execute([$bytes, $id, $old[$id]]);
-        }
+    [$db, $ids] = [$rows()->getConnection(), array_values($ids)];
+    $replace = fn (array $old, array $new) => in_transaction($db, true, 5, function () use ($rows, $column, $old, $new) {
+        set_each($rows(), $column, array_intersect_key($new, lock_unchanged($rows(), $column, array_intersect_key($old, $new))));
     });
-    $last = $read(fn () => $rows()->orderByDesc('id')->value('id'));
-    for ([$after, $size] = [null, 4]; $last !== null; $after = end($ids)) {
-        $page = $rows()->where('id', '<=', $last)->orderBy('id')->limit(10_000);
-        if (! $ids = $read(fn () => ($after === null ? $page : $page->where('id', '>', $after))->pluck('id')->all())) {
-            return;
-        }
-        $wanted = array_filter($ids, $isWanted);
-        do {
-            $some = array_splice($wanted, 0, $size);
-            $old = $some ? array_map('strval', $read(fn () => $rows()->whereIn('id', $some)->pluck($column, 'id')->all()) ?? []) : [];
-            yield [$old, fn (array $new) => $replace($old, $new)];
-            $size = next_portion($old);
-        } while ($wanted);
+    for ([$at, $size] = [0, 4]; $some = array_slice($ids, $at, $size); [$at, $size] = [$at + $size, next_portion($old)]) {
+        $old = array_map('strval', read_table($db, fn () => $rows()->whereIn('id', $some)->pluck($column, 'id')->all()));
+        yield [$old, fn (array $new) => $replace($old, $new)];
     }
 }
 
@@ -180,7 +195,7 @@ function rows_starting(array $place, string $start): array
 {
     [$db, $table] = $place;
     $like = fn () => $db->table($table)->useWritePdo()->where('key', 'like', preg_replace('/[%\\\\]/', '_', $start).'%');
-    $keys = unless_error(NO_TABLE, [], fn () => in_transaction($db, false, 5, fn () => $like()->pluck('key')->all()));
+    $keys = read_table($db, fn () => $like()->pluck('key')->all());
 
     return array_values(array_filter($keys, fn ($key) => strpos($key, $start) === 0));
 }

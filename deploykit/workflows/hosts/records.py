@@ -42,6 +42,7 @@ class FailureMark(msgspec.Struct, frozen=True):
 
     id: int | None  # the highest, if they are in a table
     at: int
+    print: int | None = None  # of that row, which shows whether the ids have started over
 
 
 class Record(msgspec.Struct, frozen=True):

@@ -24,6 +24,7 @@ class IdleJob(msgspec.Struct, kw_only=True, gc=False):
     failed: bool
     payload: bytes
     id: int | str | None = None  # among the failed jobs
+    print: int | None = None  # of its payload there, in case the id goes to another job
     key: Any = None  # among the parked ones, where an interrupted retry may leave a failed one
 
     @property
@@ -61,7 +62,7 @@ def idle_jobs(
     failed: bool,
     parked: bool,
     in_use: Collection[str] = (),
-    after_id: int = -1,  # of `failed_jobs`, where that is a table
+    since: FailureMark | None = None,  # it narrows the failed jobs only where they are in a table
     dry_run: bool = False,
 ) -> Iterator[Portion]:
     """Oldest first on each queue. A portion may be given to `requeue` before the next is read."""
@@ -76,7 +77,7 @@ def idle_jobs(
                 job.connection = _owner(settings, name, job.queue)
             yield portion
     if failed:
-        yield from _read(probe, "read_failed", after=after_id, until=last)
+        yield from _read(probe, "read_failed", since=since, until=last)
 
 
 def home_of(job: IdleJob, settings: Settings) -> QueueConnection | None:
@@ -101,8 +102,8 @@ def begin_requeue(
         if home := home_of(job, settings):
             fresh = renewed(payload, failed=job.failed, at=job.at, now=now)
             text = None if fresh == job.payload else b64encode(fresh).decode()
-            question, key = ("unpark", job.key) if job.key else ("requeue_failed", job.id)
-            groups[question, home.name].append((key, text))
+            question = "unpark" if job.key else "requeue_failed"
+            groups[question, home.name].append((job.key or (job.id, job.print), text))
     begun = [begin_change(probe, q, connection=name, jobs=it) for (q, name), it in groups.items()]
 
     def finish() -> int:

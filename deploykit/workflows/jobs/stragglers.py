@@ -97,7 +97,7 @@ def failed_stragglers(
         site.settings,
         failed=True,
         parked=False,
-        after_id=mark.id or -1,
+        since=mark,
         dry_run=dry_run,
     ):
         recent = [job for job in portion.jobs if mark.id is not None or job.at >= mark.at]

@@ -1,0 +1,53 @@
+<?php
+
+// Changing many rows in few statements. Each function belongs inside a transaction that writes.
+//
+// An id alone does not say which job a row is, since ids start over after a TRUNCATE.
+
+namespace Deploykit\Probe;
+
+const STATEMENT_ROWS = 150; // SQLite before 3.32 binds 999 values at most
+const STATEMENT_BYTES = 256 << 10; // far below any `max_allowed_packet`
+
+/** The values under their keys, in parts that each fit one statement. A huge one goes alone. */
+function per_statement(array $values): \Generator
+{
+    [$part, $bytes] = [[], 0];
+    foreach ($values as $key => $value) {
+        if ($part && (count($part) === STATEMENT_ROWS || $bytes + strlen($value) > STATEMENT_BYTES)) {
+            yield $part;
+            [$part, $bytes] = [[], 0];
+        }
+        $part[$key] = $value;
+        $bytes += strlen($value);
+    }
+    yield from $part ? [$part] : [];
+}
+
+/** Given many ids, MySQL may scan instead. It would lock every row, and wait for a producer's. */
+function only_by_id($query)
+{
+    $mayScan = in_array($query->getConnection()->getDriverName(), ['mysql', 'mariadb'], true);
+
+    return $mayScan ? $query->fromRaw($query->getGrammar()->wrapTable($query->from).' force index (primary)') : $query;
+}
+
+/** Locks those rows whose column is still as given by id, and gives that part of `$old`. A collation would ignore case. */
+function lock_unchanged($query, string $column, array $old): array
+{
+    return array_intersect_assoc($old, only_by_id($query)->whereIn('id', array_keys($old))->lockForUpdate()->pluck($column, 'id')->all());
+}
+
+/** Gives each row, by id, its own value. They are locked, so no id can have gone to another. */
+function set_each($query, string $column, array $values): void
+{
+    [$db, $column] = [$query->getConnection(), $query->getGrammar()->wrap($column)];
+    $table = $query->getGrammar()->wrapTable(only_by_id($query)->from);
+    foreach (per_statement($values) as $part) {
+        [$cases, $marks] = [str_repeat('when ? then ? ', count($part)), implode(', ', array_fill(0, count($part), '?'))];
+        // Not through Laravel, which would repeat it on a new connection, without the locks.
+        $update = $db->getPdo()->prepare("update $table set $column = case id $cases else $column end where id in ($marks)");
+        $db->bindValues($update, [...in_turns(array_combine($ids = array_keys($part), $ids), $part), ...$ids]);
+        $update->execute();
+    }
+}

@@ -1,0 +1,200 @@
+"""Changing the rows of a table that others use, and whose ids start over after a TRUNCATE."""
+
+import json
+from functools import partial
+
+import pytest
+
+from deploykit.queues import database as paging
+from deploykit.queues.reader import open_readers
+from deploykit.workflows.hosts.records import FailureMark
+from deploykit.workflows.jobs.parked import idle_jobs, requeue
+from tests.lab import apps
+from tests.lab.database_fleet import insert
+from tests.lab.databases import ENGINES
+from tests.lab.stores import fail
+from tests.scenarios.test_long_lists import follow, renamed, unlisted, where
+from tests.scenarios.test_parked_stores import jobs, park, parked, retry
+
+# Between two transactions, once a query has matched AFTER, TABLE gets the rows of ROWS for its own.
+APP_FILES = apps.booting_with(
+    r"""DB::listen(function ($query) {
+        $GLOBALS['met'] ??= getenv('AFTER') && preg_match(getenv('AFTER'), $query->sql) ?: null;
+    });
+    DB::beforeExecuting(function ($sql) {
+        $begins = preg_match('/^(SET SESSION|BEGIN|PRAGMA busy)/', $sql);
+        if ($begins && ($GLOBALS['met'] ?? false)) {
+            $GLOBALS['met'] = false;
+            DB::table(getenv('TABLE'))->truncate();
+            DB::table(getenv('TABLE'))->insert(json_decode(getenv('ROWS'), true));
+        }
+    });"""
+)
+
+ON_EACH_DATABASE = pytest.mark.parametrize("booted", ENGINES, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def ids_from_one(store):
+    store.truncate("jobs")
+    store.truncate("failed_jobs")
+
+
+def failed_since(store, mark):
+    portions = idle_jobs(store.probe, store.probe.settings, failed=True, parked=False, since=mark)
+    return [job.payload.decode() for it in portions for job in it.jobs]
+
+
+def refilling(store, after, payloads):
+    row = {"queue": "default", "attempts": 0, "available_at": 1, "created_at": 1}
+    rows = json.dumps([row | {"payload": job} for job in payloads])
+    return store.boot("refilling", AFTER=after, TABLE="jobs", ROWS=rows)
+
+
+@pytest.mark.parametrize("kept", [0, 100], ids=["all", "the highest"])
+@ON_EACH_DATABASE
+def test_a_later_walk_reads_the_jobs_under_ids_that_are_used_again(store, tmp_path, kept):
+    store.add(first := jobs(300))
+    walk = partial(unlisted, store.probe, where(store, tmp_path / "journal"))
+    assert walk(0, None) == set(first)
+
+    store.sql("DELETE FROM jobs WHERE id > ?", kept)
+    store.count_ids_from("jobs", kept + 1)
+    store.add(second := jobs(400))
+
+    assert set(second) <= walk(1, 0) <= {*second, *first[:kept]}
+    assert walk(2, 1) == set()
+
+
+@ON_EACH_DATABASE
+def test_a_later_walk_reads_what_a_truncate_hid_from_the_one_that_it_interrupted(store, tmp_path):
+    store.add(jobs(20))
+    probe = refilling(store, r"/^select .payload., .id. from .jobs/", second := jobs(30))
+    walk = partial(unlisted, probe, where(store, tmp_path / "journal"))
+
+    assert walk(0, None) | walk(1, 0) >= set(second)
+
+
+@ON_EACH_DATABASE
+def test_a_listed_job_is_rewritten_under_the_id_of_one_that_had_nothing_to_rename(store, tmp_path):
+    old, others = jobs(20), jobs(20, "Stamp")
+    store.add(others + old)
+    asked = where(store, tmp_path / "journal", old)
+    unlisted(store.probe, asked, 0, None)
+
+    store.truncate("jobs")
+    store.add(old + others)
+    follow(store.probe, asked)
+
+    assert store.pending() == [*map(renamed, old), *others]
+
+
+@ON_EACH_DATABASE
+def test_a_job_is_not_overwritten_for_having_the_id_of_one_that_was_just_read(store, tmp_path):
+    store.add(old := jobs(3))
+    others = [old[0].upper(), *jobs(2, "Stamp")]  # to most of MariaDB's collations, the same text
+    probe = refilling(store, r"/^select .payload., .id. from .jobs/", others)
+
+    follow(probe, where(store, tmp_path / "journal", old))
+
+    assert store.pending() == others
+
+
+@ON_EACH_DATABASE
+def test_a_job_is_not_parked_for_having_the_id_of_one_that_was_just_read(store):
+    store.add(old := jobs(3))
+    park(store, old, refilling(store, r"/^select .* from .jobs. .* limit/", others := jobs(3)))
+    assert (store.pending(), parked(store)) == (others, {})
+
+
+@ON_EACH_DATABASE
+def test_a_failed_job_is_not_replaced_by_the_one_that_had_its_id(store):
+    store.fail(jobs(3, attempts=1))
+    [portion] = idle_jobs(store.probe, store.probe.settings, failed=True, parked=False)
+    store.truncate("failed_jobs")
+    store.fail(others := jobs(3, "Stamp"))
+
+    chosen = [(job, job.payload) for job in portion.jobs]
+    queued = requeue(store.probe, store.probe.settings, chosen, portion.now)
+
+    assert (queued, store.pending(), store.failed(), parked(store)) == (0, [], others, {})
+
+
+@ON_EACH_DATABASE
+def test_a_failed_job_is_not_deleted_for_having_the_id_of_one_that_was_just_copied(store):
+    store.fail(jobs(1))
+    [other] = jobs(1, "Stamp")
+    row = {"uuid": "u", "connection": "database", "queue": "", "payload": other, "exception": ""}
+    env = {"AFTER": "/^insert into .jobs/", "TABLE": "failed_jobs", "ROWS": json.dumps([row])}
+
+    assert retry(store, store.boot("refilling", **env)) == 0
+    assert (store.pending(), store.failed(), parked(store)) == ([], [other], {})
+
+
+@pytest.mark.parametrize("pages_before", [1, 3], ids=["during a reading", "between two"])
+@ON_EACH_DATABASE
+def test_the_audit_reads_every_job_that_follows_a_truncate(store, monkeypatch, pages_before):
+    monkeypatch.setattr(paging, "PAGE_JOBS", 70)
+    store.add(jobs(200))
+    [reader] = open_readers(store.probe.settings, None, [], store.probe)
+    reading = reader.unread()
+    for _ in range(pages_before):
+        next(reading)
+
+    store.truncate("jobs")
+    store.add(second := jobs(300))
+
+    read = [job.decode() for page in (*reading, *reader.unread()) for job in page.payloads]
+    assert sorted(job for job in read if job in second) == sorted(second)
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+@ON_EACH_DATABASE
+def test_the_jobs_that_failed_after_a_mark_are_told_from_those_before(store, emptied):
+    store.fail(jobs(3))
+    mark = store.probe.ask("failure_mark", FailureMark)
+    if emptied:
+        store.truncate("failed_jobs")
+    store.fail(later := jobs(5))
+
+    assert failed_since(store, mark) == later
+
+
+@ON_EACH_DATABASE
+def test_a_mark_whose_row_is_gone_or_has_no_print_goes_by_the_time(store):
+    fail(store.sql, jobs(3), store.connection, ago=60)
+    mark = store.probe.ask("failure_mark", FailureMark)
+    store.fail(later := jobs(2))
+    assert failed_since(store, FailureMark(mark.id, mark.at)) == later
+
+    store.sql("DELETE FROM failed_jobs WHERE id = ?", mark.id)
+    assert failed_since(store, mark) == later
+
+
+@pytest.mark.parametrize("booted", ["mariadb", "pgsql"], indirect=True)  # SQLite has one writer
+def test_no_change_waits_for_a_producer_whose_transaction_is_open(store, tmp_path):
+    store.add(old := jobs(400))
+    store.fail(failed := jobs(400, attempts=0))
+    with store.connect() as producer:
+        producer("BEGIN")
+        insert(producer, late := jobs(1))
+
+        park(store, old)
+        assert retry(store, change=lambda job: job.replace(b"Old", b"Older")) == 800
+        older = [job.replace("Old", "Older") for job in old + failed]
+        follow(store.probe, where(store, tmp_path / "journal", older))
+        producer("COMMIT")
+
+    assert store.pending() == [*map(renamed, older[:400]), *late, *map(renamed, older[400:])]
+
+
+@pytest.mark.parametrize("booted", ["mariadb"], indirect=True)
+def test_huge_jobs_behind_small_ones_do_not_outgrow_a_statement(store, tmp_path):
+    store.fail(small := jobs(50))
+    for job in (huge := jobs(20, notes="x" * 1_000_000)):  # MariaDB takes 16 MB in one
+        store.fail([job])
+
+    assert retry(store) == 70
+    follow(store.probe, where(store, tmp_path / "journal", small + huge))
+
+    assert store.pending() == [*map(renamed, small + huge)]
