@@ -130,6 +130,7 @@ class Head(Struct, gc=False, kw_only=True):
     """The JSON of an ordinary job: one that holds an object, as Laravel writes it."""
 
     uuid: str | None = None
+    shown: Raw = field(name="displayName", default=Raw())
     job: Literal["Illuminate\\Queue\\CallQueuedHandler@call"]
     timeout: int | float | None = None
     data: HeadData

@@ -4,10 +4,13 @@ A form only decides which payloads `patterns.py` can match. Learning too little 
 never a finding.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from deploykit.audit.readings import MAY_NAME_A_CLASS, Reading, is_wrapper, reading_of
+from deploykit.audit.repeats import spell_out_cases
+from deploykit.audit.spellings import BETWEEN
 from deploykit.php.unserialize import (
     Array,
     EnumCase,
@@ -20,6 +23,7 @@ from deploykit.php.unserialize import (
 MAX_SLOTS, MAX_DEPTH = 1000, 24
 MAX_KEYS = 48  # an array with more has data for keys
 MAX_EXACT_BYTES = 999
+MAX_VARYING = 4  # places in an array of plain data; with more it is taken for a tree
 
 
 @dataclass
@@ -35,9 +39,26 @@ class Slot:
     objects: "dict[tuple[str, bool], Record]" = field(default_factory=dict)
     serialized: "Slot | None" = None  # a value inside a string
     reference: bool = False
-    empty: bool = False  # an array, as the next two are
+    empty: bool = False  # an array, as the next three are
     record: "Record | None" = None
     bag: "Bag | None" = None
+    tree: bool = False  # see `trees.py`
+
+    def inside(self) -> "Iterator[Slot]":
+        """Those of its arrays, at any depth."""
+        for slot in (*(it for _, it in self.record or ()), *([self.bag.item] if self.bag else ())):
+            yield slot
+            yield from slot.inside()
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.texts or self.cases or self.objects or self.serialized or self.reference)
+
+    @property
+    def varies(self) -> bool:
+        """In ways that each make another signature."""
+        others = (self.lengths, self.empty, self.record, self.bag, self.tree)
+        return self.optional or len(self.scalars) + sum(map(bool, others)) > 1
 
 
 Record = list[tuple[bytes | int, Slot]]
@@ -59,20 +80,25 @@ class _TooLarge(Exception):
 class Form:
     def __init__(self, readings: list[Reading]) -> None:
         self._readings = readings
-        self._begin(with_bags=True)
+        self._with_bags, self.spells_out_cases = True, False
+        self._begin()
 
-    def learn(self, texts: list[bytes]) -> None:
+    def learn(self, job: bytes) -> None:
+        ready = spell_out_cases(job) if self.spells_out_cases else job
+        texts = ready.split(BETWEEN, len(self.roots) - 1)
         with suppress(UnserializeError, _TooLarge):
             for root, text in zip(self.roots, texts, strict=False):
                 self._met: dict[int, Value] = {}
                 self._add(root, unserialize(text), 0)
-        if self._has_references and self._with_bags:
-            # A reference counts the values before it, so their number has to be known.
-            self._begin(with_bags=False)
-            self.learn(texts)
+        # A reference counts the values before it, so their number has to be known.
+        if self._has_references and self._has_bags:
+            # First try without those to enum cases. If others remain, do without bags and trees.
+            self._with_bags = self.spells_out_cases = not self.spells_out_cases
+            self._begin()
+            self.learn(job)
 
-    def _begin(self, *, with_bags: bool) -> None:
-        self.size, self._with_bags, self._has_references = 0, with_bags, False
+    def _begin(self) -> None:
+        self.size, self._has_bags, self._has_references = 0, False, False
         self.roots = [Slot(reading) for reading in self._readings]
 
     def _slot(self, reading: Reading, *, optional: bool = False) -> Slot:
@@ -124,7 +150,7 @@ class Form:
         in_any_order = self._with_bags and slot.reading is Reading.TYPE
         if in_any_order and (is_list or too_many or (slot.bag and slot.bag.named)):
             slot.bag = bag = slot.bag or Bag(self._slot(slot.reading))
-            bag.largest = max(bag.largest, len(array))
+            bag.largest, self._has_bags = max(bag.largest, len(array)), True
             if not is_list:
                 slot.record, bag.named = None, True
             for item in array.values():
@@ -132,6 +158,15 @@ class Form:
         else:
             slot.record = slot.record or []
             self._merge(slot.record, array, [slot.reading] * len(array), depth)
+        if in_any_order:
+            self._make_tree_if_irregular(slot)
+
+    def _make_tree_if_irregular(self, slot: Slot) -> None:
+        inside = list(slot.inside())
+        is_irregular = slot.tree or sum(it.varies for it in inside) > MAX_VARYING
+        if (is_irregular or any(it.tree for it in inside)) and all(it.is_plain for it in inside):
+            slot.record, slot.bag, slot.tree = None, None, True
+            self.size, self._has_bags = self.size - len(inside), True
 
     def _merge(self, record: Record, fields: Array, readings: list[Reading], depth: int) -> None:
         """Laravel leaves out a property that has its default, so any key may turn out optional."""

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from deploykit.audit.envelopes import context_entries
-from deploykit.audit.patterns import BETWEEN
+from deploykit.audit.spellings import BETWEEN
 from deploykit.facts import Head
 
 WORTH_DECRYPTING = 64  # jobs; of fewer, too many would be decrypted again for the full parse
@@ -23,6 +23,7 @@ class Kind(NamedTuple):
     name: str
     timeout: int | float | None
     context_entries: int
+    carried: bytes | None = None  # such as the mail in a job of the framework's; only for speed
     encrypted: bool = False
 
 
@@ -43,7 +44,7 @@ class Group(NamedTuple):
 def by_kind(heads: Sequence[Head | None], decrypt: Decrypt) -> list[Group]:
     """Jobs that are out of the ordinary are left out."""
     contexts: dict[int, bytes] = {}
-    found: dict[tuple[str, float | None, int], tuple[list[int], list[msgspec.Raw]]]
+    found: dict[tuple[Any, ...], tuple[list[int], list[msgspec.Raw]]]
     found = defaultdict(lambda: ([], []))
     for at, head in enumerate(heads):
         if head is not None:
@@ -54,6 +55,11 @@ def by_kind(heads: Sequence[Head | None], decrypt: Decrypt) -> list[Group]:
             places, commands = found[data.name, head.timeout, entries]
             places.append(at)
             commands.append(data.command)
+    for key in [key for key in found if key[0].startswith("Illuminate\\")]:
+        for at, command in zip(*found.pop(key), strict=True):
+            places, commands = found[*key, (head := heads[at]) and bytes(head.shown)]
+            places.append(at)
+            commands.append(command)
 
     # A command that is not like the first of its class will match nothing.
     groups, sealed = [], []

@@ -1,8 +1,8 @@
 """Matches serialized values against a form, thousands at a time, without parsing them.
 
 Each text that matches gets a *signature*. Two texts with one signature are the same tokens, but for
-two things that `payloads.py` does not look at: the values of scalars that it reads by type only,
-and how often and in which order each kind of item comes in a bag. So they have the same shape.
+what `payloads.py` does not look at: the values of scalars that it reads by type only, how often and
+in which order each kind of item comes in a bag, and what a tree holds. So they have the same shape.
 
 A regular expression cannot count. It captures each length and each bag's size along with what they
 measure, and a text in which any of them is wrong gets no signature. An *unrolled* expression has a
@@ -10,20 +10,16 @@ branch for each likely number instead. It is twice as fast, and much slower to c
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import Any
 
+from deploykit.audit import trees
 from deploykit.audit.forms import Bag, Form, Record, Slot
 from deploykit.audit.readings import MAY_NAME_A_CLASS, Reading
+from deploykit.audit.repeats import spell_out_cases
+from deploykit.audit.spellings import BETWEEN, NO_CLASS_FOLLOWS, SCALARS, branches, text_of
 
-BETWEEN = b"\xff"  # the values of one job; UTF-8 never has it
-
-_SCALARS = {
-    int: (b"i", rb"-?\d{1,19}+"),
-    float: (b"d", rb"-?\d++\.?\d*+(?:E[+-]\d++|)"),
-    bool: (b"b", rb"[01]"),
-}
 # A guess: it ends at the first `";` that a key or a brace follows.
 _TEXT = rb'(?>[^"]*+(?:"(?!;(?![^si}\xff]))[^"]*+)*)'
 _NOT_A_CLASS = b"(?!%s)" % MAY_NAME_A_CLASS.pattern
@@ -42,13 +38,14 @@ _number = _Numbers({b"%d" % n: n for n in range(1000)} | {b"": 0}).__getitem__
 
 class Pattern:
     def __init__(self, form: Form, *, unrolled: bool = False) -> None:
-        self._groups = _Groups(unrolled=unrolled)
+        self._groups, self._spells_out = _Groups(unrolled=unrolled), form.spells_out_cases
         source = BETWEEN.join(map(self._groups.slot, form.roots))
         self._match = re.compile(source, re.DOTALL).fullmatch
 
     def signatures(self, texts: Sequence[bytes]) -> list[Hashable | None]:
         """They mean the same whether or not the expression is unrolled."""
-        matches: list[Any] = list(map(self._match, texts))
+        ready = map(spell_out_cases, texts) if self._spells_out else texts
+        matches: list[Any] = list(map(self._match, ready))
         if not self._groups.count:
             return [match and () for match in matches]
         rows = list(map(re.Match.groups, filter(None, matches), repeat(b"")))
@@ -68,6 +65,7 @@ class _Groups:
         self._measured: list[int] = []  # a length, with its string in the next group
         self._flat: list[int] = []  # a size, with its list of numbers in the next group
         self._bags: list[tuple[int, _Items]] = []  # a size, with its items in the next group
+        self._trees: list[int] = []
 
     @property
     def tells_apart(self) -> bool:
@@ -84,6 +82,8 @@ class _Groups:
         for at in self._flat:
             sizes = [items.count(b";") >> 1 for items in columns[at + 1]]
             wrong.update(_unequal(columns[at], sizes))
+        for at in self._trees:
+            wrong.update(n for n, it in enumerate(columns[at]) if it and not trees.is_tree(it))
         for at, items in self._bags:
             parts += items.check(columns[at], columns[at + 1], wrong)
         found: list[Hashable | None] = list(zip(*parts, strict=False)) or [()] * len(rows)
@@ -98,7 +98,7 @@ class _Groups:
         def begin(letter: bytes, then: bytes = b":") -> bytes:
             return letter + (self._mark(then) if choices else then)
 
-        for kind, (letter, value) in _SCALARS.items():
+        for kind, (letter, value) in SCALARS.items():
             if kind in slot.scalars:
                 start = begin(letter)
                 choices.append(start + (value if _is_free(slot) else self._mark(value)) + b";")
@@ -120,6 +120,8 @@ class _Groups:
             choices.append(begin(b"a") + self._record(slot.record))
         if slot.bag:
             choices.append(begin(b"a") + self._bag(slot.bag))
+        if slot.tree:
+            choices.append(begin(b"a") + self._tree())
         if slot.reference:
             choices.append(begin(b"r") + self._mark(rb"\d{1,9}+") + b";")
         if type(None) in slot.scalars:
@@ -137,8 +139,7 @@ class _Groups:
         if len(lengths) == 1:
             return b'%d:"%s.{%d}";' % (min(lengths), _NOT_A_CLASS, min(lengths))
         if self._unrolled and len(likely := _likely(max(lengths))) <= _MAX_UNROLLED:
-            branches = _branches(likely, lambda length: b':".{%d}' % length)
-            return rb'(?!\d++:"%s)%s";' % (MAY_NAME_A_CLASS.pattern, branches)
+            return NO_CLASS_FOLLOWS + text_of(likely) + b'";'
         return self._length() + _NOT_A_CLASS + self._open() + _TEXT + b')";'
 
     def _exact_string(self, texts: set[bytes]) -> bytes:
@@ -163,7 +164,7 @@ class _Groups:
             inner, sizes = _Groups(unrolled=True), _likely(bag.largest)[1:]
             item = rb"i:\d{1,19}+;" + inner.slot(bag.item)
             if not inner.count and len(sizes) * (1 + item.count(b"|")) <= _MAX_UNROLLED:
-                return _branches(sizes, lambda size: rb":\{(?:%s){%d}" % (item, size)) + rb"\}"
+                return branches(sizes, lambda size: rb":\{(?:%s){%d}" % (item, size)) + rb"\}"
         if not bag.named and bag.item == Slot(Reading.TYPE, scalars={int}):
             self._flat.append(self.count)
             item = rb"i:\d{1,19}+;i:-?\d{1,19}+;"
@@ -173,6 +174,10 @@ class _Groups:
             item = b"(?>%s)" % _Groups(capture=False).item(bag)
         # Not `++`, which goes wrong on groups before Python 3.11.5.
         return self._open() + rb"\d{1,9}+):\{" + self._open() + rb"(?>(?:%s)+))\}" % item
+
+    def _tree(self) -> bytes:
+        self._trees.append(self.count)
+        return self._open() + rb"[1-9]\d*+:%s)" % trees.braces()
 
     def _length(self) -> bytes:
         self._measured.append(self.count)
@@ -224,19 +229,6 @@ def _unequal(stated: Sequence[bytes], actual: list[int]) -> Iterator[int] | tupl
 
 def _likely(largest: int) -> range:
     return range(largest + largest // 4 + 2)
-
-
-def _branches(numbers: Iterable[int], then: Callable[[int], bytes], digits: int = 0) -> bytes:
-    """Any of the numbers, and what follows from it. They are told apart a digit at a time."""
-    by_digit: dict[bytes, list[int]] = {}
-    for number in numbers:
-        by_digit.setdefault((b"%d" % number)[digits : digits + 1], []).append(number)
-    return b"(?:%s)" % b"|".join(
-        digit + _branches(same, then, digits + 1)
-        if digit and same[1:]
-        else (b"%d" % same[0])[digits:] + then(same[0])
-        for digit, same in by_digit.items()
-    )
 
 
 def _is_free(slot: Slot) -> bool:

@@ -8,10 +8,10 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from deploykit.audit.forms import Form
 from deploykit.audit.kinds import Group, Kind
-from deploykit.audit.patterns import BETWEEN, Pattern
+from deploykit.audit.patterns import Pattern
 from deploykit.audit.readings import Reading
 
-LEARN_AFTER = 16  # jobs that did not match; compiling costs about as much as parsing so many
+LEARN_AFTER = 16  # jobs that did not match
 UNROLL_AFTER = 1000  # jobs that did
 EXAMPLES = 16
 MAX_KINDS, MAX_SORTS = 5000, 50_000  # past that they are worked out again
@@ -51,12 +51,13 @@ class _Matcher:
         if self._missed < self._patience:
             return found
         for text in missed[:: len(missed) // EXAMPLES + 1]:
-            self.form.learn(text.split(BETWEEN, len(self.form.roots) - 1))
+            self.form.learn(text)
         self._pattern = Pattern(self.form)
         self._sorts.clear()  # signatures mean something else now
         self._sorts[None] = UNSORTED
         self._unrolled, self._matched = None, 0
-        self._missed, self._patience = 0, self._patience * 1.5
+        # Compiling a slot costs about as much as parsing a job.
+        self._missed, self._patience = 0, max(self._patience, self.form.size) * 1.5
         return self._pattern.signatures(texts)
 
 

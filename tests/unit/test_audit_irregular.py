@@ -1,0 +1,125 @@
+"""Jobs whose layout varies are sorted too, and still get what the full parse would give them."""
+
+import json
+import random
+import re
+
+import pytest
+
+from deploykit.audit.envelopes import OBJECT_HANDLER, read_payload
+from deploykit.audit.repeats import spell_out_cases
+from deploykit.audit.trees import is_tree
+from tests.unit.made_up_jobs import TRAPS, WORDS, Makers, in_full, pairs, sort, string
+
+
+def data(chance, depth, text):
+    """Plain data as a webhook brings it: no two are laid out alike."""
+    values = [text, lambda: f"i:{chance.randrange(999)};", lambda: "N;", lambda: "d:0.5;"]
+    values += [lambda: data(chance, depth - 1, text)] * 2 * bool(depth)
+    keys = chance.sample([0, 1, "id", "name", "meta", 'a"b', "s:1:"], chance.randint(0, 5))
+    return "a:" + pairs([(key, chance.choice(values)()) for key in keys])
+
+
+def lines(chance, text):
+    """Objects with enum cases. PHP writes each case once, and then its number among the values."""
+    numbers, items = {}, []
+    for at in range(chance.randint(0, 8)):
+        case, number = chance.choice("AB"), 3 * at + 5  # after the job, the list, a line, a note
+        first = numbers.setdefault(case, number)
+        value = f'E:7:"App\\E:{case}";' if first == number else f"r:{first};"
+        items.append((at, 'O:1:"L":' + pairs([("note", text()), ("case", value)])))
+    return "a:" + pairs(items)
+
+
+def holding(value):
+    command = 'O:7:"App\\Job":' + pairs([("it", value)])
+    data = {"commandName": "App\\Job", "command": command}
+    return json.dumps({"job": OBJECT_HANDLER, "data": data}).encode()
+
+
+IRREGULAR = {"data": lambda chance, text: data(chance, 3, text), "lines": lines}
+
+
+@pytest.mark.parametrize("make", IRREGULAR.values(), ids=IRREGULAR)
+def test_irregular_jobs_are_spared_the_full_parse(make):
+    chance = random.Random(1)
+    words = [*WORDS, '{"a":{"b":"c"}}', "x" * 100, "é" * 450]
+    jobs = [holding(make(chance, lambda: string(chance.choice(words)))) for _ in range(2000)]
+
+    said, parsed = sort([jobs[:100], jobs[100:]])
+
+    assert said == [in_full(job).problems for job in jobs]
+    assert parsed < 50
+
+
+def odd_values(make, seed, count):
+    makers = Makers(seed)
+    chance, traps = makers.chance, [*TRAPS, "}", "{", ';E:3:"A:B', ";r:2;", "y" * 1203]
+    for _ in range(count):
+        value = make(
+            chance, lambda: string(chance.choice(traps if chance.random() < 0.05 else WORDS))
+        )
+        while chance.random() < 0.5:
+            value = makers.damage(value)
+        yield value
+
+
+@pytest.mark.parametrize("make", IRREGULAR.values(), ids=IRREGULAR)
+def test_the_odd_among_irregular_jobs_get_their_own_verdict(make):
+    chance = random.Random(1)
+    usual = [holding(make(chance, lambda: string("a"))) for _ in range(100)]
+    jobs = list(map(holding, odd_values(make, 1, 600)))
+
+    # A few at a time, each lot for a new sorter, which would otherwise learn from them.
+    for lot in (jobs[at : at + 15] for at in range(0, len(jobs), 15)):
+        assert sort([usual, lot])[0][100:] == [in_full(job).problems for job in lot]
+
+
+def test_every_tree_has_the_same_shape(seed=1, count=5000):
+    values = odd_values(IRREGULAR["data"], seed, count)
+    found = [it for it in values if re.match("a:[1-9]", it) and is_tree(it[2:].encode())]
+
+    assert len(found) > count / 5
+    assert {frozenset(read_payload(holding(it)).parts) for it in found} == {
+        frozenset(read_payload(holding("a:1:{i:0;N;}")).parts)
+    }
+
+
+def test_spelling_out_cases_changes_no_shape(seed=1, count=3000):
+    changed = 0
+    for job in map(holding, odd_values(lines, seed, count)):
+        spelled = json.loads(job)
+        command = spelled["data"]["command"]
+        spelled["data"]["command"] = spell_out_cases(command.encode()).decode()
+        changed += spelled["data"]["command"] != command
+        assert in_full(json.dumps(spelled).encode()) == in_full(job), command
+    assert changed > count / 5
+
+
+@pytest.mark.parametrize(
+    ("items", "sound"),
+    [
+        *[(pairs([(0, string("x" * size))]), True) for size in (0, 99, 100, 1009, 2_030_405)],
+        *[(f'1:{{i:0;s:{size}:"{"x" * 1009}";}}', False) for size in (9, 109, 1008, 1010, 11009)],
+        ("1:{i:0;a:0:{}a:0:{}}", False),
+        ("1:{i:0;i:0;a:0:{}}", False),
+        ("1:{i:0;a:0:{a:0:{}}}", False),
+        ("1:{N;N;}", False),
+        ("1:{\xff}", False),
+    ],
+    ids=range(15),
+)
+def test_a_tree_has_every_length_and_size_right(items, sound):
+    assert is_tree(items.encode("latin-1")) == sound
+
+
+def test_each_mail_in_the_frameworks_job_is_learnt_apart():
+    def mail(number):
+        fields = [(f"m{number}p{n}", "i:1;") for n in range(40)]
+        command = 'O:12:"Illuminate\\M":' + pairs([("it", f'O:3:"M{number}":' + pairs(fields))])
+        data = {"commandName": "Illuminate\\M", "command": command}
+        return json.dumps({"displayName": f"M{number}", "job": OBJECT_HANDLER, "data": data})
+
+    _, parsed = sort([[mail(number).encode() for number in range(10, 50)] * 20])
+
+    assert parsed == 40
