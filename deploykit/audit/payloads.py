@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deploykit.audit import shapes
+from deploykit.audit.marking import mark_of
 from deploykit.audit.shapes import Held, Part, an_object
 from deploykit.php.types import type_of
 from deploykit.php.unserialize import (
@@ -323,6 +324,7 @@ def _members(jobs: Value) -> Iterator[Object]:
 
 def _model(identifier: Object) -> shapes.Model:
     get = identifier.fields.get
+    ids = _values(get(b"id")) if isinstance(get(b"id"), dict) else [get(b"id")]
     return shapes.Model(
         name=None if get(b"id") == {} else _string(get(b"class")),
         many=isinstance(get(b"id"), dict),
@@ -330,6 +332,7 @@ def _model(identifier: Object) -> shapes.Model:
         connection=_string(get(b"connection")),
         collection=_string(get(b"collectionClass")),
         id_type={int: "int", bytes: "string"}.get(type(get(b"id"))),
+        marks=frozenset(map(mark_of, ids)),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from deploykit.audit import shapes
 from deploykit.audit.code import ClassFacts, Code, Property
 from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, handler_of
-from deploykit.audit.lookups import queued_id_type
+from deploykit.audit.lookups import as_queued
 from deploykit.audit.payloads import MODEL_IDENTIFIER
 from deploykit.audit.restoring import way_of
 from deploykit.audit.shapes import Held, Part, Shape, an_object
@@ -87,7 +87,7 @@ class _Maker:
             return Held(member)
         facts = None if member in BUILTIN or "&" in member else self.code.find(member)
         if facts is not None and facts.model and facts.kind == "class" and fetched:
-            model = shapes.Model(facts.name, id_type=queued_id_type(facts, self.code))
+            model = as_queued(facts, self.code)
             return Held("object", frozenset({MODEL_IDENTIFIER}), model)
         if facts is None or facts.kind not in ("class", "enum"):
             return Held("mixed")

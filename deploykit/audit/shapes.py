@@ -18,6 +18,7 @@ class Model(Struct, frozen=True):
     connection: str | None = None
     collection: str | None = None
     id_type: str | None = None  # of a single one's id
+    marks: frozenset[str] = frozenset({""})  # that its ids begin with, "" for none: see marking.py
 
 
 class Held(Struct, frozen=True, cache_hash=True):

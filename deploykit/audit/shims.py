@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from deploykit.audit.code import Code
-from deploykit.audit.lookups import FINDER, former_key, model_class
+from deploykit.audit.lookups import FINDER, WRITER, former_key, model_class
+from deploykit.audit.marking import MarkedKey
 from deploykit.audit.restoring import Slot, restore
 from deploykit.audit.rules.types import admits
 from deploykit.audit.shapes import Instance, Model, Part, Root, Shape, Unreadable
@@ -42,8 +43,8 @@ class Needs:
         owner, _, member = subject.partition("::")
         if member == "__unserialize()":
             return self._needs_hook(owner, code)
-        if member == f"{FINDER}()":
-            return self._has_former_id(owner, code)
+        if member in (f"{FINDER}()", f"{WRITER}()"):
+            return self._needs_lookup(owner, member.removesuffix("()"), code)
         held = ["\n".join(_texts(part)) for part in self._parts]
         if member.endswith("()"):  # a relation's path or a closure need not name the class
             word = re.sub(r"^(scope|get)|(Attribute)?\(\)$", "", member).replace("_", "").lower()
@@ -69,13 +70,19 @@ class Needs:
                     return True
         return False
 
-    def _has_former_id(self, owner: str, code: Code) -> bool:
+    def _needs_lookup(self, owner: str, method: str, code: Code) -> bool:
+        """Marked ids need the finder, so it stays for as long as the writer makes more."""
+        shimmed = code.find(owner)
+        marking = former_key(shimmed, code) if shimmed else None
+        reads_marks = method == FINDER and isinstance(marking, MarkedKey)
+        if reads_marks and isinstance(marking, MarkedKey) and marking.has_writer:
+            return True
         for model in (it for part in self._parts for it in _models(part)):
             name = model_class(model, code)
             facts = code.find(name) if name else None
             if facts and facts.is_a(owner):
                 former = former_key(facts, code)
-                if former is None or former.takes(model):
+                if former is None or former.takes(model) or (reads_marks and any(model.marks)):
                     return True
         return False
 

@@ -100,10 +100,6 @@ def test_a_worker_gives_the_old_output_after_a_move_is_repaired(name, php, share
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("model-key-string-to-string", "may both be strings"),
-        ("model-key-of-collection", "would drop each row"),
-        ("model-table-with-other-rows", "'clients' is a table of its own"),
-        ("model-table-shared", "Payer.php still uses 'customers'"),
         ("default-dropped-and-retyped", "has a default for $tag that is not ?int"),
         ("property-static-set-by-others", "would reach other jobs"),
     ],
@@ -142,10 +138,11 @@ def test_a_key_that_only_looks_incrementing_is_never_cast_to_an_int(members, php
     """MySQL finds the row '01HZ...' by the id 1, and every other that begins so."""
     one = with_keys("model-key-string-to-string", BY_CODE, members)
 
-    result = mender.mend(one, php, shared_valkey)
+    with queued(one, php, shared_valkey) as apps:
+        answer = mender.run_fix(apps)
 
-    assert result.status == mender.LEFT, result.detail
-    assert "may both be strings" in result.detail
+    assert "behind a mark" in answer["repairs"][0]
+    assert "(int)" not in answer["diff"]
 
 
 def test_a_subclass_with_a_string_key_does_not_inherit_a_cast_to_int(php, shared_valkey):
@@ -158,14 +155,14 @@ def test_a_subclass_with_a_string_key_does_not_inherit_a_cast_to_int(php, shared
     assert "subclasses of Customer" in result.detail
 
 
-def test_no_shim_is_promised_for_every_job_if_the_old_ids_may_have_either_type(php, shared_valkey):
+def test_old_ids_that_may_have_either_type_are_told_apart_by_a_mark(php, shared_valkey):
     untyped = "protected $primaryKey = 'code'; public $incrementing = false;"
     with queued(with_keys("model-key-string-to-string", untyped, ""), php, shared_valkey) as apps:
         shared_valkey.client(0).flushdb()
         answer = mender.run_fix(apps, "--possible")
 
-    assert not answer["repairs"]
-    assert [it["rule"] for it in answer["findings"]] == ["changed-model-lookup"]
+    assert "behind a mark" in answer["repairs"][0]
+    assert not answer["findings"]
 
 
 def test_a_shim_that_converts_is_needed_while_a_job_holds_the_old_type(php, shared_valkey):

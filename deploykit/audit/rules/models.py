@@ -1,7 +1,8 @@
 """A model travels as an identifier, and is fetched with its relations before the job runs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -158,19 +159,41 @@ def _lookup_changes(
     if method := changed_method(live, before, was, code, after, now):
         yield "", f"{method.name}() has changed"
         return
-    old, new = before.model.table, after.model.table
+    for mark in sorted(model.marks):
+        yield from _moves(replace(model, marks=frozenset({mark})), before, live, after, code)
+
+
+def _moves(
+    model: Model, before: ClassFacts, live: Code, after: ClassFacts, code: Code
+) -> Iterator[tuple[str, str]]:
+    assert before.model is not None and after.model is not None
+    was, now = lookups.lookup_for(model, before, live), lookups.lookup_for(model, after, code)
+    if was and not now:
+        yield "", f"nothing takes off the mark that {lookups.WRITER}() gave their ids"
+    if not (was and now):
+        return
+    old, old_key, new, new_key = was.table, was.column, now.table, now.column
     if old != new and not lookups.renames_table(old, new, code):
         yield TABLE, f"its table is now '{new}', and no migration renames '{old}' to that"
+    elif new != after.model.table and _newly(partial(lookups.removes_table, new), live, code):
+        yield "", f"a migration drops or renames '{new}'"
     tables, subject = {old, new}, KEYS if model.many else KEY
-    old, new = lookups.column_for(model, before, live), lookups.column_for(model, after, code)
-    if old != new:
-        if not lookups.renames_column(tables, old, new, code):
-            yield subject, f"it would be looked for in '{new}' instead of '{old}'"
-    elif new != after.model.key or before.model.key_type != after.model.key_type:
-        # Reading every migration is slow, so it takes a sign that the key is being replaced.
-        removed = lookups.removes_column(tables, old, code)
-        if removed and not lookups.removes_column(tables, old, live):
-            yield subject, f"a migration drops or renames '{old}'"
+    if old_key != new_key:
+        if not lookups.renames_column(tables, old_key, new_key, code):
+            yield subject, f"it would be looked for in '{new_key}' instead of '{old_key}'"
+    elif was.copy or now.copy:
+        stays = was.copy == now.copy and before.model.key == after.model.key
+        if not (stays if was.copy else lookups.creates_table(now.copy, code)):
+            yield subject, f"nothing pairs the old '{old_key}' with the present key"
+    # Reading every migration is slow, so it takes a sign that the key is being replaced.
+    elif (new_key != after.model.key or before.model.key_type != after.model.key_type) and _newly(
+        partial(lookups.removes_column, tables, old_key), live, code
+    ):
+        yield subject, f"a migration drops or renames '{old_key}'"
+
+
+def _newly(holds: Callable[[Code], bool], live: Code, code: Code) -> bool:
+    return holds(code) and not holds(live)
 
 
 def _methods(facts: ClassFacts, names: tuple[str, ...]) -> list[Method]:
