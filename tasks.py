@@ -41,7 +41,7 @@ def chaos(context, deploys=100, seed=1):
     iterable=["only"],
     help={
         "deployer": "The path of Deployer's `dep`, outside /usr, to compare with.",
-        "only": "One of stall, slow-job, trips, deploy, audit; or wide, which is long. Repeatable.",
+        "only": "One of stall, slow-job, trips, deploy, audit, contents, wide. Repeatable.",
         "runs": "Of each method. Default: 5.",
     },
 )

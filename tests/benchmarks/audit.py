@@ -4,7 +4,7 @@ import json
 import sys
 from collections import defaultdict
 
-from tests.benchmarks.audit_jobs import waiting
+from tests.benchmarks import audit_jobs
 from tests.conformance.apps import write
 from tests.conformance.auditor import DEPLOYKIT
 from tests.lab.root import ensure_root, php_shim
@@ -15,7 +15,8 @@ ini_set('memory_limit', '-1');
 require __DIR__.'/boot.php';
 $found = 0;
 foreach (Queue::allPendingJobs() as $job) {
-    $found += (int) class_exists($job->name);
+    class_exists($job->name);
+    $found++;
 }
 echo json_encode(['jobs' => $found]);
 """
@@ -28,7 +29,7 @@ print(time.perf_counter() - start, peak, file=sys.stderr)
 """
 
 
-def measure(runs: int, jobs: int = 500_000) -> dict[str, list[float]]:
+def measure(runs, jobs=500_000, waiting=audit_jobs.waiting):
     """Wall seconds and peak memory of each whole process, taking turns."""
     root, figures = ensure_root(), defaultdict(list)
     with Valkey(root) as valkey, waiting(php_shim(root), valkey, jobs) as apps:

@@ -1,6 +1,8 @@
 """Runs the benchmarks, and prints each figure as it comes."""
 
-from tests.benchmarks import stall, whole, wide
+from functools import partial
+
+from tests.benchmarks import audit, contents, stall, whole, wide
 from tests.benchmarks.figures import Figure
 
 
@@ -13,7 +15,7 @@ def run(root, only, runs, deployer):
         "deploy": lambda: whole.whole_deploy(root, runs, deployer),
         "audit": lambda: _audit(runs),
     }
-    on_request = {"wide": lambda: wide.run(root) or ()}  # a table, with no figure to miss
+    on_request = {"contents": lambda: _contents(runs), "wide": lambda: wide.run(root) or ()}
     names, benchmarks = only or [*benchmarks], benchmarks | on_request
     assert benchmarks.keys() >= set(names), f"--only takes one of: {', '.join(benchmarks)}."
     if not deployer:
@@ -27,11 +29,16 @@ def run(root, only, runs, deployer):
 
 
 def _audit(runs):
-    from tests.benchmarks import audit
-
     found, name = audit.measure(runs), "allPendingJobs()"
     yield Figure(
         "Audit of 500,000 jobs", found["deploykit"], name, found["laravel"], must=1 / 4, goal=1 / 10
     )
     limits = {"unit": "MB", "must": 200, "relative": False}
     yield Figure("Its memory", found["deploykit MB"], name, found["laravel MB"], **limits)
+
+
+def _contents(runs):
+    for name in contents.CONTENTS:
+        found = audit.measure(runs, 200_000, partial(contents.waiting, name))
+        name = f"Audit of 200,000 jobs: {name.lower()}"
+        yield Figure(name, found["deploykit"], "allPendingJobs()", found["laravel"])
