@@ -178,6 +178,9 @@ class Process:
         # Only the worker loop installs a handler for SIGCONT.
         self.looping = bool(int(status["SigCgt"], 16) >> (signal.SIGCONT - 1) & 1)
 
+    def asleep(self):
+        return "nanosleep" in read(self._proc / "wchan")
+
     def release(self):
         """The release whose `artisan` the process has open."""
         with contextlib.suppress(OSError):
