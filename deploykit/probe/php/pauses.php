@@ -28,7 +28,7 @@ function keep_pauses(array $arguments): object
     $flushed = ($known || $seen) && ! cache()->has($canary);
     $kept = $flushed ? $known : array_filter(array_diff_key($known, $seen), __NAMESPACE__.'\went_with_its_folder', ARRAY_FILTER_USE_KEY);
     $known = $kept + $seen;
-    $flushed && write_cache(fn () => cache()->put($canary, 1, 3600));
+    ($flushed || $kept) && write_cache(fn () => cache()->put($canary, 1, 3600));
     add_pauses(['pauses' => $kept, 'values' => $values, 'token' => $arguments['token']]);
 
     return (object) $known;
