@@ -57,6 +57,21 @@ def restore(instance: Instance, facts: ClassFacts) -> Restored:
     return Restored(instance, facts, way, slots, left_over)
 
 
+def stand_in_for(static: str) -> str:
+    """The property in which `fix` keeps an old job's own value of one that became static."""
+    return f"former{static[0].upper()}{static[1:]}"
+
+
+def static_behind(slot: Slot, facts: ClassFacts) -> Property | None:
+    """That static property, if this is its stand-in and the job is old. New jobs hold null."""
+    if slot.property.key not in facts.former_keys.values():
+        return None
+    if slot.held.type == "null" if slot.held else slot.property.default_value is None:
+        return None
+    statics = (found for found in facts.properties if found.static)
+    return next((it for it in statics if stand_in_for(it.name) == slot.property.name), None)
+
+
 def way_of(facts: ClassFacts, instance: Instance | None = None) -> Way:
     method = facts.method("__unserialize")
     if instance is not None and instance.custom:

@@ -9,12 +9,13 @@ from msgspec.structs import astuple
 from deploykit.audit.code import Code
 from deploykit.audit.lookups import FINDER, WRITER, former_key, model_class
 from deploykit.audit.marking import MarkedKey
-from deploykit.audit.restoring import Slot, restore
-from deploykit.audit.rules.types import admits
+from deploykit.audit.restoring import Slot, restore, static_behind
+from deploykit.audit.rules.types import admits, fetched
 from deploykit.audit.shapes import Instance, Model, Part, Root, Shape, Unreadable
 from deploykit.findings import Finding, Severity
 
 MARK = r"deploykit shim for (\S+): "
+WIDENED = ":mixed"  # ends the subject of a property that takes more than the constructor does
 
 
 def mark(subject: str) -> str:
@@ -45,6 +46,8 @@ class Needs:
             return self._needs_hook(owner, code)
         if member in (f"{FINDER}()", f"{WRITER}()"):
             return self._needs_lookup(owner, member.removesuffix("()"), code)
+        if member.endswith(WIDENED):
+            return self._holds_former_type(owner, member[1:].removesuffix(WIDENED), code)
         held = ["\n".join(_texts(part)) for part in self._parts]
         if member.endswith("()"):  # a relation's path or a closure need not name the class
             word = re.sub(r"^(scope|get)|(Attribute)?\(\)$", "", member).replace("_", "").lower()
@@ -67,6 +70,22 @@ class Needs:
                 ):
                     return True
                 if unrecognised or any(key in facts.former_keys for key, _ in part.fields):
+                    return True
+                if any(static_behind(it, facts) for it in restore(part, facts).slots):
+                    return True
+        return False
+
+    def _holds_former_type(self, owner: str, name: str, code: Code) -> bool:
+        for part in self._parts:
+            facts = code.find(part.name) if isinstance(part, Instance) else None
+            if isinstance(part, Instance) and facts and facts.is_a(owner):
+                constructor = facts.method("__construct")
+                types = {it.name: it.type for it in constructor.parameters} if constructor else {}
+                declared = types.get(name)
+                held = [it.held for it in restore(part, facts).slots if it.property.name == name]
+                if not declared or not all(
+                    it and admits(declared, fetched(it, declared, code), owner, code) for it in held
+                ):
                     return True
         return False
 

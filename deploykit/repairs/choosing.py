@@ -5,7 +5,17 @@ from functools import partial
 
 from deploykit.audit.code import NotYetKnown
 from deploykit.findings import Finding
-from deploykit.repairs import classes, defaults, kept, keys, lines, members, models, registered
+from deploykit.repairs import (
+    classes,
+    defaults,
+    kept,
+    keys,
+    lines,
+    members,
+    models,
+    registered,
+    widening,
+)
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.successors import most_telling
 from deploykit.repairs.workshop import Workshop
@@ -53,6 +63,7 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield partial(kept.show_again, name, finding.property or "")
     if rule == "changed-type":
         yield partial(keys.convert_scalars, name, finding.property or "")
+        yield partial(widening.take_any_type, name, finding.property or "")
     if rule == "unrestorable-class":
         yield partial(kept.make_concrete, name)
     if rule == "lost-queue-trait":

@@ -8,10 +8,10 @@ from deploykit.audit.code import ClassFacts, Property
 from deploykit.audit.constructors import given_by_constructor
 from deploykit.audit.problems import short
 from deploykit.php.source import walk
-from deploykit.php.unserialize import EnumCase, Value
 from deploykit.repairs.classfile import ClassFile, child, code_of, field, members, name_of
 from deploykit.repairs.draft import CannotRepair, as_text
 from deploykit.repairs.keys import declaring
+from deploykit.repairs.literals import literal
 from deploykit.repairs.workshop import Workshop
 
 _COMPUTED = ("call_expression", "creation_expression", "variable_name", "function")
@@ -19,7 +19,7 @@ _COMPUTED = ("call_expression", "creation_expression", "variable_name", "functio
 
 def declare_default(name: str, property_name: str, shop: Workshop) -> str:
     before, after = shop.both(name)
-    old, found = _then_and_now(property_name, before, after)
+    old, found = then_and_now(property_name, before, after)
     if found is None or found.static or found.hooks or (old and old.default is None):
         raise CannotRepair
     file, variable = declaring(found, after, shop), f"${found.name}"
@@ -35,7 +35,7 @@ def declare_default(name: str, property_name: str, shop: Workshop) -> str:
     if after.readonly:
         _unfreeze(file, after, shop)
     if found.promoted:
-        _unpromote(file, variable, value)
+        unpromote(file, variable, value)
     else:
         _set_default(file, found, after, value)
     which = "its old default" if old else "a declared default"
@@ -43,7 +43,7 @@ def declare_default(name: str, property_name: str, shop: Workshop) -> str:
     return f"{short(after.name)}::{variable} gets {which}, which waiting jobs will read.{thawed}"
 
 
-def _then_and_now(
+def then_and_now(
     name: str, before: ClassFacts, after: ClassFacts
 ) -> tuple[Property | None, Property | None]:
     """By either name, if the class takes the one for the other."""
@@ -52,27 +52,6 @@ def _then_and_now(
             if after.former_keys.get(old.key) == new.key and name in (old.name, new.name):
                 return old, new
     return before.property(name), after.property(name)
-
-
-def literal(value: Value) -> str:
-    match value:
-        case None:
-            return "null"
-        case bool():
-            return str(value).lower()
-        case int() | float() if repr(value)[-1].isdigit():
-            return repr(value)
-        case bytes() if as_text(value).isprintable():
-            return "'" + as_text(value).replace("\\", "\\\\").replace("'", "\\'") + "'"
-        case bytes():
-            return '"' + "".join(f"\\x{byte:02x}" for byte in value) + '"'
-        case EnumCase():
-            return f"\\{value.enum}::{value.case}"
-        case dict() if list(value) == list(range(len(value))):
-            return f"[{', '.join(map(literal, value.values()))}]"
-        case dict():
-            return f"[{', '.join(f'{literal(k)} => {literal(v)}' for k, v in value.items())}]"
-    raise CannotRepair
 
 
 def is_tested_for(found: Property, facts: ClassFacts, shop: Workshop) -> bool:
@@ -86,7 +65,7 @@ def _what_new_jobs_get(found: Property, facts: ClassFacts, file: ClassFile, shop
     if found.promoted:
         written = file.declared(f"${found.name}").child_by_field_name("default_value")
     else:
-        written = _assigned(file, found)
+        written = assigned(file, found)
     if written and not any(it.type.endswith(_COMPUTED) for it in walk(written)):
         return code_of(written)
     given = given_by_constructor(found.name, facts, shop.candidate.code)
@@ -95,7 +74,7 @@ def _what_new_jobs_get(found: Property, facts: ClassFacts, file: ClassFile, shop
     raise CannotRepair(f"Nothing shows which value of ${found.name} the waiting jobs should get.")
 
 
-def _assigned(file: ClassFile, found: Property) -> Node | None:
+def assigned(file: ClassFile, found: Property) -> Node | None:
     """What the constructor beside the declaration ends up assigning, whichever way it goes."""
     constructor = file.method("__construct")
     body = constructor.child_by_field_name("body") if constructor else None
@@ -112,17 +91,20 @@ def _assigned(file: ClassFile, found: Property) -> Node | None:
     return None
 
 
-def _unpromote(file: ClassFile, variable: str, value: str) -> None:
+def unpromote(file: ClassFile, variable: str, value: str | None) -> None:
+    """With a default, it cannot stay readonly."""
     parameter = file.declared(variable)
     if parameter.type == "property_element" or child(parameter, "attribute_list"):
         raise CannotRepair
     declared_type = parameter.child_by_field_name("type")
     visibility = [code_of(it) for it in parameter.children if it.type == "visibility_modifier"]
-    words = [*(visibility or ["public"]), code_of(declared_type), variable]
+    readonly = "" if value else code_of(child(parameter, "readonly_modifier"))
+    words = [*(visibility or ["public"]), readonly, code_of(declared_type), variable]
+    words += ["=", value] if value else []
     start = (declared_type or field(parameter, "name")).start_byte
     file.draft.splice(file.path, parameter.start_byte, start, "")
     file.start_constructor_with(f"$this->{variable[1:]} = {variable};")
-    file.add_field(f"{' '.join(filter(None, words))} = {value};")
+    file.add_field(f"{' '.join(filter(None, words))};")
 
 
 def _set_default(file: ClassFile, found: Property, facts: ClassFacts, value: str) -> None:
@@ -131,7 +113,7 @@ def _set_default(file: ClassFile, found: Property, facts: ClassFacts, value: str
     node = file.declared(variable)
     present = code_of(node.child_by_field_name("default_value"))
     file.replace(node, f"{variable} = {value}")
-    if found.default is None or _assigned(file, found):
+    if found.default is None or assigned(file, found):
         return
     constructor = facts.method("__construct")
     if file.path != facts.file or (constructor and not file.method("__construct")):
@@ -141,7 +123,7 @@ def _set_default(file: ClassFile, found: Property, facts: ClassFacts, value: str
 
 def _unfreeze(file: ClassFile, facts: ClassFacts, shop: Workshop) -> None:
     """A readonly property can have no default, so the class's modifier goes to the others."""
-    if facts.parents or shop.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{file.name}\b"):
+    if facts.parents or shop.has_subclasses(facts):
         raise CannotRepair(f"{file.name} and its relatives are readonly, and so take no default.")
     if modifier := child(file.node, "readonly_modifier"):
         file.drop(modifier)

@@ -6,9 +6,10 @@ from deploykit.audit.problems import short
 from deploykit.audit.restoring import way_of
 from deploykit.audit.shims import mark
 from deploykit.repairs.classfile import ClassFile, child
-from deploykit.repairs.defaults import is_tested_for, literal
+from deploykit.repairs.defaults import is_tested_for
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.keys import MISPLACED, set_visibility
+from deploykit.repairs.literals import literal
 from deploykit.repairs.workshop import Workshop
 
 _QUEUE_TRAITS = (

@@ -29,9 +29,9 @@ def take_former_keys(name: str, shop: Workshop) -> str:
             new, how = _heir(old, before, after, shop)
             key = new.key
             if new.static:
-                statics.make_instance(new, declaring(new, after, shop), after, shop)
-                how += ", and is no longer static, as jobs would share one value"
-            if (
+                key, outcome = _unshare(old, new, before, after, shop)
+                how += outcome
+            if key == new.key and (
                 way_of(after) == "models"
                 and new.visibility == "private"
                 and new.owner != after.name
@@ -50,6 +50,22 @@ def take_former_keys(name: str, shop: Workshop) -> str:
     if changed := {old: new for old, new in keys.items() if old != new}:
         _write_hook(changed, after, shop)
     return f"{short(after.name)} restores the values of waiting jobs: {'; '.join(said)}."
+
+
+def _unshare(
+    old: Property, new: Property, before: ClassFacts, after: ClassFacts, shop: Workshop
+) -> tuple[str, str]:
+    """The key under which each job has its own value again, and how."""
+    file, files = declaring(new, after, shop), dict(shop.draft.files)
+    try:
+        statics.make_instance(new, file, after, shop)
+    except CannotRepair:
+        shop.draft.files = files
+        omits_default = way_of(before) == "models"
+        if name := statics.keep_beside(old, new, file, after, shop, omits_default=omits_default):
+            return f"\0*\0{name}", f" as a static, and they read their own value from ${name}"
+        raise
+    return new.key, ", and is no longer static, as jobs would share one value"
 
 
 def convert_scalars(name: str, property_name: str, shop: Workshop) -> str:

@@ -35,7 +35,7 @@ def keep_lookup(name: str, changed: str, shop: Workshop) -> str:
     column = migrations.column_now(was, now, shop)
     id_type = lookups.queued_id_type(before, shop.live.code)
     # Subclasses would have their own keys cast to an int too.
-    can_be_ints = now.key_type == "int" and not _has_subclasses(after, shop)
+    can_be_ints = now.key_type == "int" and not shop.has_subclasses(after)
     if column and KEYS not in changes and (id_type == "int" or (id_type and can_be_ints)):
         return _tell_by_type(lookups.FormerKey(id_type, column), after, shop)
     former = MarkedKey(mark_for(now.table, now.key), column or was.key)
@@ -69,7 +69,7 @@ def _tell_by_mark(
     former: MarkedKey, where: str, before: ClassFacts, after: ClassFacts, shop: Workshop
 ) -> str:
     file = ClassFile.of(after, shop.draft)
-    if _has_subclasses(after, shop):
+    if shop.has_subclasses(after):
         raise CannotRepair(f"The subclasses of {file.name} would look for their rows there too.")
     if users := shop.candidate.files.lines(_HANDLES_IDS):
         raise CannotRepair(f"{users[0][0]} handles queued ids itself, and would not know a mark.")
@@ -104,7 +104,7 @@ def _reach_old_rows(name: str, shop: Workshop) -> str:
     if exists[1] or migrations.may_create(new, shop):
         return _stay_on_old_table(name, shop)
     if not now.names_table:
-        if _has_subclasses(after, shop):
+        if shop.has_subclasses(after):
             raise CannotRepair(f"The subclasses of {model} would inherit the table '{old}'.")
         ClassFile.of(after, shop.draft).add_field(f"protected $table = '{old}';")
         return f"{model} keeps the table '{old}'. Its name implies '{new}', which does not exist."
@@ -206,10 +206,6 @@ def _users(table: str, release: Side) -> list[str]:
 
 def _text(facts: ClassFacts, shop: Workshop) -> bytes:
     return shop.draft.own(facts.file)
-
-
-def _has_subclasses(facts: ClassFacts, shop: Workshop) -> bool:
-    return bool(shop.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{short(facts.name)}\b"))
 
 
 def _has_own(facts: ClassFacts, method: str) -> bool:

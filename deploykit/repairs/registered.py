@@ -6,9 +6,9 @@ from deploykit.audit.code import CommandFacts
 from deploykit.audit.shims import mark
 from deploykit.repairs import successors
 from deploykit.repairs.classfile import ClassFile, code_of
-from deploykit.repairs.defaults import literal
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.likeness import leaders, text_likeness
+from deploykit.repairs.literals import literal
 from deploykit.repairs.workshop import Workshop
 
 _PLAIN = r"[\w:.-]+"  # these names come from payloads, and go into code and paths

@@ -1,4 +1,4 @@
-"""Makes a property that became static an instance property again.
+"""Gives waiting jobs their own value of a property that became static.
 
 Setting the static one from a payload would hand one job's value to all that the worker runs next.
 """
@@ -10,9 +10,12 @@ from tree_sitter import Node
 
 from deploykit.audit.code import ClassFacts, Property
 from deploykit.audit.problems import short
+from deploykit.audit.restoring import stand_in_for
 from deploykit.php.source import Source, walk
+from deploykit.php.types import alternatives
 from deploykit.repairs.classfile import KINDS, ClassFile, child, code_of, field, members, name_of
 from deploykit.repairs.draft import CannotRepair
+from deploykit.repairs.literals import literal
 from deploykit.repairs.workshop import Workshop
 
 _RELATIVE = ("self", "static", "parent")
@@ -45,6 +48,76 @@ def make_instance(found: Property, file: ClassFile, facts: ClassFacts, shop: Wor
             file.drop(modifier)
         else:
             file.replace(modifier, "public")
+
+
+def keep_beside(
+    old: Property,
+    new: Property,
+    file: ClassFile,
+    facts: ClassFacts,
+    shop: Workshop,
+    *,
+    omits_default: bool,
+) -> str | None:
+    """For one that other code sets. Gives the name of a property that only old jobs fill.
+
+    Null marks a new job, so the old type must exclude it. Every read has to have an object.
+    """
+    name, variable = stand_in_for(new.name), f"${new.name}"
+    if not {"null", "mixed"}.isdisjoint(alternatives(old.type or "mixed")):
+        return None
+    inherits_constructor = facts.method("__construct") and not file.method("__construct")
+    is_alone = file.path == facts.file and not (inherits_constructor or shop.has_subclasses(facts))
+    if not is_alone or facts.readonly or facts.property(name):
+        return None
+    if not _others_only_set(variable, file, facts, shop):
+        return None
+    for access in reversed(list(_accesses(shop.draft.own(file.path), variable))):
+        around = [it for it in _ancestors(access) if it.type in _FUNCTIONS]
+        if len(around) == 1 and name_of(around[0]) == "__construct":
+            continue
+        if _is_assigned(access) and len(around) == 1 and child(around[0], "static_modifier"):
+            if _calls(name_of(around[0]), facts, shop):
+                return None  # a waiting job would go on reading its own value
+        elif _why_shared(access, {file.name}) or not _is_plain_read(access):
+            return None
+        else:
+            file.replace(access, f"($this->{name} ?? {code_of(access)})")
+    relies_on_default = omits_default and old.default is not None
+    if relies_on_default:
+        file.start_constructor_with(f"$this->{name} = null;")
+    file.add_field(
+        f"// Null, except in jobs from before {variable} was static. Goes with __unserialize().\n"
+        f"protected ${name} = {literal(old.default_value) if relies_on_default else 'null'};"
+    )
+    return name
+
+
+def _others_only_set(variable: str, file: ClassFile, facts: ClassFacts, shop: Workshop) -> bool:
+    lines = shop.candidate.files.lines(rf"::\s*{re.escape(variable)}\b")
+    for path in {path for path, _ in lines} - {file.path}:
+        accesses = list(_accesses(shop.draft.own(path), variable))  # none are found in a view
+        if path in facts.own_files() or not accesses:
+            return False
+        if not all(_is_assigned(it) or code_of(field(it, "scope")) in _RELATIVE for it in accesses):
+            return False
+    return True
+
+
+def _is_assigned(access: Node) -> bool:
+    outer = access.parent
+    return bool(outer and outer.type == "assignment_expression" and field(outer, "left") == access)
+
+
+def _is_plain_read(access: Node) -> bool:
+    """isset() takes no other expression."""
+    calls = (it.child_by_field_name("function") for it in _ancestors(access))
+    return "isset" not in (code_of(it).lower() for it in calls)
+
+
+def _calls(method: str, facts: ClassFacts, shop: Workshop) -> bool:
+    call = re.compile(rf"(?i)(::|->)\s*{method}\s*\(".encode())
+    return any(call.search(it) for it in shop.candidate.files.sources(facts.own_files()))
 
 
 def _users(variable: str, file: ClassFile, facts: ClassFacts, shop: Workshop) -> Iterator[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from deploykit.audit.code import ClassFacts, Code
+from deploykit.audit.problems import short
 from deploykit.findings import Finding
 from deploykit.repairs.draft import CannotRepair, Draft
 
@@ -62,6 +63,9 @@ class Workshop:
         if old is None or new is None:
             raise CannotRepair
         return old, new
+
+    def has_subclasses(self, facts: ClassFacts) -> bool:
+        return bool(self.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{short(facts.name)}\b"))
 
     def properties_with(self, rules: Collection[str], name: str) -> set[str | None]:
         return {it.property for it in self.findings if it.class_name == name and it.rule in rules}

@@ -101,7 +101,6 @@ def test_a_worker_gives_the_old_output_after_a_move_is_repaired(name, php, share
     ("name", "reason"),
     [
         ("default-dropped-and-retyped", "has a default for $tag that is not ?int"),
-        ("property-static-set-by-others", "would reach other jobs"),
     ],
 )
 def test_where_no_change_is_certain_none_is_offered_and_the_reason_is_given(

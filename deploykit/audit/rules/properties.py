@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from deploykit.audit.code import Property
 from deploykit.audit.constructors import assigned_by_class, given_by_constructor
 from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
-from deploykit.audit.restoring import Restored, Slot
+from deploykit.audit.restoring import Restored, Slot, static_behind
 from deploykit.audit.rules.reading import through
 from deploykit.audit.rules.types import admits, fetched
 from deploykit.audit.scene import Scene
@@ -100,9 +100,10 @@ def lost_value(instance: Instance, scene: Scene) -> Iterator[Problem]:
     new = [found for found in statics if not before.facts.property(found.name)]
     for old in before.slots:
         field = old.property.name
-        if after.slot_like(old.property):
+        if after.slot_like(old.property) or _is_handed_on(old, after):
             continue
-        heirs = [found for found in statics if found.name == field]
+        shared = static_behind(old, before.facts) or old.property
+        heirs = [found for found in statics if found.name == shared.name]
         heirs += [found for found in new if old.key and found.type == old.property.type]
         if heirs and _differs(old, heirs[0]) and _was_read(old, instance, scene):
             why, fix = f"${heirs[0].name} is static", f"Keep ${field} an instance property"
@@ -138,6 +139,7 @@ def added_or_renamed(instance: Instance, scene: Scene) -> Iterator[Problem]:
         return
     added = [(new, read) for old, new, read in _read_without_value(before, after, scene) if not old]
     gone = [old for old in before.slots if not after.facts.property(old.property.name)]
+    gone += [old for old in before.slots if old not in gone and _is_handed_on(old, after)]
     for old in gone if added else ():
         if taken_by := after.facts.former_keys.get(old.property.key):
             heirs = [pair for pair in added if pair[0].property.key == taken_by]
@@ -199,6 +201,12 @@ def _read_without_value(
             fatal = _fatal_read(slot, after.instance, scene)
             if read and not (fatal and not fatal.path.on_failure):
                 yield before.slot_like(slot.property), slot, read
+
+
+def _is_handed_on(old: Slot, after: Restored) -> bool:
+    """By the hook that `fix` writes, to an instance property."""
+    heir = after.facts.former_keys.get(old.property.key)
+    return any(slot.property.key == heir for slot in after.slots)
 
 
 def _was_read(old: Slot, instance: Instance, scene: Scene) -> bool:
