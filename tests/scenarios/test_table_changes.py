@@ -13,7 +13,7 @@ from tests.lab import apps
 from tests.lab.database_fleet import insert
 from tests.lab.databases import ENGINES
 from tests.lab.stores import fail
-from tests.scenarios.test_long_lists import follow, renamed, unlisted, where
+from tests.scenarios.test_long_lists import beside_a_producer, follow, mixed, renamed, unlisted, where
 from tests.scenarios.test_parked_stores import jobs, park, parked, retry
 
 # Between two transactions, once a query has matched AFTER, TABLE gets the rows of ROWS for its own.
@@ -173,19 +173,19 @@ def test_a_mark_whose_row_is_gone_or_has_no_print_goes_by_the_time(store):
 
 @pytest.mark.parametrize("booted", ["mariadb", "pgsql"], indirect=True)  # SQLite has one writer
 def test_no_change_waits_for_a_producer_whose_transaction_is_open(store, tmp_path):
-    store.add(old := jobs(400))
+    store.add(old := jobs(2500))  # MariaDB plans a list of 1,000 ids in another way
     store.fail(failed := jobs(400, attempts=0))
     with store.connect() as producer:
         producer("BEGIN")
         insert(producer, late := jobs(1))
 
         park(store, old)
-        assert retry(store, change=lambda job: job.replace(b"Old", b"Older")) == 800
+        assert retry(store, change=lambda job: job.replace(b"Old", b"Older")) == 2900
         older = [job.replace("Old", "Older") for job in old + failed]
         follow(store.probe, where(store, tmp_path / "journal", older))
         producer("COMMIT")
 
-    assert store.pending() == [*map(renamed, older[:400]), *late, *map(renamed, older[400:])]
+    assert store.pending() == [*map(renamed, older[:2500]), *late, *map(renamed, older[2500:])]
 
 
 @pytest.mark.parametrize("booted", ["mariadb"], indirect=True)
@@ -198,3 +198,36 @@ def test_huge_jobs_behind_small_ones_do_not_outgrow_a_statement(store, tmp_path)
     follow(store.probe, where(store, tmp_path / "journal", small + huge))
 
     assert store.pending() == [*map(renamed, small + huge)]
+
+
+@pytest.mark.parametrize("booted", ["pgsql"], indirect=True)
+def test_a_walk_goes_past_the_first_page_of_ids(store, tmp_path):
+    store.add([*['{"command":0}'] * 10_000, *(old := jobs(3))])
+    assert unlisted(store.probe, where(store, tmp_path / "journal"), 0, None) == set(old)
+
+
+@pytest.mark.parametrize("booted", ["mariadb"], indirect=True)
+def test_jobs_are_retried_and_rewritten_in_far_fewer_statements_than_one_each(store, tmp_path):
+    def statements():
+        return int(store.sql("SHOW GLOBAL STATUS LIKE 'Questions'")[0][1])
+
+    store.fail(failed := jobs(2000))
+    before = statements()
+
+    assert retry(store) == 2000
+    follow(store.probe, where(store, tmp_path / "journal", failed))
+
+    assert statements() - before < 500
+    assert store.pending() == [*map(renamed, failed)]
+
+
+@ON_EACH_DATABASE
+def test_two_hosts_rewrite_at_once_beside_a_producer(store, tmp_path):
+    old, _, everything = mixed(store)
+    asked, second = where(store, tmp_path / "journal", old), store.boot("second")
+    second.ask("ready", bool)
+
+    hosts = (partial(follow, probe, asked) for probe in (store.probe, second))
+    arriving = beside_a_producer(store, *hosts)
+
+    assert store.pending() == [*map(renamed, everything), *arriving]

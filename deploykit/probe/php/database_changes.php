@@ -32,10 +32,18 @@ function only_by_id($query)
     return $mayScan ? $query->fromRaw($query->getGrammar()->wrapTable($query->from).' force index (primary)') : $query;
 }
 
-/** Locks those rows whose column is still as given by id, and gives that part of `$old`. A collation would ignore case. */
+/**
+ * Locks the rows of `$old`, and gives those whose column still has these bytes: a collation would
+ * ignore case. Read nothing before it, or MariaDB refuses the rows that have changed since that read.
+ */
 function lock_unchanged($query, string $column, array $old): array
 {
-    return array_intersect_assoc($old, only_by_id($query)->whereIn('id', array_keys($old))->lockForUpdate()->pluck($column, 'id')->all());
+    [$locking, $found] = [only_by_id($query)->orderBy('id')->lockForUpdate(), []];
+    foreach (array_chunk(array_keys($old), 500) as $ids) {
+        $found += (clone $locking)->whereIn('id', $ids)->pluck($column, 'id')->all();
+    }
+
+    return array_intersect_assoc($old, $found);
 }
 
 /** Gives each row, by id, its own value. They are locked, so no id can have gone to another. */

@@ -85,11 +85,6 @@ function row_print(object $row): int
     return crc32($row->created_at.$row->payload);
 }
 
-function witness(object $row): array
-{
-    return [(int) $row->id, row_print($row)];
-}
-
 /** The first ids in the ranges, and whether they have used up `$limit` or `$bytes`. */
 function page_of_ids(\Closure $jobs, array $chunks, int $limit, int $bytes): array
 {

@@ -28,16 +28,13 @@ function rows_by_id(string $connection, \Closure $narrow, int $most = 500): \Gen
 function row_portions(string $connection, string $queue, bool $onlyReserved): \Generator
 {
     $lapsed = time() - (config('queue.connections')[$connection]['retry_after'] ?? 60);
-    $park = fn (array $chosen, int $stamp) => on_jobs($connection, true, PARK_LOCK_SECONDS, function ($table) use ($chosen, $stamp, $queue, $lapsed) {
-        $floor = standing_witness($table, array_column($chosen, 'witness'));
-        only_by_id($table())
-            ->whereIntegerInRaw('id', array_filter(array_column($chosen, 'id'), fn ($id) => $id <= $floor))
-            ->where('queue', $queue)
-            ->where(fn ($free) => $free->whereNull('reserved_at')->orWhere('reserved_at', '<=', $lapsed))
-            ->update(['queue' => parked_queue($queue, $stamp), 'reserved_at' => null]);
-    });
+    $park = fn (array $chosen, int $stamp) => on_jobs($connection, true, PARK_LOCK_SECONDS, fn ($table) => only_by_id($table())
+        ->whereIntegerInRaw('id', array_keys(lock_unchanged($table(), 'payload', array_column($chosen, 'payload', 'id'))))
+        ->where('queue', $queue)
+        ->where(fn ($free) => $free->whereNull('reserved_at')->orWhere('reserved_at', '<=', $lapsed))
+        ->update(['queue' => parked_queue($queue, $stamp), 'reserved_at' => null]));
     $narrow = fn ($rows) => ($onlyReserved ? $rows->whereNotNull('reserved_at') : $rows)->where('queue', $queue);
-    $describe = fn ($row) => ['id' => $row->id, 'witness' => witness($row), 'payload' => $row->payload, 'due' => (int) $row->available_at, 'held' => (int) $row->reserved_at > $lapsed];
+    $describe = fn ($row) => ['id' => $row->id, 'payload' => $row->payload, 'due' => (int) $row->available_at, 'held' => (int) $row->reserved_at > $lapsed];
     foreach (rows_by_id($connection, $narrow, PARKED_AT_ONCE) as $rows) {
         yield [array_map($describe, $rows), $park];
     }
