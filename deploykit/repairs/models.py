@@ -170,7 +170,7 @@ def _transforms_key(facts: ClassFacts, release: Side) -> bool:
     """By a cast to anything but a scalar, an accessor, or a getKey() of its own."""
     assert facts.model is not None
     key, studly = facts.model.key, facts.model.key.replace("_", "")
-    cast = re.compile(rf"""['"]{key}['"]\s*=>(?!\s*['"](int|integer|string)['"])""")
+    cast = re.compile(rf"""['"]{key}['"]\s*=>\s*(['"](?!(int|integer|string)['"])|[\w\\]+::)""")
     methods = map(facts.method, ("getKey", studly, f"get{studly}Attribute"))
     sources = release.files.sources(facts.own_files())
     return any(it and not it.vendor for it in methods) or any(

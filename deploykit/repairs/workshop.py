@@ -65,7 +65,10 @@ class Workshop:
         return old, new
 
     def has_subclasses(self, facts: ClassFacts) -> bool:
-        return bool(self.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{short(facts.name)}\b"))
+        """A class may extend a package's of the same name, as `User` does."""
+        lines = self.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{short(facts.name)}\b")
+        own = f"class {short(facts.name)} extends"
+        return any(path != facts.file or own not in line for path, line in lines)
 
     def properties_with(self, rules: Collection[str], name: str) -> set[str | None]:
         return {it.property for it in self.findings if it.class_name == name and it.rule in rules}
