@@ -13,7 +13,14 @@ from tests.lab import apps
 from tests.lab.database_fleet import insert
 from tests.lab.databases import ENGINES
 from tests.lab.stores import fail
-from tests.scenarios.test_long_lists import beside_a_producer, follow, mixed, renamed, unlisted, where
+from tests.scenarios.test_long_lists import (
+    beside_a_producer,
+    follow,
+    mixed,
+    renamed,
+    unlisted,
+    where,
+)
 from tests.scenarios.test_parked_stores import jobs, park, parked, retry
 
 # Between two transactions, once a query has matched AFTER, TABLE gets the rows of ROWS for its own.
