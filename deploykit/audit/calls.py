@@ -7,11 +7,22 @@ outside is then noted as a vague read, which rules report as undecided.
 import re
 
 from deploykit.audit.code import ClassFacts, Method, NotYetKnown, Recipe
-from deploykit.audit.flow import Call, Flow, Frame, Settled, declared, meet, union, visible
+from deploykit.audit.flow import (
+    RUNS_AT_ONCE,
+    Call,
+    Flow,
+    Frame,
+    Settled,
+    declared,
+    meet,
+    union,
+    visible,
+)
 from deploykit.audit.heap import NONE, Heap, Thing, Things
 from deploykit.audit.problems import short
 from deploykit.audit.trace import Need
 from deploykit.php import tree
+from deploykit.php.lowering import PASSED_ON, deferred
 
 NEXT = Thing("$next")  # what a middleware calls to let the job run
 
@@ -22,13 +33,18 @@ _MAKES = {"app", "resolve", "make", "makeWith"}
 _DUMPS = {"json_encode", "get_object_vars", "serialize", "print_r", "var_export", "var_dump"}
 _DUMPS |= {"logger", "info", "http_build_query", "toarray", "tojson", "jsonserialize"}
 _PRINTS = {"implode", "join", "sprintf", "strval", "e", "trim", "printf"}
+_TAKES_TEXT = re.compile(r"(str|mb_)\w*")
+# These take a class's name, and build it.
+_BUILDS = {"through", "pipe", "mapInto", "pipeInto"}
+_DISPATCHES = {"dispatch", "dispatchSync", "dispatchAfterResponse"}
+_STORES = {"put", "add", "forever", "set"}
 _HANDS_BACK = re.compile(
     r"(array_|is_|str|mb_|class_|get_class|get_debug|gettype|spl_object|iterator_|u[ak]?sort)\w*"
     r"|count|collect|tap|with|optional|value|reset|end|current|head|last|min|max|in_array|data_get"
     r"|method_exists|property_exists|throw_if|throw_unless|assert|rescue|retry|transform"
 )
 _QUEUES_MORE = re.compile(r"dispatch|event$|notify|queue$|send$|broadcast$")
-_RUNS_AT_ONCE = {"transaction", "tap", "retry", "withoutEvents", "unguarded"}
+_BY_CONVENTION = re.compile(r"__|to|json|handle|render")
 _ENTRY_POINTS = {"handle", "__invoke", "failed", "middleware"}
 _NEVER_FROM_OUTSIDE = {"__construct", "__destruct", "__wakeup", "__unserialize", "__get", "__set"}
 _NEVER_FROM_OUTSIDE |= {"__serialize", "__sleep", "__call"}
@@ -41,6 +57,7 @@ class Calls(Flow):
         self._jobs = jobs  # classes whose entry points only the worker calls
         self._followed: dict[object, tuple[Things, Settled]] = {}
         self._escaped: set[object] = set()
+        self._asked_for: set[str] = set()  # methods that the code knows may be absent
         self._depth = 0
 
     def call(self, node: Call, frame: Frame) -> Things:
@@ -92,9 +109,9 @@ class Calls(Flow):
                 found = facts.property(name) if owner == thing.name else None
                 if found and found.visibility == "public" and self._is_used_somewhere(name, facts):
                     self.read(thing, name, Need.VALUE, outside)
-            self._call_any(frozenset({thing}), outside)
+            self._call_any(frozenset({thing}), outside, only_named=True)
 
-    def _call_any(self, things: Things, frame: Frame) -> None:
+    def _call_any(self, things: Things, frame: Frame, *, only_named: bool = False) -> None:
         """Every method that the code can see, for a call whose name is not known."""
         for thing in sorted(things):
             facts = self.heap.facts(thing.name) if self.heap.matters(frozenset({thing})) else None
@@ -103,7 +120,9 @@ class Calls(Flow):
                     continue
                 worker_only = name in _ENTRY_POINTS and thing.name in self._jobs
                 implicit = worker_only or name in _NEVER_FROM_OUTSIDE
-                if not implicit and visible(method, facts, frame.scope, self.heap):
+                if implicit or not visible(method, facts, frame.scope, self.heap):
+                    continue
+                if not only_named or self._is_called_somewhere(method, facts):
                     self.invoke(thing, method, [], frame.perhaps(vague=True))
 
     def dump(self, things: Things, frame: Frame, line: int = 0) -> Things:
@@ -119,8 +138,9 @@ class Calls(Flow):
         """A method of one class, if there is reason to look into it."""
         passed = union(given)
         lost = thing.stored and (thing.name, name.lower()) in self.heap.focus.lost_methods
+        lost = lost and name.lower() not in self._asked_for
         if isinstance(node, tree.MethodCall) and (lost or frame.stored_code):
-            self.use("call", thing.name, name, _count(node), frame.perhaps(), node.line)
+            self.use("call", thing.name, name, node, frame.perhaps(), node.line)
         if not self.heap.matters(passed | {thing}):
             return NONE
         thing = self._concrete(thing)
@@ -154,6 +174,14 @@ class Calls(Flow):
 
     def _is_used_somewhere(self, name: str, facts: ClassFacts) -> bool:
         return facts.vendor or self.heap.mentions(rf"(?<!\$this)->{re.escape(name)}\b")
+
+    def _is_called_somewhere(self, method: Method, facts: ClassFacts) -> bool:
+        """A package knows nothing of the methods of a class that is all the app's own."""
+        if facts.vendor or facts.parents or facts.interfaces or facts.traits:
+            return True
+        name = re.escape(method.name)
+        called = rf"""(?i)(?<!\$this)(->|::){name}\s*\(|['"@]{name}['"]|->(\{{|\$\w+\s*\()"""
+        return bool(_BY_CONVENTION.match(method.name)) or self.heap.mentions(called)
 
     def _concrete(self, thing: Thing) -> Thing:
         facts = None if thing.stored else self.heap.facts(thing.name)
@@ -226,19 +254,59 @@ class Calls(Flow):
 
     def _arguments(self, node: Call, receiver: Things, frame: Frame) -> list[Things]:
         """A closure among them is taken to be called with the others, or with the receiver."""
+        name = None if isinstance(node, tree.New) else node.name
         values = [argument.value for argument in node.arguments]
+        if name in ("when", "unless") and values[1:] and not isinstance(values[0], tree.Function):
+            return self._conditionally(values, name == "when", receiver, frame)
         plain = [NONE if isinstance(v, tree.Function) else self.run(v, frame) for v in values]
-        offered = receiver | union(plain)
-        surely = not isinstance(node, tree.New) and node.name in _RUNS_AT_ONCE
-        return [
-            self.run_closure(value, offered, frame, surely=surely)
-            if isinstance(value, tree.Function)
-            else things
-            for value, things in zip(values, plain, strict=True)
-        ]
+        offered, given = receiver | union(plain), []
+        for value, things in zip(values, plain, strict=True):
+            if isinstance(value, tree.Function):
+                things = self.run_closure(value, offered, frame, surely=name in RUNS_AT_ONCE)
+            elif self.heap.matters(offered - things) and (receiver or _calls_back(node)):
+                closure = self._as_closure(value, things, name, frame)
+                things |= self.run_closure(closure, offered - things, frame) if closure else NONE
+            given.append(things)
+        return given
+
+    def _conditionally(
+        self, values: list[tree.Node], when: bool, receiver: Things, frame: Frame
+    ) -> list[Things]:
+        """`when($test, $then, $otherwise)` calls one of its closures, with what it tested."""
+        yes, no = self.test(values[0], frame)
+        frame.settled = meet(yes, no)
+        given = [self.run(values[0], frame.perhaps(), Need.INITIALIZED)]
+        for position, value in enumerate(values[1:]):
+            if isinstance(value, tree.Function):
+                inner = frame.perhaps()
+                inner.settled = yes if when == (position == 0) else no
+                given.append(self.run_closure(value, receiver | given[0], inner))
+            else:
+                given.append(self.run(value, frame))
+        return given
+
+    def _as_closure(
+        self, value: tree.Node, things: Things, callee: str | None, frame: Frame
+    ) -> tree.Function | None:
+        """The other ways to give a callback."""
+        match value:
+            case tree.Variable(name) if isinstance(held := frame.written.get(name), tree.Function):
+                return held
+            case tree.ClassName(owner) if callee in _BUILDS:
+                return deferred(tree.New(owner, PASSED_ON, 0))
+            case tree.Group((tree.ClassName(owner), tree.Text(method))):
+                return deferred(tree.StaticCall(owner, method, PASSED_ON, 0))
+            case tree.Group((target, tree.Text(method))) if things:
+                return deferred(tree.MethodCall(target, method, PASSED_ON, 0))
+        classes = filter(None, (self.heap.facts(thing.name) for thing in sorted(things)))
+        if any(facts.method("__invoke") for facts in classes):
+            return deferred(tree.MethodCall(value, "__invoke", PASSED_ON, 0))
+        return None
 
     def _method_call(self, node: tree.MethodCall, frame: Frame) -> Things:
         targets = self.run(node.target, frame, Need.INITIALIZED if node.nullsafe else Need.OBJECT)
+        if node.target == tree.THIS and self._is_inherited(frame.this, node.name):
+            targets = self.heap.opened(targets)  # a collection's own code, at work on its items
         containers = frozenset(filter(self.heap.is_container, targets))
         made_here = not isinstance(node.target, tree.Fetch)
         # collect($this->lines) is a collection too, though only its items are known.
@@ -252,7 +320,9 @@ class Calls(Flow):
             self.escape(targets | union(given), frame)
             return NONE
         found = self._collection_call(node, targets, given, frame) if listlike else NONE
-        if node.name in _MAKES and not listlike:
+        if _is_caching(node):
+            return self._serialize(union(given), frame, node.line)
+        if node.name in _BUILDS or (node.name in _MAKES and not listlike):
             found |= self._make(union(given[:1]), frame, node.line)
         if any(thing.name.endswith("\\Context\\Repository") for thing in targets):
             return self.heap.context
@@ -268,6 +338,18 @@ class Calls(Flow):
             found |= self.method_call(thing, node.name, given, inner, node)
         return found
 
+    def _is_inherited(self, thing: Thing | None, name: str | None) -> bool:
+        facts = self.heap.facts(thing.name) if thing else None
+        method = facts.method(name or "") if facts else None
+        return method is not None and method.vendor
+
+    def _serialize(self, things: Things, frame: Frame, line: int) -> Things:
+        for name in ("__serialize", "__sleep"):
+            own = frozenset(t for t in self.heap.within(things) if not self._is_inherited(t, name))
+            self.call_if_there(own, name, frame.perhaps())
+        self.dump(things, frame, line)
+        return NONE
+
     def _none_has(self, things: Things, name: str | None) -> bool:
         classes = [self.heap.facts(thing.name) for thing in things if thing.stored]
         return bool(classes) and not any(facts and facts.method(name or "") for facts in classes)
@@ -280,6 +362,8 @@ class Calls(Flow):
         name = "" if isinstance(node, tree.New) else (node.name or "").lower()
         if name in _DUMPS:
             self.dump(items, frame, node.line)
+        if name in ("toarray", "tojson", "jsonserialize"):
+            found |= self.call_if_there(items, "toArray", frame.perhaps())
         if name in _PRINTS:
             self.call_if_there(items, "__toString", frame.perhaps())
         for argument in node.arguments:
@@ -302,6 +386,14 @@ class Calls(Flow):
         name, passed = node.name.lower(), union(given)
         if frame.stored_code and name != "iterator_to_array":
             self.use("function", "", node.name, None, frame)
+        match name, [argument.value for argument in node.arguments]:
+            case "method_exists", [_, tree.Text(method)]:
+                self._asked_for.add(method.lower())
+            case "count" | "collect", [tree.Fetch() as value] if self._is_object(value, frame):
+                method = "count" if name == "count" else "toArray"
+                passed |= self.call_if_there(passed, method, frame)
+        if _TAKES_TEXT.fullmatch(name):
+            self.call_if_there(passed, "__toString", frame.perhaps())
         if name == "context":
             return self.heap.context
         if name.startswith("call_user_func"):
@@ -327,6 +419,12 @@ class Calls(Flow):
             self.escape(passed, frame)
         return self._make(union(given[:1]), frame, node.line) if name in _MAKES else NONE
 
+    def _is_object(self, value: tree.Fetch, frame: Frame) -> bool:
+        """By its declared type, since an array stands for its items here."""
+        classes = (self.heap.facts(thing.name) for thing in self.peek(value.target, frame))
+        properties = (facts.property(value.name or "") for facts in classes if facts)
+        return any(found and "\\" in (found.type or "") for found in properties)
+
     def _make(self, named: Things, frame: Frame, line: int) -> Things:
         """The code takes these for the names of classes."""
         for thing in named:
@@ -345,7 +443,7 @@ class Calls(Flow):
 
     def _new(self, node: tree.New, owner: str | None, given: list[Things], frame: Frame) -> Things:
         if owner and frame.stored_code:
-            self.use("new", owner, "__construct", _count(node), frame)
+            self.use("new", owner, "__construct", node, frame)
         if owner is None:
             self.escape(union(given), frame)
             return NONE
@@ -359,12 +457,14 @@ class Calls(Flow):
     ) -> Things:
         passed = union(given)
         if owner and node.name and frame.stored_code:
-            self.use("static call", owner, node.name, _count(node), frame)
+            self.use("static call", owner, node.name, node, frame)
         own = frame.this is not None and node.owner in ("self", "static", "parent")
         if short(owner or "") == "Context":
             return self.heap.context
         if short(owner or "") == "Log":
             return self.dump(passed, frame, node.line)
+        if _is_caching(node):
+            return self._serialize(passed, frame, node.line)
         if owner in ("Illuminate\\Support\\Arr", "Illuminate\\Support\\Collection"):
             return self._collection_call(node, passed, given, frame)
         facts = self.heap.facts(owner) if owner and (own or self.heap.matters(passed)) else None
@@ -373,9 +473,37 @@ class Calls(Flow):
             this = frame.this if own and frame.this and not method.static else Thing(owner)
             if not method.vendor or (this.stored and self._worth_following(this, facts, method)):
                 return self.invoke(this, method, given, frame, node.arguments)
+            if node.name in _DISPATCHES and not facts.vendor and facts.method("handle"):
+                return self._dispatch(facts, given, frame, node)
         self.escape(passed, frame)
         return self._make(union(given[:1]), frame, node.line) if node.name in _MAKES else NONE
 
+    def _dispatch(self, job: ClassFacts, given: list[Things], frame: Frame, node: Call) -> Things:
+        """Another job of the app is built from these, and any of its methods may then run."""
+        thing = Thing(job.name)
+        self.method_call(thing, "__construct", given, frame, node)
+        for method in job.methods.values():
+            if not method.vendor and method.visibility == "public" and method.name != "__construct":
+                inner = frame.perhaps()
+                inner.path = inner.path._replace(
+                    on_failure=frame.path.on_failure or method.name == "failed"
+                )
+                returned = self.invoke(thing, method, [], inner)
+                if method.name == "middleware" and returned:
+                    self.escape(frozenset({thing}), frame)
+        return NONE
 
-def _count(node: Call) -> int | None:
-    return None if any(argument.spread for argument in node.arguments) else len(node.arguments)
+
+def _calls_back(node: Call) -> bool:
+    if isinstance(node, tree.FunctionCall):
+        return bool(_HANDS_BACK.fullmatch(node.name.lower()))
+    return isinstance(node, tree.StaticCall) and node.owner == "Illuminate\\Support\\Arr"
+
+
+def _is_caching(node: tree.MethodCall | tree.StaticCall) -> bool:
+    """`Cache::put()`, or `Cache::store('file')->put()`."""
+    start: tree.Node = node
+    while isinstance(start, tree.MethodCall):
+        start = start.target
+    facade = "Illuminate\\Support\\Facades\\Cache"
+    return node.name in _STORES and isinstance(start, tree.StaticCall) and start.owner == facade

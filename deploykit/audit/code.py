@@ -86,6 +86,7 @@ class ClassFacts(Struct, frozen=True, dict=True):
     methods: dict[str, Method] = {}  # by lower-case name
     constants: dict[str, str] = {}  # a digest of each value
     cases: tuple[str, ...] = ()
+    backing: tuple[str, ...] = ()  # the values of a backed enum's cases
     readonly: bool = False
     file: str | None = None
     line: int | None = None
@@ -149,6 +150,8 @@ class AppFacts(Struct, frozen=True):
     handlers: dict[str, str] = {}  # Bus::map()
     bound_methods: frozenset[str] = frozenset()  # as Class@method
     listeners: frozenset[str] = frozenset()
+    pipes: tuple[str, ...] = ()  # Bus::pipeThrough()
+    limiters: tuple[Method, ...] = ()  # the closures given to RateLimiter::for()
 
 
 class Unloadable(Struct, frozen=True):

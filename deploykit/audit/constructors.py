@@ -16,6 +16,7 @@ class Given(NamedTuple):
     known: bool = False
     value: Value = None
     may_be_null: bool = False
+    type: str | None = None  # of the parameter that it comes from
 
 
 def given_by_constructor(name: str, facts: ClassFacts, code: Code) -> Given | None:
@@ -31,6 +32,8 @@ def given_by_constructor(name: str, facts: ClassFacts, code: Code) -> Given | No
                     return _from_parameter(parameters[variable])
                 case tree.Text(text) if re.fullmatch(r"[^\\]*", text):
                     return Given(known=True, value=text.encode())
+                case tree.Fetch(tree.Variable(), "id") | tree.MethodCall(tree.Variable(), "getKey"):
+                    return Given(type="int|string")
                 case tree.Null():
                     return Given(known=True)
             return Given()
@@ -42,8 +45,30 @@ def assigned_by_class(name: str, facts: ClassFacts, code: Code) -> bool:
     if found and found.promoted:
         return True
     own = [method for method in facts.methods.values() if method.vendor <= facts.vendor]
+    own = [method for method in own if method.name != "handle"]  # which runs after the queue
     methods = [*own, *_constructors(facts, code)]
     return any(True for method in methods for _ in _assignments(name, method, facts, code))
+
+
+def changed_later(facts: ClassFacts, code: Code) -> set[str]:
+    """The properties that a class assigns to once it has been built."""
+    later = [it for it in facts.methods.values() if not it.vendor and it.name != "__construct"]
+    bodies = filter(None, (code.body(facts, method) for method in later))
+    nodes = (node for body in bodies for node in tree.descendants(body))
+    return {_own_property(node.target) or "" for node in nodes if isinstance(node, tree.Assign)}
+
+
+def tests_type(name: str, facts: ClassFacts, code: Code) -> bool:
+    """Whether the class asks what type the property holds, and so expects more than one."""
+    own = (method for method in facts.methods.values() if method.vendor <= facts.vendor)
+    return any(
+        isinstance(node, tree.NotNull)
+        and node.type is not None
+        and isinstance(node.value, tree.Fetch)
+        and node.value.name == name
+        for function in filter(None, (code.body(facts, method) for method in own))
+        for node in tree.descendants(function)
+    )
 
 
 def undeclared(facts: ClassFacts, code: Code) -> set[str]:
@@ -58,10 +83,9 @@ def undeclared(facts: ClassFacts, code: Code) -> set[str]:
 
 def _from_parameter(parameter: Parameter) -> Given:
     if parameter.default is not None:
-        return Given(known=True, value=unserialize(parameter.default))
-    return Given(
-        may_be_null=not {"null", "mixed"}.isdisjoint(alternatives(parameter.type or "mixed"))
-    )
+        return Given(known=True, value=unserialize(parameter.default), type=parameter.type)
+    nullable = not {"null", "mixed"}.isdisjoint(alternatives(parameter.type or "mixed"))
+    return Given(may_be_null=nullable, type=parameter.type)
 
 
 def _constructors(facts: ClassFacts, code: Code) -> Iterator[Method]:
@@ -77,16 +101,16 @@ def _assignments(
     function = code.body(facts, method)
     for node in tree.descendants(function) if function else ():
         match node:
-            case tree.Assign(target, value):
-                while isinstance(target, tree.Index):
-                    target = target.target
-                if isinstance(target, tree.Fetch) and (target.target, target.name) == (
-                    tree.THIS,
-                    name,
-                ):
-                    yield value
+            case tree.Assign(target, value) if _own_property(target) == name:
+                yield value
             case tree.MethodCall(tree.THIS, str() as called) if helpers:
                 helper = facts.method(called)
                 if helper and helper.vendor <= facts.vendor:
                     for _ in _assignments(name, helper, facts, code):
                         yield tree.NOTHING  # a value that only the helper knows
+
+
+def _own_property(target: tree.Node) -> str | None:
+    while isinstance(target, tree.Index):
+        target = target.target
+    return target.name if isinstance(target, tree.Fetch) and target.target == tree.THIS else None

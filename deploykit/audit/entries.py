@@ -1,5 +1,7 @@
 """What a worker calls, and reads by itself, for each kind of payload."""
 
+import re
+
 from deploykit.audit import shapes, views
 from deploykit.audit.calls import NEXT, Calls
 from deploykit.audit.code import ClassFacts, Code, Method, NotYetKnown
@@ -38,6 +40,7 @@ _WRAPPERS = {
     "Illuminate\\Bus\\ChainedBatch",
 }
 _KEYED = ("WithoutOverlapping", "ThrottlesExceptions", "ThrottlesExceptionsWithRedis")
+_SENDING_STEP = re.compile(r"(build|prepare|runcallbacks|ensure)\w")
 _UNIQUE = "Illuminate\\Contracts\\Queue\\ShouldBeUnique"
 
 
@@ -64,6 +67,11 @@ def trace_worker(shape: Shape, code: Code, restored: list[Restored], focus: Focu
 
 def handler_of(facts: ClassFacts) -> Method | None:
     return facts.method("handle") or facts.method("__invoke")
+
+
+def channel_method(channel: str) -> str:
+    """By convention, both `slack` and `SlackChannel` call toSlack()."""
+    return "to" + re.sub(r"[-_]|Channel$", "", short(channel))
 
 
 class _Worker:
@@ -96,8 +104,8 @@ class _Worker:
                     thing = Thing(part.name, True)
                     getattr(self, f"_{type(part).__name__.lower()}")(part, thing, facts)
                     self._call(thing, "failed", self._frame(on_failure=True))
-            case shapes.Callback(name, on_failure) if name in self.heap.focus.classes:
-                self._call(Thing(name, True), "__invoke", self._frame(on_failure=on_failure))
+            case shapes.Callback(name, on_failure, method) if name in self.heap.focus.classes:
+                self._call(Thing(name, True), method, self._frame(on_failure=on_failure))
 
     def _leads_anywhere(
         self, part: shapes.Job | shapes.Mail | shapes.Notification | shapes.Broadcast
@@ -132,7 +140,12 @@ class _Worker:
         keyed = any(short(name) in _KEYED for name in (*job.middleware, *(p.name for p in pipes)))
         if keyed or job.debounced or facts.is_a(_UNIQUE):
             self._call(thing, "displayName", frame.perhaps())
-        self._through(pipes | {Thing(name, True) for name in job.middleware}, itself, frame)
+        pipes |= {Thing(name, True) for name in job.middleware}
+        self._through(pipes, itself, frame)
+        if any(short(pipe.name).startswith("RateLimited") for pipe in pipes):
+            self._limit(facts, itself, frame)
+        for name in self.heap.code.app().pipes:
+            self._through(frozenset({Thing(name.partition(":")[0])}), itself, frame)
         if mapped := self.heap.code.app().handlers.get(facts.name):
             handler = self.heap.facts(mapped)
             if method := handler and handler_of(handler):
@@ -153,6 +166,15 @@ class _Worker:
                 inner = Frame(frame.settled, frame.path)
                 self.calls.invoke(pipe, method, [job, frozenset({NEXT})], inner)
                 frame.settled = meet(*self.calls.at_next) or frame.settled
+
+    def _limit(self, facts: ClassFacts, job: Things, frame: Frame) -> None:
+        """Any of the app's rate limiters that could take the job is called with it."""
+        for limiter in self.heap.code.app().limiters:
+            if limiter.file and not limiter.vendor:
+                source = self.heap.code.source(facts, limiter.file)
+                if closure := source.closure(limiter.line, limiter.end):
+                    inner = Frame(frame.settled, frame.path, scope=limiter.owner, method=limiter)
+                    self.calls.run_closure(closure, job, inner)
 
     def _handler(self, handler: shapes.Handler) -> None:
         given = [self.heap.stored(held) for held in handler.arguments]
@@ -184,9 +206,11 @@ class _Worker:
 
     def _mail(self, mail: shapes.Mail, thing: Thing, facts: ClassFacts) -> None:
         frame = self._frame()
-        for name in ("send", "build", "headers", "envelope", "content", "attachments"):
-            self.calls.escape(self._call(thing, name, frame) - {thing}, frame)
         base = self.heap.facts(MAILABLE) if facts.is_a(MAILABLE) else None
+        # Steps of sending, such as buildViewData(), that the app may have overridden.
+        hooks = filter(_SENDING_STEP.match, base.methods if base else ())
+        for name in ("send", "build", "headers", "envelope", "content", "attachments", *hooks):
+            self.calls.escape(self._call(thing, name, frame) - {thing}, frame)
         for found in base.properties if base else ():
             frame.scope = MAILABLE
             self.calls.read(thing, found.name, Need.INITIALIZED, frame)

@@ -14,6 +14,9 @@ from deploykit.php.types import BUILTIN
 # The properties that are known to be set. None where the code cannot be reached.
 Settled = frozenset[tuple[str, str]] | None
 Call = tree.MethodCall | tree.StaticCall | tree.New | tree.FunctionCall
+RUNS_AT_ONCE = {"transaction", "tap", "retry", "withoutEvents", "unguarded"}  # their closures
+_Test = tree.IsSet | tree.NotNull | tree.Not | tree.Both
+_FALSY = (tree.Null(), tree.Literal(False), tree.Literal(()), tree.Text(""))
 
 
 @dataclass
@@ -27,6 +30,7 @@ class Frame:
     method: Method | None = None
     stored_code: bool = False  # a closure out of the payload
     variables: dict[str, Things] = field(default_factory=dict)
+    written: dict[str, tree.Node] = field(default_factory=dict)  # what variables were set to
     returned: Things = NONE
     exits: list[Settled] = field(default_factory=list)
 
@@ -52,6 +56,7 @@ class Flow(ABC):
     def __init__(self, heap: Heap) -> None:
         self.heap = heap
         self.trace = Trace()
+        self._testing: list[Method] = []
 
     @abstractmethod
     def call(self, node: Call, frame: Frame) -> Things: ...
@@ -84,15 +89,25 @@ class Flow(ABC):
             case tree.Assign(target, value):
                 things = self.run(value, frame)
                 self._assign(target, things, frame)
+                if isinstance(target, tree.Variable):
+                    # After a second assignment, a variable no longer stands for one test.
+                    stands = target.name not in frame.written or isinstance(value, tree.Function)
+                    frame.written[target.name] = value if stands else tree.NOTHING
                 return things
             case tree.IsSet() | tree.NotNull() | tree.Not() | tree.Both():
-                frame.settled = meet(*self._test(node, frame))
+                frame.settled = meet(*self.test(node, frame))
             case tree.If(test, then, otherwise):
-                yes, no = self._test(test, frame)
+                yes, no = self.test(test, frame)
                 return self._branch([(then, yes), (otherwise, no)], frame)
             case tree.OneOf(arms):
                 before = frame.settled
                 return self._branch([(arm, before) for arm in arms], frame)
+            case tree.Each(subject, target, body, line):
+                items = tree.FunctionCall("iterator_to_array", (tree.Argument(subject),), line)
+                self._assign(target, self.run(items, frame), frame)
+                return self.run(tree.OneOf((body, tree.NOTHING)), frame)
+            case tree.Among(value):
+                self.run(value, frame)
             case tree.Finally(body, always):
                 entry, earlier = frame.settled, len(frame.exits)
                 self.run(body, frame)
@@ -107,9 +122,11 @@ class Flow(ABC):
                     frame.exits.append(frame.settled)
                 frame.settled = None
             case tree.Function():
-                return self.run_closure(node, NONE, frame)
+                # One that middleware() returns is called with the job.
+                piped = frame.method is not None and frame.method.name == "middleware"
+                return self.run_closure(node, self.run(tree.THIS, frame) if piped else NONE, frame)
             case tree.Constant(owner, name) if frame.stored_code:
-                self.use("constant", self.resolve(owner, frame), name, 0, frame)
+                self.use("constant", self.resolve(owner, frame), name, None, frame)
             case tree.ClassName(name):
                 return frozenset({Thing(self.resolve(name, frame))})
             case tree.MethodCall() | tree.StaticCall() | tree.New() | tree.FunctionCall():
@@ -122,7 +139,9 @@ class Flow(ABC):
         """Where it is written, with any of `offered` for each parameter that could take it."""
         inner = frame.perhaps()
         inner.variables = dict(frame.variables)
+        inner.written = {name: it for name, it in frame.written.items() if it is not closure}
         for parameter in closure.parameters:
+            inner.written[parameter.name] = tree.NOTHING
             fitting = (thing for thing in offered if self._may_be(thing, parameter.types))
             inner.variables[parameter.name] = frozenset(fitting) or declared(parameter.types)
         self.run(closure.body, inner)
@@ -177,10 +196,13 @@ class Flow(ABC):
                 frame.settled |= {(thing.name, found.key if found else name)}
 
     def use(
-        self, kind: str, owner: str, member: str, count: int | None, frame: Frame, line: int = 0
+        self, kind: str, owner: str, member: str, call: Call | None, frame: Frame, line: int = 0
     ) -> None:
-        place = frame.place(line)
-        self.trace.uses.add(Use(kind, owner, member, count, frame.scope, frame.path, place))
+        arguments = call.arguments if call else ()
+        count = len(arguments) if call and not any(it.spread for it in arguments) else None
+        named = tuple(it.name for it in arguments if it.name)
+        use = Use(kind, owner, member, count, frame.scope, frame.path, frame.place(line), named)
+        self.trace.uses.add(use)
 
     def resolve(self, name: str, frame: Frame) -> str:
         if name == "parent":
@@ -245,42 +267,92 @@ class Flow(ABC):
             self.invoke(thing, found.hooks["set"], [things], frame)
         self.settle(thing, name, frame)
 
-    def _test(self, node: tree.Node, frame: Frame) -> tuple[Settled, Settled]:
+    def test(self, node: tree.Node, frame: Frame) -> tuple[Settled, Settled]:
         """What is known to be set if the condition is true, and if it is false."""
         match node:
             case tree.Not(value):
-                yes, no = self._test(value, frame)
+                yes, no = self.test(value, frame)
                 return no, yes
             case tree.Both(left, right):
-                yes, no = self._test(left, frame)
+                yes, no = self.test(left, frame)
                 inner = frame.perhaps()
                 inner.settled = yes
-                both, only_left = self._test(right, inner)
+                both, only_left = self.test(right, inner)
                 return both, meet(no, only_left)
+            case tree.If(test) if _is_guard(node):
+                return self.test(test, frame)
+            case tree.NotNull(tree.If(tree.IsSet(value) as test, then, tree.Null())) if (
+                then == value
+            ):
+                return self.test(test, frame)
+            case tree.NotNull(value, str() as name) if "\\" in name:
+                if frame.stored_code:
+                    self.use("instanceof", name, "", None, frame.perhaps())
+                if isinstance(value, tree.Variable):
+                    return self._without_others(self.run(value, frame), name, frame), frame.settled
+            case tree.Assign(tree.Variable(), value) if _is_guard(value):
+                self.run(node, frame)
+                return self.test(value, frame)
+            case tree.Variable(name) if _is_guard(guard := frame.written.get(name, tree.NOTHING)):
+                return self.test(guard, frame)
+            case tree.MethodCall(arguments=(), nullsafe=False):
+                if outcomes := self._test_of_method(node, frame):
+                    return outcomes
         value = node.value if isinstance(node, tree.IsSet | tree.NotNull) else node
         need = Need.NOTHING if isinstance(node, tree.IsSet) else Need.INITIALIZED
         self.run(value, frame, need)
         if isinstance(value, tree.Fetch) and value.name:
-            holders, only_null = self._peek(value.target, frame), value is not node
+            holders, only_null = self.peek(value.target, frame), value is not node
             if holders and all(self.heap.is_empty(t, value.name, only_null) for t in holders):
                 return None, frame.settled  # code behind a new flag is not for old jobs
         proven = frame.perhaps()
         while isinstance(value, tree.Fetch | tree.Index | tree.MethodCall):
             if isinstance(value, tree.Fetch) and value.name:
-                for thing in self._peek(value.target, frame):
+                for thing in self.peek(value.target, frame):
                     self.settle(thing, value.name, proven)
             value = value.target
         return proven.settled, frame.settled
 
-    def _peek(self, node: tree.Node, frame: Frame) -> Things:
+    def _without_others(self, things: Things, name: str, frame: Frame) -> Settled:
+        """Where a variable is known to be of a class, nothing is read of those that are not."""
+        proven = frame.perhaps()
+        wanted = self.heap.facts(name) if self.heap.matters(things) else None
+        for owner, member in self.heap.focus.properties if wanted else ():
+            thing, facts = Thing(owner, True), self.heap.facts(owner)
+            is_other = facts is not None and wanted is not None and not facts.is_a(wanted.name)
+            if is_other and things == {thing} and thing != frame.this:
+                self.settle(thing, member, proven)
+        return proven.settled
+
+    def _test_of_method(
+        self, call: tree.MethodCall, frame: Frame
+    ) -> tuple[Settled, Settled] | None:
+        """A method such as `hasCoupon()`, whose whole body is a test, guards as that test does."""
+        things = [thing for thing in self.peek(call.target, frame) if thing.stored]
+        facts = self.heap.facts(things[0].name) if len(things) == 1 else None
+        method = facts.method(call.name or "") if facts else None
+        if not facts or not method or method.vendor or method in self._testing:
+            return None
+        function = self.heap.body(facts, method)
+        match function and function.body:
+            case tree.Leave(tree.Group((test,)), returns=True) if isinstance(test, _Test):
+                self.run(call.target, frame, Need.OBJECT)
+                inner = Frame(frame.settled, frame.path, things[0], method.owner, method)
+                self._testing.append(method)
+                outcomes = self.test(test, inner)
+                self._testing.pop()
+                return outcomes
+        return None
+
+    def peek(self, node: tree.Node, frame: Frame) -> Things:
         """The value of a plain chain of properties, without counting as a read."""
         match node:
             case tree.Variable():
                 return self.run(node, frame)
             case tree.Index(target):
-                return self._peek(target, frame)
+                return self.peek(target, frame)
             case tree.Fetch(target, name):
-                return union(self.heap.get(thing, name) for thing in self._peek(target, frame))
+                return union(self.heap.get(thing, name) for thing in self.peek(target, frame))
         return NONE
 
     def _branch(self, arms: list[tuple[tree.Node, Settled]], frame: Frame) -> Things:
@@ -314,6 +386,16 @@ def visible(member: Property | Method, facts: ClassFacts, scope: str | None, hea
         return False
     caller = heap.facts(scope)
     return facts.is_a(scope) or (caller is not None and caller.is_a(member.owner))
+
+
+def _is_guard(node: tree.Node) -> bool:
+    """`isset($this->coupon)` or `$this->coupon ?? null`, which can be asked again."""
+    match node:
+        case tree.IsSet(tree.Fetch()):
+            return True
+        case tree.If(tree.IsSet(tree.Fetch() as value), then, otherwise):
+            return then == value and otherwise in _FALSY
+    return False
 
 
 def _in_hook_of(name: str, frame: Frame) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from deploykit.audit.code import ClassFacts, Code, NotYetKnown
+from deploykit.audit.code import ClassFacts, Code, Method, NotYetKnown
 from deploykit.audit.restoring import Restored
 from deploykit.audit.shapes import Held
 from deploykit.audit.trace import Focus
+from deploykit.php.tree import Function
 from deploykit.php.unserialize import Value, unmangle
 
 
@@ -48,6 +49,13 @@ class Heap:
             self.incomplete = True
             return None
 
+    def body(self, facts: ClassFacts, method: Method) -> Function | None:
+        try:
+            return self.code.body(facts, method)
+        except NotYetKnown:
+            self.incomplete = True
+            return None
+
     def mentions(self, pattern: str) -> bool:
         try:
             return self.code.mentions(pattern)
@@ -56,7 +64,7 @@ class Heap:
             return False
 
     def stored(self, held: Held) -> Things:
-        return self._opened(self._things(held))
+        return self.opened(self._things(held))
 
     def _things(self, held: Held) -> Things:
         if held.model and held.model.name and not held.model.many:
@@ -76,7 +84,7 @@ class Heap:
     def get(self, holder: Thing, name: str | None) -> Things:
         fields = self._fields.get(holder, {})
         chosen = fields.values() if name is None else [fields.get(name, set())]
-        return self._opened(thing for things in chosen for thing in things)
+        return self.opened(thing for things in chosen for thing in things)
 
     def within(self, things: Things) -> Things:
         """These, and all that they hold at any depth."""
@@ -96,7 +104,7 @@ class Heap:
             return False
         return facts.file is None or facts.is_a("Illuminate\\Support\\Enumerable")
 
-    def _opened(self, things: Iterable[Thing]) -> Things:
+    def opened(self, things: Iterable[Thing]) -> Things:
         """A collection stands for its items too, as an array does."""
         found = set(things)
         waiting = list(found)

@@ -195,8 +195,12 @@ class Payload:
 
     def _add_callbacks(self, callbacks: Value, call: _Call) -> None:
         for callback in _values(callbacks):
-            if isinstance(callback, Object) and not _is_closure(callback):
-                self.parts.add(shapes.Callback(callback.name, call.on_failure))
+            match callback:
+                case Object() if not _is_closure(callback):
+                    self.parts.add(shapes.Callback(callback.name, call.on_failure))
+                case {0: Object() | bytes() as target, 1: bytes() as method} if not call.on_failure:
+                    name = target.name if isinstance(target, Object) else text(target)
+                    self.parts.add(shapes.Callback(name, False, text(method)))
             self._walk(callback, call)
 
     def _walk(self, start: Value, call: _Call) -> None:
@@ -264,7 +268,7 @@ class Payload:
         if isinstance(value, Object):
             if value.name == MODEL_IDENTIFIER:
                 return Held("object", frozenset({value.name}), _model(value))
-            items = _items(value)
+            items = items_of(value)
             listed = self._held(items) if items is not None else None
             return Held("object", frozenset({value.name}), items=listed)
         if isinstance(value, EnumCase):
@@ -288,7 +292,7 @@ def _is_closure(found: Object) -> bool:
     return found.name == _NATIVE or found.name in _WRAPPERS
 
 
-def _items(value: Value) -> "Array | None":
+def items_of(value: Value) -> "Array | None":
     match value:
         case Object("Illuminate\\Support\\Collection", {b"\0*\0items": dict() as items}):
             return items
@@ -314,7 +318,7 @@ def _members(jobs: Value) -> Iterator[Object]:
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if (items := _items(value)) is not None:
+        if (items := items_of(value)) is not None:
             waiting.append(items)
         elif isinstance(value, Object) and not _is_closure(value):
             yield value

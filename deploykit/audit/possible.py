@@ -32,7 +32,7 @@ def possible_shapes(name: str, code: Code) -> set[Shape]:
 class _Maker:
     def __init__(self, code: Code, sparse: bool) -> None:
         self.code, self.sparse = code, sparse
-        self.parts: set[Part] = set()
+        self.parts: set[Part] = {shapes.MadeUp()}
         self.made: set[str] = set()
 
     def shape(self, facts: ClassFacts) -> Shape:

@@ -6,15 +6,16 @@ from typing import TypeVar
 
 from deploykit.audit import shapes
 from deploykit.audit.code import ClassFacts, Code, NotYetKnown
-from deploykit.audit.constructors import undeclared
+from deploykit.audit.constructors import Given, given_by_constructor, undeclared
 from deploykit.audit.entries import trace_worker
 from deploykit.audit.problems import Place
 from deploykit.audit.restoring import Restored, restore
 from deploykit.audit.shapes import Held, Instance, Shape
 from deploykit.audit.trace import Focus, Trace
-from deploykit.php.unserialize import unmangle
+from deploykit.php.unserialize import Value, text, unmangle
 
 T = TypeVar("T")
+_PLAIN = (b"int", b"integer", b"float", b"double", b"string")  # casts that keep a column's value
 
 
 class Scene:
@@ -52,6 +53,32 @@ class Scene:
         new = undeclared(after.facts, self.code) - undeclared(before.facts, self.live)
         new -= {slot.property.name for slot in before.slots}
         return new - after.left_over.keys() if after.way == "native" else new
+
+    def reassigned(self, instance: Instance) -> dict[str, tuple[Given | None, Given]]:
+        """Properties that the constructor has begun to set, or sets from another type."""
+        before, after = self.before(instance), self.after(instance)
+        if not before or not after or not self.live or before.facts.digests == after.facts.digests:
+            return {}
+        found = {}
+        for slot in after.slots if not after.facts.vendor else ():
+            name = slot.property.name
+            if before.slot_like(slot.property) and (
+                new := given_by_constructor(name, after.facts, self.code)
+            ):
+                old = given_by_constructor(name, before.facts, self.live)
+                if old is None or old.type != new.type:
+                    found[name] = old, new
+        return found
+
+    def stale_casts(self, instance: Instance) -> list[str]:
+        """A model that is stored whole brings its $casts. These attributes have new ones."""
+        before, after = self.before(instance), self.after(instance)
+        if not before or not after or not after.facts.model or after.way != "native":
+            return []
+        old, new = _casts(before.facts), _casts(after.facts)
+        method = after.facts.method("casts")  # is asked again, and may have taken the old ones
+        names = new if method and not method.vendor else old | new
+        return [name for name in names if old.get(name) != new.get(name)]
 
     def place_of(self, facts: ClassFacts, name: str) -> Place:
         """Where a property is declared, or else where its class is."""
@@ -102,7 +129,11 @@ class Scene:
         for instance in self.parts(Instance):
             before, after = self.before(instance), self.after(instance)
             if after is not None:
-                names = self.new_dynamic(instance).union(_in_question(before, after))
+                names = self.new_dynamic(instance).union(
+                    _in_question(before, after),
+                    self.reassigned(instance),
+                    self.stale_casts(instance),
+                )
                 properties.update((instance.name, name) for name in names)
             if before is not None and after is not None:
                 lost = before.facts.methods.keys() - after.facts.methods.keys()
@@ -141,6 +172,15 @@ def _in_question(before: Restored | None, after: Restored) -> Iterator[str]:
         yield from (slot.property.name for slot in one.slots if slot not in other.slots)
     if before.way != after.way:
         yield from (unmangle(key)[1] for key, _ in after.instance.fields)
+
+
+def _casts(facts: ClassFacts) -> dict[str, Value]:
+    found = facts.property("casts")
+    casts = found.default_value if found else None
+    pairs = casts.items() if isinstance(casts, dict) else ()
+    return {
+        text(name): cast for name, cast in pairs if isinstance(name, bytes) and cast not in _PLAIN
+    }
 
 
 def _reachable(start: Iterable[str], edges: dict[str, set[str]]) -> set[str]:

@@ -113,10 +113,11 @@ class Closure(Struct, frozen=True):
 
 
 class Callback(Struct, frozen=True):
-    """An invokable object that a chain or batch calls."""
+    """An invokable object or an array callable, which a chain or batch calls."""
 
     name: str
     on_failure: bool
+    method: str = "__invoke"
 
 
 class Setting(Struct, frozen=True):
@@ -141,6 +142,10 @@ class Unreadable(Struct, frozen=True):
     name: str | None = None
 
 
+class MadeUp(Struct, frozen=True):
+    """No job has this shape yet, so nothing is known of its values."""
+
+
 Part: TypeAlias = (
     Instance
     | Case
@@ -156,5 +161,6 @@ Part: TypeAlias = (
     | Setting
     | Sealed
     | Unreadable
+    | MadeUp
 )
 Shape: TypeAlias = frozenset[Part]

@@ -43,13 +43,14 @@ class Read(NamedTuple):
 class Use(NamedTuple):
     """A call or reference, by a stored closure or of a method that is gone."""
 
-    kind: str  # call, static call, new, make, attribute, constant or function
+    kind: str  # call, static call, new, make, instanceof, attribute, constant or function
     owner: str
     member: str
     arguments: int | None  # None if they are spread
     scope: str | None
     path: Path
     place: Place
+    named: tuple[str, ...] = ()  # the arguments that are given by name
 
 
 @dataclass

@@ -13,7 +13,14 @@ _COMMENT = re.compile(r"\{\{--.*?--\}\}|@\{\{.*?\}\}", re.DOTALL)
 _INCLUDE = re.compile(r"@(?:include\w*|extends|each)\s*\(([^\n]*)")
 _QUOTED = re.compile(r"""['"]([\w.:/-]+)['"]""")
 _MEMBER = re.compile(r"(\$|->)(\w+)(\s*\()?")
-_GUARDED = re.compile(r"(?:isset|empty)\s*\(([^()]*)\)|(\$\w++(?:\??->\w++|\[[^\]]*\])*+)\s*\?\?")
+_CHAIN = r"\$\w++(?:\??->\w++|\[[^\]]*\])*+"
+_GUARDED = re.compile(rf"(?:isset|empty)\s*\(([^()]*)\)|({_CHAIN})\s*\?\?")
+_FALLBACK = re.compile(rf"(\{{\{{|\{{!!)\s*({_CHAIN})\s*\?\?")  # which guards no other read
+_KEY = re.compile(r"""\$(\w+)\[['"]([\w.-]+)['"]\]""")
+_BLOCKS = "if|isset|unless|switch|for|foreach|forelse|while"
+_OPENS, _CLOSES = re.compile(rf"@({_BLOCKS}|empty)\s*\("), re.compile(rf"@end({_BLOCKS}|empty)\b")
+_TOLERANT = re.compile(r"\?|isset|empty|&&|\|\||@\$|\bif\b")
+_COMPONENT = re.compile(r"""<x-(?!slot\b|mail::)([\w.:-]+)|@component\(\s*['"]([\w./-]+)['"]""")
 _DEFINED = re.compile(r"\bas\s+(?:\$(\w+)\s*=>\s*)?\$(\w+)|\$(\w+)\s*=(?![=>])")
 
 
@@ -38,21 +45,55 @@ def views_of(facts: ClassFacts, code: Code) -> tuple[set[str], bool]:
     return names, computed
 
 
+def chosen_by_constructor(facts: ClassFacts, code: Code) -> bool:
+    constructor = facts.method("__construct")
+    function = code.body(facts, constructor) if constructor and not constructor.vendor else None
+    return function is not None and any(map(_view_arguments, tree.descendants(function)))
+
+
 def mentions_in(names: set[str], code: Code) -> tuple[set[Mention], bool]:
-    """What these views and their includes mention, and whether any include is computed."""
+    """What these views and those in them mention, and whether any of those cannot be read."""
     found: set[Mention] = set()
-    waiting, seen, computed = sorted(names), set(names), False
+    waiting, seen, computed = [(name, True) for name in sorted(names)], set(), False
     while waiting:
-        view = _COMMENT.sub("", text(code.view(waiting.pop()) or b""))
-        found.update(_mentions(view))
+        name, shares_variables = entry = waiting.pop()
+        if entry in seen:
+            continue
+        seen.add(entry)
+        view = _COMMENT.sub("", text(code.view(name) or b""))
+        found.update(it for it in _mentions(view) if shares_variables or it.kind != "variable")
+        for tag, named in _COMPONENT.findall(view):
+            files = [named] if named else [f"components.{tag}", f"components.{tag}.index"]
+            waiting.extend((file, False) for file in files)
+            computed |= bool(tag) and _may_have_class(tag, files, code)
         for arguments in _INCLUDE.findall(view):
             included = set(_QUOTED.findall(arguments))
             computed |= not included or bool(
                 re.match(r"""\s*(['"][^'"]*['"]\s*\.|"[^"]*\$)""", arguments)
             )
-            waiting.extend(sorted(included - seen))
-            seen |= included
+            waiting.extend((other, shares_variables) for other in sorted(included))
     return found, computed
+
+
+def keys_in(name: str, code: Code) -> Iterator[tuple[str, str, bool]]:
+    """Each `$variable['key']`, and whether it is read whenever the view is rendered."""
+    view = _COMMENT.sub("", text(code.view(name) or b""))
+    local = {name for names in _DEFINED.findall(view) for name in names}
+    depth = 0
+    for line in view.splitlines():
+        depth += len(_OPENS.findall(line))
+        for variable, key in _KEY.findall(line):
+            if variable not in local:
+                yield variable, key, depth == 0 and not _TOLERANT.search(line)
+        depth -= len(_CLOSES.findall(line))
+
+
+def _may_have_class(tag: str, files: list[str], code: Code) -> bool:
+    """Which may read anything of what the component is given."""
+    spelled = tag.title().replace("-", "").replace(".", "\\")
+    if ":" not in tag and code.find(f"App\\View\\Components\\{spelled}"):
+        return True
+    return all(code.view(file) is None for file in files)
 
 
 def _view_arguments(node: tree.Node) -> list[tree.Node]:
@@ -68,9 +109,14 @@ def _view_arguments(node: tree.Node) -> list[tree.Node]:
 
 
 def _mentions(view: str) -> Iterator[Mention]:
+    local = {name for names in _DEFINED.findall(view) for name in names}
+    for _, chain in _FALLBACK.findall(view):
+        for sign, name, _ in _MEMBER.findall(chain):
+            if sign == "->" or name not in local:
+                yield Mention("property" if sign == "->" else "variable", name, True)
+    view = _FALLBACK.sub(r"\1", view)
     tested = " ".join(part for parts in _GUARDED.findall(view) for part in parts)
     guarded = {(sign, name) for sign, name, _ in _MEMBER.findall(tested)}
-    local = {name for names in _DEFINED.findall(view) for name in names}
     for sign, name, call in _MEMBER.findall(view):
         if sign == "->":
             yield Mention("method" if call else "property", name, (sign, name) in guarded)

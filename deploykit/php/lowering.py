@@ -1,5 +1,8 @@
 """Turns tree-sitter's syntax into the few node types of `tree`."""
 
+import re
+from functools import reduce
+
 from tree_sitter import Node as Syntax
 
 from deploykit.php import tree
@@ -9,7 +12,10 @@ _NAMES = {"name", "qualified_name", "relative_name", "relative_scope"}
 _LOOPS = {"while_statement", "for_statement"}
 _PRINTS = {"encapsed_string", "heredoc", "heredoc_body", "echo_statement", "print_intrinsic"}
 _JUMPS = {"throw_expression", "break_statement", "continue_statement", "exit_statement"}
+_TYPE_TESTS = {"is_string", "is_int", "is_numeric", "is_scalar", "is_array", "is_object"}
+_DECIMAL = re.compile(r"0|[1-9]\d{0,17}")
 _PASSED = "..."  # stands for whatever a callable is called with
+PASSED_ON = (Argument(tree.Variable(_PASSED), spread=True),)
 
 
 def spelling(node: Syntax | None) -> str:
@@ -113,7 +119,7 @@ class Lowering:
         for listed in (child for child in node.named_children if child.type == "arguments"):
             for argument in _children(listed):
                 if argument.type == "variadic_placeholder":
-                    return (Argument(tree.Variable(_PASSED), spread=True),)
+                    return PASSED_ON
                 value = _children(argument)[-1]
                 name = spelling(argument.child_by_field_name("name")) or None
                 found.append(Argument(self.lower(value), name, value.type == "variadic_unpacking"))
@@ -127,6 +133,20 @@ class Lowering:
 
     def _on_null(self, node: Syntax) -> Node:
         return tree.Null()
+
+    def _on_string(self, node: Syntax) -> Node:
+        parts = tuple(map(self.lower, _children(node))) or (tree.Text(""),)
+        return parts[0] if len(parts) == 1 else Group(parts)
+
+    def _on_boolean(self, node: Syntax) -> Node:
+        return tree.Literal(spelling(node).lower() == "true")
+
+    def _on_integer(self, node: Syntax) -> Node:
+        written = spelling(node)
+        return tree.Literal(int(written)) if _DECIMAL.fullmatch(written) else NOTHING
+
+    def _on_error_suppression_expression(self, node: Syntax) -> Node:
+        return OneOf((self.lower(_children(node)[-1]),))  # where a missing key does not throw
 
     def _on_anonymous_class(self, node: Syntax) -> Node:
         return NOTHING  # its $this is another object
@@ -181,8 +201,10 @@ class Lowering:
                 return Not(IsSet(value))
             case "is_null" | "blank", [value]:
                 return Not(NotNull(value))
-            case "filled" | "is_string" | "is_int" | "is_array" | "is_object", [value]:
+            case "filled", [value]:
                 return NotNull(value)
+            case test_of_type, [value] if test_of_type in _TYPE_TESTS:
+                return NotNull(value, test_of_type.removeprefix("is_"))
         return _callable(tree.FunctionCall(name, arguments, _line(node)))
 
     def _on_object_creation_expression(self, node: Syntax) -> Node:
@@ -209,12 +231,20 @@ class Lowering:
         items = tuple(map(self.lower, _children(node)))
         match items:
             case (tree.THIS, tree.Text(method)) if method.isidentifier():
-                passed = (Argument(tree.Variable(_PASSED), spread=True),)
-                return _callable(tree.MethodCall(tree.THIS, method, passed, _line(node)))
-        return Group(items)
+                return _callable(tree.MethodCall(tree.THIS, method, PASSED_ON, _line(node)))
+        return Group(items) if items else tree.Literal(())
+
+    def _on_variadic_unpacking(self, node: Syntax) -> Node:
+        spread = Argument(self.lower(_children(node)[-1]))
+        return tree.FunctionCall("iterator_to_array", (spread,), _line(node))
 
     def _on_assignment_expression(self, node: Syntax) -> Node:
-        return tree.Assign(self._field(node, "left"), self._field(node, "right"))
+        left, value = node.child_by_field_name("left"), self._field(node, "right")
+        parts = tuple(map(self.lower, _children(left))) if left and _has_keys(left) else ()
+        if not parts or len(parts) % 2:
+            return tree.Assign(self.lower(left), value)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        return Group(tuple(tree.Assign(to, tree.Index(value, Group((key,)))) for key, to in pairs))
 
     _on_reference_assignment_expression = _on_assignment_expression
 
@@ -247,9 +277,9 @@ class Lowering:
         if operator in ("&&", "and"):
             return tree.Both(left, right)
         if operator in ("||", "or"):
-            return Not(tree.Both(Not(left), Not(right)))
+            return _either(left, right)
         if operator == "instanceof":
-            return NotNull(left)
+            return NotNull(left, self._class(node.child_by_field_name("right")) or "object")
         if operator == "|>":
             return tree.FunctionCall(
                 "call_user_func", (Argument(right), Argument(left)), _line(node)
@@ -282,15 +312,34 @@ class Lowering:
         return lowered
 
     def _on_foreach_statement(self, node: Syntax) -> Node:
-        subject, target, *body = map(self.lower, _children(node))
-        each = tree.FunctionCall("iterator_to_array", (Argument(subject),), _line(node))
-        return Group((tree.Assign(target, each), OneOf((Group(tuple(body)), NOTHING))))
+        subject, written, *rest = _children(node)
+        *keys, target = map(self.lower, _children(written) if written.type == "pair" else [written])
+        body = (*(tree.Assign(key, Group((target,))) for key in keys), *map(self.lower, rest))
+        return tree.Each(self.lower(subject), target, Group(body), _line(node))
 
     def _on_do_statement(self, node: Syntax) -> Node:
         return OneOf((Group(tuple(map(self.lower, _children(node)))), NOTHING))
 
-    def _on_match_block(self, node: Syntax) -> Node:
-        return OneOf(tuple(map(self.lower, _children(node))) or (NOTHING,))
+    def _on_match_expression(self, node: Syntax) -> Node:
+        subject, block = self._field(node, "condition"), node.child_by_field_name("body")
+        arms = [self._match_arm(arm) for arm in _children(block)] if block else []
+        if subject == tree.Literal(True):
+            rest = next((result for tests, result in arms if not tests), tree.Leave(NOTHING))
+            for tests, result in reversed(arms):
+                rest = If(reduce(_either, tests), result, rest) if tests else rest
+            return rest
+        choices = [test for tests, _ in arms for test in tests or (NOTHING,)]
+        written_out = tuple(it for it in choices if isinstance(it, tree.Text | tree.Literal))
+        if len(written_out) == len(choices):
+            subject = tree.Among(subject, written_out)
+        results = tuple(Group((*tests, result)) for tests, result in arms)
+        return Group((subject, OneOf(results or (NOTHING,))))
+
+    def _match_arm(self, arm: Syntax) -> tuple[tuple[Node, ...], Node]:
+        """Its conditions, of which the default has none, and its result."""
+        listed = arm.child_by_field_name("conditional_expressions")
+        tests = tuple(map(self.lower, _children(listed))) if listed else ()
+        return tests, self._field(arm, "return_expression")
 
     def _on_switch_block(self, node: Syntax) -> Node:
         cases = _children(node)
@@ -317,11 +366,23 @@ class Lowering:
         return OneOf((self._on_return_statement(node), NOTHING))
 
 
+def _has_keys(node: Syntax) -> bool:
+    """As in `['to' => $to] = $options`."""
+    return node.type == "list_literal" and any(child.type == "=>" for child in node.children)
+
+
+def _either(left: Node, right: Node) -> Node:
+    return Not(tree.Both(Not(left), Not(right)))
+
+
 def _callable(call: tree.MethodCall | tree.StaticCall | tree.FunctionCall) -> Node:
     """`f(...)` is a closure that makes the call later."""
-    if call.arguments and call.arguments[0].value == tree.Variable(_PASSED):
-        return tree.Function((tree.Parameter(_PASSED),), tree.Leave(call, returns=True))
-    return call
+    return deferred(call) if call.arguments == PASSED_ON else call
+
+
+def deferred(call: Node) -> tree.Function:
+    """A closure that makes a call whose arguments are `PASSED_ON`."""
+    return tree.Function((tree.Parameter(_PASSED),), tree.Leave(call, returns=True))
 
 
 def _children(node: Syntax) -> list[Syntax]:

@@ -11,6 +11,7 @@ from deploykit.php.lowering import Lowering, Names, spelling
 from deploykit.php.tree import Function
 
 _DECLARATIONS = {"method_declaration", "property_hook", "function_definition"}
+_CLOSURES = {"anonymous_function", "arrow_function"}
 
 
 @cache
@@ -41,6 +42,14 @@ class Source:
             self._lowered[name, end] = _lower(*found[0]) if found else None
         return self._lowered[name, end]
 
+    def closure(self, line: int, end: int) -> Function | None:
+        """The first one that is written on just these lines."""
+        for node, names in self._with_names(walk(self.root)):
+            lines = node.start_point.row + 1, node.end_point.row + 1
+            if node.type in _CLOSURES and lines == (line, end):
+                return _lower(node, names)
+        return None
+
     def declaration(self, name: str, start: int) -> Declaration | None:
         """What reflection does not tell of a property. `start` is where its class begins."""
         for node in walk(self.root):
@@ -53,21 +62,27 @@ class Source:
     @cached_property
     def _by_last_line(self) -> dict[int, list[tuple[tree_sitter.Node, Names]]]:
         found: dict[int, list[tuple[tree_sitter.Node, Names]]] = {}
+        for node, names in self._with_names(walk(self.root, skip="compound_statement")):
+            if node.type in _DECLARATIONS:
+                found.setdefault(node.end_point.row + 1, []).append((node, names))
+        return found
+
+    @staticmethod
+    def _with_names(nodes: Iterator[tree_sitter.Node]) -> Iterator[tuple[tree_sitter.Node, Names]]:
         names = Names("")
-        for node in walk(self.root, skip="compound_statement"):
+        for node in nodes:
             if node.type == "namespace_definition":
                 names = Names(spelling(node.child_by_field_name("name")))
             elif node.type == "namespace_use_declaration":
                 names.add_imports(node)
-            elif node.type in _DECLARATIONS:
-                found.setdefault(node.end_point.row + 1, []).append((node, names))
-        return found
+            else:
+                yield node, names
 
 
 def parse_closure(code: bytes) -> Function | None:
     """A queued closure's code, in which every class name is already qualified."""
     for node in walk(Source(b"<?php " + code + b";").root):
-        if node.type in ("anonymous_function", "arrow_function"):
+        if node.type in _CLOSURES:
             return _lower(node, Names(""))
     return None
 

@@ -17,6 +17,12 @@ class Null(Struct, frozen=True):
     pass
 
 
+class Literal(Struct, frozen=True):
+    """A boolean, a whole number or `[]`."""
+
+    value: bool | int | tuple[()]
+
+
 class ClassName(Struct, frozen=True):
     """`Name::class`. Here and below, a name is fully qualified, or self, static or parent."""
 
@@ -90,6 +96,7 @@ class IsSet(Struct, frozen=True):
 
 class NotNull(Struct, frozen=True):
     value: "Node"
+    type: str | None = None  # that `instanceof` or a function such as `is_int()` asks for
 
 
 class Not(Struct, frozen=True):
@@ -111,6 +118,22 @@ class OneOf(Struct, frozen=True):
     """Exactly one arm runs. A loop is its body or nothing."""
 
     arms: tuple["Node", ...]
+
+
+class Each(Struct, frozen=True):
+    """A foreach loop. `target` takes each value."""
+
+    subject: "Node"
+    target: "Node"
+    body: "Node"
+    line: int
+
+
+class Among(Struct, frozen=True):
+    """The subject of a `match` that throws for anything but these."""
+
+    value: "Node"
+    choices: tuple[Text | Literal, ...]
 
 
 class Finally(Struct, frozen=True):
@@ -155,6 +178,7 @@ Node: TypeAlias = (
     Variable
     | Text
     | Null
+    | Literal
     | ClassName
     | Constant
     | Fetch
@@ -170,6 +194,8 @@ Node: TypeAlias = (
     | Both
     | If
     | OneOf
+    | Each
+    | Among
     | Finally
     | Leave
     | Group

@@ -8,6 +8,7 @@ from deploykit.audit.problems import Problem
 from deploykit.audit.rules import (
     classes,
     commands,
+    contents,
     envelope,
     handlers,
     models,
@@ -28,7 +29,9 @@ RULES: dict[type, tuple[Callable[[Any, Scene], Iterator[Problem]], ...]] = {
         properties.changed_default,
         properties.added_or_renamed,
         types.changed_type,
+        types.changed_parameter,
         types.refused_default,
+        contents.stale_casts,
         restoration.unwritable_property,
         restoration.changed_restoration,
         models.models_in_properties,
@@ -46,5 +49,6 @@ RULES: dict[type, tuple[Callable[[Any, Scene], Iterator[Problem]], ...]] = {
     shapes.Setting: (envelope.missing_setting,),
     shapes.Sealed: (envelope.application_key,),
     shapes.Unreadable: (envelope.unreadable,),
+    shapes.MadeUp: (),
 }
-WHOLE_SHAPE_RULES = (references.missing_members,)
+WHOLE_SHAPE_RULES = (references.missing_members, contents.changed_contents)

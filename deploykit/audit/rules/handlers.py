@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from deploykit.audit import shapes
 from deploykit.audit.code import ClassFacts, Code, Method, Recipe
-from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, handler_of
+from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, channel_method, handler_of
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
 from deploykit.audit.rules.classes import absent
 from deploykit.audit.rules.container import injected_method, unresolvable, why_not_made
 from deploykit.audit.rules.types import admits, fetched
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Held, an_object
-from deploykit.audit.views import views_of
+from deploykit.audit.views import chosen_by_constructor, views_of
 from deploykit.findings import Severity
 from deploykit.php.types import SCALARS, alternatives
 
@@ -68,8 +68,10 @@ def built_handler(handler: shapes.Handler, scene: Scene) -> Iterator[Problem]:
 
 def callback(part: shapes.Callback, scene: Scene) -> Iterator[Problem]:
     facts = scene.code.find(part.name)
-    if facts and not facts.method("__invoke"):
-        yield missing_handler(part.name, facts, "__invoke", on_failure=part.on_failure)
+    if part.method != "__invoke" and (problem := absent(part.name, scene)):
+        yield problem
+    elif facts and not facts.method(part.method) and not _is_magic(part.method, facts):
+        yield missing_handler(part.name, facts, part.method, on_failure=part.on_failure)
 
 
 def mailable(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
@@ -80,6 +82,16 @@ def mailable(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
         yield missing_handler(mail.name, facts, "send")
     if facts.is_a(MAILABLE) and (build := facts.method("build")):
         yield from injected_method(mail.name, facts, build, scene.code)
+    if _lost_view(mail, facts, scene):
+        yield Problem(
+            "added-property",
+            Severity.BREAKS,
+            mail.name,
+            "Its view is chosen by the constructor, which waiting mail never runs.",
+            f"Choose the view in content() or build() {UNTIL_RUN}.",
+            property="view",
+            place=Place(facts.file, facts.line),
+        )
     for view in mail.views:
         # A view that build() or content() names replaces the one in the payload.
         if scene.code.view(view) is None and not any(views_of(facts, scene.code)):
@@ -97,6 +109,8 @@ def notification(part: shapes.Notification, scene: Scene) -> Iterator[Problem]:
     """Its channels were chosen when it was queued; via() is not asked again."""
     facts = scene.code.find(part.name)
     for channel in part.channels if facts else ():
+        if facts and channel not in CHANNEL_METHODS:
+            yield from _lost_channel_method(part, channel, facts, scene)
         if facts and channel in CHANNEL_METHODS:
             notifiable = _notifiable(part, scene.code)
             yield from _called(part.name, facts, CHANNEL_METHODS[channel], (notifiable,), scene)
@@ -201,6 +215,34 @@ def _called(
         yield from arguments_fit(name, method, arguments, scene.code)
     elif not facts.method("__call"):
         yield missing_handler(name, facts, methods[0])
+
+
+def _is_magic(method: str, facts: ClassFacts) -> bool:
+    return method != "__invoke" and bool(facts.method("__call") or facts.method("__callStatic"))
+
+
+def _lost_view(mail: shapes.Mail, facts: ClassFacts, scene: Scene) -> bool:
+    """Its methods chose the view as it was sent, and now only its constructor does."""
+    was = scene.live.find(mail.name) if scene.live and not mail.views else None
+    if not (scene.live and was) or was.digests == facts.digests:
+        return False
+    return (
+        chosen_by_constructor(facts, scene.code)
+        and not any(views_of(facts, scene.code))
+        and any(views_of(was, scene.live))
+    )
+
+
+def _lost_channel_method(
+    part: shapes.Notification, channel: str, facts: ClassFacts, scene: Scene
+) -> Iterator[Problem]:
+    """A new method of the kind may be what the channel calls now."""
+    was = scene.live.find(part.name) if scene.live else None
+    method = was.method(channel_method(channel)) if was else None
+    if was and method and not facts.method(method.name) and not facts.method("__call"):
+        gained = facts.methods.keys() - was.methods.keys()
+        if not any(name.startswith("to") for name in gained):
+            yield missing_handler(part.name, facts, method.name)
 
 
 def _notifiable(part: shapes.Notification, code: Code) -> Held:

@@ -155,15 +155,23 @@ def added_or_renamed(instance: Instance, scene: Scene) -> Iterator[Problem]:
                 yield through(read, problem)
     for new, _ in added:
         yield from _misses_its_constructor(new, after, scene)
+    # The code used to set these itself before it read them, or had no use for them.
+    begun = {name for name, (old, _) in scene.reassigned(instance).items() if old is None}
+    for slot in after.slots:
+        is_empty = slot.held is None or slot.held.type == "null"
+        if slot.property.name in begun and is_empty and not _was_read(slot, instance, scene):
+            yield from _misses_its_constructor(slot, after, scene)
 
 
 def _misses_its_constructor(slot: Slot, after: Restored, scene: Scene) -> Iterator[Problem]:
     name, found = after.instance.name, slot.property
-    read = scene.trace().strongest(name, found.key, Need.VALUE)
-    if read is None or slot.is_uninitialized():
+    if not scene.trace().strongest(name, found.key, Need.INITIALIZED) or slot.is_uninitialized():
         return
     given = given_by_constructor(found.name, after.facts, scene.code)
-    if given is None:
+    # A test copes with null, unless it is of a switch that is on for new jobs and was never off.
+    is_switch = given is not None and given.value is True and found.default_value is None
+    read = scene.trace().strongest(name, found.key, Need.INITIALIZED if is_switch else Need.VALUE)
+    if given is None or read is None:
         return
     if given.known:
         differs = not alike(given.value, found.default_value)

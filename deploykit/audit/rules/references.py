@@ -71,6 +71,9 @@ def _broken(use: Use, scene: Scene) -> Problem | None:
     facts = code.find(use.owner)
     if use.kind == "make":
         return absent(use.owner, scene) if why_not_made(use.owner, code) else None
+    if use.kind == "instanceof":  # which is silently false from now on
+        problem = absent(use.owner, scene)
+        return problem and replace(problem, severity=Severity.CHANGES)
     if use.kind in ("call", "attribute"):
         if facts is None:
             return None  # whatever gave the object is at fault
@@ -125,6 +128,9 @@ def _not_callable(use: Use, facts: ClassFacts) -> str | None:
         return f"{member} is no longer static"
     if use.arguments is not None and use.arguments < method.required:
         return f"{member} now needs {method.required} arguments"
+    if not any(parameter.variadic for parameter in method.parameters):
+        for name in sorted(set(use.named) - {parameter.name for parameter in method.parameters}):
+            return f"{member} has no parameter ${name}"
     return None
 
 

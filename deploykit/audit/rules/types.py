@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from deploykit.audit.code import ClassFacts, Code
+from deploykit.audit.constructors import tests_type
 from deploykit.audit.lookups import model_class
 from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
 from deploykit.audit.restoring import Restored, Slot
@@ -11,6 +12,7 @@ from deploykit.audit.rules.models import COLLECTION
 from deploykit.audit.rules.reading import through
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Held, Instance, an_object
+from deploykit.audit.trace import Need
 from deploykit.findings import Severity
 from deploykit.php.types import BUILTIN, SCALARS, Fit, alternatives, fit, type_of
 from deploykit.php.unserialize import EnumCase, Value
@@ -33,6 +35,32 @@ def changed_type(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield from _identifier_left(slot, after, scene)
         elif declared is not None and "mixed" not in (declared, slot.held.type):
             yield from _assignment(declared, slot, after, scene)
+
+
+def changed_parameter(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    """A property without a type holds, as far as its code knows, what the constructor takes."""
+    after = scene.after(instance)
+    changed = scene.reassigned(instance)
+    for found, _, stored in after.slots if after else ():
+        given = changed[found.name][1].type if found.name in changed else None
+        if not (after and stored and given) or found.type not in (None, "mixed"):
+            continue
+        held = fetched(stored, given, scene.code)
+        converts = held.type in SCALARS and not SCALARS.isdisjoint(alternatives(given))
+        if converts or held.type == "null" or admits(given, held, found.owner, scene.code):
+            continue
+        read = scene.trace().strongest(instance.name, found.key, Need.VALUE)
+        if read and not tests_type(found.name, after.facts, scene.code):
+            was = short(held.name or held.type)
+            problem = Problem(
+                "changed-type",
+                Severity.BREAKS if read.need is Need.OBJECT else Severity.CHANGES,
+                instance.name,
+                f"The constructor now sets ${found.name} to {given}, but waiting jobs hold {was}.",
+                f"Let the code that reads ${found.name} take {was} as well {UNTIL_RUN}.",
+                property=found.name,
+            )
+            yield through(read, problem)
 
 
 def refused_default(instance: Instance, scene: Scene) -> Iterator[Problem]:

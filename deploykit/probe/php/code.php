@@ -160,6 +160,7 @@ function about_class(string $name): ?array
         'methods' => (object) $methods,
         'constants' => (object) $constants,
         'cases' => $isEnum ? array_column($class->name::cases(), 'name') : [],
+        'backing' => $isEnum ? array_map('strval', array_column($class->name::cases(), 'value')) : [],
         'readonly' => PHP_VERSION_ID >= 80200 && $class->isReadOnly(),
         'digests' => (object) $digests,
         'timeout' => is_numeric($timeout) ? (float) $timeout : null,

@@ -7,7 +7,10 @@ namespace Deploykit\Probe;
 function about_app(): array
 {
     $mapped = property_of('Illuminate\Contracts\Database\ModelIdentifier', 'useMorphMap');
-    $handlers = property_of(app('Illuminate\Contracts\Bus\Dispatcher'), 'handlers') ?? [];
+    $bus = app('Illuminate\Contracts\Bus\Dispatcher');
+    $handlers = property_of($bus, 'handlers') ?? [];
+    $limiter = 'Illuminate\Cache\RateLimiter';
+    $limiters = app()->resolved($limiter) ? property_of(app($limiter), 'limiters') ?? [] : [];
     $names = function (string $key) {
         return array_map('strval', array_keys(config($key) ?? []));
     };
@@ -22,7 +25,20 @@ function about_app(): array
         'listeners' => array_values(preg_replace('/@.*/', '', array_filter(
             \Illuminate\Support\Arr::flatten(property_of(app('events'), 'listeners') ?? []), 'is_string'
         ))),
+        'pipes' => array_values(array_filter(array_map(function ($pipe) {
+            return is_object($pipe) ? get_class($pipe) : $pipe;
+        }, property_of($bus, 'pipes') ?? []), 'is_string')),
+        'limiters' => array_values(array_map(__NAMESPACE__.'\describe_closure', $limiters)),
     ];
+}
+
+function describe_closure(\Closure $closure): array
+{
+    $function = new \ReflectionFunction($closure);
+    $scope = $function->getClosureScopeClass();
+
+    return ['name' => '{closure}', 'owner' => $scope ? $scope->name : '', 'end' => (int) $function->getEndLine()]
+        + describe_place($function);
 }
 
 function about_recipe(string $name): array
