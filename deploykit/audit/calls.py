@@ -9,6 +9,7 @@ import re
 from deploykit.audit.code import ClassFacts, Method, NotYetKnown, Recipe
 from deploykit.audit.flow import (
     RUNS_AT_ONCE,
+    SELECTING_PROXIES,
     Call,
     Flow,
     Frame,
@@ -37,7 +38,6 @@ _TAKES_TEXT = re.compile(r"(str|mb_)\w*")
 # These take a class's name, and build it.
 _BUILDS = {"through", "pipe", "mapInto", "pipeInto"}
 _DISPATCHES = {"dispatch", "dispatchSync", "dispatchAfterResponse"}
-_STORES = {"put", "add", "forever", "set"}
 _HANDS_BACK = re.compile(
     r"(array_|is_|str|mb_|class_|get_class|get_debug|gettype|spl_object|iterator_|u[ak]?sort)\w*"
     r"|count|collect|tap|with|optional|value|reset|end|current|head|last|min|max|in_array|data_get"
@@ -308,6 +308,10 @@ class Calls(Flow):
         if node.target == tree.THIS and self._is_inherited(frame.this, node.name):
             targets = self.heap.opened(targets)  # a collection's own code, at work on its items
         containers = frozenset(filter(self.heap.is_container, targets))
+        if self._none_has(containers, node.name) and self._all_have(
+            targets - containers, node.name
+        ):
+            targets, containers = targets - containers, NONE  # it is called on an item
         made_here = not isinstance(node.target, tree.Fetch)
         # collect($this->lines) is a collection too, though only its items are known.
         listlike = bool(containers) or (made_here and self._none_has(targets, node.name))
@@ -320,8 +324,8 @@ class Calls(Flow):
             self.escape(targets | union(given), frame)
             return NONE
         found = self._collection_call(node, targets, given, frame) if listlike else NONE
-        if _is_caching(node):
-            return self._serialize(union(given), frame, node.line)
+        if isinstance(node.target, tree.Fetch) and node.target.name in SELECTING_PROXIES:
+            found |= frozenset(thing for thing in targets if thing.stored)
         if node.name in _BUILDS or (node.name in _MAKES and not listlike):
             found |= self._make(union(given[:1]), frame, node.line)
         if any(thing.name.endswith("\\Context\\Repository") for thing in targets):
@@ -343,12 +347,8 @@ class Calls(Flow):
         method = facts.method(name or "") if facts else None
         return method is not None and method.vendor
 
-    def _serialize(self, things: Things, frame: Frame, line: int) -> Things:
-        for name in ("__serialize", "__sleep"):
-            own = frozenset(t for t in self.heap.within(things) if not self._is_inherited(t, name))
-            self.call_if_there(own, name, frame.perhaps())
-        self.dump(things, frame, line)
-        return NONE
+    def _all_have(self, things: Things, name: str | None) -> bool:
+        return bool(things) and not any(self._none_has(frozenset({it}), name) for it in things)
 
     def _none_has(self, things: Things, name: str | None) -> bool:
         classes = [self.heap.facts(thing.name) for thing in things if thing.stored]
@@ -463,8 +463,6 @@ class Calls(Flow):
             return self.heap.context
         if short(owner or "") == "Log":
             return self.dump(passed, frame, node.line)
-        if _is_caching(node):
-            return self._serialize(passed, frame, node.line)
         if owner in ("Illuminate\\Support\\Arr", "Illuminate\\Support\\Collection"):
             return self._collection_call(node, passed, given, frame)
         facts = self.heap.facts(owner) if owner and (own or self.heap.matters(passed)) else None
@@ -498,12 +496,3 @@ def _calls_back(node: Call) -> bool:
     if isinstance(node, tree.FunctionCall):
         return bool(_HANDS_BACK.fullmatch(node.name.lower()))
     return isinstance(node, tree.StaticCall) and node.owner == "Illuminate\\Support\\Arr"
-
-
-def _is_caching(node: tree.MethodCall | tree.StaticCall) -> bool:
-    """`Cache::put()`, or `Cache::store('file')->put()`."""
-    start: tree.Node = node
-    while isinstance(start, tree.MethodCall):
-        start = start.target
-    facade = "Illuminate\\Support\\Facades\\Cache"
-    return node.name in _STORES and isinstance(start, tree.StaticCall) and start.owner == facade

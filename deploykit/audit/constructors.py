@@ -29,7 +29,9 @@ def given_by_constructor(name: str, facts: ClassFacts, code: Code) -> Given | No
         for value in _assignments(name, constructor, facts, code, helpers=True):
             match value:
                 case tree.Variable(variable) if variable in parameters:
-                    return _from_parameter(parameters[variable])
+                    given = _from_parameter(parameters[variable])
+                    reworked = _sets(value, code.body(facts, constructor))
+                    return given._replace(type=None) if reworked else given
                 case tree.Text(text) if re.fullmatch(r"[^\\]*", text):
                     return Given(known=True, value=text.encode())
                 case tree.Fetch(tree.Variable(), "id") | tree.MethodCall(tree.Variable(), "getKey"):
@@ -79,6 +81,11 @@ def undeclared(facts: ClassFacts, code: Code) -> set[str]:
     )
     names = {t.name for t in targets if isinstance(t, tree.Fetch) and t.target == tree.THIS}
     return {name for name in names if name and not facts.property(name)}
+
+
+def _sets(variable: tree.Node, function: tree.Function | None) -> bool:
+    nodes = tree.descendants(function) if function else ()
+    return any(isinstance(node, tree.Assign) and node.target == variable for node in nodes)
 
 
 def _from_parameter(parameter: Parameter) -> Given:

@@ -60,7 +60,11 @@ class Derived:
     """A value that was worked out from the payload, in a way that is not followed."""
 
 
-Known = Origin | Of | Collected | Derived | None
+class Row:
+    """A model. That it exists says nothing of the payload's form, but its state may."""
+
+
+Known = Origin | Of | Collected | Derived | Row | None
 
 
 @dataclass
@@ -76,6 +80,7 @@ class Demands:
     def __init__(self, code: Code, restored: Iterable[Restored]) -> None:
         self.code = code
         self.texts: set[str] = set()  # given to calls, as keys are to Arr::get()
+        self.wrapped: set[Origin] = set()  # in a new object, whose use of them is not followed
         self._found: dict[Demand, Place] = {}
         self._restored: dict[str, list[Restored]] = {}
         for one in restored:
@@ -135,8 +140,9 @@ class Demands:
                 self._run(tree.Group((target, key)), scope)
             case tree.Assign(target, value):
                 looks, known = self._looks, self._run(value, scope)
-                derived = looks < self._looks and not _is_query(value)
-                self._assign(target, known or (Derived() if derived else None), scope)
+                if known is None and looks < self._looks:
+                    known = Row() if _is_query(value) else Derived()
+                self._assign(target, known, scope)
             case tree.Each(subject, target, body):
                 items = self._run(subject, scope)
                 self._demand(items, "type", ("iterable", "object"), scope)
@@ -152,7 +158,9 @@ class Demands:
             case tree.Both(left, right):
                 self._if(left, right, scope)
             case tree.Finally(tree.OneOf((body, *caught)), always):
-                self._run(tree.Group((body, tree.OneOf(tuple(caught)), always)), scope)
+                self._run(tree.OneOf((body,)) if any(map(_falls_back, caught)) else body, scope)
+                self._aside(tree.Group(tuple(caught)), scope)
+                self._run(always, scope)
             case tree.OneOf(parts):
                 with _perhaps(scope):
                     self._run(tree.Group(parts), scope)
@@ -164,6 +172,9 @@ class Demands:
             case tree.Group(parts) | tree.Printed(parts):
                 for part in parts:
                     self._run(part, scope)
+            case tree.NotNull(value, str()):
+                self._run(value, scope)
+                self._looks += 1  # a test of type tells one form of payload from another
             case tree.Leave(value) | tree.Not(value) | tree.NotNull(value) | tree.Finally(value):
                 self._run(value, scope)
                 scope.leaves += isinstance(node, tree.Leave)
@@ -172,13 +183,25 @@ class Demands:
         return None
 
     def _if(self, test: tree.Node, arms: tree.Node, scope: _Scope) -> None:
-        """A test that does not look at the payload may go either way for any job."""
         looks, variables = self._looks, dict(scope.variables)
         self._run(test, scope)
-        self._run(tree.OneOf((arms,)) if looks < self._looks else arms, scope)
+        while isinstance(test, tree.Not | tree.NotNull):
+            test = test.value
+        if looks < self._looks:
+            self._run(tree.OneOf((arms,)), scope)
+        elif isinstance(test, tree.Variable) and isinstance(variables.get(test.name), Row):
+            self._run(arms, scope)
+        else:
+            self._aside(arms, scope)
         for name, value in scope.variables.items():
             if value != variables.get(name):
                 scope.variables[name] = Derived() if value else None
+
+    def _aside(self, node: tree.Node, scope: _Scope) -> None:
+        """Code that may not run, whatever the payload. Leaving there spares no kind of job."""
+        firm, leaves = scope.firm, scope.leaves
+        self._run(tree.OneOf((node,)), scope)
+        scope.firm, scope.leaves = firm, leaves
 
     def _assign(self, target: tree.Node, value: Known, scope: _Scope) -> None:
         match target:
@@ -207,11 +230,12 @@ class Demands:
             return _of(found.type) if found and found.type else None
         origin = Origin(holder.name, node.name)
         if any(slot.held and slot.held.model for slot in self.slots(origin)):
-            return None
+            return Row()
         self._looks += 1
         return origin
 
     def _as_object(self, value: Known, nullsafe: bool, scope: _Scope) -> Of | None:
+        self._looks += isinstance(value, Row)
         if not isinstance(value, Origin):
             return value if isinstance(value, Of) else None
         self._demand(value, "type", ("object", "null") if nullsafe else ("object",), scope)
@@ -224,6 +248,8 @@ class Demands:
         values = [argument.value for argument in node.arguments]
         given = [None if isinstance(it, tree.Function) else self._run(it, scope) for it in values]
         self.texts.update(it.value for it in values if isinstance(it, tree.Text))
+        if isinstance(node, tree.New):
+            self.wrapped.update(it for it in given if isinstance(it, Origin))
         if name in _REWRITES and values:
             self._assign(tree.Index(values[0], tree.NOTHING), None, scope)
         if any(argument.name or argument.spread for argument in node.arguments):
@@ -293,8 +319,13 @@ def _of(*types: str) -> Of | None:
     return Of(types[0].lstrip("?")) if is_followed else None
 
 
+def _falls_back(caught: tree.Node) -> bool:
+    """A catch block that supplies a value, and carries on."""
+    kinds = set(map(type, tree.descendants(caught)))
+    return tree.Assign in kinds and tree.Leave not in kinds
+
+
 def _is_query(node: tree.Node) -> bool:
-    """`Order::find($this->id)` tells of the database, and not of the payload's form."""
     while isinstance(node, tree.MethodCall):
         node = node.target
     return isinstance(node, tree.StaticCall) and "\\Models\\" in str(node.owner)

@@ -15,6 +15,10 @@ from deploykit.php.types import BUILTIN
 Settled = frozenset[tuple[str, str]] | None
 Call = tree.MethodCall | tree.StaticCall | tree.New | tree.FunctionCall
 RUNS_AT_ONCE = {"transaction", "tap", "retry", "withoutEvents", "unguarded"}  # their closures
+# As in `$lines->filter->isOpen()`, which gives back some of the lines.
+SELECTING_PROXIES = {"each", "filter", "reject", "first", "last", "unique", "sortBy", "sortByDesc"}
+SELECTING_PROXIES |= {"groupBy", "keyBy", "partition"}
+_PROXIES = SELECTING_PROXIES | {"map", "flatMap", "sum", "avg", "min", "max", "every", "contains"}
 _Test = tree.IsSet | tree.NotNull | tree.Not | tree.Both
 _FALSY = (tree.Null(), tree.Literal(False), tree.Literal(()), tree.Text(""))
 
@@ -218,6 +222,8 @@ class Flow(ABC):
         found = NONE
         classes = filter(None, (self.heap.facts(thing.name) for thing in targets if thing.stored))
         is_property = any(facts.property(node.name or "") for facts in classes)
+        if node.name in _PROXIES and not is_property:  # collect($lines) stands for its items
+            found = frozenset(thing for thing in targets if thing.stored)
         for thing in sorted(targets):
             if frame.stored_code and node.name:
                 self.use("attribute", thing.name, node.name, None, frame.perhaps(), node.line)

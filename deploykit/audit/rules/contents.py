@@ -35,7 +35,8 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
             continue
         # A demand that is not firm counts only where it has taken the place of a key.
         replaced = _keys(old, demand.origin) - _keys(demands, demand.origin) - new.texts
-        if not demand.firm and (not replaced or demand._replace(firm=True) in demands):
+        says_less = demand.origin in new.wrapped or demand._replace(firm=True) in demands
+        if not demand.firm and (not replaced or says_less):
             continue
         for found, key, held in new.slots(demand.origin):
             if key is None or held is None or held.type == "null":

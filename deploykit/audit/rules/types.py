@@ -46,8 +46,7 @@ def changed_parameter(instance: Instance, scene: Scene) -> Iterator[Problem]:
         if not (after and stored and given) or found.type not in (None, "mixed"):
             continue
         held = fetched(stored, given, scene.code)
-        converts = held.type in SCALARS and not SCALARS.isdisjoint(alternatives(given))
-        if converts or held.type == "null" or admits(given, held, found.owner, scene.code):
+        if admits(given, held, found.owner, scene.code) or _serves_for(given, held, scene.code):
             continue
         read = scene.trace().strongest(instance.name, found.key, Need.VALUE)
         if read and not tests_type(found.name, after.facts, scene.code):
@@ -112,6 +111,18 @@ def fetched(held: Held, declared: str, code: Code) -> Held:
         if facts and facts.is_a(COLLECTION):
             return an_object(member)
     return an_object(COLLECTION)
+
+
+def _serves_for(declared: str, held: Held, code: Code) -> bool:
+    """Whether most code that is written for the type copes with the value too."""
+    members = alternatives(declared)
+    if held.type in SCALARS or held.type == "null":
+        return held.type == "null" or not SCALARS.isdisjoint(members)
+    classes = [facts for it in members if it not in BUILTIN and (facts := code.find(it))]
+    if held.name is None:  # changed-contents sees where an array is taken for an object
+        return any(facts.is_a("Illuminate\\Support\\Enumerable") for facts in classes)
+    both = [code.find(held.name), *classes[:1]]
+    return bool(classes) and all(it and it.is_a("Carbon\\CarbonInterface") for it in both)
 
 
 def _is_a(facts: ClassFacts, member: str, owner: str, code: Code) -> bool:
