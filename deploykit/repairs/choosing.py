@@ -6,6 +6,7 @@ from functools import partial
 from deploykit.audit.code import NotYetKnown
 from deploykit.findings import Finding
 from deploykit.repairs import (
+    array_keys,
     classes,
     defaults,
     kept,
@@ -64,6 +65,8 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
     if rule == "changed-type":
         yield partial(keys.convert_scalars, name, finding.property or "")
         yield partial(widening.take_any_type, name, finding.property or "")
+    if rule == "changed-contents":
+        yield partial(array_keys.read_old_keys, name, finding.property or "")
     if rule == "unrestorable-class":
         yield partial(kept.make_concrete, name)
     if rule == "lost-queue-trait":
@@ -76,6 +79,7 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield partial(members.keep_method, name, subject)
     if rule == "missing-member":
         yield partial(members.keep_case, name, subject)
+        yield partial(members.keep_parameters, name, subject)
     if rule == "missing-relation":
         yield partial(members.keep_relation, subject, finding.file)
     if rule == "changed-model-lookup":

@@ -79,10 +79,13 @@ class ClassFile:
         constructor = self.method("__construct")
         if constructor is None:
             self.add_field(f"public function __construct()\n{{\n    {statement}\n}}")
-            return
-        block, margin = field(constructor, "body"), "    " * self._depth
+        else:
+            self.start_with(constructor, statement)
+
+    def start_with(self, method: Node, statement: str) -> None:
+        block, margin = field(method, "body"), "    " * self._depth
         before = block.prev_sibling
-        if block.text == b"{}" and before and constructor.start_point.row == block.end_point.row:
+        if block.text == b"{}" and before and method.start_point.row == block.end_point.row:
             lines = f"\n{margin}{{\n{margin}    {statement}\n{margin}}}"
             self.draft.splice(self.path, before.end_byte, block.end_byte, lines)
         else:

@@ -1,4 +1,4 @@
-"""Keeps the old name of a method or an enum case."""
+"""Keeps the old name of a method, a parameter or an enum case."""
 
 import re
 
@@ -58,6 +58,32 @@ def keep_method(name: str, called: str, shop: Workshop) -> str:
         f"{short(name)}::{old.name}() is now {new.name}() ({successor.because}). "
         "The old name stays, and calls it."
     )
+
+
+def keep_parameters(name: str, called: str, shop: Workshop) -> str:
+    """For a queued closure that passes its arguments by name."""
+    before, after = shop.both(name)
+    old, new = before.method(called), after.method(called)
+    if old is None or new is None or new.vendor or len(old.parameters) != len(new.parameters):
+        raise CannotRepair
+    pairs = list(zip(old.parameters, new.parameters, strict=True))
+    former = {now.name: was.name for was, now in pairs if was.name != now.name}
+    if not former or any(was.type != now.type for was, now in pairs):
+        raise CannotRepair
+    if shop.candidate.files.lines(rf"(^|[(,])\s*({'|'.join(former)})\s*:(?!:)"):
+        raise CannotRepair(f"Other code may pass the new names to {short(name)}::{called}().")
+    file = _declaring(new, after, shop)
+    for now, was in former.items():
+        node = file.method(new.name)
+        assert node is not None
+        [parameter] = (it for it in field(node, "parameters").children if name_of(it) == f"${now}")
+        is_plain = parameter.type == "simple_parameter" and "&" not in code_of(parameter)
+        if not is_plain or re.search(rf"\${was}\b", code_of(node)):
+            raise CannotRepair
+        file.start_with(node, f"${now} = ${was}; // {mark(f'{name}::{new.name}()')}")
+        file.replace(field(parameter, "name"), f"${was}")
+    names = ", ".join(f"${was}" for was in former.values())
+    return f"{short(name)}::{new.name}() takes {names} by that name again."
 
 
 def keep_relation(path: str, file: str | None, shop: Workshop) -> str:

@@ -10,18 +10,11 @@ from tests.conformance import auditor, mender, store, worker
 from tests.conformance.apps import queued, read, run_script, write
 from tests.conformance.case import Case, load_cases
 from tests.conformance.generator import generate
-from tests.lab.valkey import Valkey
 
 QUEUED = (
     r"implements \Illuminate\Contracts\Queue\ShouldQueue",
     r"use \Illuminate\Foundation\Queue\Queueable;",
 )
-
-
-@pytest.fixture(scope="module")
-def shared_valkey(root):
-    with Valkey(root) as server:
-        yield server
 
 
 def php_file(name, head, *members):

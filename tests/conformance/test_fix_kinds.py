@@ -17,13 +17,6 @@ from tests.conformance.apps import (
 )
 from tests.conformance.case import load_cases
 from tests.conformance.test_fix import php_file
-from tests.lab.valkey import Valkey
-
-
-@pytest.fixture(scope="module")
-def shared_valkey(root):
-    with Valkey(root) as server:
-        yield server
 
 
 def named(name):

@@ -7,16 +7,9 @@ from tests.conformance.apps import queued
 from tests.conformance.test_fix import php_file
 from tests.conformance.test_fix_kinds import deploy_with_a_shim, findings, named
 from tests.conformance.test_fix_models import run
-from tests.lab.valkey import Valkey
 
 STATIC, RETYPED = "property-static-set-by-others", "property-renamed-and-retyped-coalesced"
 SEND, ORIGINAL = "app/Billing/Send.php", "app/Orders/Original.php"
-
-
-@pytest.fixture(scope="module")
-def shared_valkey(root):
-    with Valkey(root) as server:
-        yield server
 
 
 def edited(name, path, old, new):

@@ -11,7 +11,6 @@ import pytest
 from deploykit.workflows.auditing.audit_local import audit_checkouts
 from tests.conformance.apps import queued
 from tests.conformance.case import load_cases
-from tests.lab.valkey import Valkey
 
 SAMPLE = [
     "default-changed",
@@ -27,12 +26,6 @@ def pytest_generate_tests(metafunc):
         cases = load_cases(["*"] if metafunc.config.getoption("--all-faults") else SAMPLE)
         decidable = [case for case in cases if case.decidable or case.recorded.harmful]
         metafunc.parametrize("case", decidable, ids=lambda case: case.name)
-
-
-@pytest.fixture(scope="module")
-def shared_valkey(root):
-    with Valkey(root) as server:
-        yield server
 
 
 @pytest.fixture

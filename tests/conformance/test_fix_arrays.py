@@ -1,0 +1,44 @@
+"""A renamed key of an array gets a fallback at each read, or no offer at all."""
+
+import pytest
+
+from tests.conformance import mender
+from tests.conformance.case import load_cases
+from tests.conformance.test_fix import case, job
+
+DISPATCH = r"Jobs\Send::dispatch(['to' => 'ada', 'cc' => null, 'tags' => ['b', 'a']]);"
+
+
+def sending(lines):
+    method = "private function text()\n{\n$data = $this->data;\n" + "\n".join(lines) + "\n}"
+    return job("Send", "public array $data", "{$this->text()}", method)
+
+
+@pytest.mark.parametrize(
+    ("lines", "status"),
+    [
+        (["$cc = $data['cc'];", "return $data['to'].$data[\"tags\"][0].$cc;"], mender.REPAIRED),
+        (["$all = isset($data['tags']);", "return $data['to'].$all;"], mender.LEFT),
+        (["$all = Arr::get($data, 'tags.0');", "return $data['tags'][1].$all;"], mender.LEFT),
+        (["sort($data['tags']);", "return $data['tags'][0];"], mender.LEFT),
+        (["$data['to'] .= '!';", "return $data['to'];"], mender.LEFT),
+        (["return \"To {$data['to']}\";"], mender.LEFT),
+    ],
+    ids=["plain reads", "isset", "path", "reference", "write", "string"],
+)
+def test_renamed_keys(lines, status, php, shared_valkey):
+    lines = [line.replace("Arr::", "\\Illuminate\\Support\\Arr::") for line in lines]
+    renamed = lines
+    for old, new in {"'to'": "'email'", "'cc'": "'copy'", "tags": "labels"}.items():
+        renamed = [line.replace(old, new) for line in renamed]
+
+    result = mender.mend(case(sending(lines), sending(renamed), DISPATCH), php, shared_valkey)
+
+    assert result.status == status, result.detail
+
+
+@pytest.mark.parametrize("name", ["array-key-renamed-in-view", "closure-named-argument-renamed"])
+def test_a_worker_gives_the_old_output(name, php, shared_valkey):
+    result = mender.mend(load_cases([name])[0], php, shared_valkey)
+
+    assert result.status == mender.REPAIRED, result.detail
