@@ -35,7 +35,9 @@ APP_FILES = apps.booting_with(
             DB::table(getenv('TABLE'))->truncate();
             DB::table(getenv('TABLE'))->insert(json_decode(getenv('ROWS'), true));
         }
-    });"""
+    });
+    config(json_decode(getenv('CONFIG') ?: '[]', true));
+    getenv('PREFIX') && DB::connection()->setTablePrefix(getenv('PREFIX'));"""
 )
 
 ON_EACH_DATABASE = pytest.mark.parametrize("booted", ENGINES, indirect=True)
@@ -136,6 +138,46 @@ def test_a_failed_job_is_not_deleted_for_having_the_id_of_one_that_was_just_copi
 
     assert retry(store, store.boot("refilling", **env)) == 0
     assert (store.pending(), store.failed(), parked(store)) == ([], [other], {})
+
+
+@pytest.mark.parametrize("booted", ["redis", "sqlite"], indirect=True)
+def test_a_job_that_a_file_lists_as_failed_twice_is_queued_once(store, tmp_path):
+    """There its id is its uuid."""
+    twice, other = jobs(2, attempts=0)
+    row = {"connection": store.connection, "queue": "default", "failed_at": "2026-01-01 00:00:00"}
+    rows = [row | {"id": json.loads(job)["uuid"], "payload": job} for job in (twice, other, twice)]
+    (file := tmp_path / "failed.json").write_text(json.dumps(rows))
+    config = {"queue.failed": {"driver": "file", "path": str(file)}}
+
+    assert retry(store, store.boot("filing", CONFIG=json.dumps(config))) == 2
+    assert sorted(store.pending()) == sorted([twice, other])
+    assert (json.loads(file.read_text()), parked(store)) == ([], {})
+
+
+@ON_EACH_DATABASE
+def test_odd_text_a_numeric_queue_and_a_table_prefix_change_nothing(store, tmp_path):
+    def odd(count):
+        note = "caf\u00e9 \U0001f4e6 ? ?? :id $1 \\' %s"
+        made = map(json.loads, jobs(count, attempts=0, note=note))
+        return [json.dumps(job, ensure_ascii=False) for job in made]
+
+    store.add(old := odd(3))
+    store.fail(failed := odd(3), queue="7")
+    older = [job.replace("Old", "Older") for job in old + failed]
+    for table in ("jobs", "failed_jobs"):
+        store.sql(f"ALTER TABLE {table} RENAME TO shop_{table}")
+    try:
+        probe = store.boot("prefixed", PREFIX="shop_")
+        park(store, old, probe)
+        assert retry(store, probe, lambda job: job.replace(b"Old", b"Older")) == 6
+        follow(probe, where(store, tmp_path / "journal", older))
+    finally:
+        for table in ("jobs", "failed_jobs"):
+            store.sql(f"ALTER TABLE shop_{table} RENAME TO {table}")
+
+    rows = store.sql("SELECT queue, payload FROM jobs ORDER BY id")
+    queues = ["default"] * 3 + ["7"] * 3
+    assert list(map(tuple, rows)) == list(zip(queues, map(renamed, older), strict=True))
 
 
 @pytest.mark.parametrize("pages_before", [1, 3], ids=["during a reading", "between two"])

@@ -89,8 +89,10 @@ function read_failed(array $arguments): array
 function requeue_failed(array $arguments): int
 {
     [$connection, $jobs] = [$arguments['connection'], $arguments['jobs']];
-    $prints = array_column(array_column($jobs, 0), 1, 0);
-    $payloads = array_combine(array_keys($prints), array_column($jobs, 1));
+    [$prints, $payloads] = [[], []];
+    foreach ($jobs as [[$id, $print], $payload]) { // a file may list one id twice, and finds the later
+        [$prints[$id], $payloads[$id]] = [$print, $payload];
+    }
     $found = array_filter(failed_rows(array_keys($prints)), fn ($row) => failed_print($row) === $prints[$row->id]);
     [$byQueue, $copies] = [[], []];
     foreach ($found as $row) {
