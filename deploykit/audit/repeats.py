@@ -9,7 +9,7 @@ from functools import cache
 
 from deploykit.audit.spellings import BETWEEN, SCALAR, short_key, text_of
 
-_CASE = rb'E:\d++:"[^"]++";'
+_CASE = rb'E:\d++:"[^"]{1,255}+";'  # a longer name, repeated, could fill the memory
 _reference = re.compile(rb";(r:(\d{1,9});)\}*+\Z").search  # a string would end in a quote
 
 

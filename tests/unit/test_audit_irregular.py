@@ -96,6 +96,12 @@ def test_spelling_out_cases_changes_no_shape(seed=1, count=3000):
     assert changed > count / 5
 
 
+def test_a_huge_name_is_not_repeated_for_each_reference():
+    case = "E" + string("A" * 5000 + ":B")[1:]
+    command = ('O:1:"L":' + pairs([(0, case), *((n, "r:2;") for n in range(1, 500))])).encode()
+    assert spell_out_cases(command) == command
+
+
 @pytest.mark.parametrize(
     ("items", "sound"),
     [
