@@ -61,7 +61,10 @@ return new class extends Migration
 _DOWN = re.compile(r"(?s)function\s+down\b.*?(?=\bfunction\s+\w|\Z)")
 _LONGEST_NAME = 60  # which leaves room for its index's, in MySQL and PostgreSQL
 # Anything but the schema builder may write rows.
-_WRITES_ROWS = re.compile(r"\b(?!Schema\b)\w+::(?!class\b)|getConnection\(|\bnew\s+(?!class\b)")
+_WRITES_ROWS = re.compile(
+    r"\b(?!Schema\b)\w+::(?!class\b)|getConnection\(|\bnew\s+(?!class\b)"
+    r"|\b(app|resolve|dispatch\w*)\(|\b(require|include)(_once)?\b"
+)
 
 
 def column_now(was: ModelFacts, now: ModelFacts, shop: Workshop) -> str | None:
@@ -69,9 +72,11 @@ def column_now(was: ModelFacts, now: ModelFacts, shop: Workshop) -> str | None:
     tables, code = {was.table, now.table}, shop.candidate.code
     if not lookups.removes_column(tables, was.key, code):
         return was.key
+    pending = "".join(_pending(shop).values())
+    if not _names(was.key, pending) and lookups.removes_column(tables, was.key, shop.live.code):
+        return was.key  # an earlier release removed another column of that name
     renaming = rf"""renameColumn\(\s*['"]{re.escape(was.key)}['"]\s*,\s*['"](\w+)"""
-    lines = shop.candidate.files.lines(renaming, FOLDER)
-    names = {name for _, line in lines for name in re.findall(renaming, line)}
+    names = set(re.findall(renaming, pending))
     match [it for it in names if lookups.renames_column(tables, was.key, it, code)]:
         case [only] if not lookups.removes_column(tables, only, code):
             return str(only)

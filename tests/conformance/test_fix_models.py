@@ -193,6 +193,18 @@ def test_a_waiting_job_saves_to_the_old_table_and_may_queue_rows_of_both(shop):
         assert worked(apps) == ["Eastbrook+Norfield"]
 
 
+def test_a_column_that_an_earlier_release_renamed_is_not_taken_for_the_old_key(shop):
+    """The present 'code' was added afterwards."""
+    [text] = migration("renameColumn('code', 'slug')", "string('code')").values()
+    with shop("sqlite", EACH, by("code"), by("name"), {}) as apps:
+        for app in (apps.before, apps.after):
+            write(app / "database/migrations/2020_01_01_000000_long_ago.php", text)
+        answer = mender.run_fix(apps, "--write")
+
+        assert worked(apps) == NAMES
+        assert answer["verdict"] == "safe"
+
+
 def copier(folder):
     copying = "DB::table('clients')->insertUsing(['id'], DB::table('customers')->select('id'));"
     return {f"{folder}/2026_03_01_000000_copy.php": f"<?php {copying}"}
@@ -205,6 +217,7 @@ def copier(folder):
         (CLIENTS, copier("app"), "may copy the rows"),
         (CLIENTS + by("name"), {}, "could not save a row"),
         (by("uuid"), migration("uuid('uuid')", "dropColumn('id')"), "may not be final"),
+        (by("code"), migration("when(app(Ids::class)())", "dropColumn('id')"), "may not be final"),
         (by("code") + "protected $casts = ['code' => Code::class];", {}, "may cast its key"),
         (by("code"), {"app/ids.php": "<?php $user->getQueueableId();"}, "handles queued ids"),
     ],
