@@ -22,8 +22,10 @@ _RELATIVE = ("self", "static", "parent")
 _FUNCTIONS = ("method_declaration", "anonymous_function", "arrow_function", "anonymous_class")
 _WRITES = ("update_expression", "unset_statement", "reference_assignment_expression", "by_ref")
 _BY_REFERENCE = re.compile(
-    r"\\?(array_(push|pop|shift|unshift|splice|walk\w*)|\w*sort|shuffle|preg_match\w*|next|prev)"
+    r"(?i)\\?(array_(push|pop|shift|unshift|splice|walk\w*)|\w*sort|shuffle|preg_match\w*|next|prev"
+    r"|settype|parse_str|sscanf|exec|data_(set|fill|forget)|[\w\\]*\bArr::(set|push|pull|forget))"
 )
+_A_REFERENCE = r"(?<!&)&\s*(\.\.\.)?\$"
 
 
 def make_instance(found: Property, file: ClassFile, facts: ClassFacts, shop: Workshop) -> None:
@@ -79,7 +81,7 @@ def keep_beside(
         if _is_assigned(access) and len(around) == 1 and child(around[0], "static_modifier"):
             if _calls(name_of(around[0]), facts, shop):
                 return None  # a waiting job would go on reading its own value
-        elif _why_shared(access, {file.name}) or not _is_plain_read(access):
+        elif _why_shared(access, {file.name}) or not _is_plain_read(access, file, shop):
             return None
         else:
             file.replace(access, f"($this->{name} ?? {code_of(access)})")
@@ -109,10 +111,22 @@ def _is_assigned(access: Node) -> bool:
     return bool(outer and outer.type == "assignment_expression" and field(outer, "left") == access)
 
 
-def _is_plain_read(access: Node) -> bool:
-    """isset() takes no other expression."""
+def _is_plain_read(access: Node, file: ClassFile, shop: Workshop) -> bool:
+    """isset() takes no other expression, and nor does whatever takes a reference."""
     calls = (it.child_by_field_name("function") for it in _ancestors(access))
-    return "isset" not in (code_of(it).lower() for it in calls)
+    if "isset" in (code_of(it).lower() for it in calls):
+        return False
+    whole = _with_subscripts(access)
+    name = re.split(r"\W", _taker(whole))[-1].lower()
+    referring = {path for path, _ in shop.candidate.files.lines(_A_REFERENCE)}
+    if not name:
+        is_looped = whole.parent is not None and whole.parent.type == "foreach_statement"
+        return not (is_looped and file.path in referring)
+    declaring = re.compile(rf"(?i)\b(function|class)\s+{name}\b".encode())
+    sources = shop.candidate.files.sources(sorted(referring))
+    return not (
+        name in ("end", "reset") or file.path in referring or any(map(declaring.search, sources))
+    )
 
 
 def _calls(method: str, facts: ClassFacts, shop: Workshop) -> bool:
@@ -157,18 +171,27 @@ def _why_shared(access: Node, own_names: set[str]) -> str | None:
     is_own = code_of(field(access, "scope")) in (*_RELATIVE, *own_names)
     if without_this or not (is_own and around and around[-1].type == "method_declaration"):
         return "uses it without an object"
-    whole = access
-    while (outer := whole.parent) and outer.type == "subscript_expression":
-        if outer.children[0] != whole:
-            break
-        whole = outer
+    whole = _with_subscripts(access)
+    outer = whole.parent
     assert outer is not None
     if outer.type.endswith("assignment_expression") and field(outer, "left") == whole:
         plain = outer.type == "assignment_expression" and whole == access
         return None if plain and name_of(around[0]) == "__construct" else "changes it"
-    call = outer.parent.parent if outer.type == "argument" and outer.parent else None
-    called = code_of(call.child_by_field_name("function")) if call else ""
-    return "changes it" if outer.type in _WRITES or _BY_REFERENCE.fullmatch(called) else None
+    return "changes it" if outer.type in _WRITES or _BY_REFERENCE.fullmatch(_taker(whole)) else None
+
+
+def _with_subscripts(node: Node) -> Node:
+    while (it := node.parent) and it.type == "subscript_expression" and it.children[0] == node:
+        node = it
+    return node
+
+
+def _taker(node: Node) -> str:
+    """What is written before the parentheses, if this is an argument."""
+    argument = node.parent
+    if not (argument and argument.type == "argument" and (arguments := argument.parent)):
+        return ""
+    return code_of(arguments.parent).removesuffix(code_of(arguments)).strip()
 
 
 def _ancestors(node: Node) -> Iterator[Node]:

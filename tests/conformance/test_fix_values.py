@@ -55,11 +55,33 @@ def with_another_class(name):
     return one._replace(after=one.after | php_file("Orders/Ledger", "class %"))
 
 
+def with_a_helper(name):
+    one = edited(name, SEND, "emit(", "Words::tidy(self::$locale); emit(")
+    helper = php_file("Billing/Words", "class %", "static function tidy(\n&$text\n) {}")
+    return one._replace(after=one.after | helper)
+
+
+def test_a_static_may_still_be_passed_by_value(php, shared_valkey):
+    one = edited(STATIC, SEND, "'Sent in '.self::$locale", "'Sent in '.trim(self::$locale)")
+    assert mender.mend(one, php, shared_valkey).status == mender.REPAIRED
+
+
 @pytest.mark.parametrize(
     ("one", "reason"),
     [
         (edited(STATIC, SEND, "emit(", "self::speak('de'); emit("), "would reach other jobs"),
         (edited(STATIC, SEND, "= $locale;", ".= $locale;"), "would reach other jobs"),
+        *[
+            (edited(STATIC, SEND, "emit(", f"{code}; emit("), "would reach other jobs")
+            for code in (
+                "false && end(self::$locale)",
+                "false && \\Illuminate\\Support\\Arr::pull(self::$locale, 0)",
+                "if (false) foreach (self::$locale as &$it) {}",
+                "settype(self::$locale, 'string')",
+                "$set = fn (&$it) => $it = 'de'; $set(self::$locale)",
+            )
+        ],
+        (with_a_helper(STATIC), "would reach other jobs"),
         (edited(RETYPED, ORIGINAL, "'ran'", "'run'"), "Original.php has changed too"),
         (edited(RETYPED, ORIGINAL, "emit('ran')", "new self(null)"), "its own constructor"),
         (with_another_class(RETYPED), "Ledger.php has changed too"),
