@@ -83,6 +83,17 @@ def column_now(was: ModelFacts, now: ModelFacts, shop: Workshop) -> str | None:
     return None
 
 
+def rewriting(columns: set[str], owners: set[str], shop: Workshop) -> str | None:
+    """One of this release that assigns to a column, and names one of those tables or models."""
+    name = f"({'|'.join(columns)})"
+    in_php = rf"""['"]{name}['"]\s*=>|->{name}\s*=(?![=>])|crement\(\s*['"]{name}['"]"""
+    in_sql = rf"""(?i:\bset\s([^;]*?,)?[\s`"\\]*(\w+\.)?{name}[\s`"\\]*=)"""
+    for path, up in _pending(shop).items():
+        if any(_names(it, up) for it in owners) and re.search(f"{in_php}|{in_sql}", up):
+            return path
+    return None
+
+
 def copy_old_ids(was: ModelFacts, now: ModelFacts, like: bytes, shop: Workshop) -> str:
     """Pairs them with the new keys just before they are dropped. Gives the table that does."""
     pending, old = _pending(shop), was.key

@@ -16,7 +16,7 @@ from deploykit.repairs.workshop import Side, Workshop
 _PIVOT = "Illuminate\\Database\\Eloquent\\Relations\\Concerns\\AsPivot"
 _RESTORING = "Illuminate\\Queue\\SerializesAndRestoresModelIdentifiers"
 _HANDLES_IDS = (
-    r"(?<!\$this)->getQueueableIds?\(|->newQueryForRestoration\("
+    r"(?<!isMarked\(\$this)->getQueueableIds?\(|->newQueryForRestoration\("
     r"|function\s+(getQueueableIds|getQueryForModelRestoration|restoreCollection|restoreModel)\b"
 )
 
@@ -33,6 +33,10 @@ def keep_lookup(name: str, changed: str, shop: Workshop) -> str:
         return _reach_old_rows(name, shop)
     _require_plain_ids(before, after, shop)
     column = migrations.column_now(was, now, shop)
+    if path := migrations.rewriting(
+        {was.key, column or was.key}, {was.table, now.table, short(after.name)}, shop
+    ):
+        raise CannotRepair(f"{path} may change the values of '{was.key}', which waiting jobs hold.")
     id_type = lookups.queued_id_type(before, shop.live.code)
     # Subclasses would have their own keys cast to an int too.
     can_be_ints = now.key_type == "int" and not shop.has_subclasses(after)

@@ -1,5 +1,6 @@
 """All that a repair may look at."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -66,8 +67,13 @@ class Workshop:
 
     def has_subclasses(self, facts: ClassFacts) -> bool:
         """A class may extend a package's of the same name, as `User` does."""
-        lines = self.candidate.files.lines(rf"\bextends\s+[\w\\]*\b{short(facts.name)}\b")
-        own = f"class {short(facts.name)} extends"
+        find, name = self.candidate.files.lines, short(facts.name)
+        aliasing = rf"(?:{re.escape(facts.name)}|(?<![\w\\]){name})\s+as\s+(\w+)"
+        for path, line in find(aliasing):
+            for alias in re.findall(aliasing, line):
+                if path in dict(find(rf"\bextends\s+{alias}\b")):
+                    return True
+        lines, own = find(rf"\bextends\s+[\w\\]*\b{name}\b"), f"class {name} extends"
         return any(path != facts.file or own not in line for path, line in lines)
 
     def properties_with(self, rules: Collection[str], name: str) -> set[str | None]:

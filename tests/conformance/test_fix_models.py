@@ -205,6 +205,22 @@ def test_a_column_that_an_earlier_release_renamed_is_not_taken_for_the_old_key(s
         assert answer["verdict"] == "safe"
 
 
+ALIASING = (
+    "<?php namespace App\\Billing; use App\\Billing\\Customer as Base; class Vip extends Base {}"
+)
+
+
+def updating(call):
+    return migration(f"comment(DB::connection('shop')->table('customers')->{call})")
+
+
+def test_a_migration_may_fill_in_the_new_key_by_the_old_one(shop):
+    filling = updating("where('id', 1)->update(['code' => 'new'])")
+    with shop("sqlite", EACH, "", by("code"), filling) as apps:
+        assert mender.run_fix(apps, "--write")["verdict"] == "safe"
+        assert worked(apps) == NAMES
+
+
 def copier(folder):
     copying = "DB::table('clients')->insertUsing(['id'], DB::table('customers')->select('id'));"
     return {f"{folder}/2026_03_01_000000_copy.php": f"<?php {copying}"}
@@ -217,9 +233,21 @@ def copier(folder):
         (CLIENTS, copier("app"), "may copy the rows"),
         (CLIENTS + by("name"), {}, "could not save a row"),
         (by("uuid"), migration("uuid('uuid')", "dropColumn('id')"), "may not be final"),
-        (by("code"), migration("when(app(Ids::class)())", "dropColumn('id')"), "may not be final"),
+        (
+            by("code"),
+            migration("comment(app(Ids::class)())", "dropColumn('id')"),
+            "may not be final",
+        ),
         (by("code") + "protected $casts = ['code' => Code::class];", {}, "may cast its key"),
         (by("code"), {"app/ids.php": "<?php $user->getQueueableId();"}, "handles queued ids"),
+        (by("code") + "function ref() { return $this->getQueueableId(); }", {}, "handles queued"),
+        (by("code"), {"app/Billing/Vip.php": ALIASING}, "The subclasses of Customer"),
+        (by("code"), updating("update(['id' => DB::raw('number')])"), "may change the values"),
+        (
+            by("code"),
+            updating("update('update customers set name = 1, id = 2')"),
+            "may change the values",
+        ),
     ],
 )
 def test_where_marks_could_go_wrong_none_are_offered(now, added, reason, shop):
