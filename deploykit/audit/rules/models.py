@@ -173,13 +173,13 @@ def _moves(
     if not (was and now):
         return
     old, old_key, new, new_key = was.table, was.column, now.table, now.column
-    if old != new and not lookups.renames_table(old, new, code):
+    if old != new and not _newly(partial(lookups.renames_table, old, new), live, code):
         yield TABLE, f"its table is now '{new}', and no migration renames '{old}' to that"
     elif new != after.model.table and _newly(partial(lookups.removes_table, new), live, code):
         yield "", f"a migration drops or renames '{new}'"
     tables, subject = {old, new}, KEYS if model.many else KEY
     if old_key != new_key:
-        if not lookups.renames_column(tables, old_key, new_key, code):
+        if not _newly(partial(lookups.renames_column, tables, old_key, new_key), live, code):
             yield subject, f"it would be looked for in '{new_key}' instead of '{old_key}'"
     elif was.copy or now.copy:
         stays = was.copy == now.copy and before.model.key == after.model.key
