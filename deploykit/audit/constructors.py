@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from deploykit.audit.code import ClassFacts, Code, Method, Parameter
+from deploykit.audit.code import ClassFacts, Code, Method, Parameter, Property
+from deploykit.audit.problems import short
 from deploykit.php import tree
 from deploykit.php.types import alternatives
 from deploykit.php.unserialize import Value, unserialize
@@ -54,9 +55,7 @@ def assigned_by_class(name: str, facts: ClassFacts, code: Code) -> bool:
 
 def changed_later(facts: ClassFacts, code: Code) -> set[str]:
     """The properties that a class assigns to once it has been built."""
-    later = [it for it in facts.methods.values() if not it.vendor and it.name != "__construct"]
-    bodies = filter(None, (code.body(facts, method) for method in later))
-    nodes = (node for body in bodies for node in tree.descendants(body))
+    nodes = (node for body in _later(facts, code).values() for node in tree.descendants(body))
     return {_own_property(node.target) or "" for node in nodes if isinstance(node, tree.Assign)}
 
 
@@ -73,6 +72,24 @@ def tests_type(name: str, facts: ClassFacts, code: Code) -> bool:
     )
 
 
+def later_code(facts: ClassFacts, code: Code) -> dict[str, bytes]:
+    """The tokens of the methods that can run once it has been built."""
+    return {name: function.tokens for name, function in _later(facts, code).items()}
+
+
+def is_set_only_when_built(static: Property, facts: ClassFacts, code: Code) -> bool:
+    """No method but the constructor sets or tests the static property, and no other class."""
+    name = f"${static.name}"
+    for node in (it for body in _later(facts, code).values() for it in tree.descendants(body)):
+        if isinstance(node, tree.Assign | tree.IsSet):
+            target = node.target if isinstance(node, tree.Assign) else node.value
+            parts = tree.descendants(target)
+            if any(isinstance(it, tree.Constant) and it.name == name for it in parts):
+                return False
+    owners = "|".join(short(it) for it in (facts.name, *facts.parents))
+    return not code.mentions(rf"\b({owners})::\{name}\b")
+
+
 def undeclared(facts: ClassFacts, code: Code) -> set[str]:
     """Dynamic properties that the constructors create."""
     bodies = filter(None, (code.body(facts, method) for method in _constructors(facts, code)))
@@ -81,6 +98,11 @@ def undeclared(facts: ClassFacts, code: Code) -> set[str]:
     )
     names = {t.name for t in targets if isinstance(t, tree.Fetch) and t.target == tree.THIS}
     return {name for name in names if name and not facts.property(name)}
+
+
+def _later(facts: ClassFacts, code: Code) -> dict[str, tree.Function]:
+    later = (it for it in facts.methods.values() if not it.vendor and it.name != "__construct")
+    return {it.name: function for it in later if (function := code.body(facts, it))}
 
 
 def _sets(variable: tree.Node, function: tree.Function | None) -> bool:

@@ -4,15 +4,16 @@
 payload is known exactly, and tells code that runs for every payload from code that does not.
 """
 
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from deploykit.audit.code import Code, Method
 from deploykit.audit.constructors import changed_later
 from deploykit.audit.flow import RUNS_AT_ONCE, Call
-from deploykit.audit.problems import Place
+from deploykit.audit.problems import Place, short
 from deploykit.audit.restoring import Restored, Slot
 from deploykit.php import tree
 
@@ -21,6 +22,10 @@ EACH = None  # as a step: every item
 _MAX_CALLS = 200
 _FOR_EACH = {"each", "map", "flatMap", "mapWithKeys", "filter", "reject", "sum", "groupBy", "keyBy"}
 _REWRITES = {"data_set", "data_fill", "set", "settype", "array_walk", "array_walk_recursive"}
+_REWRITES |= {"array_shift", "array_pop", "array_splice", "data_forget", "forget", "pull"}
+_CHANGES_ITEMS = {"transform", "shift", "pop", "splice", "forget", "pull", "put"}
+# In a function's tokens: `as &$row`, `use (&$rows)` and `$rows = &...`.
+_REFERENCE = re.compile(r"(?<= & \$ )\w+|\w+(?= = & )")
 
 Kind = Literal["key", "type", "choice"]
 
@@ -41,6 +46,13 @@ class Demand(NamedTuple):
     kind: Kind
     wanted: tuple[str, ...]  # the key, or the types or values of which it has to be one
     firm: bool = True  # False if it has a fallback, or lies on a path that the payload chooses
+
+
+class Site(NamedTuple):
+    """Where a demand is made."""
+
+    place: Place
+    text: str  # the tokens of the method, or the line of the view
 
 
 class Of(NamedTuple):
@@ -72,6 +84,9 @@ class _Scope:
     this: Of | None
     method: Method
     firm: bool
+    text: str
+    references: frozenset[str] = frozenset()  # variables through which a write reaches others
+    work: tree.Node | None = None  # the body of handle()
     variables: dict[str, Known] = field(default_factory=dict)
     leaves: int = 0  # the returns, throws and breaks so far
 
@@ -79,17 +94,16 @@ class _Scope:
 class Demands:
     def __init__(self, code: Code, restored: Iterable[Restored]) -> None:
         self.code = code
-        self.texts: set[str] = set()  # given to calls, as keys are to Arr::get()
-        self.wrapped: set[Origin] = set()  # in a new object, whose use of them is not followed
-        self._found: dict[Demand, Place] = {}
+        self._found: dict[Demand, Site] = {}
         self._restored: dict[str, list[Restored]] = {}
         for one in restored:
             self._restored.setdefault(one.instance.name, []).append(one)
         self._rewritten: set[str] = set()  # names of properties
-        self._looks = 0  # how often the code has looked at the payload
+        self._looks = 0  # how often the code has looked at the payload or at a setting
         self._calls = 0
+        self._screened = False  # some jobs are skipped before their handler runs
 
-    def standing(self) -> dict[Demand, Place]:
+    def standing(self) -> dict[Demand, Site]:
         """Code that assigns to a property may have repaired it."""
         for name in {demand.origin.name for demand in self._found}:
             self._rewritten |= changed_later(self._restored[name][0].facts, self.code)
@@ -102,9 +116,9 @@ class Demands:
             if found and not (one.way == "custom" or found.hooks or one.facts.vendor):
                 yield from filter(None, [one.slot_like(found)])
 
-    def note(self, demand: Demand, place: Place) -> None:
+    def note(self, demand: Demand, site: Site) -> None:
         if any(self.slots(demand.origin)):
-            self._found.setdefault(demand, place)
+            self._found.setdefault(demand._replace(firm=demand.firm and not self._screened), site)
 
     def call(self, target: Of, name: str, given: list[Known], *, firm: bool = True) -> None:
         facts = self.code.find(target.name)
@@ -113,15 +127,21 @@ class Demands:
             return
         self._calls += 1
         if function := self.code.body(facts, method):
+            looks, text = self._looks, function.tokens.decode(errors="replace")
+            scope = _Scope(target, method, firm, text, frozenset(_REFERENCE.findall(text)))
+            scope.work = function.body if name == "handle" else None
             with suppress(RecursionError):  # what was found until then still holds
-                self._enter(function, given, _Scope(target, method, firm))
+                self._enter(function, given, scope)
+            self._screened |= name == "shouldSend" and looks < self._looks
 
     def _enter(self, function: tree.Function, given: list[Known], scope: _Scope) -> None:
         for position, parameter in enumerate(function.parameters):
             value = given[position] if position < len(given) else _of(*parameter.types)
+            if parameter.by_reference:
+                scope.references |= {parameter.name}
             if parameter.types and not parameter.optional:
                 self._demand(value, "type", parameter.types, scope)
-            scope.variables[parameter.name] = value
+            scope.variables[parameter.name] = Derived() if parameter.variadic else value
         self._run(function.body, scope)
 
     def _run(self, node: tree.Node, scope: _Scope) -> Known:
@@ -148,17 +168,26 @@ class Demands:
                 self._demand(items, "type", ("iterable", "object"), scope)
                 if isinstance(target, tree.Variable):
                     scope.variables[target.name] = _item(items)
+                else:
+                    self._assign(target, Derived(), scope)
                 self._run(body, scope)
-                self._assign(target, Derived(), scope)
+                if isinstance(target, tree.Variable):
+                    scope.variables[target.name] = Derived()
+            case tree.Unset(targets):
+                for target in targets:
+                    if isinstance(target, tree.Index):
+                        self._rewrite(target, scope)
             case tree.Among(value, choices):
                 wanted = tuple(sorted(str(choice.value) for choice in choices))
                 self._demand(self._run(value, scope), "choice", wanted, scope)
             case tree.If(test, then, otherwise):
-                self._if(test, tree.Group((then, otherwise)), scope)
+                self._if(test, then, otherwise, scope)
             case tree.Both(left, right):
-                self._if(left, right, scope)
-            case tree.Finally(tree.OneOf((body, *caught)), always):
-                self._run(tree.OneOf((body,)) if any(map(_falls_back, caught)) else body, scope)
+                self._if(left, right, tree.NOTHING, scope)
+            case tree.Finally(tree.OneOf((body, *caught)), always, catches_errors):
+                optional = catches_errors and not all(map(_gives_up, caught))
+                optional &= node is not scope.work  # a job that skips all its work is lost
+                self._run(tree.OneOf((body,)) if optional else body, scope)
                 self._aside(tree.Group(tuple(caught)), scope)
                 self._run(always, scope)
             case tree.OneOf(parts):
@@ -182,15 +211,18 @@ class Demands:
                 return self._call(node, scope)
         return None
 
-    def _if(self, test: tree.Node, arms: tree.Node, scope: _Scope) -> None:
+    def _if(self, test: tree.Node, then: tree.Node, otherwise: tree.Node, scope: _Scope) -> None:
         looks, variables = self._looks, dict(scope.variables)
         self._run(test, scope)
         while isinstance(test, tree.Not | tree.NotNull):
+            then, otherwise = (otherwise, then) if isinstance(test, tree.Not) else (then, otherwise)
             test = test.value
+        arms = tree.Group((then, otherwise))
         if looks < self._looks:
             self._run(tree.OneOf((arms,)), scope)
         elif isinstance(test, tree.Variable) and isinstance(variables.get(test.name), Row):
-            self._run(arms, scope)
+            self._aside(otherwise, scope)  # the row is taken to exist
+            self._run(then, scope)
         else:
             self._aside(arms, scope)
         for name, value in scope.variables.items():
@@ -206,19 +238,29 @@ class Demands:
     def _assign(self, target: tree.Node, value: Known, scope: _Scope) -> None:
         match target:
             case tree.Variable(name):
-                scope.variables[name] = value if scope.firm or name not in scope.variables else None
+                if name in scope.references:
+                    self._rewrite(target, scope)
+                is_sure = scope.firm or (value is not None and name not in scope.variables)
+                scope.variables[name] = value if is_sure else Derived()
             case tree.Index(array):
-                while isinstance(array, tree.Index):
-                    array = array.target
-                held = scope.variables.get(array.name) if isinstance(array, tree.Variable) else None
-                if isinstance(held, Origin):
-                    self._rewritten.add(held.field)  # it may be a reference
-                self._assign(array, Derived(), scope)
+                self._rewrite(array, scope)
             case tree.Group(parts):
                 for part in parts:
                     self._assign(part, value and Derived(), scope)
             case tree.Fetch(_, str() as name):
                 self._rewritten.add(name)
+
+    def _rewrite(self, target: tree.Node, scope: _Scope) -> None:
+        """It is changed in place, and may be a reference to the property or its very object."""
+        while isinstance(target, tree.Index):
+            target = target.target
+        match target:
+            case tree.Fetch(_, str() as name):
+                self._rewritten.add(name)
+            case tree.Variable(name):
+                if isinstance(held := scope.variables.get(name), Origin):
+                    self._rewritten.add(held.field)
+                scope.variables[name] = Derived()
 
     def _fetch(self, node: tree.Fetch, scope: _Scope) -> Known:
         holder = self._as_object(self._run(node.target, scope), node.nullsafe, scope)
@@ -245,13 +287,17 @@ class Demands:
     def _call(self, node: Call, scope: _Scope) -> Known:
         receiver = self._run(node.target, scope) if isinstance(node, tree.MethodCall) else None
         name = "__construct" if isinstance(node, tree.New) else node.name or ""
-        values = [argument.value for argument in node.arguments]
-        given = [None if isinstance(it, tree.Function) else self._run(it, scope) for it in values]
-        self.texts.update(it.value for it in values if isinstance(it, tree.Text))
-        if isinstance(node, tree.New):
-            self.wrapped.update(it for it in given if isinstance(it, Origin))
-        if name in _REWRITES and values:
-            self._assign(tree.Index(values[0], tree.NOTHING), None, scope)
+        looks, values = self._looks, [argument.value for argument in node.arguments]
+        skippable = isinstance(node, tree.MethodCall) and node.nullsafe
+        with _perhaps(scope) if skippable else nullcontext():
+            given = [None if isinstance(v, tree.Function) else self._run(v, scope) for v in values]
+        self._looks += _reads_setting(node) or tree.THIS in values
+        if name in _REWRITES and values and _changes_its_argument(node):
+            self._rewrite(values[0], scope)
+        elif name in _CHANGES_ITEMS and isinstance(receiver, Origin | Collected):
+            self._rewritten.add(
+                (receiver if isinstance(receiver, Origin) else receiver.origin).field
+            )
         if any(argument.name or argument.spread for argument in node.arguments):
             given = [Derived()] * len(given)
         for closure in (it for it in values if isinstance(it, tree.Function)):
@@ -267,6 +313,10 @@ class Demands:
                 return _of(made)
             case tree.MethodCall(nullsafe=nullsafe), _, _ if name != "__invoke":
                 self._follow(self._as_object(receiver, nullsafe, scope), name, given, scope)
+            case tree.StaticCall("Illuminate\\Queue\\Middleware\\Skip"), _, _:
+                self._screened |= looks < self._looks
+            case tree.New(str() as owner), _, _ if scope.method.name == "middleware":
+                self._follow(_of(owner), "handle", [scope.this], scope)  # it may repair the job
             case tree.StaticCall("self" | "static"), _, _:
                 self._follow(scope.this, name, given, scope)
             case tree.StaticCall(str() as owner), _, [Origin() as origin] if name == "from" and (
@@ -296,7 +346,7 @@ class Demands:
     def _demand(self, value: Known, kind: Kind, wanted: tuple[str, ...], scope: _Scope) -> None:
         if isinstance(value, Origin):
             place = Place(scope.method.file, scope.method.line)
-            self.note(Demand(value, kind, wanted, scope.firm), place)
+            self.note(Demand(value, kind, wanted, scope.firm), Site(place, scope.text))
 
 
 @contextmanager
@@ -319,10 +369,30 @@ def _of(*types: str) -> Of | None:
     return Of(types[0].lstrip("?")) if is_followed else None
 
 
-def _falls_back(caught: tree.Node) -> bool:
-    """A catch block that supplies a value, and carries on."""
-    kinds = set(map(type, tree.descendants(caught)))
-    return tree.Assign in kinds and tree.Leave not in kinds
+def _gives_up(caught: tree.Node) -> bool:
+    """A catch block that throws, returns nothing, or fails or releases the job."""
+    for node in tree.descendants(caught):
+        match node:
+            case tree.Leave(returns=False) | tree.Leave(tree.NOTHING):
+                return True
+            case tree.MethodCall(tree.THIS, "fail" | "release"):
+                return True
+    return False
+
+
+def _reads_setting(node: Call) -> bool:
+    match node:
+        case tree.FunctionCall("config" | "env") | tree.MethodCall(name="environment"):
+            return True
+        case tree.StaticCall(str() as owner):
+            return short(owner) in ("Config", "Feature")
+    return False
+
+
+def _changes_its_argument(node: Call) -> bool:
+    """Unlike `Cache::forget($key)`."""
+    is_helper = isinstance(node, tree.StaticCall) and short(str(node.owner)) == "Arr"
+    return is_helper or isinstance(node, tree.FunctionCall)
 
 
 def _is_query(node: tree.Node) -> bool:

@@ -131,6 +131,9 @@ class Flow(ABC):
                 return self.run_closure(node, self.run(tree.THIS, frame) if piped else NONE, frame)
             case tree.Constant(owner, name) if frame.stored_code:
                 self.use("constant", self.resolve(owner, frame), name, None, frame)
+            case tree.Constant("self" | "static", name) if frame.this:
+                if (frame.this.name, name) in self.heap.focus.properties and name.startswith("$"):
+                    self.read(frame.this, name, need, frame)
             case tree.ClassName(name):
                 return frozenset({Thing(self.resolve(name, frame))})
             case tree.MethodCall() | tree.StaticCall() | tree.New() | tree.FunctionCall():

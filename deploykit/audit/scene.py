@@ -6,7 +6,12 @@ from typing import TypeVar
 
 from deploykit.audit import shapes
 from deploykit.audit.code import ClassFacts, Code, NotYetKnown
-from deploykit.audit.constructors import Given, given_by_constructor, undeclared
+from deploykit.audit.constructors import (
+    Given,
+    given_by_constructor,
+    is_set_only_when_built,
+    undeclared,
+)
 from deploykit.audit.entries import trace_worker
 from deploykit.audit.problems import Place
 from deploykit.audit.restoring import Restored, restore
@@ -53,6 +58,18 @@ class Scene:
         new = undeclared(after.facts, self.code) - undeclared(before.facts, self.live)
         new -= {slot.property.name for slot in before.slots}
         return new - after.left_over.keys() if after.way == "native" else new
+
+    def new_statics(self, instance: Instance) -> list[str]:
+        """Added static properties, with their `$`, that stay uninitialized in a worker."""
+        before, after = self.before(instance), self.after(instance)
+        if not before or not after or after.facts.vendor:
+            return []
+        return [
+            f"${found.name}"
+            for found in after.facts.properties
+            if found.static and found.default is None and not before.facts.property(found.name)
+            if is_set_only_when_built(found, after.facts, self.code)
+        ]
 
     def reassigned(self, instance: Instance) -> dict[str, tuple[Given | None, Given]]:
         """Properties that the constructor has begun to set, or sets from another type."""
@@ -132,6 +149,7 @@ class Scene:
                 names = self.new_dynamic(instance).union(
                     _in_question(before, after),
                     self.reassigned(instance),
+                    self.new_statics(instance),
                     self.stale_casts(instance),
                 )
                 properties.update((instance.name, name) for name in names)

@@ -17,8 +17,10 @@ _CHAIN = r"\$\w++(?:\??->\w++|\[[^\]]*\])*+"
 _GUARDED = re.compile(rf"(?:isset|empty)\s*\(([^()]*)\)|({_CHAIN})\s*\?\?")
 _FALLBACK = re.compile(rf"(\{{\{{|\{{!!)\s*({_CHAIN})\s*\?\?")  # which guards no other read
 _KEY = re.compile(r"""\$(\w+)\[['"]([\w.-]+)['"]\]""")
-_BLOCKS = "if|isset|unless|switch|for|foreach|forelse|while"
-_OPENS, _CLOSES = re.compile(rf"@({_BLOCKS}|empty)\s*\("), re.compile(rf"@end({_BLOCKS}|empty)\b")
+_BLOCKS = "if|isset|unless|switch|for|foreach|forelse|while|empty|env|can|canany|cannot|feature"
+_OPENS = re.compile(rf"@(?:{_BLOCKS})\s*\(|@(?:auth|guest|production)\b")
+_CLOSES = re.compile(rf"@end(?:{_BLOCKS}|auth|guest|production)\b")
+_FILLED = re.compile(r"\$(\w+)(?:\[[^\]\n]*\])*+\s*(?:\+|\?\?)?=(?![=>])")
 _TOLERANT = re.compile(r"\?|isset|empty|&&|\|\||@\$|\bif\b")
 _COMPONENT = re.compile(r"""<x-(?!slot\b|mail::)([\w.:-]+)|@component\(\s*['"]([\w./-]+)['"]""")
 _DEFINED = re.compile(r"\bas\s+(?:\$(\w+)\s*=>\s*)?\$(\w+)|\$(\w+)\s*=(?![=>])")
@@ -75,16 +77,17 @@ def mentions_in(names: set[str], code: Code) -> tuple[set[Mention], bool]:
     return found, computed
 
 
-def keys_in(name: str, code: Code) -> Iterator[tuple[str, str, bool]]:
-    """Each `$variable['key']`, and whether it is read whenever the view is rendered."""
+def keys_in(name: str, code: Code) -> Iterator[tuple[str, str, bool, str]]:
+    """Each `$variable['key']`, whether it is read whenever the view is rendered, and its line."""
     view = _COMMENT.sub("", text(code.view(name) or b""))
     local = {name for names in _DEFINED.findall(view) for name in names}
+    local.update(_FILLED.findall(view))
     depth = 0
     for line in view.splitlines():
         depth += len(_OPENS.findall(line))
         for variable, key in _KEY.findall(line):
             if variable not in local:
-                yield variable, key, depth == 0 and not _TOLERANT.search(line)
+                yield variable, key, depth == 0 and not _TOLERANT.search(line), line
         depth -= len(_CLOSES.findall(line))
 
 

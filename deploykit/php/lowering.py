@@ -13,6 +13,8 @@ _LOOPS = {"while_statement", "for_statement"}
 _PRINTS = {"encapsed_string", "heredoc", "heredoc_body", "echo_statement", "print_intrinsic"}
 _JUMPS = {"throw_expression", "break_statement", "continue_statement", "exit_statement"}
 _TYPE_TESTS = {"is_string", "is_int", "is_numeric", "is_scalar", "is_array", "is_object"}
+_ERRORS = {"Throwable", "Exception", "ErrorException", "Error", "TypeError", "ValueError"}
+_ERRORS |= {"UnhandledMatchError"}
 _DECIMAL = re.compile(r"0|[1-9]\d{0,17}")
 _PASSED = "..."  # stands for whatever a callable is called with
 PASSED_ON = (Argument(tree.Variable(_PASSED), spread=True),)
@@ -112,6 +114,8 @@ class Lowering:
             optional=has_default or node.type == "variadic_parameter",
             promoted=node.type == "property_promotion_parameter",
             attributed=node.child_by_field_name("attributes") is not None,
+            variadic=node.type == "variadic_parameter",
+            by_reference=node.child_by_field_name("reference_modifier") is not None,
         )
 
     def _arguments(self, node: Syntax) -> tuple[Argument, ...]:
@@ -255,7 +259,7 @@ class Lowering:
         return tree.Assign(target, Group((target, value)))
 
     def _on_unset_statement(self, node: Syntax) -> Node:
-        return NOTHING
+        return tree.Unset(tuple(map(self.lower, _children(node))))
 
     def _on_cast_expression(self, node: Syntax) -> Node:
         value = self._field(node, "value")
@@ -265,7 +269,12 @@ class Lowering:
 
     def _on_unary_op_expression(self, node: Syntax) -> Node:
         value = self.lower(_children(node)[-1])
-        return Not(value) if spelling(node.children[0]) == "!" else value
+        match spelling(node.children[0]), value:
+            case "!", _:
+                return Not(value)
+            case "-", tree.Literal(int() as number):
+                return tree.Literal(-number)
+        return value
 
     def _on_binary_expression(self, node: Syntax) -> Node:
         operator = spelling(node.child_by_field_name("operator")).lower()
@@ -299,9 +308,10 @@ class Lowering:
         return tree.Printed((self.lower(rest), *reversed(parts)))
 
     def _on_conditional_expression(self, node: Syntax) -> Node:
-        test = self._field(node, "condition")
-        then = self._field(node, "body") if node.child_by_field_name("body") else test
-        return If(test, then, self._field(node, "alternative"))
+        test, otherwise = self._field(node, "condition"), self._field(node, "alternative")
+        if node.child_by_field_name("body"):
+            return If(test, self._field(node, "body"), otherwise)
+        return _or_else(test, otherwise)
 
     def _on_if_statement(self, node: Syntax) -> Node:
         lowered: Node = NOTHING
@@ -357,7 +367,10 @@ class Lowering:
         caught = [self._field(c, "body") for c in clauses if c.type == "catch_clause"]
         always = [self._field(c, "body") for c in clauses if c.type == "finally_clause"]
         body = self._field(node, "body")
-        return tree.Finally(OneOf((body, *caught)) if caught else body, Group(tuple(always)))
+        listed = filter(None, (clause.child_by_field_name("type") for clause in clauses))
+        types = {self.names.resolve(spelling(it)) for each in listed for it in _children(each)}
+        tried = OneOf((body, *caught)) if caught else body
+        return tree.Finally(tried, Group(tuple(always)), bool(types & _ERRORS))
 
     def _on_return_statement(self, node: Syntax) -> Node:
         return tree.Leave(Group(tuple(map(self.lower, _children(node)))), returns=True)
@@ -369,6 +382,13 @@ class Lowering:
 def _has_keys(node: Syntax) -> bool:
     """As in `['to' => $to] = $options`."""
     return node.type == "list_literal" and any(child.type == "=>" for child in node.children)
+
+
+def _or_else(value: Node, otherwise: Node) -> Node:
+    """`a ?: b ?: c` is nested to the right, or each link would double the tree."""
+    if isinstance(value, If) and value.then is value.test:
+        return If(value.test, value.test, _or_else(value.otherwise, otherwise))
+    return If(value, value, otherwise)
 
 
 def _either(left: Node, right: Node) -> Node:

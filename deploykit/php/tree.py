@@ -139,6 +139,11 @@ class Among(Struct, frozen=True):
 class Finally(Struct, frozen=True):
     body: "Node"
     always: "Node"
+    catches_errors: bool = False  # PHP's own, such as a missing key
+
+
+class Unset(Struct, frozen=True):
+    targets: tuple["Node", ...]
 
 
 class Leave(Struct, frozen=True):
@@ -166,6 +171,8 @@ class Parameter(Struct, frozen=True):
     optional: bool = False
     promoted: bool = False
     attributed: bool = False
+    variadic: bool = False
+    by_reference: bool = False
 
 
 class Function(Struct, frozen=True):
@@ -197,6 +204,7 @@ Node: TypeAlias = (
     | Each
     | Among
     | Finally
+    | Unset
     | Leave
     | Group
     | Printed

@@ -24,6 +24,7 @@ RULES: dict[type, tuple[Callable[[Any, Scene], Iterator[Problem]], ...]] = {
         classes.object_class,
         properties.unset_property,
         properties.undeclared_property,
+        properties.unset_static,
         properties.unreadable_property,
         properties.lost_value,
         properties.changed_default,

@@ -1,10 +1,11 @@
 """Values that PHP restores without complaint, but that the code no longer knows what to do with."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from deploykit.audit import shapes, views
 from deploykit.audit.code import Code
-from deploykit.audit.demands import EACH, Demand, Demands, Known, Of, Origin
+from deploykit.audit.demands import EACH, Demand, Demands, Known, Of, Origin, Site
 from deploykit.audit.entries import CHANNEL_METHODS, channel_method
 from deploykit.audit.payloads import MODEL_IDENTIFIER, items_of
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem, ValueTest, short
@@ -18,6 +19,7 @@ from deploykit.php.types import SCALARS, type_of
 from deploykit.php.unserialize import EnumCase, Object, Value, text
 
 _LARAVELS_ARRAYS = {"middleware", "chained", "chainCatchCallbacks"}
+_PLAIN_FALLBACK = re.compile(r"""\s*\?\?\s*('[^']*'|"[^"]*"|\[\s*\]|\w+)""")
 
 
 def changed_contents(scene: Scene) -> Iterator[Problem]:
@@ -30,18 +32,16 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
     if not demands:
         return
     old = _demands(scene, scene.live, map(scene.before, instances)).standing()
-    for demand, place in demands.items():
+    for demand, site in demands.items():
         if any(_implies(other, demand) for other in old):
             continue
-        # A demand that is not firm counts only where it has taken the place of a key.
-        replaced = _keys(old, demand.origin) - _keys(demands, demand.origin) - new.texts
-        says_less = demand.origin in new.wrapped or demand._replace(firm=True) in demands
-        if not demand.firm and (not replaced or says_less):
+        replaced = set() if demand.firm else _renamed_from(demand, demands, old)
+        if not demand.firm and not replaced:
             continue
         for found, key, held in new.slots(demand.origin):
             if key is None or held is None or held.type == "null":
                 continue  # a middleware may fill it, and the rules for properties judge the rest
-            if test := _test(demand, replaced, held, scene.code):
+            if test := _test(demand, replaced, held, old, scene.code):
                 yield Problem(
                     "changed-contents",
                     Severity.BREAKS if demand.firm else Severity.CHANGES,
@@ -50,7 +50,7 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
                     f"Let it take the old form of ${found.name} as well {UNTIL_RUN}.",
                     property=found.name,
                     subject=_described(demand),
-                    place=place,
+                    place=site.place,
                     certain=demand.firm,
                     when=ValueTest(demand.origin.name, key, held.type, test),
                 )
@@ -103,8 +103,8 @@ def _demands(scene: Scene, code: Code, restored: Iterable[Restored | None]) -> D
             case shapes.Handler("listener", name, method, arguments):
                 given: list[Known] = [Of(it.name, True) if it.name else None for it in arguments]
                 demands.call(Of(name), method, given)
-            case shapes.Job(name):
-                methods = ("middleware", "handle", "__invoke")
+            case shapes.Job(name) if facts := code.find(name):
+                methods = ("middleware", "handle" if facts.method("handle") else "__invoke")
             case shapes.Mail(name):
                 methods = ("build", "headers", "envelope", "content", "attachments")
                 _of_views(part, demands)
@@ -112,7 +112,7 @@ def _demands(scene: Scene, code: Code, restored: Iterable[Restored | None]) -> D
                 methods = ("broadcastOn", "broadcastWith")
             case shapes.Notification(name, channels) if facts := code.find(name):
                 tried = (CHANNEL_METHODS.get(it, (channel_method(it),)) for it in channels)
-                methods = [next(filter(facts.method, names), "") for names in tried]
+                methods = ["shouldSend", *(next(filter(facts.method, it), "") for it in tried)]
         for method in methods:
             demands.call(Of(name, True), method, [])
     return demands
@@ -125,12 +125,12 @@ def _of_views(mail: shapes.Mail, demands: Demands) -> None:
     named, computed = views.views_of(facts, code)
     names = named or set(mail.views)
     for name in sorted(names):
-        for variable, key, always in views.keys_in(name, code):
+        for variable, key, always, line in views.keys_in(name, code):
             found = facts.property(variable)
             if found and found.visibility == "public":
                 firm = always and len(names) == 1 and not computed
                 demand = Demand(Origin(mail.name, variable), "key", (key,), firm)
-                demands.note(demand, Place(facts.file, facts.line))
+                demands.note(demand, Site(Place(facts.file, facts.line), line))
 
 
 def _implies(old: Demand, new: Demand) -> bool:
@@ -139,8 +139,29 @@ def _implies(old: Demand, new: Demand) -> bool:
     return same and old.firm >= new.firm and set(old.wanted) <= set(new.wanted)
 
 
-def _keys(demands: Iterable[Demand], origin: Origin) -> set[str]:
-    return {it.wanted[0] for it in demands if it.kind == "key" and it.origin == origin}
+def _renamed_from(demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site]) -> set[str]:
+    """Keys that are no longer read, and that were used just as this one is."""
+    if demand.kind != "key" or demand._replace(firm=True) in new:
+        return set()
+    kept = _keys(new, demand.origin)
+    return {
+        key
+        for key, site in _keys(old, demand.origin).items()
+        if key not in kept
+        and _uses(site, key, *demand.wanted) == _uses(new[demand], key, *demand.wanted)
+    }
+
+
+def _keys(demands: dict[Demand, Site], origin: Origin) -> dict[str, Site]:
+    return {it.wanted[0]: at for it, at in demands.items() if it[:2] == (origin, "key")}
+
+
+def _uses(site: Site, *keys: str) -> set[str]:
+    """The statements that name these keys, or variables called after them, less those names."""
+    spellings = ("_?".join(map(re.escape, key.split("_"))) for key in keys)
+    names = re.compile(rf"(?i)(?<!\w)({'|'.join(spellings)})(?!\w)")
+    statements = _PLAIN_FALLBACK.sub("", site.text).split(";")
+    return {names.sub("", it).strip("{} ") for it in statements if names.search(it)}
 
 
 def _described(demand: Demand) -> str:
@@ -156,7 +177,7 @@ def _described(demand: Demand) -> str:
 
 
 def _test(
-    demand: Demand, replaced: set[str], held: Held, code: Code
+    demand: Demand, replaced: set[str], held: Held, old: Iterable[Demand], code: Code
 ) -> Callable[[Value], bool] | None:
     """Whether a value of the property falls short. None if no value of this shape can."""
     origin, kind, wanted, firm = demand
@@ -184,7 +205,17 @@ def _test(
     fits = held.name not in refused if held.name else _takes(wanted, held.type)
     if kind == "type" and not origin.steps and fits:
         return None
+    # Nor where the live release already fails on whatever else is refused.
+    earlier = (it for it in old if it.firm and it.origin == origin and it.kind != "choice")
+    if kind == "type" and not refused and any(_forms(it) <= _forms(demand) for it in earlier):
+        return None
     return lambda value: any(map(falls_short, _at(value, origin.steps)))
+
+
+def _forms(demand: Demand) -> set[str]:
+    """What may meet it, other than objects. 'string' stands for any scalar."""
+    types = ("array",) if demand.kind == "key" else demand.wanted
+    return {form for form in ("array", "null", "string") if _takes(types, form)}
 
 
 def _takes(types: tuple[str, ...], held: str) -> bool:
@@ -205,8 +236,7 @@ def _at(value: Value, steps: tuple[str | None, ...]) -> list[Value]:
 
 def _key(written: str) -> bytes | int:
     """PHP stores '7' as 7."""
-    is_number = written.isascii() and written.isdecimal() and str(int(written)) == written
-    return int(written) if is_number else written.encode()
+    return int(written) if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", written) else written.encode()
 
 
 def _written(value: bytes | int) -> str:

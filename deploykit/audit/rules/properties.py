@@ -13,7 +13,7 @@ from deploykit.audit.shapes import Instance
 from deploykit.audit.trace import Need, Read
 from deploykit.findings import Severity
 from deploykit.php.types import SCALARS, alike
-from deploykit.php.unserialize import Value
+from deploykit.php.unserialize import EnumCase, Value
 
 
 def unset_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
@@ -52,6 +52,20 @@ def undeclared_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
                 f"${field} is read, but only the constructor creates it, which old jobs skip.",
                 f"Declare ${field} with a default.",
                 property=field,
+            )
+            yield through(read, problem)
+
+
+def unset_static(instance: Instance, scene: Scene) -> Iterator[Problem]:
+    for field in scene.new_statics(instance):
+        if read := scene.trace().strongest(instance.name, field, Need.INITIALIZED):
+            problem = Problem(
+                "unset-property",
+                Severity.BREAKS,
+                instance.name,
+                f"The static {field} is read, but a worker runs no code that sets it.",
+                f"Give {field} a default where it is declared, or read it with ??.",
+                property=field.removeprefix("$"),
             )
             yield through(read, problem)
 
@@ -118,7 +132,8 @@ def changed_default(instance: Instance, scene: Scene) -> Iterator[Problem]:
     for old, slot, read in _read_without_value(before, after, scene):
         if old is None or old.key is not None or old.is_uninitialized() or old.property.virtual:
             continue
-        if _differs(old, slot.property):
+        defaults = old.property.default_value, slot.property.default_value
+        if _differs(old, slot.property) and not _only_enums_renamed(*defaults, scene):
             field = slot.property.name
             problem = Problem(
                 "changed-default",
@@ -250,6 +265,14 @@ def _differs(old: Slot, new: Property) -> bool:
     """Whether the job's value may differ from the default that it would get."""
     same_default = alike(old.property.default_value, new.default_value)
     return old.key is not None or not same_default or _is_unset_static(new)
+
+
+def _only_enums_renamed(old: Value, new: Value, scene: Scene) -> bool:
+    if isinstance(old, EnumCase) and isinstance(new, EnumCase):
+        return old.case == new.case and (old == new or scene.code.find(old.enum) is None)
+    if isinstance(old, dict) and isinstance(new, dict) and list(old) == list(new):
+        return all(_only_enums_renamed(old[key], new[key], scene) for key in old)
+    return alike(old, new)
 
 
 def _is_unset_static(found: Property) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from deploykit.audit.code import ClassFacts, Code
-from deploykit.audit.constructors import tests_type
+from deploykit.audit.constructors import later_code, tests_type
 from deploykit.audit.lookups import model_class
 from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
 from deploykit.audit.restoring import Restored, Slot
@@ -47,6 +47,8 @@ def changed_parameter(instance: Instance, scene: Scene) -> Iterator[Problem]:
             continue
         held = fetched(stored, given, scene.code)
         if admits(given, held, found.owner, scene.code) or _serves_for(given, held, scene.code):
+            continue
+        if held.type not in SCALARS and _is_only_declared(found.name, instance, scene):
             continue
         read = scene.trace().strongest(instance.name, found.key, Need.VALUE)
         if read and not tests_type(found.name, after.facts, scene.code):
@@ -111,6 +113,15 @@ def fetched(held: Held, declared: str, code: Code) -> Held:
         if facts and facts.is_a(COLLECTION):
             return an_object(member)
     return an_object(COLLECTION)
+
+
+def _is_only_declared(name: str, instance: Instance, scene: Scene) -> bool:
+    """The parameter had no type, and the class still does with its value what it did."""
+    old, _ = scene.reassigned(instance)[name]
+    before, after = scene.before(instance), scene.after(instance)
+    if not (old and before and after and scene.live) or old.type is not None:
+        return False
+    return later_code(before.facts, scene.live) == later_code(after.facts, scene.code)
 
 
 def _serves_for(declared: str, held: Held, code: Code) -> bool:
