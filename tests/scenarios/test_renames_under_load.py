@@ -24,16 +24,16 @@ def in_full(request):
 
 def pytest_generate_tests(metafunc):
     both = metafunc.config.getoption("--all-faults")
-    metafunc.parametrize("store", ["redis", "mariadb"] if both else ["redis"])
+    metafunc.parametrize("engine", ["redis", "mariadb"] if both else ["redis"])
 
 
 @pytest.fixture
-def shop(store, request, make_fleet):
-    if store == "redis":
+def shop(engine, request, make_fleet):
+    if engine == "redis":
         return Billing(make_fleet(files=billing.BEFORE, workers=1, queues=(billing.WORKED,)))
     start = request.getfixturevalue("database_fleet")
     work = f"--sleep=0.2 --queue={billing.WORKED}"
-    return Billing(start(store, files=billing.BEFORE, workers=1, work=work))
+    return Billing(start(engine, files=billing.BEFORE, workers=1, work=work))
 
 
 def test_each_job_runs_once_in_order_with_its_data_after_a_deploy_and_a_rollback(shop, in_full):
