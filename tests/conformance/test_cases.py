@@ -2,16 +2,8 @@ import pytest
 
 from tests.conformance import auditor, worker
 from tests.conformance.case import format_case, load_cases, parse_case
-from tests.lab.valkey import Valkey
 
 CASES = load_cases()
-
-
-@pytest.fixture(scope="module")
-def shared_valkey(root):
-    """One server for many cases; each empties it first."""
-    with Valkey(root) as server:
-        yield server
 
 
 def each(cases):

@@ -86,10 +86,12 @@ def _is_worth_reading(scene: Scene, live: Code) -> bool:
         files = before.own_files()
         if [before.digests[it] for it in files] != [after.digests[it] for it in after.own_files()]:
             return True
+        # These were fetched ahead, and once opened they serve the candidate too.
+        sources = [live.source(before, file).text for file in files]
+        if any(b"::from(" in source for source in sources):
+            return True
         fields = (pair for one in instances if one.name == name for pair in one.fields)
         if any(held.type == "array" and key not in _LARAVELS_ARRAYS for key, held in fields):
-            return True
-        if any(b"::from(" in live.source(before, file).text for file in files):
             return True
     return False
 

@@ -229,7 +229,7 @@ def _read_without_value(
 def _is_handed_on(old: Slot, after: Restored) -> bool:
     """By the hook that `fix` writes, to an instance property."""
     heir = after.facts.former_keys.get(old.property.key)
-    return any(slot.property.key == heir for slot in after.slots)
+    return heir is not None and any(slot.property.key == heir for slot in after.slots)
 
 
 def _was_read(old: Slot, instance: Instance, scene: Scene) -> bool:
