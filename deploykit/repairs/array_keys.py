@@ -12,6 +12,7 @@ from deploykit.repairs.workshop import Workshop
 _KEY = r"""\[\s*['"]([\w.-]+)['"]\s*\]"""
 _WANTED = r"to have the key '([\w.-]+)'$"  # in a finding's subject
 _ARRAY = r"""(?<![\w$>:])(\$\w+(?:\??->\w+|\[[\w$'"]+\])*)"""
+_INTO_VARIABLE = re.compile(rf"\s*\$(\w+)\s*=\s*{_ARRAY}{_KEY}\s*(?:\?\?[^;]*)?;\s*")
 # Where an expression cannot stand for the element: in a test, a string, a reference or a write.
 _NOT_AFTER = re.compile(
     r"(\b(isset|unset)\s*\([^()]*|(?<!\{)\{|(?<!&)&\s*|\+\+|--|\bas\s[^()]*"
@@ -21,7 +22,7 @@ _NOT_BEFORE = re.compile(r"([^;]*\])?\s*(\+\+|--|(\?\?|[-+*/.%|&^])?=(?![=>]))")
 
 
 def read_old_keys(name: str, field: str, shop: Workshop) -> str:
-    """A key counts as renamed where a line has changed in nothing but its keys."""
+    """A key counts as renamed where the code does the same with the new one as with the old."""
     subjects = (it.subject or "" for it in shop.findings if it.class_name == name)
     wanted = {found[1] for it in subjects if (found := re.search(_WANTED, it))}
     if not wanted:
@@ -70,6 +71,19 @@ def _exchanged(was: list[str], now: list[str]) -> Iterator[tuple[str, str]]:
         old_keys = re.findall(_KEY, "\n".join(was[start : start + size]))
         new_keys = re.findall(_KEY, "\n".join(now[new_start : new_start + size]))
         yield from (pair for pair in zip(new_keys, old_keys, strict=False) if pair[0] != pair[1])
+    former, present = _by_use(was), _by_use(now)
+    yield from ((key, former[use]) for use, key in present.items() if former.get(use, key) != key)
+
+
+def _by_use(lines: list[str]) -> dict[tuple[str, ...], str]:
+    """Keys that are read into a variable, by their array and the lines that use the variable."""
+    keys = {}
+    for read in filter(None, map(_INTO_VARIABLE.fullmatch, lines)):
+        variable = re.compile(rf"\${read[1]}\b")
+        uses = [it.strip() for it in lines if it != read[0] and variable.search(it)]
+        if uses:
+            keys[read[2], *(variable.sub("$", it) for it in uses)] = read[3]
+    return keys
 
 
 def _fall_back(

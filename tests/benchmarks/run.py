@@ -39,6 +39,6 @@ def _audit(runs):
 
 def _contents(runs):
     for name in contents.CONTENTS:
-        found = audit.measure(runs, 200_000, partial(contents.waiting, name))
-        name = f"Audit of 200,000 jobs: {name.lower()}"
+        found = audit.measure(runs, 100_000, partial(contents.waiting, name))
+        name = f"Audit of 100,000 jobs: {name.lower()}"
         yield Figure(name, found["deploykit"], "allPendingJobs()", found["laravel"])

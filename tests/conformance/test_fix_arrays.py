@@ -37,7 +37,21 @@ def test_renamed_keys(lines, status, php, shared_valkey):
     assert result.status == status, result.detail
 
 
-@pytest.mark.parametrize("name", ["array-key-renamed-in-view", "closure-named-argument-renamed"])
+def test_a_key_that_is_put_to_another_use_is_not_taken_for_the_old_one(php, shared_valkey):
+    before = sending(["$to = $data['to'];", "return 'Sent';"])
+    after = sending(["$limit = $data['limit'];", "return $limit ? 'Some' : 'Sent';"])
+
+    assert mender.mend(case(before, after, DISPATCH), php, shared_valkey).status == mender.LEFT
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "array-key-renamed-in-view",
+        "array-key-renamed-with-variable",
+        "closure-named-argument-renamed",
+    ],
+)
 def test_a_worker_gives_the_old_output(name, php, shared_valkey):
     result = mender.mend(load_cases([name])[0], php, shared_valkey)
 
