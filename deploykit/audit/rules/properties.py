@@ -44,30 +44,23 @@ def unset_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
 
 def undeclared_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
     for field in sorted(scene.new_dynamic(instance)):
-        if read := scene.trace().strongest(instance.name, field, Need.INITIALIZED):
-            problem = Problem(
-                "unset-property",
-                Severity.BREAKS,
-                instance.name,
-                f"${field} is read, but only the constructor creates it, which old jobs skip.",
-                f"Declare ${field} with a default.",
-                property=field,
-            )
-            yield through(read, problem)
+        why = f"${field} is read, but only the constructor creates it, which old jobs skip."
+        yield from _if_read(field, instance, scene, why, f"Declare ${field} with a default.")
 
 
 def unset_static(instance: Instance, scene: Scene) -> Iterator[Problem]:
     for field in scene.new_statics(instance):
-        if read := scene.trace().strongest(instance.name, field, Need.INITIALIZED):
-            problem = Problem(
-                "unset-property",
-                Severity.BREAKS,
-                instance.name,
-                f"The static {field} is read, but a worker runs no code that sets it.",
-                f"Give {field} a default where it is declared, or read it with ??.",
-                property=field.removeprefix("$"),
-            )
-            yield through(read, problem)
+        why = f"The static {field} is read, but a worker runs no code that sets it."
+        fix = f"Give {field} a default where it is declared, or read it with ??."
+        yield from _if_read(field, instance, scene, why, fix)
+
+
+def _if_read(field: str, instance: Instance, scene: Scene, why: str, fix: str) -> Iterator[Problem]:
+    """For a property that nothing sets. A static one comes with its `$`."""
+    if read := scene.trace().strongest(instance.name, field, Need.INITIALIZED):
+        name = field.removeprefix("$")
+        problem = Problem("unset-property", Severity.BREAKS, instance.name, why, fix, property=name)
+        yield through(read, problem)
 
 
 def unreadable_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
