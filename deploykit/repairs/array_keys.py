@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from deploykit.audit.problems import short
 from deploykit.audit.shims import mark
 from deploykit.repairs.draft import CannotRepair, as_text
+from deploykit.repairs.statics import TAKE_REFERENCES
 from deploykit.repairs.workshop import Workshop
 
 _KEY = r"""\[\s*['"]([\w.-]+)['"]\s*\]"""
@@ -15,8 +16,8 @@ _ARRAY = r"""(?<![\w$>:])(\$\w+(?:\??->\w+|\[[\w$'"]+\])*)"""
 _INTO_VARIABLE = re.compile(rf"\s*\$(\w+)\s*=\s*{_ARRAY}{_KEY}\s*(?:\?\?[^;]*)?;\s*")
 # Where an expression cannot stand for the element: in a test, a string, a reference or a write.
 _NOT_AFTER = re.compile(
-    r"(\b(isset|unset)\s*\([^()]*|(?<!\{)\{|(?<!&)&\s*|\+\+|--|\bas\s[^()]*"
-    r"|\b(\w*sort|array_(push|pop|shift|unshift|splice|walk\w*)|shuffle|reset|end|next)\(\s*)$"
+    rf"(?i)(\b(isset|unset)\s*\([^()]*|(?<!\{{)\{{|(?<!&)&\s*|\+\+|--|\bas\s[^()]*"
+    rf"|\b({TAKE_REFERENCES}|reset|end)\(\s*)$"
 )
 _NOT_BEFORE = re.compile(r"([^;]*\])?\s*(\+\+|--|(\?\?|[-+*/.%|&^])?=(?![=>]))")
 

@@ -21,10 +21,11 @@ from deploykit.repairs.workshop import Workshop
 _RELATIVE = ("self", "static", "parent")
 _FUNCTIONS = ("method_declaration", "anonymous_function", "arrow_function", "anonymous_class")
 _WRITES = ("update_expression", "unset_statement", "reference_assignment_expression", "by_ref")
-_BY_REFERENCE = re.compile(
-    r"(?i)\\?(array_(push|pop|shift|unshift|splice|walk\w*)|\w*sort|shuffle|preg_match\w*|next|prev"
+TAKE_REFERENCES = (
+    r"(array_(push|pop|shift|unshift|splice|walk\w*)|\w*sort|shuffle|preg_match\w*|next|prev"
     r"|settype|parse_str|sscanf|exec|data_(set|fill|forget)|[\w\\]*\bArr::(set|push|pull|forget))"
 )
+_BY_REFERENCE = re.compile(rf"(?i)\\?{TAKE_REFERENCES}")
 _A_REFERENCE = r"(?<!&)&\s*(\.\.\.)?\$"
 
 

@@ -21,10 +21,11 @@ def sending(lines):
         (["$all = isset($data['tags']);", "return $data['to'].$all;"], mender.LEFT),
         (["$all = Arr::get($data, 'tags.0');", "return $data['tags'][1].$all;"], mender.LEFT),
         (["sort($data['tags']);", "return $data['tags'][0];"], mender.LEFT),
+        (["settype($data['to'], 'array');", "return count($data['to']);"], mender.LEFT),
         (["$data['to'] .= '!';", "return $data['to'];"], mender.LEFT),
         (["return \"To {$data['to']}\";"], mender.LEFT),
     ],
-    ids=["plain reads", "isset", "path", "reference", "write", "string"],
+    ids=["plain reads", "isset", "path", "reference", "settype", "write", "string"],
 )
 def test_renamed_keys(lines, status, php, shared_valkey):
     lines = [line.replace("Arr::", "\\Illuminate\\Support\\Arr::") for line in lines]
