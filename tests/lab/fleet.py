@@ -238,7 +238,12 @@ class Fleet:
             expected = self._workers[host.name] * len(self.options.queues)
             return not (host.up and expected) or len(host.running_workers()) == expected
 
-        wait_for(lambda: all(map(settled, self._hosts.values())), timeout, "the workers to run")
+        try:
+            wait_for(lambda: all(map(settled, self._hosts.values())), timeout, "the workers to run")
+        except TimeoutError as late:
+            for host in itertools.filterfalse(settled, self._hosts.values()):
+                late.add_note(f"Supervisor on {host.name}:\n{host.supervisor_log()[-2000:]}")
+            raise
 
     def worker_pids(self, host):
         return sorted(self.host(host).workers())

@@ -98,6 +98,10 @@ class Host:
     def wait_until_up(self):
         for port in self.ports:
             self._server.wait_for_port(port)
+        # It writes this once its socket listens, which may be well after sshd's does.
+        self._server.wait_until(
+            lambda: "supervisord started" in self.supervisor_log(), f"Supervisor on {self.name}"
+        )
 
     def power_off(self):
         """Ends everything on the host at once. Its files stay readable."""

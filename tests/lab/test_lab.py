@@ -44,6 +44,12 @@ def test_the_lab_notices_each_way_of_harming_a_job(make_fleet):
         fleet.assert_jobs_unharmed(fleet.push(job="Missing"))
 
 
+def test_a_host_is_up_only_once_supervisor_listens(make_fleet):
+    fleet = make_fleet(hosts=1, empty=True)
+
+    assert fleet.run("host1", "test", "-S", "/run/supervisor.sock", check=False).returncode == 0
+
+
 def test_links_hosts_and_valkey_can_be_broken_and_mended(make_fleet):
     fleet = make_fleet(hosts=1, workers=0, durable=True, password="open sesame", web=True)
 
