@@ -20,6 +20,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     class_name: str | None = field(name="class")  # the class at fault, as the payload spells it
     property: str | None = None
     subject: str = ""  # tells apart one rule's findings on one class: a case, a method, a view
+    array_key: str | None = None  # that the code reads, and that the jobs' arrays lack
     count: int = 0
     queues: tuple[str, ...] = ()  # as "connection:queue"
     problem: str

@@ -54,6 +54,7 @@ class Problem(Struct, frozen=True):
     certain: bool = True  # False if it lies on a path that the job may never take
     on_failure: bool = False
     when: ValueTest | None = None
+    array_key: str | None = None  # that the code reads, and that the jobs' arrays lack
 
     def key(self) -> tuple[str, str | None, str | None, str]:
         return self.rule, self.name, self.property, self.subject

@@ -62,6 +62,7 @@ def _finding(group: _Group, allowed: set[str]) -> Finding:
         queues=tuple(sorted(group.queues)),
         problem=preamble + problem.problem,
         subject=problem.subject,
+        array_key=problem.array_key,
         fix=problem.fix if severity is Severity.WARNING else way_forward(problem),
         file=problem.place.file,
         line=problem.place.line,

@@ -10,8 +10,8 @@ from deploykit.repairs.draft import CannotRepair, as_text
 from deploykit.repairs.statics import TAKE_REFERENCES
 from deploykit.repairs.workshop import Workshop
 
-_KEY = r"""\[\s*['"]([\w.-]+)['"]\s*\]"""
-_WANTED = r"to have the key '([\w.-]+)'$"  # in a finding's subject
+_PLAIN = r"[\w.-]+"  # a key that needs no escaping
+_KEY = rf"""\[\s*['"]({_PLAIN})['"]\s*\]"""
 _ARRAY = r"""(?<![\w$>:])(\$\w+(?:\??->\w+|\[[\w$'"]+\])*)"""
 _INTO_VARIABLE = re.compile(rf"\s*\$(\w+)\s*=\s*{_ARRAY}{_KEY}\s*(?:\?\?[^;]*)?;\s*")
 # Where an expression cannot stand for the element: in a test, a string, a reference or a write.
@@ -24,8 +24,8 @@ _NOT_BEFORE = re.compile(r"([^;]*\])?\s*(\+\+|--|(\?\?|[-+*/.%|&^])?=(?![=>]))")
 
 def read_old_keys(name: str, field: str, shop: Workshop) -> str:
     """A key counts as renamed where the code does the same with the new one as with the old."""
-    subjects = (it.subject or "" for it in shop.findings if it.class_name == name)
-    wanted = {found[1] for it in subjects if (found := re.search(_WANTED, it))}
+    lacking = (it.array_key for it in shop.findings if it.class_name == name)
+    wanted = {key for key in lacking if key and re.fullmatch(_PLAIN, key)}
     if not wanted:
         raise CannotRepair
     mention = rf"""['".]({"|".join(map(re.escape, wanted))})['".]"""

@@ -53,6 +53,7 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
                     place=site.place,
                     certain=demand.firm,
                     when=ValueTest(demand.origin.name, key, held.type, test),
+                    array_key=demand.wanted[0] if demand.kind == "key" else None,
                 )
 
 
