@@ -6,12 +6,11 @@ outside is then noted as a vague read, which rules report as undecided.
 
 import re
 
+from deploykit.audit.callbacks import BUILDS, HANDS_BACK, run_arguments
 from deploykit.audit.code import ClassFacts, Method, NotYetKnown, Recipe
 from deploykit.audit.flow import (
-    RUNS_AT_ONCE,
     SELECTING_PROXIES,
     Call,
-    Flow,
     Frame,
     Settled,
     declared,
@@ -19,11 +18,11 @@ from deploykit.audit.flow import (
     union,
     visible,
 )
+from deploykit.audit.guards import GuardedFlow
 from deploykit.audit.heap import NONE, Heap, Thing, Things
 from deploykit.audit.problems import short
 from deploykit.audit.trace import Need
 from deploykit.php import tree
-from deploykit.php.lowering import PASSED_ON, deferred
 
 NEXT = Thing("$next")  # what a middleware calls to let the job run
 
@@ -35,14 +34,7 @@ _DUMPS = {"json_encode", "get_object_vars", "serialize", "print_r", "var_export"
 _DUMPS |= {"logger", "info", "http_build_query", "toarray", "tojson", "jsonserialize"}
 _PRINTS = {"implode", "join", "sprintf", "strval", "e", "trim", "printf"}
 _TAKES_TEXT = re.compile(r"(str|mb_)\w*")
-# These take a class's name, and build it.
-_BUILDS = {"through", "pipe", "mapInto", "pipeInto"}
 _DISPATCHES = {"dispatch", "dispatchSync", "dispatchAfterResponse"}
-_HANDS_BACK = re.compile(
-    r"(array_|is_|str|mb_|class_|get_class|get_debug|gettype|spl_object|iterator_|u[ak]?sort)\w*"
-    r"|count|collect|tap|with|optional|value|reset|end|current|head|last|min|max|in_array|data_get"
-    r"|method_exists|property_exists|throw_if|throw_unless|assert|rescue|retry|transform"
-)
 _QUEUES_MORE = re.compile(r"dispatch|event$|notify|queue$|send$|broadcast$")
 _BY_CONVENTION = re.compile(r"__|to|json|handle|render")
 _ENTRY_POINTS = {"handle", "__invoke", "failed", "middleware"}
@@ -50,7 +42,7 @@ _NEVER_FROM_OUTSIDE = {"__construct", "__destruct", "__wakeup", "__unserialize",
 _NEVER_FROM_OUTSIDE |= {"__serialize", "__sleep", "__call"}
 
 
-class Calls(Flow):
+class Calls(GuardedFlow):
     def __init__(self, heap: Heap, jobs: frozenset[str]) -> None:
         super().__init__(heap)
         self.at_next: list[Settled] = []
@@ -67,7 +59,7 @@ class Calls(Flow):
             return self._method_call(node, frame)
         if isinstance(node, tree.FunctionCall):
             return self._function_call(node, frame)
-        given = self._arguments(node, NONE, frame)
+        given = run_arguments(self, node, NONE, frame)
         owner = self.resolve(node.owner, frame) if isinstance(node.owner, str) else None
         if not isinstance(node.owner, str):
             self._make(self.run(node.owner, frame), frame, node.line)
@@ -252,57 +244,6 @@ class Calls(Flow):
                 self.heap.note_write(frame.this, parameter.name)
                 self.settle(frame.this, parameter.name, frame)
 
-    def _arguments(self, node: Call, receiver: Things, frame: Frame) -> list[Things]:
-        """A closure among them is taken to be called with the others, or with the receiver."""
-        name = None if isinstance(node, tree.New) else node.name
-        values = [argument.value for argument in node.arguments]
-        if name in ("when", "unless") and values[1:] and not isinstance(values[0], tree.Function):
-            return self._conditionally(values, name == "when", receiver, frame)
-        plain = [NONE if isinstance(v, tree.Function) else self.run(v, frame) for v in values]
-        offered, given = receiver | union(plain), []
-        for value, things in zip(values, plain, strict=True):
-            if isinstance(value, tree.Function):
-                things = self.run_closure(value, offered, frame, surely=name in RUNS_AT_ONCE)
-            elif self.heap.matters(offered - things) and (receiver or _calls_back(node)):
-                closure = self._as_closure(value, things, name, frame)
-                things |= self.run_closure(closure, offered - things, frame) if closure else NONE
-            given.append(things)
-        return given
-
-    def _conditionally(
-        self, values: list[tree.Node], when: bool, receiver: Things, frame: Frame
-    ) -> list[Things]:
-        """`when($test, $then, $otherwise)` calls one of its closures, with what it tested."""
-        yes, no = self.test(values[0], frame)
-        frame.settled = meet(yes, no)
-        given = [self.run(values[0], frame.perhaps(), Need.INITIALIZED)]
-        for position, value in enumerate(values[1:]):
-            if isinstance(value, tree.Function):
-                inner = frame.perhaps()
-                inner.settled = yes if when == (position == 0) else no
-                given.append(self.run_closure(value, receiver | given[0], inner))
-            else:
-                given.append(self.run(value, frame))
-        return given
-
-    def _as_closure(
-        self, value: tree.Node, things: Things, callee: str | None, frame: Frame
-    ) -> tree.Function | None:
-        """The other ways to give a callback."""
-        match value:
-            case tree.Variable(name) if isinstance(held := frame.written.get(name), tree.Function):
-                return held
-            case tree.ClassName(owner) if callee in _BUILDS:
-                return deferred(tree.New(owner, PASSED_ON, 0))
-            case tree.Group((tree.ClassName(owner), tree.Text(method))):
-                return deferred(tree.StaticCall(owner, method, PASSED_ON, 0))
-            case tree.Group((target, tree.Text(method))) if things:
-                return deferred(tree.MethodCall(target, method, PASSED_ON, 0))
-        classes = filter(None, (self.heap.facts(thing.name) for thing in sorted(things)))
-        if any(facts.method("__invoke") for facts in classes):
-            return deferred(tree.MethodCall(value, "__invoke", PASSED_ON, 0))
-        return None
-
     def _method_call(self, node: tree.MethodCall, frame: Frame) -> Things:
         targets = self.run(node.target, frame, Need.INITIALIZED if node.nullsafe else Need.OBJECT)
         if node.target == tree.THIS and self._is_inherited(frame.this, node.name):
@@ -315,7 +256,7 @@ class Calls(Flow):
         made_here = not isinstance(node.target, tree.Fetch)
         # collect($this->lines) is a collection too, though only its items are known.
         listlike = bool(containers) or (made_here and self._none_has(targets, node.name))
-        given = self._arguments(node, targets if listlike else NONE, frame)
+        given = run_arguments(self, node, targets if listlike else NONE, frame)
         if NEXT in targets:
             self.at_next.append(frame.settled)
             return NONE
@@ -326,7 +267,7 @@ class Calls(Flow):
         found = self._collection_call(node, targets, given, frame) if listlike else NONE
         if isinstance(node.target, tree.Fetch) and node.target.name in SELECTING_PROXIES:
             found |= frozenset(thing for thing in targets if thing.stored)
-        if node.name in _BUILDS or (node.name in _MAKES and not listlike):
+        if node.name in BUILDS or (node.name in _MAKES and not listlike):
             found |= self._make(union(given[:1]), frame, node.line)
         if any(thing.name.endswith("\\Context\\Repository") for thing in targets):
             return self.heap.context
@@ -382,7 +323,7 @@ class Calls(Flow):
         return self.read(thing, name, Need.VALUE, frame.perhaps(vague=True), line)
 
     def _function_call(self, node: tree.FunctionCall, frame: Frame) -> Things:
-        given = self._arguments(node, NONE, frame)
+        given = run_arguments(self, node, NONE, frame)
         name, passed = node.name.lower(), union(given)
         if frame.stored_code and name != "iterator_to_array":
             self.use("function", "", node.name, None, frame)
@@ -413,7 +354,7 @@ class Calls(Flow):
             self.call_if_there(passed, "__toString", frame)
         elif name in ("array_column", "data_get"):
             return self._collection_call(node, passed, given, frame)
-        elif _HANDS_BACK.fullmatch(name):
+        elif HANDS_BACK.fullmatch(name):
             return passed
         else:
             self.escape(passed, frame)
@@ -490,9 +431,3 @@ class Calls(Flow):
                 if method.name == "middleware" and returned:
                     self.escape(frozenset({thing}), frame)
         return NONE
-
-
-def _calls_back(node: Call) -> bool:
-    if isinstance(node, tree.FunctionCall):
-        return bool(_HANDS_BACK.fullmatch(node.name.lower()))
-    return isinstance(node, tree.StaticCall) and node.owner == "Illuminate\\Support\\Arr"
