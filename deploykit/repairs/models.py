@@ -8,7 +8,7 @@ from deploykit.audit.marking import MarkedKey, mark_for
 from deploykit.audit.problems import short
 from deploykit.audit.rules.models import KEY, KEYS, TABLE
 from deploykit.audit.shims import mark
-from deploykit.repairs import migrations
+from deploykit.repairs import migrations, relations
 from deploykit.repairs.classfile import ClassFile
 from deploykit.repairs.draft import CannotRepair, as_text
 from deploykit.repairs.workshop import Side, Workshop
@@ -138,6 +138,11 @@ def _stay_on_old_table(name: str, shop: Workshop) -> str:
     if (was.key, was.key_type) != (now.key, now.key_type):
         raise CannotRepair(
             f"With its new key, {short(name)} could not save a row of '{was.table}'."
+        )
+    if path := relations.relating(after, shop.candidate):
+        raise CannotRepair(
+            f"{path} has a relation, which would take the id of a row in '{was.table}' for one in "
+            f"'{now.table}', and so load or save another's rows."
         )
     former = MarkedKey(mark_for(now.table, now.key), was.key, table=was.table)
     where = f"in '{was.table}', and those jobs save their changes there"

@@ -256,3 +256,35 @@ def test_where_marks_could_go_wrong_none_are_offered(now, added, reason, shop):
 
     assert not answer["repairs"]
     assert reason in answer["findings"][0]["fix"]
+
+
+PARENT = "function parent() { return $this->belongsTo(self::class, 'number'); }"
+NOTIFIABLE = "use \\Illuminate\\Notifications\\Notifiable;"
+INVOICE = php_file(
+    "Billing/Invoice",
+    "class % extends \\Illuminate\\Database\\Eloquent\\Model",
+    "function payer() { return $this->belongsTo(\nCustomer::class); }",
+)
+
+
+@pytest.mark.parametrize(
+    ("member", "added", "culprit"),
+    [
+        (PARENT, {}, "Customer.php"),
+        ("", INVOICE, "Invoice.php"),
+        (NOTIFIABLE, {"app/via.php": "<?php return ['database'];"}, "Notifications.php"),
+    ],
+)
+def test_a_row_that_has_relations_is_not_left_in_the_old_table(member, added, culprit, shop):
+    """Northfield's parent is the customer 2, Westgate. The relation would give the client 2."""
+    with shop("sqlite", EACH, member, member + CLIENTS, added) as apps:
+        answer = mender.run_fix(apps)
+
+    assert not answer["repairs"]
+    assert f"{culprit} has a relation" in answer["findings"][0]["fix"]
+
+
+def test_notifications_that_are_not_stored_are_no_relation(shop):
+    with shop("sqlite", EACH, NOTIFIABLE, NOTIFIABLE + CLIENTS, {}) as apps:
+        assert mender.run_fix(apps, "--write")["verdict"] == "safe"
+        assert worked(apps) == NAMES
