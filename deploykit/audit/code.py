@@ -143,6 +143,7 @@ class CommandFacts(Struct, frozen=True):
 
 
 class AppFacts(Struct, frozen=True):
+    laravel: int = 0  # its major version
     databases: tuple[str, ...] = ()
     mailers: tuple[str, ...] = ()
     queues: tuple[str, ...] = ()

@@ -36,7 +36,7 @@ _ASSIGNING = """\
 
         if (property_exists($owner, $name)) {
             $owner = (new \\ReflectionProperty($owner, $name))->class;
-            (new \\ReflectionProperty($owner, $name))->setValue($this, $value);
+%s            $property->setValue($this, $value);
 %s        } else {
             $this->{$name} = $value;
         }
@@ -46,9 +46,13 @@ _ASSIGNING = """\
         $this->__wakeup();
     }
 }"""
+_OPENING = """\
+            $property = new \\ReflectionProperty($owner, $name);
+            PHP_VERSION_ID < 80100 && $property->setAccessible(true);
+"""
 # Reflection converts between scalars. This refuses what `php.types.alike` does.
 _CHECK = """\
-            $now = (new \\ReflectionProperty($owner, $name))->getValue($this);
+            $now = $property->getValue($this);
 
             if (is_scalar($value) && gettype($now) !== gettype($value)) {
                 $asText = is_string($now) || is_string($value);
@@ -62,8 +66,8 @@ _CHECK = """\
 _TAILS: dict[Then, str] = {
     "trait": f"    $this->{TRAITS_METHOD}($values);\n}}",
     "parent": "    parent::__unserialize($values);\n}",
-    "itself": _ASSIGNING % _CHECK,
-    "unchecked": _ASSIGNING % "",
+    "itself": _ASSIGNING % (_OPENING, _CHECK),
+    "unchecked": _ASSIGNING % (_OPENING, ""),
 }
 _KEY = r"""["']([\w\\*]+)["']"""
 _PAIR = re.compile(rf"{_KEY}\s*=>\s*{_KEY},?")
@@ -78,10 +82,17 @@ def read_hook(method: str) -> tuple[dict[str, str], Then] | None:
     """None unless it is what `hook` writes, in any layout."""
     keys = {_unquoted(old): _unquoted(new) for old, new in _PAIR.findall(method)}
     rest = bare(_PAIR.sub("", method))
+    heads = [_HEAD + _MAPPING % "", *([] if keys else [_HEAD])]
     for then, tail in _TAILS.items():
-        if rest == bare(_HEAD + _MAPPING % "" + tail) or (not keys and rest == bare(_HEAD + tail)):
+        if rest in (bare(head + it) for head in heads for it in (tail, _as_it_was(tail))):
             return keys, then
     return None
+
+
+def _as_it_was(tail: str) -> str:
+    """Apps still have hooks from before these allowed for PHP 7.4 and 8.0."""
+    reflected = "(new \\ReflectionProperty($owner, $name))"
+    return tail.replace(_OPENING, "").replace("$property", reflected)
 
 
 def seen_through(facts: "ClassFacts", code: "Code") -> "ClassFacts":

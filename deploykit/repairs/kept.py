@@ -33,8 +33,10 @@ def declare_again(name: str, property_name: str, shop: Workshop) -> str:
         if after.readonly or is_tested_for(old, after, shop):
             raise CannotRepair(f"New jobs could not do without the old default of ${old.name}.")
         default = f" = {literal(old.default_value)}"
+    # With a type it stays unset in new jobs, so that their payloads leave it out.
+    any_type = "" if shop.may_run_on_php_7 and not after.readonly else "mixed "
     ClassFile.of(after, shop.draft).add_field(
-        f"// {mark(f'{name}::${old.name}')}\n{old.visibility} mixed ${old.name}{default};"
+        f"// {mark(f'{name}::${old.name}')}\n{old.visibility} {any_type}${old.name}{default};"
     )
     why = "a readonly class cannot ignore a value" if after.readonly else "waiting jobs read it"
     return f"{short(after.name)} declares ${old.name} again: {why}."

@@ -36,7 +36,12 @@ def take_any_type(name: str, property_name: str, shop: Workshop) -> str:
         raise CannotRepair(f"{path} has changed too, and may rely on the new type of {variable}.")
     if new.promoted:
         unpromote(file, variable, None)
-    file.replace(field(_declaration(file, variable), "type"), "mixed")
+    declaration = _declaration(file, variable)
+    needs_a_type = after.readonly or re.search(r"\breadonly\b|\(set\)", code_of(declaration))
+    if shop.may_run_on_php_7 and not needs_a_type:
+        file.drop(field(declaration, "type"))
+    else:
+        file.replace(field(declaration, "type"), "mixed")
     comment = f"// {mark(f'{after.name}::{variable}{WIDENED}')}\n    "
     file.insert(_declaration(file, variable).start_byte, comment)
     return (

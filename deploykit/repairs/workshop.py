@@ -10,6 +10,8 @@ from deploykit.audit.problems import short
 from deploykit.findings import Finding
 from deploykit.repairs.draft import CannotRepair, Draft
 
+_FIRST_LARAVEL_FOR_PHP_8 = 9
+
 
 class Files(Protocol):
     """The app's own files, and those in one further folder."""
@@ -58,6 +60,11 @@ class Workshop:
     @property
     def releases(self) -> tuple[Side, Side]:
         return self.live, self.candidate
+
+    @property
+    def may_run_on_php_7(self) -> bool:
+        """The PHP that runs the copy does not tell, since the hosts may have another."""
+        return self.candidate.code.app().laravel < _FIRST_LARAVEL_FOR_PHP_8
 
     def both(self, name: str) -> tuple[ClassFacts, ClassFacts]:
         old, new = self.live.code.find(name), self.candidate.code.find(name)

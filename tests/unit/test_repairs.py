@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 from hypothesis import given, settings
@@ -35,3 +36,12 @@ def test_rename_lines_join_the_table_that_is_there_and_keep_its_line_endings():
 
     assert changed.count(b"\n") == changed.count(b"\r\n")
     assert tomllib.loads(changed.decode())["renames"] == {"A": "B", "App\\C::$d": "$e"}
+
+
+def test_a_hook_opens_private_properties_for_php_7_and_one_that_does_not_is_still_known():
+    written = former.hook({"a": "b"}, "itself")
+    earlier, lines = re.subn(r".*(\$property = |setAccessible).*\n", "", written)
+    earlier = earlier.replace("$property", "(new \\ReflectionProperty($owner, $name))")
+
+    assert lines == 2
+    assert former.read_hook(earlier) == ({"a": "b"}, "itself")

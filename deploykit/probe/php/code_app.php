@@ -16,6 +16,7 @@ function about_app(): array
     };
 
     return [
+        'laravel' => (int) app()->version(),
         'databases' => $names('database.connections'),
         'mailers' => $names('mail.mailers'),
         'queues' => $names('queue.connections'),

@@ -8,7 +8,7 @@ require getcwd().'/vendor/autoload.php';
 
 function create_tables(): void
 {
-    DB::unprepared('
+    Illuminate\Support\Facades\DB::unprepared('
         create table failed_jobs (
             id integer primary key, uuid text unique, connection text, queue text,
             payload text, exception text, failed_at text
