@@ -1,4 +1,4 @@
-"""Whether code may read an enum's `->name`, which [renames] would change for waiting jobs."""
+"""Whether code may read an enum's `->name` or `->value`, which a repair may change."""
 
 import re
 
@@ -7,23 +7,21 @@ from deploykit.audit.problems import short
 from deploykit.repairs.draft import as_text
 from deploykit.repairs.workshop import Workshop
 
-_NAME = r"""\??->name\b(?!\s*(?:\(|=[^=>]))"""
-_READ = re.compile(
-    rf"""(\$?\w*)(?:\([^()]*\)|\))?\s*{_NAME}|(?:pluck|array_column|data_get)\(.*\bname['"]"""
-)
+_FETCH = r"""\??->{0}\b(?!\s*(?:\(|=[^=>]))"""
+_READ = rf"""(\$?\w*)(?:\([^()]*\)|\))?\s*{_FETCH}|(?:pluck|array_column|data_get)\(.*\b{{0}}['"]"""
 _QUEUED = r"Should(Queue|Broadcast)|Queueable|SerializesModels"
 
 
-def reader_of_name(enum: ClassFacts, shop: Workshop) -> str | None:
-    """A file that may. It errs towards yes, since the other repair always keeps the output."""
+def reader_of(member: str, enum: ClassFacts, shop: Workshop) -> str | None:
+    """A file that may. It errs towards yes."""
     files, spelled = shop.candidate.files, rf"\b{re.escape(short(enum.name))}\b"
     mentions = files.lines(spelled)
     holding = rf"{spelled}[\w|\\]*\s+\$(\w+)|(\w+)\([^()]*\):\s*[?\w\\]*{spelled}"
     holding += rf"|(\w+)['\"]?\s*=>?\s*[\w\\]*{spelled}"
     holders = {name for _, line in mentions for it in re.findall(holding, line) for name in it}
     near = {path for path, _ in mentions + files.lines(_QUEUED)}
-    for path, line in files.lines(r"\bname\b"):
-        for receiver in _READ.findall(line):
+    for path, line in files.lines(rf"\b{member}\b"):
+        for receiver in re.findall(_READ.format(member), line):
             if receiver == "$this":
                 reads = path in enum.own_files()
             elif receiver and receiver.lstrip("$") in holders:

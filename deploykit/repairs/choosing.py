@@ -7,6 +7,7 @@ from deploykit.audit.code import NotYetKnown
 from deploykit.findings import Finding
 from deploykit.repairs import (
     array_keys,
+    backing,
     classes,
     defaults,
     kept,
@@ -67,6 +68,7 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield partial(widening.take_any_type, name, finding.property or "")
     if rule == "changed-contents":
         yield partial(array_keys.read_old_keys, name, finding.property or "")
+        yield partial(backing.read_old_values, name, finding.property or "")
     if rule == "unrestorable-class":
         yield partial(kept.make_concrete, name)
     if rule == "lost-queue-trait":

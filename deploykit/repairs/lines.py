@@ -5,7 +5,7 @@ import tomllib
 
 from deploykit.renames.table import BadRename, Renames
 from deploykit.repairs import keys, successors
-from deploykit.repairs.casenames import reader_of_name
+from deploykit.repairs.casenames import reader_of
 from deploykit.repairs.draft import CannotRepair, styled
 from deploykit.repairs.workshop import Workshop
 
@@ -19,7 +19,7 @@ def rename_class(name: str, shop: Workshop) -> str:
 def rename_case(name: str, case: str, shop: Workshop) -> str:
     before, after = shop.both(name)
     successor = successors.of_case(case, before, after, shop)
-    if successor and (path := reader_of_name(after, shop)):
+    if successor and (path := reader_of("name", after, shop)):
         raise CannotRepair(
             f"With [renames], ->name would give waiting jobs '{successor.name}', and {path} may "
             f"read it. If that does no harm, add '{name}::{case}' = '{successor.name}' yourself."

@@ -6,7 +6,7 @@ from deploykit.audit.code import ClassFacts, Method
 from deploykit.audit.problems import short
 from deploykit.audit.shims import mark
 from deploykit.repairs import successors
-from deploykit.repairs.casenames import reader_of_name
+from deploykit.repairs.casenames import reader_of
 from deploykit.repairs.classfile import ClassFile, child, code_of, field, name_of
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.workshop import Workshop
@@ -117,7 +117,7 @@ def keep_case(name: str, case: str, shop: Workshop) -> str:
             f"// Queued jobs name the case, so it keeps its old name until [renames] changes it.\n"
             f"public const {successor.name} = self::{case};"
         )
-        reader = reader_of_name(after, shop) if shop.wishes.prefer_renames else None
+        reader = reader_of("name", after, shop) if shop.wishes.prefer_renames else None
         return (
             f"{short(name)}::{case} is now {successor.name} ({successor.because}). The case takes "
             f"its old name again, which ->name gives, and {successor.name} is a constant for it."

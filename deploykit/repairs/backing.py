@@ -1,0 +1,78 @@
+"""Lets a job that holds an enum's former backing value find the case that had it."""
+
+import re
+
+from deploykit.audit.code import ClassFacts
+from deploykit.audit.problems import short
+from deploykit.audit.shims import mark
+from deploykit.repairs.casenames import reader_of
+from deploykit.repairs.draft import CannotRepair, as_text
+from deploykit.repairs.literals import literal
+from deploykit.repairs.workshop import Workshop
+
+
+def read_old_values(name: str, field: str, shop: Workshop) -> str:
+    """Only if the value goes nowhere but into that enum, so that no code can tell the two apart."""
+    _, job = shop.both(name)
+    text = shop.draft.own(job.file)
+    converting = rf"(?<![\w\\$])([\w\\]+)::(?:from|tryFrom)\(\s*(\$this->{field})\s*\)"
+    reads = list(re.finditer(converting.encode(), text))
+    spellings = {read[1].decode() for read in reads}
+    if len(spellings) != 1 or job.file is None or mark(f"{name}::${field}").encode() in text:
+        raise CannotRepair
+    [spelled] = spellings
+    before, after = shop.both(_enum_named(spelled, text, shop))
+    former = _former_values(before, after)
+    if user := _other_user(field, len(reads), job, shop):
+        raise CannotRepair(f"{user} may use ${field} otherwise, and would get the old value.")
+    if path := reader_of("value", after, shop):
+        raise CannotRepair(f"{path} may read ->value, which would give waiting jobs the new one.")
+    pairs = ", ".join(f"{literal(it.encode())} => {spelled}::{case}" for it, case in former.items())
+    comment = f"/* {mark(f'{name}::${field}')} */"
+    for read in reversed(reads):
+        either = f"([{pairs}][{read[2].decode()}] ?? {as_text(read[0])} {comment})"
+        shop.draft.splice(job.file, *read.span(), either)
+    cases = ", ".join(f"{short(after.name)}::{case}" for case in former.values())
+    return f"{short(name)}::${field} may still hold the old value of {cases}."
+
+
+def _enum_named(spelled: str, text: bytes, shop: Workshop) -> str:
+    aliased = re.search(rf"\bas\s+{re.escape(spelled)}\s*[;,}}]", as_text(text))
+    ending = "\\" + spelled.lstrip("\\")
+    match [it for it in shop.candidate.files.classes() if f"\\{it}".endswith(ending)]:
+        case [only] if not aliased:
+            return only
+    raise CannotRepair
+
+
+def _former_values(before: ClassFacts, after: ClassFacts) -> dict[str, str]:
+    """Each with its case. The audit cannot see past the repair, so none may be left out."""
+    was, now = (dict(zip(it.backing, it.cases, strict=False)) for it in (before, after))
+    former = {value: case for value, case in was.items() if now.get(value) != case}
+    if not former or not now:
+        raise CannotRepair
+    for value, case in former.items():
+        if value in now:
+            raise CannotRepair(f"Another case has taken the value of {short(after.name)}::{case}.")
+        if case not in after.cases:
+            raise CannotRepair(f"{short(after.name)}::{case} is gone, along with its value.")
+    return former
+
+
+def _other_user(field: str, conversions: int, job: ClassFacts, shop: Workshop) -> str | None:
+    read = rf"->\s*{field}\b(?!\s*(\(|=(?![=>])))"
+    paths = job.own_files()
+    for path, source in zip(paths, shop.candidate.files.sources(paths), strict=True):
+        if len(re.findall(read, as_text(source))) != conversions * (path == job.file):
+            return path
+    if shop.has_subclasses(job):
+        return f"A subclass of {short(job.name)}"
+    if (found := job.property(field)) and found.visibility != "public":
+        return None
+    # Any `->status` may be this one, as may a view's `$status`. Left as it was, it needs no enum.
+    elsewhere = rf"{read}|\${field}\b"
+    known = set(shop.live.files.lines(elsewhere))
+    for path, line in shop.candidate.files.lines(elsewhere):
+        if path not in paths and ((path, line) not in known or re.search(r"(?i)from\(", line)):
+            return path
+    return None
