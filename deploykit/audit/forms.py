@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from deploykit.audit.readings import MAY_NAME_A_CLASS, Reading, is_wrapper, reading_of
+from deploykit.audit.readings import MAY_NAME_A_CLASS, STD_CLASS, Reading, is_wrapper, readings_of
 from deploykit.audit.repeats import spell_out_cases
 from deploykit.audit.spellings import BETWEEN
 from deploykit.php.unserialize import (
@@ -24,6 +24,7 @@ MAX_SLOTS, MAX_DEPTH = 1000, 24
 MAX_KEYS = 48  # an array with more has data for keys
 MAX_EXACT_BYTES = 999
 MAX_VARYING = 4  # places in an array of plain data; with more it is taken for a tree
+_DATA = (STD_CLASS, False)  # among a slot's objects
 
 
 @dataclass
@@ -45,19 +46,21 @@ class Slot:
     tree: bool = False  # see `trees.py`
 
     def inside(self) -> "Iterator[Slot]":
-        """Those of its arrays, at any depth."""
-        for slot in (*(it for _, it in self.record or ()), *([self.bag.item] if self.bag else ())):
+        """Those of its arrays and its stdClass, at any depth."""
+        fields = [*(self.record or ()), *self.objects.get(_DATA, ())]
+        for slot in (*(it for _, it in fields), *([self.bag.item] if self.bag else ())):
             yield slot
             yield from slot.inside()
 
     @property
     def is_plain(self) -> bool:
-        return not (self.texts or self.cases or self.objects or self.serialized or self.reference)
+        objects = self.objects.keys() - {_DATA}
+        return not (self.texts or self.cases or objects or self.serialized or self.reference)
 
     @property
     def varies(self) -> bool:
         """In ways that each make another signature."""
-        others = (self.lengths, self.empty, self.record, self.bag, self.tree)
+        others = (self.lengths, self.empty, self.record, self.bag, self.tree, self.objects)
         return self.optional or len(self.scalars) + sum(map(bool, others)) > 1
 
 
@@ -124,10 +127,10 @@ class Form:
             slot.cases.add(value)
         else:
             self._met[id(value)] = value
-            wrapper = is_wrapper(value)
-            record = slot.objects.setdefault((value.name, wrapper), [])
-            readings = [reading_of(key, wrapper=wrapper) for key in value.fields]
-            self._merge(record, value.fields, readings, depth)
+            record = slot.objects.setdefault((value.name, is_wrapper(value)), [])
+            self._merge(record, value.fields, readings_of(value), depth)
+            if value.name == STD_CLASS and self._in_any_order(slot):
+                self._make_tree_if_irregular(slot)
 
     def _add_string(self, slot: Slot, value: bytes, depth: int) -> None:
         if slot.reading is not Reading.VALUE and value.startswith((b"O:", b"a:")):
@@ -147,7 +150,7 @@ class Form:
             return
         is_list = all(isinstance(key, int) for key in array)
         too_many = max(len(array), len(slot.record or ())) > MAX_KEYS
-        in_any_order = self._with_bags and slot.reading is Reading.TYPE
+        in_any_order = self._in_any_order(slot)
         if in_any_order and (is_list or too_many or (slot.bag and slot.bag.named)):
             slot.bag = bag = slot.bag or Bag(self._slot(slot.reading))
             bag.largest, self._has_bags = max(bag.largest, len(array)), True
@@ -157,15 +160,20 @@ class Form:
                 self._add(bag.item, item, depth + 1)
         else:
             slot.record = slot.record or []
-            self._merge(slot.record, array, [slot.reading] * len(array), depth)
+            reading = Reading.TYPE if slot.reading is Reading.VARIABLES else slot.reading
+            self._merge(slot.record, array, [reading] * len(array), depth)
         if in_any_order:
             self._make_tree_if_irregular(slot)
+
+    def _in_any_order(self, slot: Slot) -> bool:
+        return self._with_bags and slot.reading is Reading.TYPE
 
     def _make_tree_if_irregular(self, slot: Slot) -> None:
         inside = list(slot.inside())
         is_irregular = slot.tree or sum(it.varies for it in inside) > MAX_VARYING
         if (is_irregular or any(it.tree for it in inside)) and all(it.is_plain for it in inside):
             slot.record, slot.bag, slot.tree = None, None, True
+            slot.objects.pop(_DATA, None)
             self.size, self._has_bags = self.size - len(inside), True
 
     def _merge(self, record: Record, fields: Array, readings: list[Reading], depth: int) -> None:

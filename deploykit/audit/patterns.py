@@ -2,7 +2,7 @@
 
 Each text that matches gets a *signature*. Two texts with one signature are the same tokens, but for
 what `payloads.py` does not look at: the values of scalars that it reads by type only, how often and
-in which order each kind of item comes in a bag, and what a tree holds. So they have the same shape.
+in which order each kind of item comes in a bag, and a tree's layout. So they have the same shape.
 
 A regular expression cannot count. It captures each length and each bag's size along with what they
 measure, and a text in which any of them is wrong gets no signature. An *unrolled* expression has a
@@ -69,7 +69,8 @@ class _Groups:
 
     @property
     def tells_apart(self) -> bool:
-        return bool(self._marks) or any(items.groups.tells_apart for _, items in self._bags)
+        own = bool(self._marks or self._trees)
+        return own or any(items.groups.tells_apart for _, items in self._bags)
 
     def signatures(self, rows: Sequence[tuple[bytes, ...]]) -> list[Hashable | None]:
         if not rows or len(self._marks) == self.count:
@@ -83,7 +84,8 @@ class _Groups:
             sizes = [items.count(b";") >> 1 for items in columns[at + 1]]
             wrong.update(_unequal(columns[at], sizes))
         for at in self._trees:
-            wrong.update(n for n, it in enumerate(columns[at]) if it and not trees.is_tree(it))
+            parts.append(levels := [trees.level(it) if it else 0 for it in columns[at]])
+            wrong.update(n for n, level in enumerate(levels) if level is None)
         for at, items in self._bags:
             parts += items.check(columns[at], columns[at + 1], wrong)
         found: list[Hashable | None] = list(zip(*parts, strict=False)) or [()] * len(rows)
@@ -121,7 +123,7 @@ class _Groups:
         if slot.bag:
             choices.append(begin(b"a") + self._bag(slot.bag))
         if slot.tree:
-            choices.append(begin(b"a") + self._tree())
+            choices.append(b"(?=%s)" % self._mark(b"[aO]") + self._tree())
         if slot.reference:
             choices.append(begin(b"r") + self._mark(rb"\d{1,9}+") + b";")
         if type(None) in slot.scalars:
@@ -177,7 +179,7 @@ class _Groups:
 
     def _tree(self) -> bytes:
         self._trees.append(self.count)
-        return self._open() + rb"[1-9]\d*+:%s)" % trees.braces()
+        return self._open() + trees.OPENING + trees.braces() + b")"
 
     def _length(self) -> bytes:
         self._measured.append(self.count)

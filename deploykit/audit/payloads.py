@@ -11,6 +11,7 @@ from typing import NamedTuple
 from deploykit.audit import shapes
 from deploykit.audit.marking import mark_of
 from deploykit.audit.shapes import Held, Part, an_object
+from deploykit.audit.signatures import Signature
 from deploykit.php.types import type_of
 from deploykit.php.unserialize import (
     Array,
@@ -34,11 +35,6 @@ _SCALARS = {type(value): Held(type_of(value)) for value in (None, True, 0, 0.0, 
 _CLASS_NAME = re.compile(rb"[A-Z]\w{0,63}(?:\\[A-Z]\w{0,127}){2,12}|App\\[A-Z]\w{0,127}")
 # Strings inside strings are parsed again, so this bounds the work on one payload.
 _MAX_PARSED_BYTES = 256 * 1024 * 1024
-
-
-class Signature(NamedTuple):
-    serialized: bytes
-    hash: bytes | None  # None for a closure that was queued by an app with no key
 
 
 class _Call(NamedTuple):
@@ -72,9 +68,7 @@ class Payload:
 
     @property
     def is_all_shape(self) -> bool:
-        """A closure is signed whole, and what is wrong with damaged data may lie in any value."""
-        special = any(isinstance(part, shapes.Closure | shapes.Unreadable) for part in self.parts)
-        return not special and not self.signatures
+        return not any(map(_depends_on_values, self.parts))
 
     def parse(self, data: bytes) -> Value:
         self._parsed += len(data)
@@ -241,13 +235,13 @@ class Payload:
         if wrapper.name in _WRAPPERS:
             inner = wrapper.fields.get(b"serializable")
         match inner:
-            case Object(fields={b"serializable": bytes() as signed, b"hash": bytes() as digest}):
+            case Object(name, {b"serializable": bytes() as signed, b"hash": bytes() as digest}):
                 self.signatures.append(Signature(signed, digest))
-                inner = self.parse(signed)
+                inner = self.parse(signed) if name == _SIGNED else None
             case _ if wrapper.name == CLOSURE:
                 self.signatures.append(Signature(b"", None))
         code = inner.fields.get(b"function") if isinstance(inner, Object) else None
-        if not isinstance(inner, Object) or not isinstance(code, bytes):
+        if not isinstance(inner, Object) or inner.name != _NATIVE or not isinstance(code, bytes):
             self.give_up(UnserializeError())
             return []
         used, this = inner.fields.get(b"use"), inner.fields.get(b"this")
@@ -286,6 +280,16 @@ class Payload:
             spelled = frozenset(name for item in leaves for name in item.spelled)
             self._arrays[id(value)] = value, Held("array", classes, None, spelled)
         return self._arrays[id(value)][1]
+
+
+def _depends_on_values(part: Part) -> bool:
+    """Damage, or a wrong signature, may lie in any value. The sorter takes a stdClass for data."""
+    match part:
+        case shapes.Unreadable() | shapes.Sealed("signed"):
+            return True
+        case shapes.Job("stdClass") | shapes.Mail("stdClass") | shapes.Callback("stdClass"):
+            return True
+    return False
 
 
 def _is_closure(found: Object) -> bool:

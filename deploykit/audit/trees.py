@@ -1,7 +1,8 @@
 """Checks arrays of plain data, however irregular, without parsing them.
 
-A *tree* is an array that is not empty and holds, at any depth, only arrays and scalars that name no
-class: a webhook's body, or the rows of an import. No shape tells one tree from another.
+A *tree* is a stdClass, or an array that is not empty. At any depth it holds only more of those and
+scalars that name no class: a webhook's body, or the rows of an import. All that a shape shows of
+its contents is its *level*: 0 if there is no stdClass, 2 if there is one inside another, or else 1.
 """
 
 import re
@@ -11,8 +12,9 @@ from deploykit.audit.spellings import NO_CLASS_FOLLOWS, SCALAR, short_key, text_
 
 MAX_DEPTH = 16
 _MAX_DIGITS = 7  # of a string's length
-_ITEM = b"\xff"  # stands for an item; UTF-8 never has it
-_INNERMOST = re.compile(rb"\xffa:(\d{1,9}):\{(\xff*+)\}(?!a)")
+OPENING = rb'(?:a:(?!0)|O:8:"stdClass":)\d++:'
+_ITEMS = _ITEM, _HOLDER, _NESTER = b"\xff", b"\xfe", b"\xfd"  # of each level; UTF-8 never has them
+_INNERMOST = re.compile(rb'\xff(?:a|(O):8:"stdClass"):(\d{1,9}):\{([\xfd-\xff]*+)\}(?![aO])')
 
 
 def braces(depth: int = MAX_DEPTH) -> bytes:
@@ -21,24 +23,30 @@ def braces(depth: int = MAX_DEPTH) -> bytes:
     return rb"\{[^{}]*+%s\}" % inner
 
 
-def is_tree(array: bytes) -> bool:
-    """Strikes out the items, then the arrays from the inside out. `array` is without its `a:`."""
-    outline = _ITEM + b"a:" + _item().sub(_ITEM, array)
+def level(tree: bytes) -> int | None:
+    """None if it is no tree. Strikes out the items, then the arrays from the inside out."""
+    outline = _ITEM + _item().sub(_ITEM, tree)
     for _ in range(MAX_DEPTH):
-        if (outline := _INNERMOST.sub(_strike_out, outline)) == _ITEM:
-            return _ITEM not in array
-    return False
+        if (outline := _INNERMOST.sub(_strike_out, outline)) in _ITEMS:
+            return None if any(map(tree.__contains__, _ITEMS)) else _ITEMS.index(outline)
+    return None
 
 
 def _strike_out(array: re.Match[bytes]) -> bytes:
-    return _ITEM if int(array[1]) == len(array[2]) else b"?"
+    is_object, size, items = array.groups()
+    if int(size) != len(items):
+        return b"?"
+    if _NESTER in items or (is_object and _HOLDER in items):
+        return _NESTER
+    return _HOLDER if is_object or _HOLDER in items else _ITEM
 
 
 @cache
 def _item() -> re.Pattern[bytes]:
-    """A key with its scalar, or a key that an array follows."""
+    """A key with its scalar, or a key that an array or an object follows."""
     string = b's:%s(?:%s|%s)";' % (NO_CLASS_FOLLOWS, text_of(range(100)), _text_of_any_length())
-    return re.compile(b"%s(?:(?=a)|(?:%s|%s)(?!a))" % (short_key(), string, SCALAR), re.DOTALL)
+    source = b"%s(?:(?=[aO])|(?:%s|%s)(?![aO]))" % (short_key(), string, SCALAR)
+    return re.compile(source, re.DOTALL)
 
 
 def _text_of_any_length() -> bytes:

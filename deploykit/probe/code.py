@@ -1,7 +1,6 @@
 """Asks a probe about its release's code and about the data that only the app can open."""
 
 import re
-from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from deploykit.audit.code import (
     Recipe,
     Unloadable,
 )
-from deploykit.audit.payloads import Signature
+from deploykit.audit.signatures import Signature
 from deploykit.facts import Page
 from deploykit.probe.client import Probe, ProbeDied, ProbeError
 
@@ -107,11 +106,7 @@ def decrypt(probe: Probe, commands: Sequence[str]) -> list[bytes | None]:
 
 
 def verify(probe: Probe, signatures: Sequence[Signature]) -> list[bool]:
-    encoded = [
-        [None if part is None else b64encode(part).decode() for part in signature]
-        for signature in signatures
-    ]
-    return probe.ask("verify_closures", list[bool], signatures=encoded) if signatures else []
+    return probe.ask("verify_closures", list[bool], signatures=signatures) if signatures else []
 
 
 def batch_options(probe: Probe, ids: Sequence[str]) -> dict[str, bytes]:

@@ -3,19 +3,34 @@
 import json
 import os
 
+import pytest
+
 from deploykit.audit import sorter
 from deploykit.workflows.auditing import sorting
 from deploykit.workflows.auditing.audit_local import audit_checkouts
-from tests.benchmarks import audit_jobs
+from tests.benchmarks import audit_jobs, contents
 from tests.lab.jobs import QUEUE_PREFIX
-from tests.lab.root import php_shim
 
 KEY = QUEUE_PREFIX + "default"
 
 
-def test_a_long_queue_gets_the_report_of_the_full_parse(root, valkey, monkeypatch):
-    php, db = php_shim(root), valkey.client()
+@pytest.fixture(autouse=True)
+def php_on_the_path(php, monkeypatch):
     monkeypatch.setenv("PATH", f"{php.parent}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_one_altered_closure_among_many_is_found(php, valkey):
+    db = valkey.client()
+    with contents.waiting("Closures", php, valkey, 300) as apps:
+        db.lset(KEY, 250, db.lindex(KEY, 250).replace(b'\\"0000', b'\\"1000'))
+
+        report = audit_checkouts(apps.before, apps.after, emit=lambda _: None)
+
+    assert [(it.rule, it.count) for it in report.findings] == [("closure-signature", 1)]
+
+
+def test_a_long_queue_gets_the_report_of_the_full_parse(php, valkey, monkeypatch):
+    db = valkey.client()
     monkeypatch.setattr(audit_jobs, "DISPATCHED", 1000)
     monkeypatch.setattr(sorting, "WORTH_A_PROCESS", 1)
     with audit_jobs.waiting(php, valkey, 12_000, classes=8) as apps:

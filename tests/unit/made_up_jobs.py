@@ -1,6 +1,8 @@
 """Jobs made up at random, and what the sorter and the full parse each say of them."""
 
 import ast
+import base64
+import hashlib
 import inspect
 import json
 import random
@@ -10,6 +12,7 @@ from deploykit.audit import payloads
 from deploykit.audit.alike import Alike, Judged
 from deploykit.audit.envelopes import OBJECT_HANDLER, read_decrypted, read_heads, read_payload
 from deploykit.audit.kinds import by_kind
+from deploykit.audit.shapes import Sealed
 from deploykit.workflows.auditing.sorting import Sorting
 
 # Every key that the full parse knows, so that one which it comes to read is tried here too.
@@ -21,6 +24,8 @@ KEYS = sorted(
     }
 )
 MODEL = payloads.MODEL_IDENTIFIER
+NATIVE = "Laravel\\SerializableClosure\\Serializers\\Native"
+SIGNED = NATIVE.replace("Native", "Signed")
 WRAPPERS = [
     (MODEL, ["class", "id", "relations", "connection", "collectionClass"]),
     ("App\\SendMail", ["mailable", "shouldBeEncrypted"]),
@@ -29,7 +34,8 @@ WRAPPERS = [
     ("Illuminate\\Bus\\ChainedBatch", ["jobs", "options"]),
     ("Illuminate\\Foundation\\Console\\QueuedCommand", ["\0*\0data"]),
     ("Illuminate\\Support\\Collection", ["\0*\0items"]),
-    ("Laravel\\SerializableClosure\\Serializers\\Native", ["function", "use", "scope", "this"]),
+    (NATIVE, ["function", "use", "scope", "this"]),
+    ("Illuminate\\Queue\\CallQueuedClosure", ["closure", "failureCallbacks"]),
     ("stdClass", []),
 ]
 JOBS = [
@@ -37,6 +43,7 @@ JOBS = [
     ("App\\Job", ["batchId", "debounceOwner"]),
     *[("App\\Job", ["chained", "connection", "chainConnection"])] * 3,
     ("App\\Job", ["middleware"]),
+    ("App\\Job", ["chainCatchCallbacks"]),
 ]
 WORDS = ["", "a", "b", "0", "redis", 'say "hi"', "Zürich 東京", "x" * 30, "a;b", "\\", "then"]
 TEXTS = ["class", "method", "batchId", "debounceOwner", "connection", "chainConnection"]
@@ -52,6 +59,23 @@ def pairs(items):
     keys = (string(key) if isinstance(key, str) else f"i:{key};" for key, _ in items)
     body = "".join(key + value for key, (_, value) in zip(keys, items, strict=True))
     return f"{len(items)}:{{{body}}}"
+
+
+def instance(name, items):
+    return f'O:{len(name)}:"{name}":{pairs(items)}'
+
+
+def signed(native, key=b"right"):
+    fields = [("serializable", string(native)), ("hash", string(digest(native.encode(), key)))]
+    return instance(payloads.CLOSURE, [("serializable", instance(SIGNED, fields))])
+
+
+def digest(serialized, key=b"right"):
+    return base64.b64encode(hashlib.sha256(key + serialized).digest()).decode()
+
+
+def verify(signatures):
+    return [it.hash == digest(it.serialized).encode() for it in signatures]
 
 
 class Makers:
@@ -96,10 +120,20 @@ class Makers:
         name, keys = self.chance.choice([*WRAPPERS, *JOBS])
         keys = dict.fromkeys([*keys, *self.chance.sample(KEYS, self.chance.randint(0, 3))])
         fields = [(key, self.field(key, depth), self.chance.choice([1, 1, 1, 0.7])) for key in keys]
-        return lambda: (
-            f'O:{len(name)}:"{name}":'
-            + pairs([(key, make()) for key, make, often in fields if self.chance.random() < often])
+        return lambda: instance(
+            name, [(key, make()) for key, make, often in fields if self.chance.random() < often]
         )
+
+    def closure(self, depth):
+        pick, one, other = self.chance.choice, self.value(depth), self.value(depth)
+
+        def make():
+            used = [(pick("aaab"), one()), ("c", other())]
+            fields = [("use", "a:" + pairs(used)), ("function", string(pick(["f()", "g()"])))]
+            fields += [("scope", string(pick("SST"))), ("this", "N;"), ("self", self.text())]
+            return signed(instance(NATIVE, fields), pick([b"right"] * 20 + [b"wrong"]))
+
+        return make
 
     def field(self, key, depth):
         """Mostly of the type that makes the full parse look at it."""
@@ -110,6 +144,11 @@ class Makers:
             return lambda: (
                 "a:" + pairs([(n, self.text()) for n in range(self.chance.randint(0, 2))])
             )
+        if key == "closure" and depth > 0:
+            return self.closure(depth - 1)
+        if key.endswith("Callbacks") and depth > 0:
+            callback = self.closure(depth - 1)
+            return lambda: "a:" + pairs([(n, callback()) for n in range(self.chance.randint(0, 2))])
         if key == "chained" and depth > 0:
             link = self.object(depth - 1)
             return lambda: "a:" + pairs([(0, string(link()))])
@@ -152,14 +191,16 @@ def in_full(raw):
     payload = read_payload(raw)
     if payload.encrypted is not None:
         read_decrypted(payload, decrypt([payload.encrypted])[0], frozenset())
-    found = [payload.parts, payload.batch, payload.timeout, payload.signatures]
-    return Judged(found, payload.is_all_shape)
+    if not all(verify(payload.signatures)):
+        payload.parts.add(Sealed("signed", payload.name, frozenset()))
+    found = [payload.parts, payload.batch, payload.timeout]
+    return Judged(found, payload.is_all_shape, payload.signatures)
 
 
 def sort(pages, sorting=None):
     """What is said of each job, and how many were parsed."""
     parsed, said = [], []
-    alike = Alike(lambda raws: parsed.extend(raws) or list(map(in_full, raws)))
+    alike = Alike(lambda raws: parsed.extend(raws) or list(map(in_full, raws)), verify)
     sorting = sorting or Sorting()
     portions = ((page, (len(page), by_kind(read_heads(page), decrypt))) for page in pages)
     for page, sorts in sorting.sort(portions):

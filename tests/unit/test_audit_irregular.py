@@ -3,21 +3,33 @@
 import json
 import random
 import re
+from collections import defaultdict
 
 import pytest
 
 from deploykit.audit.envelopes import OBJECT_HANDLER, read_payload
 from deploykit.audit.repeats import spell_out_cases
-from deploykit.audit.trees import is_tree
-from tests.unit.made_up_jobs import TRAPS, WORDS, Makers, in_full, pairs, sort, string
+from deploykit.audit.trees import OPENING, level
+from tests.unit.made_up_jobs import (
+    NATIVE,
+    TRAPS,
+    WORDS,
+    Makers,
+    in_full,
+    instance,
+    pairs,
+    signed,
+    sort,
+    string,
+)
 
 
-def data(chance, depth, text):
+def data(chance, depth, text, openings=("a:",)):
     """Plain data as a webhook brings it: no two are laid out alike."""
     values = [text, lambda: f"i:{chance.randrange(999)};", lambda: "N;", lambda: "d:0.5;"]
-    values += [lambda: data(chance, depth - 1, text)] * 2 * bool(depth)
+    values += [lambda: data(chance, depth - 1, text, openings)] * 2 * bool(depth)
     keys = chance.sample([0, 1, "id", "name", "meta", 'a"b', "s:1:"], chance.randint(0, 5))
-    return "a:" + pairs([(key, chance.choice(values)()) for key in keys])
+    return chance.choice(openings) + pairs([(key, chance.choice(values)()) for key in keys])
 
 
 def lines(chance, text):
@@ -31,13 +43,23 @@ def lines(chance, text):
     return "a:" + pairs(items)
 
 
+def closure(chance, text):
+    used = [("id", f"i:{chance.randrange(999)};"), ("data", chance.choice([text(), "N;"]))]
+    return signed(instance(NATIVE, [("use", "a:" + pairs(used)), ("function", string("f()"))]))
+
+
 def holding(value):
     command = 'O:7:"App\\Job":' + pairs([("it", value)])
     data = {"commandName": "App\\Job", "command": command}
     return json.dumps({"job": OBJECT_HANDLER, "data": data}).encode()
 
 
-IRREGULAR = {"data": lambda chance, text: data(chance, 3, text), "lines": lines}
+IRREGULAR = {
+    "data": lambda chance, text: data(chance, 3, text),
+    "objects": lambda chance, text: data(chance, 3, text, ("a:", 'O:8:"stdClass":')),
+    "lines": lines,
+    "closure": closure,
+}
 
 
 @pytest.mark.parametrize("make", IRREGULAR.values(), ids=IRREGULAR)
@@ -75,14 +97,44 @@ def test_the_odd_among_irregular_jobs_get_their_own_verdict(make):
         assert sort([usual, lot])[0][100:] == [in_full(job).problems for job in lot]
 
 
-def test_every_tree_has_the_same_shape(seed=1, count=5000):
-    values = odd_values(IRREGULAR["data"], seed, count)
-    found = [it for it in values if re.match("a:[1-9]", it) and is_tree(it[2:].encode())]
+def test_trees_of_one_kind_and_level_have_one_shape(seed=1, count=5000):
+    shapes = defaultdict(set)
+    for value in odd_values(IRREGULAR["objects"], seed, count):
+        if re.match(OPENING, value.encode()) and (found := level(value.encode())) is not None:
+            shapes[value[0], found].add(frozenset(read_payload(holding(value)).parts))
 
-    assert len(found) > count / 5
-    assert {frozenset(read_payload(holding(it)).parts) for it in found} == {
-        frozenset(read_payload(holding("a:1:{i:0;N;}")).parts)
-    }
+    kinds = [("a", 0), ("a", 1), ("a", 2), ("O", 1), ("O", 2)]
+    assert {kind: len(each) for kind, each in shapes.items()} == dict.fromkeys(kinds, 1)
+
+
+def test_one_wrong_signature_among_many_is_found():
+    native = instance(NATIVE, [("function", string("f()"))])
+    usual, forged = holding(signed(native)), holding(signed(native, b"wrong"))
+
+    said, parsed = sort([[usual] * 100, [usual, forged, usual]])
+
+    assert said[100] == said[102] != said[101] == in_full(forged).problems
+    assert parsed == 2
+
+
+@pytest.mark.parametrize(
+    ("key", "odd"),
+    [
+        ("function", string("g()")),
+        ("scope", string("T")),
+        ("use", "a:" + pairs([("other", "i:1;")])),
+        ("use", "a:" + pairs([(f"v{n}", "N;" if n else "d:1;") for n in range(6)])),
+    ],
+)
+def test_a_closure_that_differs_in_code_scope_or_variables_is_parsed(key, odd):
+    def job(number, **changes):
+        used = [(f"v{n}", "i:1;" if number >> n & 1 else "N;") for n in range(6)]
+        fields = {"use": "a:" + pairs(used), "function": string("f()"), "scope": string("S")}
+        return holding(signed(instance(NATIVE, list((fields | changes).items()))))
+
+    jobs = [*map(job, range(64)), job(0, **{key: odd})]
+
+    assert sort([jobs[:-1], jobs[-1:]])[0] == [in_full(it).problems for it in jobs]
 
 
 def test_spelling_out_cases_changes_no_shape(seed=1, count=3000):
@@ -116,7 +168,7 @@ def test_a_huge_name_is_not_repeated_for_each_reference():
     ids=range(15),
 )
 def test_a_tree_has_every_length_and_size_right(items, sound):
-    assert is_tree(items.encode("latin-1")) == sound
+    assert (level(b"a:" + items.encode("latin-1")) == 0) == sound
 
 
 def test_each_mail_in_the_frameworks_job_is_learnt_apart():

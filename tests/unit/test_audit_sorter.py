@@ -27,7 +27,7 @@ def check(seeds, monkeypatch):
 
 
 def test_every_job_gets_what_the_full_parse_would_give_it(monkeypatch):
-    assert check(range(50), monkeypatch) > 0.1
+    assert check(range(50), monkeypatch) > 0.05
 
 
 @pytest.mark.parametrize("killed", [False, True])

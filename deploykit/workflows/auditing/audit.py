@@ -66,7 +66,7 @@ class Audit:
         self._verdicts: dict[Shape, Verdict] = {}
         self._batches: dict[str, list[Problem]] = {}
         self._sorting = Sorting()
-        self._alike = Alike(self._judge_in_full)
+        self._alike = Alike(self._judge_in_full, partial(ask.verify, candidate))
         self._tally = Tally()
         self._timeouts: set[float] = set()  # the least and the greatest among waiting jobs
         self._possible: list[Problem] | None = None
@@ -218,7 +218,8 @@ class Audit:
             for payload, verdict in zip(payloads, self._verdicts_on(payloads), strict=True):
                 of_batch = self._batches[payload.batch] if payload.batch else []
                 by_shape = payload.is_all_shape and not verdict.tests_values
-                judged.append(Judged(verdict.problems(payload.objects) + of_batch, by_shape))
+                problems = verdict.problems(payload.objects) + of_batch
+                judged.append(Judged(problems, by_shape, payload.signatures))
             if seen := self._timeouts.union(p.timeout for p in payloads if p.timeout is not None):
                 self._timeouts = {min(seen), max(seen)}
         return judged
