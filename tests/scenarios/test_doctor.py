@@ -265,7 +265,8 @@ def test_files_as_people_save_them_and_what_a_build_sets_raise_no_false_alarm(ma
         f"{folder}/c.conf": program("c", f"command=WORK\n; why\n\t--tries=2\n{sound}"),
         "opt/workers/d.cnf": program("d", f"command=WORK\n{sound}".replace("70", "5 # soon")),
         f"{folder}/e.conf": program("e", f"command={listen}\n{sound}"),
-        "etc/supervisor/supervisord.conf": "[supervisord]\nlogfile=/tmp/log\npidfile=/tmp/pid\n"
+        "etc/supervisor/supervisord.conf": "[supervisord]\npidfile=/tmp/pid\n"
+        "logfile=/var/log/supervisor/supervisord.log\n"
         "[include]\nfiles = conf.d/*.conf\n  /opt/workers/*.cnf\n",
         "etc/cron.d/shop": f"* * * * * deploy {ARTISAN} queue:work 2>&1\n"
         f"* * * * * deploy php {DEPLOY_PATH}-staging/artisan queue:work --queue=x\n",
