@@ -44,10 +44,11 @@ def is_wrapper(found: Object) -> bool:
 
 def readings_of(found: Object) -> list[Reading]:
     """One for each of its fields."""
-    readings: dict[Any, Reading]
-    readings = _OF_ANY_OBJECT | _OF_A_WRAPPER if is_wrapper(found) else _OF_ANY_OBJECT
+    readings: dict[Any, Reading] = {}
+    if found.name != STD_CLASS:
+        readings.update(_OF_ANY_OBJECT)
+    if is_wrapper(found):
+        readings.update(_OF_A_WRAPPER)
     if found.name.startswith("Laravel\\SerializableClosure\\"):
-        readings = readings | _OF_A_CLOSURE
-    elif found.name == STD_CLASS:
-        readings = {}
+        readings.update(_OF_A_CLOSURE)
     return [readings.get(key, Reading.TYPE) for key in found.fields]
