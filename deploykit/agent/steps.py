@@ -23,13 +23,20 @@ def branch(on: Step | str, **cases: Steps) -> Step:
     return {"do": "branch", "on": on, "cases": cases}
 
 
-def until(step: Step, *among: object, failing_for: float, otherwise: object = None) -> Step:
+def until(
+    step: Step,
+    *among: object,
+    failing_for: float,
+    otherwise: object = None,
+    in_slices: bool = False,  # each run does a part of the work, so the next follows at once
+) -> Step:
     return {
         "do": "until",
         "step": step,
         "among": among,
         "seconds": failing_for,
         "otherwise": otherwise,
+        "in_slices": in_slices,
     }
 
 

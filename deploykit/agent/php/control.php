@@ -53,15 +53,15 @@ function branch(object $step, int $request): \Generator
 /** Repeats a step until it gives a wanted value, or has thrown for `seconds` on end. */
 function until(object $step, int $request): \Generator
 {
-    for ($worked = now(); now() - $worked < $step->seconds; yield from pause(0.05)) {
+    for ($worked = now(); now() - $worked < $step->seconds; yield from pause($rest)) {
         try {
             [$value] = yield from perform([$step->step], $request);
             if (in_array($value, $step->among, true)) {
                 return $value;
             }
-            $worked = now();
+            [$worked, $rest] = [now(), $step->in_slices ? 0 : 0.05];
         } catch (Failure $e) {
-            continue;
+            $rest = 0.05;
         }
     }
 

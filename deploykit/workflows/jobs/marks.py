@@ -105,7 +105,8 @@ class Marks:
 
         def through(probe: str) -> Step:
             ask = steps.ask(probe, "park_marked", STORE_SECONDS, **self._on(site), stamp=self.stamp)
-            return self._once(probe, steps.until(ask, True, failing_for=self._lease / 3))
+            all_of_it = steps.until(ask, True, failing_for=self._lease / 3, in_slices=True)
+            return self._once(probe, all_of_it)
 
         return list(map(through, self._probes))
 

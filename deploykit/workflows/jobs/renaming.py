@@ -139,7 +139,9 @@ class Renaming:
         """It rides out a short failure of the store, and then fails with the store's message."""
         work = ask_store("follow_journal", **self._where(site, held))
         lease = self.fleet.playbook.queue.lease
-        patiently = steps.until(work, "done", failing_for=2 * lease, otherwise="failed")
+        patiently = steps.until(
+            work, "done", failing_for=2 * lease, otherwise="failed", in_slices=True
+        )
         return steps.branch(patiently, failed=[work, patiently])
 
     def _once(self, work: Step) -> Step:
