@@ -76,6 +76,42 @@ def test_a_later_walk_reads_the_jobs_under_ids_that_are_used_again(store, tmp_pa
 
 
 @ON_EACH_DATABASE
+def test_a_later_walk_reads_only_the_rows_between_and_above_those_of_a_long_table(store, tmp_path):
+    store.add(jobs(1000, "Stamp"))
+    store.sql("DELETE FROM jobs WHERE id IN (1, 500, 501)")
+    walk = partial(unlisted, store.probe, where(store, tmp_path / "journal"))
+    assert walk(0, None) == set()
+
+    store.add(late := jobs(4))
+    for now, then in {1: 1001, 500: 1002, 501: 1003}.items():  # as a long transaction leaves them
+        store.sql("UPDATE jobs SET id = ? WHERE id = ?", now, then)
+
+    assert (walk(1, 0), walk(2, 1)) == (set(late), set())
+
+
+@ON_EACH_DATABASE
+def test_a_truncate_is_seen_that_comes_just_after_the_witnesses_were_checked(store, tmp_path):
+    store.add(jobs(5))
+    probe = refilling(store, r"/ in \(\d.* order by .id. desc/", second := jobs(30))
+    walk = partial(unlisted, probe, where(store, tmp_path / "journal"))
+    walk(0, None)
+
+    assert walk(1, 0) | walk(2, 1) == set(second)
+
+
+@pytest.mark.parametrize("booted", ["sqlite"], indirect=True)
+def test_a_line_of_the_journal_that_was_cut_short_changes_no_job(store, tmp_path):
+    store.add(old := jobs(3))
+    asked = where(store, path := tmp_path / "journal", old)
+    header, first, *rest = path.read_text().splitlines(keepends=True)
+    path.write_text("".join([header, first[:-12], *rest]))
+
+    follow(store.probe, asked)
+
+    assert store.pending() == [*old[:2], renamed(old[2])]
+
+
+@ON_EACH_DATABASE
 def test_a_later_walk_reads_what_a_truncate_hid_from_the_one_that_it_interrupted(store, tmp_path):
     store.add(jobs(20))
     probe = refilling(store, r"/^select .payload., .id. from .jobs/", second := jobs(30))
@@ -268,6 +304,20 @@ def test_jobs_are_retried_and_rewritten_in_far_fewer_statements_than_one_each(st
 
     assert statements() - before < 500
     assert store.pending() == [*map(renamed, failed)]
+
+
+@pytest.mark.parametrize("booted", ["mariadb"], indirect=True)
+def test_a_later_walk_does_not_step_through_the_rows_that_it_knows(store, tmp_path):
+    def steps():
+        return sum(int(n) for _, n in store.sql("SHOW GLOBAL STATUS LIKE 'Handler_read%next'"))
+
+    store.add(jobs(2000, "Stamp"))
+    walk = partial(unlisted, store.probe, where(store, tmp_path / "journal"))
+    walk(0, None)
+    before = steps()
+
+    assert walk(1, 0) == set()
+    assert steps() - before < 500
 
 
 @ON_EACH_DATABASE

@@ -15,7 +15,7 @@ function journal(string $path): \Closure
     $file = $files[$path] ??= fopen($path, 'r');
     fseek($file, $at = $read[$path] ?? strlen(fgets($file)));
     for (; substr($line = (string) fgets($file), -1) === "\n"; $at += strlen($line)) {
-        [$kind, $hash] = $entry = json_decode($line);
+        [$kind, $hash] = $entry = journal_entry($line);
         $offsets[$path][$kind.$hash] = isset($entry[3]) ? $at : false;
         isset($entry[3]) && $offsets[$path][$kind.sha1(base64_decode($entry[3]))] ??= false;
     }
@@ -27,10 +27,18 @@ function journal(string $path): \Closure
             return $at;
         }
         fseek($file, $at);
-        $entry = json_decode(fgets($file));
+        $entry = journal_entry(fgets($file));
 
         return base64_decode($entry[2]) === $old ? base64_decode($entry[3]) : null;
     };
+}
+
+/** Its strings need no escapes, and json_decode() would take nine times as long. */
+function journal_entry(string $line): array
+{
+    $isTorn = strpos($line, '[', 1) !== false; // a write failed part way, and a later one went on
+
+    return $isTorn ? ['', ''] : explode('","', substr($line, strlen('["'), -strlen("\"]\n")));
 }
 
 /** What this process has seen of the stores, so that a later walk can leave it out. */

@@ -8,8 +8,6 @@ namespace Deploykit\Probe;
 use Illuminate\Cache\DatabaseStore;
 use Illuminate\Cache\RedisStore;
 
-const IDS_AT_ONCE = 10_000;
-
 /** Without the connection's prefix, which Laravel's client puts back. */
 function keys_starting(?string $redis, string $start): array
 {
@@ -83,61 +81,14 @@ function jobs_in_table(string $connection, array $sieve, object $met, bool $read
     $db = app('db')->connection($config['connection'] ?? null);
     $jobs = fn () => $db->table($config['table'])->useWritePdo()->where('queue', 'not like', OWN_QUEUES.'%');
     $known = $met->rows[$connection] ??= (object) ['wasKept' => [], 'witnesses' => []];
-    $isWanted = fn ($id) => $reading ? ! isset($known->wasKept[$id]) : $known->wasKept[$id] ?? true;
-    $ids = yield from all_ids($jobs); // since a long transaction can add a row below one that was seen
-    $known->witnesses = read_table($db, fn () => forget_reused_ids($jobs, $known, $ids));
-    foreach (column_in_pages($jobs, 'payload', array_filter($ids, $isWanted)) as [$payloads, $replace]) {
+    $ids = yield from $reading ? unread_ids($jobs, $known) : ids_that_may_change($jobs, $known);
+    foreach (column_in_pages($jobs, 'payload', $ids) as [$payloads, $replace]) {
         $kept = array_filter($payloads, fn ($job) => is_kept($job, $sieve));
         foreach ($reading ? array_keys($payloads) : [] as $id) {
             $known->wasKept[$id] = isset($kept[$id]);
         }
         yield ['job', $kept, $replace];
     }
-}
-
-/**
- * Gives the witnesses for the next walk. They are taken before any job is read, so they also show
- * a TRUNCATE in the middle of this one.
- */
-function forget_reused_ids(\Closure $jobs, object $known, array $ids): array
-{
-    $floor = standing_witness($jobs, $known->witnesses);
-    $known->wasKept = array_filter($known->wasKept, fn ($id) => $id <= $floor, ARRAY_FILTER_USE_KEY);
-    for ([$spread, $back] = [array_slice($ids, 0, 1), 1]; $back < count($ids); $back *= 2) {
-        $spread[] = $ids[count($ids) - $back];
-    }
-
-    return array_map(fn ($row) => [$row->id, row_print($row)], $jobs()->whereIntegerInRaw('id', $spread)->get()->all());
-}
-
-/**
- * Unless they are asked for in order, MySQL and SQLite take them from the index on `queue`, and
- * leave the payloads on the disk. PostgreSQL must read the rows, so it does that in pages.
- */
-function all_ids(\Closure $rows): \Generator
-{
-    [$db, $ids] = [$rows()->getConnection(), []];
-    $inPages = $db->getDriverName() === 'pgsql';
-    do {
-        $query = $inPages ? $rows()->forPageAfterId(IDS_AT_ONCE, $ids ? end($ids) : null) : $rows();
-        foreach ($page = read_table($db, fn () => bare_ids($query)) as $id) {
-            $ids[] = $id;
-        }
-        yield ['job', [], null];
-    } while ($inPages && count($page) === IDS_AT_ONCE);
-    sort($ids);
-
-    return $ids;
-}
-
-/** Laravel would make an object of each. */
-function bare_ids($query): array
-{
-    $listing = $query->getConnection()->getPdo()->prepare($query->select('id')->toSql());
-    $query->getConnection()->bindValues($listing, $query->getBindings());
-    $listing->execute();
-
-    return $listing->fetchAll(\PDO::FETCH_COLUMN);
 }
 
 function read_table($db, \Closure $read): array
