@@ -7,6 +7,7 @@ from deploykit.audit.calls import NEXT, Calls
 from deploykit.audit.code import ClassFacts, Code, Method, NotYetKnown
 from deploykit.audit.flow import Frame, meet, union
 from deploykit.audit.heap import NONE, Heap, Thing, Things
+from deploykit.audit.hooks import run_hooks
 from deploykit.audit.problems import short
 from deploykit.audit.restoring import Restored
 from deploykit.audit.shapes import Shape
@@ -129,6 +130,7 @@ class _Worker:
 
     def _job(self, job: shapes.Job, thing: Thing, facts: ClassFacts) -> None:
         frame, itself = self._frame(), frozenset({thing})
+        run_hooks(thing, facts, self.calls, self.restored)
         for name in _ON_DISPATCH if job.queued_again else ():
             self._call(thing, name, self._frame())
         if job.queued_again and facts.is_a(_UNIQUE):
