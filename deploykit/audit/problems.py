@@ -1,6 +1,6 @@
 """What a rule says about a shape, before it is known how many jobs have it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -24,10 +24,11 @@ class ValueTest(Struct, frozen=True):
     key: str
     type: str
     test: Callable[[Value], bool]
+    also: tuple["ValueTest", ...] = ()  # of other properties
 
-    def holds(self, objects: Iterable[Object]) -> bool:
+    def holds(self, objects: Sequence[Object]) -> bool:
         key = self.key.encode()
-        return any(
+        return all(other.holds(objects) for other in self.also) and any(
             found.name == self.name and key in found.fields and self.test(found.fields[key])
             for found in objects
         )

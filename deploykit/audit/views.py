@@ -16,12 +16,6 @@ _MEMBER = re.compile(r"(\$|->)(\w+)(\s*\()?")
 _CHAIN = r"\$\w++(?:\??->\w++|\[[^\]]*\])*+"
 _GUARDED = re.compile(rf"(?:isset|empty)\s*\(([^()]*)\)|({_CHAIN})\s*\?\?")
 _FALLBACK = re.compile(rf"(\{{\{{|\{{!!)\s*({_CHAIN})\s*\?\?")  # which guards no other read
-_KEY = re.compile(r"""\$(\w+)\[['"]([\w.-]+)['"]\]""")
-_BLOCKS = "if|isset|unless|switch|for|foreach|forelse|while|empty|env|can|canany|cannot|feature"
-_OPENS = re.compile(rf"@(?:{_BLOCKS})\s*\(|@(?:auth|guest|production)\b")
-_CLOSES = re.compile(rf"@end(?:{_BLOCKS}|auth|guest|production)\b")
-_FILLED = re.compile(r"\$(\w+)(?:\[[^\]\n]*\])*+\s*(?:\+|\?\?)?=(?![=>])")
-_TOLERANT = re.compile(r"\?|isset|empty|&&|\|\||@\$|\bif\b")
 _COMPONENT = re.compile(r"""<x-(?!slot\b|mail::)([\w.:-]+)|@component\(\s*['"]([\w./-]+)['"]""")
 _DEFINED = re.compile(r"\bas\s+(?:\$(\w+)\s*=>\s*)?\$(\w+)|\$(\w+)\s*=(?![=>])")
 
@@ -77,18 +71,33 @@ def mentions_in(names: set[str], code: Code) -> tuple[set[Mention], bool]:
     return found, computed
 
 
-def keys_in(name: str, code: Code) -> Iterator[tuple[str, str, bool, str]]:
-    """Each `$variable['key']`, whether it is read whenever the view is rendered, and its line."""
-    view = _COMMENT.sub("", text(code.view(name) or b""))
-    local = {name for names in _DEFINED.findall(view) for name in names}
-    local.update(_FILLED.findall(view))
-    depth = 0
-    for line in view.splitlines():
-        depth += len(_OPENS.findall(line))
-        for variable, key in _KEY.findall(line):
-            if variable not in local:
-                yield variable, key, depth == 0 and not _TOLERANT.search(line), line
-        depth -= len(_CLOSES.findall(line))
+def data_from_constructor(facts: ClassFacts, code: Code) -> set[str]:
+    """Names among what it gives the view, as with with(), and that no later method mentions."""
+    names: set[str] = set()
+    later: set[str] = set()
+    for method in facts.methods.values():
+        function = None if method.vendor else code.body(facts, method)
+        nodes = tree.descendants(function) if function else []
+        if method.name == "__construct":
+            names.update(name for node in nodes for name in _data_names(node))
+        else:
+            later.update(node.value for node in nodes if isinstance(node, tree.Text))
+            later.update(name for node in nodes for name in _data_names(node))
+    public = {found.name for found in facts.properties if found.visibility == "public"}
+    return names - later - public
+
+
+def _data_names(node: tree.Node) -> set[str]:
+    match node:
+        case tree.MethodCall(_, "with" | "view" | "markdown" | "text"):
+            pass
+        case tree.MethodCall(_, str() as name) if re.match("with[A-Z]", name):
+            return {name[4].lower() + name[5:]}
+        case tree.Assign(tree.Fetch(name="viewData") | tree.Index(tree.Fetch(name="viewData"))):
+            pass
+        case _:
+            return set()
+    return {it.value for it in tree.descendants(node) if isinstance(it, tree.Text)}
 
 
 def _may_have_class(tag: str, files: list[str], code: Code) -> bool:

@@ -41,7 +41,7 @@ RULES: dict[type, tuple[Callable[[Any, Scene], Iterator[Problem]], ...]] = {
     shapes.Root: (models.models_elsewhere,),
     shapes.Job: (handlers.job_handler, handlers.job_duties),
     shapes.Handler: (handlers.built_handler,),
-    shapes.Mail: (handlers.mailable,),
+    shapes.Mail: (handlers.mailable, handlers.view_data),
     shapes.Notification: (handlers.notification,),
     shapes.Broadcast: (handlers.broadcast,),
     shapes.Callback: (handlers.callback,),

@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
-from deploykit.audit import shapes, views
+from msgspec.structs import replace
+
+from deploykit.audit import blade, shapes, views
 from deploykit.audit.code import Code
-from deploykit.audit.demands import EACH, Demand, Demands, Known, Of, Origin, Site
-from deploykit.audit.entries import CHANNEL_METHODS, channel_method
+from deploykit.audit.demands import Demands, classes_in
+from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, channel_method
+from deploykit.audit.origins import EACH, Demand, Known, Of, Origin, Row, Site
 from deploykit.audit.payloads import MODEL_IDENTIFIER, items_of
-from deploykit.audit.problems import UNTIL_RUN, Place, Problem, ValueTest, short
+from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
+from deploykit.audit.renamed_keys import used_alike, written_alike
 from deploykit.audit.restoring import Restored
 from deploykit.audit.rules.reading import through
+from deploykit.audit.rules.references import missing_member
 from deploykit.audit.rules.types import admits
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Held, an_object
@@ -19,7 +25,6 @@ from deploykit.php.types import SCALARS, type_of
 from deploykit.php.unserialize import EnumCase, Object, Value, text
 
 _LARAVELS_ARRAYS = {"middleware", "chained", "chainCatchCallbacks"}
-_PLAIN_FALLBACK = re.compile(r"""\s*\?\?\s*('[^']*'|"[^"]*"|\[\s*\]|\w+)""")
 
 
 def changed_contents(scene: Scene) -> Iterator[Problem]:
@@ -28,33 +33,40 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
         return
     instances = scene.parts(shapes.Instance)
     new = _demands(scene, scene.code, map(scene.after, instances))
-    demands = new.standing()
-    if not demands:
+    if not new.standing():
         return
-    old = _demands(scene, scene.live, map(scene.before, instances)).standing()
+    earlier = _demands(scene, scene.live, map(scene.before, instances))
+    demands, old = new.standing(earlier), earlier.standing()
+    hidden = new.handed_on - earlier.handed_on
     for demand, site in demands.items():
         if any(_implies(other, demand) for other in old):
             continue
-        replaced = set() if demand.firm else _renamed_from(demand, demands, old)
-        if not demand.firm and not replaced:
+        replaced = set() if demand.firm else _renamed_from(demand, demands, old, hidden)
+        loops = _loop_tests(demand, new)
+        if loops is None or not (demand.firm or replaced or _was_there(demand, site, scene.live)):
             continue
-        for found, key, held in new.slots(demand.origin):
+        for _, key, held in new.slots(demand.origin):
             if key is None or held is None or held.type == "null":
                 continue  # a middleware may fill it, and the rules for properties judge the rest
             if test := _test(demand, replaced, held, old, scene.code):
-                yield Problem(
-                    "changed-contents",
-                    Severity.BREAKS if demand.firm else Severity.CHANGES,
-                    demand.origin.name,
-                    f"The code now expects {_described(demand)}, which is not so in waiting jobs.",
-                    f"Let it take the old form of ${found.name} as well {UNTIL_RUN}.",
-                    property=found.name,
-                    subject=_described(demand),
-                    place=site.place,
-                    certain=demand.firm,
-                    when=ValueTest(demand.origin.name, key, held.type, test),
-                    array_key=demand.wanted[0] if demand.kind == "key" else None,
-                )
+                when = ValueTest(demand.origin.name, key, held.type, test, loops)
+                yield replace(_problem(demand), place=site.place, certain=demand.firm, when=when)
+
+
+def _problem(demand: Demand) -> Problem:
+    if demand.kind == "method":
+        method, owner = demand.wanted
+        return missing_member(method, owner, f"{short(owner)}::{method} is gone")
+    return Problem(
+        "changed-contents",
+        Severity.BREAKS if demand.firm else Severity.CHANGES,
+        demand.origin.name,
+        f"The code now expects {_described(demand)}, which is not so in waiting jobs.",
+        f"Let it take the old form of ${demand.origin.field} as well {UNTIL_RUN}.",
+        property=demand.origin.field,
+        subject=_described(demand),
+        array_key=demand.wanted[0] if demand.kind == "key" else None,
+    )
 
 
 def stale_casts(instance: shapes.Instance, scene: Scene) -> Iterator[Problem]:
@@ -75,12 +87,13 @@ def stale_casts(instance: shapes.Instance, scene: Scene) -> Iterator[Problem]:
 
 
 def _is_worth_reading(scene: Scene, live: Code) -> bool:
-    """Reading code is slow, so it takes an array, a changed class or a conversion to an enum."""
+    """Reading code is slow, so it takes a changed class, or a value whose form no type declares."""
     if live is scene.code or scene.parts(shapes.MadeUp):
         return False
     instances = scene.parts(shapes.Instance)
-    listeners = {handler.name for handler in scene.parts(shapes.Handler)}
-    for name in sorted(listeners.union(instance.name for instance in instances)):
+    mail = {part.name for part in scene.parts(shapes.Mail)}
+    named = (shapes.Instance, shapes.Handler, shapes.Case)
+    for name in sorted({part.name for part in scene.shape if isinstance(part, named)}):
         before, after = live.find(name), scene.code.find(name)
         if before is None or after is None or after.vendor or after.model:
             continue
@@ -91,7 +104,10 @@ def _is_worth_reading(scene: Scene, live: Code) -> bool:
         sources = [live.source(before, file).text for file in files]
         if any(b"::from(" in source for source in sources):
             return True
-        fields = (pair for one in instances if one.name == name for pair in one.fields)
+        fields = [pair for one in instances if one.name == name for pair in one.fields]
+        untyped = {it.key for it in after.properties if not it.type and it.owner == name}
+        if name in mail and any(held.type in SCALARS and key in untyped for key, held in fields):
+            return True  # only its view says what that has to be
         if any(held.type == "array" and key not in _LARAVELS_ARRAYS for key, held in fields):
             return True
     return False
@@ -117,7 +133,8 @@ def _demands(scene: Scene, code: Code, restored: Iterable[Restored | None]) -> D
                 tried = (CHANNEL_METHODS.get(it, (channel_method(it),)) for it in channels)
                 methods = ["shouldSend", *(next(filter(facts.method, it), "") for it in tried)]
         for method in methods:
-            demands.call(Of(name, True), method, [])
+            notifiable: list[Known] = [Row()] if isinstance(part, shapes.Notification) else []
+            demands.call(Of(name, True), method, notifiable)
     return demands
 
 
@@ -127,31 +144,68 @@ def _of_views(mail: shapes.Mail, demands: Demands) -> None:
         return
     named, computed = views.views_of(facts, code)
     names = named or set(mail.views)
+    public = (it for it in facts.properties if it.visibility == "public" and not it.static)
+    variables = [it.name for it in public if it.owner != MAILABLE]
     for name in sorted(names):
-        for variable, key, always, line in views.keys_in(name, code):
-            found = facts.property(variable)
-            if found and found.visibility == "public":
-                firm = always and len(names) == 1 and not computed
-                demand = Demand(Origin(mail.name, variable), "key", (key,), firm)
-                demands.note(demand, Site(Place(facts.file, facts.line), line))
+        if view := blade.as_method(name, variables, code):
+            demands.render(facts, view, firm=len(names) == 1 and not computed)
+
+
+def _loop_tests(demand: Demand, demands: Demands) -> tuple[ValueTest, ...] | None:
+    """Whether a job has items for each loop around it. None if no job of this shape has."""
+    tests = []
+    for origin in sorted(demand.loops, key=str):
+        slots = list(demands.slots(origin))
+        defaults = (slot.property.default_value for slot in slots if slot.key is None)
+        if not slots or any(_has_items(origin, default) for default in defaults):
+            continue
+        key = next((slot.key for slot in slots if slot.key), None)
+        if key is None:
+            return None
+        tests.append(ValueTest(origin.name, key, "array", partial(_has_items, origin)))
+    return tuple(tests)
+
+
+def _has_items(origin: Origin, value: Value) -> bool:
+    """An object that cannot be looked into is taken to have some."""
+    lists = (
+        it.fields.get(b"id") if isinstance(it, Object) and it.name == MODEL_IDENTIFIER else it
+        for it in _at(value, origin.steps)
+    )
+    return any(it and items_of(it) != {} for it in lists)
 
 
 def _implies(old: Demand, new: Demand) -> bool:
     """Whether a job that met the old demand meets the new one."""
     same = (old.origin, old.kind) == (new.origin, new.kind)
+    same &= old.loops <= new.loops or not new.firm
     return same and old.firm >= new.firm and set(old.wanted) <= set(new.wanted)
 
 
-def _renamed_from(demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site]) -> set[str]:
-    """Keys that are no longer read, and that were used just as this one is."""
+def _was_there(demand: Demand, site: Site, live: Code) -> bool:
+    """A method that has been removed, and that the code does not know may be absent."""
+    if demand.kind != "method" or re.search(rb"method_exists|instanceof", site.function.tokens):
+        return False
+    facts = live.find(demand.wanted[1])
+    return bool(facts and facts.method(demand.wanted[0]))
+
+
+def _renamed_from(
+    demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site], hidden: set[Origin]
+) -> set[str]:
+    """Keys that are no longer read, and that were used just as this one is.
+
+    Of a `hidden` array, they may now be read out of sight, so it takes the very same statements.
+    """
     if demand.kind != "key" or demand._replace(firm=True) in new:
         return set()
     kept = _keys(new, demand.origin)
+    signs = [written_alike] if demand.origin in hidden else [written_alike, used_alike]
     return {
         key
         for key, site in _keys(old, demand.origin).items()
         if key not in kept
-        and _uses(site, key, *demand.wanted) == _uses(new[demand], key, *demand.wanted)
+        and any(it(key, site.function, demand.wanted[0], new[demand].function) for it in signs)
     }
 
 
@@ -159,21 +213,15 @@ def _keys(demands: dict[Demand, Site], origin: Origin) -> dict[str, Site]:
     return {it.wanted[0]: at for it, at in demands.items() if it[:2] == (origin, "key")}
 
 
-def _uses(site: Site, *keys: str) -> set[str]:
-    """The statements that name these keys, or variables called after them, less those names."""
-    spellings = ("_?".join(map(re.escape, key.split("_"))) for key in keys)
-    names = re.compile(rf"(?i)(?<!\w)({'|'.join(spellings)})(?!\w)")
-    statements = _PLAIN_FALLBACK.sub("", site.text).split(";")
-    return {names.sub("", it).strip("{} ") for it in statements if names.search(it)}
-
-
 def _described(demand: Demand) -> str:
     """In words that quote only the code."""
-    origin, kind, wanted, _ = demand
+    origin, kind, wanted = demand[:3]
     steps = "".join("[*]" if step is EACH else f"['{step}']" for step in origin.steps)
     what = {
         "key": f"to have the key '{'|'.join(wanted)}'",
         "type": f"to be {' or '.join(map(short, wanted))}",
+        "names": f"to have no key but the parameters that it is spread over ({', '.join(wanted)})",
+        "argument": f"to fill the parameter ${''.join(wanted[:1])}",
         "choice": f"to be one of {', '.join(wanted)}",
     }[kind]
     return f"${origin.field}{steps} {what}"
@@ -183,33 +231,42 @@ def _test(
     demand: Demand, replaced: set[str], held: Held, old: Iterable[Demand], code: Code
 ) -> Callable[[Value], bool] | None:
     """Whether a value of the property falls short. None if no value of this shape can."""
-    origin, kind, wanted, firm = demand
+    origin, kind, wanted = demand[:3]
     declared = "ArrayAccess" if kind == "key" else "|".join(wanted)
-    classes = held.classes | (held.items.classes if held.items else frozenset())
     refused = {
         name
-        for name in classes - {MODEL_IDENTIFIER}
+        for name in classes_in(held) - {MODEL_IDENTIFIER}
         if kind == "key" or (kind == "type" and "string" not in wanted)  # which may convert it
         if not admits(declared, an_object(name), origin.name, code)
     }
 
+    refused |= set(wanted[1:]) if kind == "method" else set()
+
     def falls_short(value: Value) -> bool:
-        if not firm and not (isinstance(value, dict) and value.keys() & map(_key, replaced)):
+        if replaced and not (isinstance(value, dict) and value.keys() & map(_key, replaced)):
             return False
         if isinstance(value, Object | EnumCase):
             return (value.name if isinstance(value, Object) else value.enum) in refused
         if kind == "key":
             return not isinstance(value, dict) or _key(wanted[0]) not in value
+        if kind == "names":
+            keys = value if isinstance(value, dict) else ()
+            return any(isinstance(key, bytes) and text(key) not in wanted for key in keys)
+        if kind == "argument":
+            if not isinstance(value, dict) or _key(wanted[0]) in value:
+                return False
+            return sum(isinstance(key, int) for key in value) <= int(wanted[1])
         if kind == "choice":
             return isinstance(value, bytes | int) and _written(value) not in wanted
-        return not _takes(wanted, type_of(value))
+        return kind == "type" and not _takes(wanted, type_of(value))
 
     # Where the shape alone tells, jobs need not be looked at one by one.
     fits = held.name not in refused if held.name else _takes(wanted, held.type)
     if kind == "type" and not origin.steps and fits:
         return None
     # Nor where the live release already fails on whatever else is refused.
-    earlier = (it for it in old if it.firm and it.origin == origin and it.kind != "choice")
+    earlier = (it for it in old if it.firm and it.origin == origin and it.loops <= demand.loops)
+    earlier = (it for it in earlier if it.kind in ("key", "type"))
     if kind == "type" and not refused and any(_forms(it) <= _forms(demand) for it in earlier):
         return None
     return lambda value: any(map(falls_short, _at(value, origin.steps)))

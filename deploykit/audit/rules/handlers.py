@@ -1,19 +1,20 @@
 """The method that a worker calls has to be there, and to take what it is given."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from deploykit.audit import shapes
+from deploykit.audit import shapes, views
 from deploykit.audit.code import ClassFacts, Code, Method, Recipe
 from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, channel_method, handler_of
-from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
+from deploykit.audit.problems import UNTIL_RUN, Place, Problem, ValueTest, short
 from deploykit.audit.rules.classes import absent
 from deploykit.audit.rules.container import injected_method, unresolvable, why_not_made
 from deploykit.audit.rules.types import admits, fetched
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Held, an_object
-from deploykit.audit.views import chosen_by_constructor, views_of
 from deploykit.findings import Severity
 from deploykit.php.types import SCALARS, alternatives
+from deploykit.php.unserialize import Value
 
 
 def job_handler(job: shapes.Job, scene: Scene) -> Iterator[Problem]:
@@ -94,7 +95,7 @@ def mailable(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
         )
     for view in mail.views:
         # A view that build() or content() names replaces the one in the payload.
-        if scene.code.view(view) is None and not any(views_of(facts, scene.code)):
+        if scene.code.view(view) is None and not any(views.views_of(facts, scene.code)):
             yield Problem(
                 "missing-view",
                 Severity.BREAKS,
@@ -103,6 +104,29 @@ def mailable(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
                 f"Keep that view {UNTIL_RUN}.",
                 subject=view,
             )
+
+
+def view_data(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
+    """What a constructor gives to with() travels in the payload."""
+    facts, was = scene.code.find(mail.name), scene.live and scene.live.find(mail.name)
+    if not (facts and was and scene.live) or was.digests == facts.digests:
+        return
+    instances = (it for it in scene.parts(shapes.Instance) if it.name == mail.name)
+    has_data = all("viewData" in dict(it.fields) for it in instances)
+    needed = _needed_data(mail, facts, scene.code)
+    for name in sorted(needed and needed - _needed_data(mail, was, scene.live)):
+        lacks = partial(_lacks, name.encode())
+        yield Problem(
+            "added-property",
+            Severity.BREAKS,
+            mail.name,
+            f"Its view reads ${name}, which only the constructor gives it. Waiting mail has none.",
+            f"Give it in content() or build(), or read it with ??, {UNTIL_RUN}.",
+            property="viewData",
+            subject=name,
+            place=Place(facts.file, facts.line),
+            when=ValueTest(mail.name, "viewData", "array", lacks) if has_data else None,
+        )
 
 
 def notification(part: shapes.Notification, scene: Scene) -> Iterator[Problem]:
@@ -227,10 +251,22 @@ def _lost_view(mail: shapes.Mail, facts: ClassFacts, scene: Scene) -> bool:
     if not (scene.live and was) or was.digests == facts.digests:
         return False
     return (
-        chosen_by_constructor(facts, scene.code)
-        and not any(views_of(facts, scene.code))
-        and any(views_of(was, scene.live))
+        views.chosen_by_constructor(facts, scene.code)
+        and not any(views.views_of(facts, scene.code))
+        and any(views.views_of(was, scene.live))
     )
+
+
+def _needed_data(mail: shapes.Mail, facts: ClassFacts, code: Code) -> set[str]:
+    given = views.data_from_constructor(facts, code)
+    if not given:
+        return set()
+    mentions, _ = views.mentions_in(views.views_of(facts, code)[0] or set(mail.views), code)
+    return {name for name in given if views.Mention("variable", name, False) in mentions}
+
+
+def _lacks(key: bytes, data: Value) -> bool:
+    return not isinstance(data, dict) or key not in data
 
 
 def _lost_channel_method(

@@ -65,7 +65,9 @@ def _broken(use: Use, scene: Scene) -> Problem | None:
     if use.kind == "function":
         if code.has_function(use.member) or code.has_function(short(use.member)):
             return None
-        return _missing(use, use.scope or CLOSURE_JOB, f"the function {use.member}() is gone")
+        return missing_member(
+            use.member, use.scope or CLOSURE_JOB, f"the function {use.member}() is gone"
+        )
     if use.owner in ("self", "static", "parent"):
         return None
     facts = code.find(use.owner)
@@ -82,10 +84,12 @@ def _broken(use: Use, scene: Scene) -> Problem | None:
     was = scene.live.find(use.owner) if scene.live else None
     place = Place(facts.file, facts.line)
     if reason := _gone(use, facts, was) or _not_callable(use, facts):
-        return _missing(use, use.owner, reason, place)
+        return missing_member(use.member, use.owner, reason, place)
     if was and _narrowed(use, facts, was, code):
         reason = f"the parameters of {short(use.owner)}::{use.member}() have other types now"
-        return replace(_missing(use, use.owner, reason, place), severity=Severity.UNKNOWN)
+        return replace(
+            missing_member(use.member, use.owner, reason, place), severity=Severity.UNKNOWN
+        )
     return None
 
 
@@ -152,13 +156,13 @@ def _stands_in(old: Parameter, new: Parameter, code: Code) -> bool:
     return facts is not None and facts.is_a(new.service) and widens(respelled, new.type)
 
 
-def _missing(use: Use, name: str, reason: str, place: Place | None = None) -> Problem:
+def missing_member(member: str, name: str, reason: str, place: Place | None = None) -> Problem:
     return Problem(
         "missing-member",
         Severity.BREAKS,
         name,
-        f"Code that waiting jobs run uses {use.member}, but {reason}.",
+        f"Code that waiting jobs run uses {member}, but {reason}.",
         f"Keep it as it was {UNTIL_RUN}; it can call the new code.",
-        subject=use.member,
+        subject=member,
         place=place or Place(),
     )

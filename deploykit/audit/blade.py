@@ -1,0 +1,97 @@
+"""Turns a Blade view into PHP that evaluates the same expressions under the same conditions."""
+
+import re
+from collections.abc import Iterable
+
+from deploykit.audit.code import Code
+from deploykit.php import tree
+from deploykit.php.source import parse_closure
+from deploykit.php.unserialize import text
+
+_PIECE = re.compile(
+    r"\{\{--.*?--\}\}|@verbatim.*?@endverbatim|@\{\{.*?\}\}|@@\w+"
+    r"|\{\{(?P<echo>.*?)\}\}|\{!!(?P<raw>.*?)!!\}"
+    r"|(?:@php\b(?!\s*\()|<\?php)(?P<php>.*?)(?:@endphp|\?>)"
+    r"|\B@(?P<directive>\w+)[ \t]*",
+    re.DOTALL,
+)
+_BRACKET = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[()]""")
+_INCLUDED = re.compile(r"""\(\s*['"]([\w.:/-]+)['"]\s*[,)]""")
+_GIVEN = re.compile(r"""['"](\w+)['"]\s*=>\s*(\$\w+(?=\s*[,\]]))?""")
+_WITH_ARGUMENTS = {
+    "if": "if {} {{",
+    "elseif": "}} elseif {} {{",
+    "unless": "if (!{}) {{",
+    "isset": "if (isset{}) {{",
+    "empty": "if (empty{}) {{",
+    "foreach": "foreach {} {{",
+    "forelse": "foreach {} {{",
+    "for": "for {} {{",
+    "while": "while {} {{",
+    "continue": "if {} continue;",
+    "break": "if {} break;",
+    "php": "{};",
+    "json": "json_encode{};",
+}
+_NEAR = 200  # characters
+_PERHAPS = "if (unknown()) {"
+_ALWAYS_RENDERED = {"section", "component", "slot", "push", "prepend", "once", "fragment"}
+_ENDED_BY_ENDIF = {"hassection", "sectionmissing", "hasstack"}
+
+
+def as_method(name: str, variables: Iterable[str], code: Code) -> tree.Function | None:
+    """Of an object whose properties are those variables. None if it cannot be read."""
+    given = "".join(f"${it} = $this->{it};" for it in variables)
+    return parse_closure(f"function () {{ {given} {_compiled(name, code, ())} }}".encode())
+
+
+def _compiled(name: str, code: Code, including: tuple[str, ...]) -> str:
+    view = "" if name in including else text(code.view(name) or b"")
+    blocks = set(re.findall(r"@end(\w+)", view.lower())) - _ALWAYS_RENDERED
+    statements, at = [], 0
+    while piece := _PIECE.search(view, at):
+        directive = (piece["directive"] or "").lower()
+        arguments = _bracketed(view, piece.end()) if directive else ""
+        at = piece.end() + len(arguments)
+        if printed := piece["echo"] or piece["raw"]:
+            statements.append(f"echo '{_words_around(piece)}', {printed};")
+        elif directive == "include" and (included := _INCLUDED.match(arguments)):
+            given = "".join(f"${k} = {v or 'unknown()'};" for k, v in _GIVEN.findall(arguments))
+            body = _compiled(included[1], code, (*including, name))
+            statements.append(f"tap(null, function () {{ {given} {body} }});")  # a scope of its own
+        else:
+            statements.append(piece["php"] or _statement(directive, arguments, blocks))
+            statements.append(";" if piece["php"] and view[at - 2 : at] == "?>" else "")
+    return "\n".join(statements)
+
+
+def _statement(directive: str, arguments: str, blocks: set[str]) -> str:
+    if arguments and directive in _WITH_ARGUMENTS:
+        return _WITH_ARGUMENTS[directive].format(arguments)
+    if directive == "else":
+        return "} else {"
+    if directive == "empty" or directive.startswith("else"):
+        return "} " + _PERHAPS
+    if directive.startswith("end"):
+        return "}" if directive.removeprefix("end") in blocks else ""
+    if directive in ("continue", "break"):
+        return f"{directive};"
+    opens = directive.removeprefix("unless") in blocks or directive in blocks | _ENDED_BY_ENDIF
+    return _PERHAPS if opens else ""
+
+
+def _words_around(piece: re.Match[str]) -> str:
+    """The text on its line, which tells one place in the view from another."""
+    start, end = piece.span()
+    line = piece.string[piece.string.rfind("\n", 0, start) + 1 : start][-_NEAR:]
+    line += piece.string[end : end + _NEAR].partition("\n")[0]
+    return re.sub(r"\W+", " ", _PIECE.sub("", line))
+
+
+def _bracketed(view: str, start: int) -> str:
+    depth = 0
+    for found in _BRACKET.finditer(view, start) if view.startswith("(", start) else ():
+        depth += {"(": 1, ")": -1}.get(found[0], 0)
+        if not depth:
+            return view[start : found.end()]
+    return ""
