@@ -20,6 +20,7 @@ from deploykit.audit.flow import (
 )
 from deploykit.audit.guards import GuardedFlow
 from deploykit.audit.heap import NONE, Heap, Thing, Things
+from deploykit.audit.idioms import DISPATCHES
 from deploykit.audit.problems import short
 from deploykit.audit.trace import Need
 from deploykit.php import tree
@@ -34,7 +35,6 @@ _DUMPS = {"json_encode", "get_object_vars", "serialize", "print_r", "var_export"
 _DUMPS |= {"logger", "info", "http_build_query", "toarray", "tojson", "jsonserialize"}
 _PRINTS = {"implode", "join", "sprintf", "strval", "e", "trim", "printf"}
 _TAKES_TEXT = re.compile(r"(str|mb_)\w*")
-_DISPATCHES = {"dispatch", "dispatchSync", "dispatchAfterResponse"}
 _QUEUES_MORE = re.compile(r"dispatch|event$|notify|queue$|send$|broadcast$")
 _BY_CONVENTION = re.compile(r"__|to|json|handle|render")
 _ENTRY_POINTS = {"handle", "__invoke", "failed", "middleware"}
@@ -214,6 +214,7 @@ class Calls(GuardedFlow):
         except RecursionError:
             self._assume_all_read(thing, Frame(caller.settled, caller.path, method=method))
         self._depth -= 1
+        self.note_outcome(caller.settled, frame)
         return frame.returned, meet(frame.settled, *frame.exits)
 
     def _assume_all_read(self, thing: Thing, frame: Frame) -> None:
@@ -412,7 +413,7 @@ class Calls(GuardedFlow):
             this = frame.this if own and frame.this and not method.static else Thing(owner)
             if not method.vendor or (this.stored and self._worth_following(this, facts, method)):
                 return self.invoke(this, method, given, frame, node.arguments)
-            if node.name in _DISPATCHES and not facts.vendor and facts.method("handle"):
+            if node.name in DISPATCHES and not facts.vendor and facts.method("handle"):
                 return self._dispatch(facts, given, frame, node)
         self.escape(passed, frame)
         return self._make(union(given[:1]), frame, node.line) if node.name in _MAKES else NONE

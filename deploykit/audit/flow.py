@@ -18,6 +18,7 @@ RUNS_AT_ONCE = {"transaction", "tap", "retry", "withoutEvents", "unguarded"}  # 
 # As in `$lines->filter->isOpen()`, which gives back some of the lines.
 SELECTING_PROXIES = {"each", "filter", "reject", "first", "last", "unique", "sortBy", "sortByDesc"}
 SELECTING_PROXIES |= {"groupBy", "keyBy", "partition"}
+FALSY = (tree.Null(), tree.Literal(False), tree.Literal(()), tree.Text(""))
 _PROXIES = SELECTING_PROXIES | {"map", "flatMap", "sum", "avg", "min", "max", "every", "contains"}
 
 
@@ -35,6 +36,7 @@ class Frame:
     written: dict[str, tree.Node] = field(default_factory=dict)  # what variables were set to
     returned: Things = NONE
     exits: list[Settled] = field(default_factory=list)
+    true_exits: list[Settled] = field(default_factory=list)  # those that may return something true
 
     def place(self, line: int | None = None) -> Place:
         return Place(self.method.file, line or self.method.line) if self.method else Place()
@@ -42,7 +44,7 @@ class Frame:
     def perhaps(self, *, vague: bool = False) -> "Frame":
         """For code that may or may not run. What it sets is forgotten."""
         path = self.path._replace(certain=False, vague=vague or self.path.vague)
-        return replace(self, path=path, exits=[], returned=NONE)
+        return replace(self, path=path, exits=[], true_exits=[], returned=NONE)
 
 
 def meet(*states: Settled) -> Settled:
@@ -125,6 +127,8 @@ class Flow(ABC):
                 if returns:
                     frame.returned |= things
                     frame.exits.append(frame.settled)
+                    if value not in [tree.Group((it,)) for it in FALSY]:
+                        frame.true_exits.append(frame.settled)
                 frame.settled = None
             case tree.Function():
                 # One that middleware() returns is called with the job.

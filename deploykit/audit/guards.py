@@ -1,19 +1,26 @@
 """What a condition proves about the properties that it tests."""
 
 from deploykit.audit.code import Method
-from deploykit.audit.flow import Flow, Frame, Settled, meet
+from deploykit.audit.flow import FALSY, Flow, Frame, Settled, meet
 from deploykit.audit.heap import Heap, Thing, Things
 from deploykit.audit.trace import Need
 from deploykit.php import tree
 
 _Test = tree.IsSet | tree.NotNull | tree.Not | tree.Both
-_FALSY = (tree.Null(), tree.Literal(False), tree.Literal(()), tree.Text(""))
 
 
 class GuardedFlow(Flow):
     def __init__(self, heap: Heap) -> None:
         super().__init__(heap)
         self._testing: list[Method] = []
+        self._set_if_true: dict[tuple[Thing, str], frozenset[tuple[str, str]]] = {}
+
+    def note_outcome(self, entry: Settled, frame: Frame) -> None:
+        """What a method that has been followed has set by the time it returns something true."""
+        if frame.this and frame.method:
+            key = frame.this, frame.method.name.lower()
+            gained = (meet(*frame.true_exits) or frozenset()) - (entry or frozenset())
+            self._set_if_true[key] = gained & self._set_if_true.get(key, gained)
 
     def test(self, node: tree.Node, frame: Frame) -> tuple[Settled, Settled]:
         match node:
@@ -53,6 +60,11 @@ class GuardedFlow(Flow):
             if holders and all(self.heap.is_empty(t, value.name, only_null) for t in holders):
                 return None, frame.settled  # code behind a new flag is not for old jobs
         proven = frame.perhaps()
+        match node:
+            case tree.MethodCall(tree.THIS, str() as name) if (
+                frame.this and proven.settled is not None
+            ):
+                proven.settled |= self._set_if_true.get((frame.this, name.lower()), frozenset())
         while isinstance(value, tree.Fetch | tree.Index | tree.MethodCall):
             if isinstance(value, tree.Fetch) and value.name:
                 for thing in self.peek(value.target, frame):
@@ -98,5 +110,5 @@ def _is_guard(node: tree.Node) -> bool:
         case tree.IsSet(tree.Fetch()):
             return True
         case tree.If(tree.IsSet(tree.Fetch() as value), then, otherwise):
-            return then == value and otherwise in _FALSY
+            return then == value and otherwise in FALSY
     return False

@@ -328,7 +328,8 @@ class Lowering:
         return tree.Each(self.lower(subject), target, Group(body), _line(node))
 
     def _on_do_statement(self, node: Syntax) -> Node:
-        return OneOf((Group(tuple(map(self.lower, _children(node)))), NOTHING))
+        once = Group(tuple(map(self.lower, _children(node))))
+        return OneOf((once, NOTHING)) if _breaks(node) else once
 
     def _on_match_expression(self, node: Syntax) -> Node:
         subject, block = self._field(node, "condition"), node.child_by_field_name("body")
@@ -353,13 +354,17 @@ class Lowering:
 
     def _on_switch_block(self, node: Syntax) -> Node:
         cases = _children(node)
-        arms: list[Node] = [
-            Group(tuple(self.lower(s) for s in _children(case) if s.type != "break_statement"))
-            for case in cases
-        ]
-        # Leaving a switch is not leaving the function, so one way out always stays open.
+        bodies = [[s for s in _children(case) if s.type != "break_statement"] for case in cases]
+        arms: list[Node] = []
+        parts: tuple[Node, ...] = ()  # a case with no statements shares those of the next
+        for case, body in zip(cases, bodies, strict=True):
+            parts += tuple(map(self.lower, body))
+            if case == cases[-1] or _children(case)[case.type == "case_statement" :]:
+                arms.append(Group(parts))
+                parts = ()
+        # Leaving a switch is not leaving the function, so then one way out always stays open.
         exhaustive = any(case.type == "default_statement" for case in cases)
-        jumps = any(isinstance(n, tree.Leave) for n in tree.descendants(Group(tuple(arms))))
+        jumps = any(_breaks(statement) for body in bodies for statement in body)
         return OneOf(tuple(arms if exhaustive and not jumps else [*arms, NOTHING]))
 
     def _on_try_statement(self, node: Syntax) -> Node:
@@ -377,6 +382,11 @@ class Lowering:
 
     def _on_yield_expression(self, node: Syntax) -> Node:
         return OneOf((self._on_return_statement(node), NOTHING))
+
+
+def _breaks(node: Syntax) -> bool:
+    is_jump = node.type in ("break_statement", "continue_statement")
+    return is_jump or any(map(_breaks, node.named_children))
 
 
 def _has_keys(node: Syntax) -> bool:
