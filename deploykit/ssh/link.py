@@ -65,7 +65,7 @@ class Link:
         except LINK_ERRORS as error:
             if not self.alive:
                 raise ConnectionAbortedError(f"the connection to {name} was lost") from None
-            if getattr(error, "code", None) == paramiko.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
+            if self._ssh.was_forbidden():
                 raise PermissionError(f"sshd on {name} forbids TCP forwarding") from None
             if "Timeout" in str(error):
                 raise TimeoutError(f"{name} got no answer from it") from None

@@ -18,6 +18,7 @@ from deploykit.ssh.config import Target
 from deploykit.ssh.hostkeys import KnownHost
 from deploykit.ssh.identities import SIGN_SECONDS, HungUp, Keyring
 from deploykit.ssh.link import LINK_ERRORS, Link, deadline, shut
+from deploykit.ssh.refusals import RefusalsKeptApart
 from deploykit.transport import Outputs, in_background
 
 ATTEMPTS = 4
@@ -103,7 +104,7 @@ def _shake_hands(
         """Paramiko's hooks, in the order that it calls them."""
 
         def transport(self, *arguments: Any, **options: Any) -> Any:
-            transport = paramiko.Transport(*arguments, **options)
+            transport = RefusalsKeptApart(*arguments, **options)
             transport.default_window_size = 8 << 20  # so that a page of jobs takes one round trip
             security = transport.get_security_options()
             security.key_types = known.known_first(security.key_types)

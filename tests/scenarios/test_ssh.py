@@ -152,6 +152,18 @@ def test_dialling_a_closed_port_is_refused(transport, closed_port):
         transport.dial("127.0.0.1", closed_port)
 
 
+def test_dials_that_fail_together_each_get_their_own_reason(make_sshd, stack, closed_port):
+    forbidden_port = stack.enter_context(reserved_port())
+    sshd = make_sshd(f"PermitOpen 127.0.0.1:{closed_port}")
+    transport = stack.enter_context(Network(sshd.config())).connect("web")
+
+    with ThreadPoolExecutor(20) as pool:
+        ports = [closed_port, forbidden_port] * 100
+        dials = [pool.submit(transport.dial, "127.0.0.1", port) for port in ports]
+
+    assert [type(it.exception()) for it in dials] == [ConnectionRefusedError, PermissionError] * 100
+
+
 def test_closing_frees_every_call_that_is_stuck_on_a_silent_link(sshd):
     with Relay(sshd.port) as relay, Network(sshd.config(Port=relay.port)) as network:
         transport = network.connect("web")
