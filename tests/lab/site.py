@@ -1,5 +1,8 @@
 """One site in a local folder, for tests of building and pruning that need no SSH or workers."""
 
+import os
+import pwd
+
 from msgspec.structs import replace
 
 from deploykit.agent.client import Agent
@@ -32,6 +35,8 @@ class Site:
             repository=str(self.repository.dir),
             hosts=(HostSpec(host="here", path=str(self.path)),),
             build=(),
+            # Or it would take the PHP-FPM of another test's host for this site's.
+            web_user=pwd.getpwuid(os.getuid()).pw_name,
         )
 
     def __enter__(self):
