@@ -245,6 +245,11 @@ class Fleet:
                 late.add_note(f"Supervisor on {host.name}:\n{host.supervisor_log()[-2000:]}")
             raise
 
+    def wait_until_asleep(self):
+        """A worker that has only just reached its loop has yet to make its first pop."""
+        hosts = self._hosts.values()
+        wait_for(lambda: all(it.asleep() for host in hosts for it in host.workers().values()))
+
     def worker_pids(self, host):
         return sorted(self.host(host).workers())
 

@@ -6,7 +6,6 @@ from tests.lab import apps, proof, wait_for
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS, insert
 from tests.lab.databases import ENGINES
 from tests.lab.jobs import payload
-from tests.lab.support import read
 
 LOCKS = {
     "sqlite": ("BEGIN EXCLUSIVE", "COMMIT"),
@@ -63,8 +62,7 @@ def test_a_new_app_is_deployed_twice_with_nothing_configured(database_fleet):
     first = fleet.deploy()
     assert first.exit_code == 0, first
     fleet.start_workers()
-    [worker] = fleet.host("host1").workers().values()
-    wait_for(lambda: "nanosleep" in read(f"/proc/{worker.outside_pid}/wchan"))
+    fleet.wait_until_asleep()
     fleet.artisan("host1", "lab:push", "3")
     second = fleet.deploy(queue={"drain_timeout": 30})
 

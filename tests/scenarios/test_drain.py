@@ -90,7 +90,7 @@ def test_a_job_that_redis_does_not_vouch_for_ends_before_the_switch(
 def test_a_sleeping_job_is_not_woken_while_idle_workers_are(make_fleet):
     fleet = make_fleet(hosts=1, workers=1, queues=("default", "idle"), worker_args="--sleep=600")
     # The signal would cut the job short if a worker took it first.
-    wait_for(lambda: all(it.asleep() for it in fleet.host("host1").workers().values()))
+    fleet.wait_until_asleep()
     fleet.push(ms=6000)
     for pid in fleet.worker_pids("host1"):
         fleet.signal("host1", pid, signal.SIGCONT)

@@ -60,6 +60,7 @@ def test_deploys_in_quick_succession_do_not_make_supervisor_give_up(make_fleet):
 
 def test_new_workers_do_not_sleep_through_the_resume(make_fleet):
     fleet = make_fleet(hosts=1, worker_args="--sleep=600")
+    fleet.wait_until_asleep()
     jobs = fleet.push(2)
 
     result = fleet.deploy(hooks={"before_switch": ["sleep 1"], "after_switch": ["sleep 1"]})
