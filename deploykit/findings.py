@@ -21,6 +21,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     property: str | None = None
     subject: str = ""  # tells apart one rule's findings on one class: a case, a method, a view
     array_key: str | None = None  # that the code reads, and that the jobs' arrays lack
+    dropped_keys: tuple[str, ...] = ()  # no longer taken, whose values would suit a new key
+    former_key: str | None = None  # the one of those that was put to the very same uses
     count: int = 0
     queues: tuple[str, ...] = ()  # as "connection:queue"
     problem: str

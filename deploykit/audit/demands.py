@@ -305,6 +305,8 @@ class Demands:
             array = receiver if isinstance(node, tree.MethodCall) else given[0]
             if isinstance(array, Origin) or (isinstance(array, Items) and array.intact):
                 self._as_object(receiver, skippable, scope)
+                if isinstance(values[-1], tree.Function):  # the default
+                    self._closure(values[-1], [], scope, firm=False)
                 return self._look_up(_origin(array), lookup[1], values[-1], scope)
         if not idioms.writes_log(node) and name != "collect":
             self.handed_on |= _origins([*given, receiver])

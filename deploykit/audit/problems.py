@@ -56,6 +56,8 @@ class Problem(Struct, frozen=True):
     on_failure: bool = False
     when: ValueTest | None = None
     array_key: str | None = None  # that the code reads, and that the jobs' arrays lack
+    dropped_keys: tuple[str, ...] = ()  # no longer taken, whose values would suit a new key
+    former_key: str | None = None  # the one of those that was put to the very same uses
 
     def key(self) -> tuple[str, str | None, str | None, str]:
         return self.rule, self.name, self.property, self.subject

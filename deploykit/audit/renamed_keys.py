@@ -18,6 +18,34 @@ def used_alike(old_key: str, old: tree.Function, new_key: str, new: tree.Functio
     return not set(_uses(old, old_key)).isdisjoint(_uses(new, new_key))
 
 
+def used_the_same(old_key: str, old: tree.Function, new_key: str, new: tree.Function) -> bool:
+    """A likeness is enough to stop a deploy, but not to read one key for the other."""
+    uses = set(_uses(old, old_key, in_detail=True))
+    return bool(uses) and uses == set(_uses(new, new_key, in_detail=True))
+
+
+def falls_back(function: tree.Function, key: str, other: str) -> bool:
+    """Whether it reads the other key where the first is absent, as a shim does."""
+
+    def keys(node: tree.Node) -> list[str]:
+        match node:
+            case tree.Index(array, tree.Group((tree.Text(read),))):
+                return [*keys(array), read]
+        return found[1] if (found := looked_up(node)) else []
+
+    for node in tree.descendants(function):
+        match node:
+            case tree.If(tree.IsSet(read), _, fallback):
+                pass
+            case tree.MethodCall() | tree.StaticCall() | tree.FunctionCall() if node.arguments:
+                read, fallback = node, node.arguments[-1].value
+            case _:
+                continue
+        if key in keys(read) and any(other in keys(it) for it in tree.descendants(fallback)):
+            return True
+    return False
+
+
 def _statements(function: tree.Function, *keys: str) -> set[str]:
     """Those that name these keys, or variables called after them, less those names."""
     spellings = ("_?".join(map(re.escape, key.split("_"))) for key in keys)
@@ -26,8 +54,11 @@ def _statements(function: tree.Function, *keys: str) -> set[str]:
     return {names.sub("", it).strip("{} ") for it in statements if names.search(it)}
 
 
-def _uses(function: tree.Function, key: str) -> Iterator[object]:
-    """The parameters and entries that its value goes to, and any fallback that tells it apart."""
+def _uses(function: tree.Function, key: str, *, in_detail: bool = False) -> Iterator[object]:
+    """The parameters and entries that its value goes to, and any fallback that tells it apart.
+
+    The details are the functions on its way there, and the words that it is printed among.
+    """
     holders: list[tree.Node] = []  # variables
 
     def carries(node: tree.Node) -> bool:
@@ -52,6 +83,10 @@ def _uses(function: tree.Function, key: str) -> Iterator[object]:
     optional: set[int] = set()  # code that runs only if the key is there, or only if it is not
     for node in (it for it in nodes if id(it) not in logged):
         passed: list[tuple[object, tree.Node]] = []
+        if in_detail and isinstance(node, tree.FunctionCall) and is_passed(node):
+            yield node.name
+        if in_detail and isinstance(node, tree.Printed) and carries(node):
+            yield from (("among", it) for it in node.parts if isinstance(it, tree.Text))
         match node:
             case tree.Assign(tree.Variable() as variable, value) if is_passed(value):
                 holders.append(variable)

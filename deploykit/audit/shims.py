@@ -1,7 +1,8 @@
 """The comment that marks a shim, and whether any waiting job still needs that shim."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -9,13 +10,17 @@ from msgspec.structs import astuple
 from deploykit.audit.code import Code
 from deploykit.audit.lookups import FINDER, WRITER, former_key, model_class
 from deploykit.audit.marking import MarkedKey
+from deploykit.audit.payloads import items_of
+from deploykit.audit.problems import ValueTest
 from deploykit.audit.restoring import Slot, restore, static_behind
 from deploykit.audit.rules.types import admits, fetched
 from deploykit.audit.shapes import Instance, Model, Part, Root, Shape, Unreadable
 from deploykit.findings import Finding, Severity
+from deploykit.php.unserialize import Value
 
 MARK = r"deploykit shim for (\S+): "
 WIDENED = ":mixed"  # ends the subject of a property that takes more than the constructor does
+_FOR_A_KEY = re.compile(r"(?P<owner>.+)::\$(?P<field>\w+)\[(?P<key>.+)\]")
 
 
 def mark(subject: str) -> str:
@@ -32,15 +37,35 @@ class Shim(Struct, frozen=True):
 class Needs:
     """What the waiting jobs name. It errs towards a shim being needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, subjects: Iterable[str]) -> None:
         self._parts: set[Part] = set()
+        self._for_keys = list(filter(None, map(_FOR_A_KEY.fullmatch, set(subjects))))
+        self._held: set[str] = set()  # those of them whose key was seen
 
-    def add(self, shape: Shape) -> None:
+    def add(self, shape: Shape) -> list[ValueTest]:
+        """A shape does not tell an array's keys, so these tests have to see its jobs' values."""
         self._parts |= shape
+        return [
+            ValueTest(part.name, key, held.type, partial(self._look_for, shim))
+            for shim in self._for_keys
+            for part in shape
+            if isinstance(part, Instance)
+            for key, held in part.fields
+            # Another class may share the code, and the property may have been renamed since.
+            if key.rpartition("\0")[2] == shim["field"] or part.name == shim["owner"]
+            if held.type in ("array", "object")
+        ]
+
+    def _look_for(self, shim: re.Match[str], value: Value) -> bool:
+        if shim[0] not in self._held and _has_key(value, shim["key"]):
+            self._held.add(shim[0])
+        return False
 
     def include(self, subject: str, code: Code) -> bool:
         if any(isinstance(it, Unreadable) and it.kind != "malformed" for it in self._parts):
             return True
+        if _FOR_A_KEY.fullmatch(subject):
+            return subject in self._held
         owner, _, member = subject.partition("::")
         if member == "__unserialize()":
             return self._needs_hook(owner, code)
@@ -118,6 +143,20 @@ def unneeded(shim: Shim) -> Finding:
         file=shim.file,
         line=shim.line,
     )
+
+
+def _has_key(value: Value, key: str) -> bool:
+    """At any depth. An array may hold a reference to itself."""
+    waiting, seen = [value], set()
+    while waiting:
+        inner = waiting.pop()
+        array = inner if isinstance(inner, dict) else items_of(inner)
+        if array and id(array) not in seen:
+            if key.encode() in array or (key.removeprefix("-").isdecimal() and int(key) in array):
+                return True
+            seen.add(id(array))
+            waiting.extend(array.values())
+    return False
 
 
 def _is_converted(slot: Slot, code: Code) -> bool:

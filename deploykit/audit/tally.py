@@ -63,6 +63,8 @@ def _finding(group: _Group, allowed: set[str]) -> Finding:
         problem=preamble + problem.problem,
         subject=problem.subject,
         array_key=problem.array_key,
+        dropped_keys=problem.dropped_keys,
+        former_key=problem.former_key,
         fix=problem.fix if severity is Severity.WARNING else way_forward(problem),
         file=problem.place.file,
         line=problem.place.line,

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from deploykit.audit.code import Code, NotYetKnown
-from deploykit.audit.problems import Problem
+from deploykit.audit.problems import Problem, ValueTest
 from deploykit.audit.rules import RULES, WHOLE_SHAPE_RULES
 from deploykit.audit.scene import Scene
 from deploykit.audit.shapes import Shape
@@ -37,6 +37,11 @@ class Verdict:
             )
             self._by_outcome[outcome] = _compare(candidate, live)
         return self._by_outcome[outcome]
+
+    def watching(self, tests: Iterable[ValueTest]) -> "Verdict":
+        """These see the values of each payload too."""
+        self._tests += tests
+        return self
 
     def without_doubts(self) -> "Verdict":
         """Only what would happen on every run."""

@@ -16,6 +16,7 @@ from deploykit.repairs import (
     members,
     models,
     registered,
+    spreads,
     widening,
 )
 from deploykit.repairs.draft import CannotRepair
@@ -68,6 +69,7 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield partial(widening.take_any_type, name, finding.property or "")
     if rule == "changed-contents":
         yield partial(array_keys.read_old_keys, name, finding.property or "")
+        yield partial(spreads.rename_keys, finding)
         yield partial(backing.read_old_values, name, finding.property or "")
     if rule == "unrestorable-class":
         yield partial(kept.make_concrete, name)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, channel_method
 from deploykit.audit.origins import EACH, Demand, Known, Of, Origin, Row, Site
 from deploykit.audit.payloads import MODEL_IDENTIFIER, items_of
 from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
-from deploykit.audit.renamed_keys import used_alike, written_alike
+from deploykit.audit.renamed_keys import falls_back, used_alike, used_the_same, written_alike
 from deploykit.audit.restoring import Restored
 from deploykit.audit.rules.reading import through
 from deploykit.audit.rules.references import missing_member
@@ -39,9 +40,10 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
     demands, old = new.standing(earlier), earlier.standing()
     hidden = new.handed_on - earlier.handed_on
     for demand, site in demands.items():
-        if any(_implies(other, demand) for other in old):
+        replaced = _lost_fallbacks(demand, demands, old)
+        if not replaced and any(_implies(other, demand) for other in old):
             continue
-        replaced = set() if demand.firm else _renamed_from(demand, demands, old, hidden)
+        replaced |= set() if demand.firm else _renamed_from(demand, demands, old, hidden)
         loops = _loop_tests(demand, new)
         if loops is None or not (demand.firm or replaced or _was_there(demand, site, scene.live)):
             continue
@@ -50,7 +52,8 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
                 continue  # a middleware may fill it, and the rules for properties judge the rest
             if test := _test(demand, replaced, held, old, scene.code):
                 when = ValueTest(demand.origin.name, key, held.type, test, loops)
-                yield replace(_problem(demand), place=site.place, certain=demand.firm, when=when)
+                problem = _with_former_keys(_problem(demand), demand, demands, old)
+                yield replace(problem, place=site.place, certain=demand.firm, when=when)
 
 
 def _problem(demand: Demand) -> Problem:
@@ -190,6 +193,18 @@ def _was_there(demand: Demand, site: Site, live: Code) -> bool:
     return bool(facts and facts.method(demand.wanted[0]))
 
 
+def _lost_fallbacks(demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site]) -> set[str]:
+    """Keys that stood in for this optional one, and are no longer read."""
+    if demand.kind != "key" or demand._replace(firm=True) in new:
+        return set()
+    kept = _keys(new, demand.origin)
+    return {
+        key
+        for key, site in _keys(old, demand.origin).items()
+        if key not in kept and falls_back(site.function, demand.wanted[0], key)
+    }
+
+
 def _renamed_from(
     demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site], hidden: set[Origin]
 ) -> set[str]:
@@ -207,6 +222,46 @@ def _renamed_from(
         if key not in kept
         and any(it(key, site.function, demand.wanted[0], new[demand].function) for it in signs)
     }
+
+
+def _with_former_keys(
+    problem: Problem, demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site]
+) -> Problem:
+    """For a repair, past which the audit cannot see what is asked of the value."""
+    origin, wanted = demand.origin, demand.wanted
+    if demand.kind == "names":
+        was = {name for it in old if it[:2] == demand[:2] for name in it.wanted}
+        gone, come = was.difference(wanted), set(wanted) - was
+        fits = _asked(origin, come, new) <= _asked(origin, gone, old)
+        return replace(problem, dropped_keys=tuple(sorted(gone)) if fits else ())
+    if demand.kind != "key":
+        return problem
+    kept, asked = _keys(new, origin), _asked(origin, wanted, new)
+    dropped = {
+        key: site.function
+        for key, site in _keys(old, origin).items()
+        if key not in kept and asked <= _asked(origin, [key], old)
+    }
+    reader = new[demand].function
+    same = [
+        key for key, earlier in dropped.items() if used_the_same(key, earlier, wanted[0], reader)
+    ]
+    former = same[0] if len(same) == 1 else None
+    return replace(problem, dropped_keys=tuple(sorted(dropped)), former_key=former)
+
+
+def _asked(array: Origin, keys: Iterable[str], demands: Iterable[Demand]) -> set[object]:
+    """Of the values at these keys and of those in them, other than to be scalars."""
+    asked: set[object] = set()
+    for key, it in product(keys, demands):
+        if it.firm and it[:3] == (array, "key", (key,)):
+            asked.add("to be there")
+        elif array.then(key).leads_to(it.origin) and not (
+            it.kind == "type" and "string" in _forms(it)
+        ):
+            below = it.origin.steps[len(array.steps) + 1 :]
+            asked.update((below, it.kind, it.wanted, firm) for firm in (False, it.firm))
+    return asked
 
 
 def _keys(demands: dict[Demand, Site], origin: Origin) -> dict[str, Site]:

@@ -35,7 +35,7 @@ class Rig:
     ) -> Report:
         with step(emit, "audit") as auditing:
             shims = _shims(self.candidate) if self.live and not not_read(self.readers) else []
-            needs = Needs()
+            needs = Needs(shim.subject for shim in shims)
             audit = OpenAudit(
                 needs if shims else None,
                 live=self.live,
@@ -70,9 +70,8 @@ class OpenAudit(Audit):
         return self._before, self._candidate
 
     def _judge(self, shape: Shape) -> Verdict:
-        if self._needs:
-            self._needs.add(shape)
-        return super()._judge(shape)
+        tests = self._needs.add(shape) if self._needs else []
+        return super()._judge(shape).watching(tests)
 
 
 def _shims(probe: Probe) -> list[Shim]:
