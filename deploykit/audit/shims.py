@@ -1,7 +1,7 @@
 """The comment that marks a shim, and whether any waiting job still needs that shim."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from msgspec import Struct
@@ -20,12 +20,19 @@ from deploykit.php.unserialize import Value
 
 MARK = r"deploykit shim for (\S+): "
 WIDENED = ":mixed"  # ends the subject of a property that takes more than the constructor does
-_FOR_A_KEY = re.compile(r"(?P<owner>.+)::\$(?P<field>\w+)\[(?P<key>.+)\]")
+_FOR_CONTENTS = re.compile(r"(?P<owner>.+)::\$(?P<field>\w+)\[(?P<words>.+)\]")
 
 
 def mark(subject: str) -> str:
     """`subject` is a class, `Class::method()`, `Class::$property`, `Enum::Case` or another name."""
     return f"deploykit shim for {subject}: the audit says when it can go."
+
+
+def comment_on(words: Collection[str], holder: str) -> str:
+    """Of a shim for old keys or values in `Class::$property`. It names them if it can."""
+    is_plain = all(re.fullmatch(r"[\w.-]+", it) for it in words)
+    subject = f"{holder}[{','.join(words)}]" if is_plain else holder
+    return f"/* {mark(subject)} */"
 
 
 class Shim(Struct, frozen=True):
@@ -39,32 +46,29 @@ class Needs:
 
     def __init__(self, subjects: Iterable[str]) -> None:
         self._parts: set[Part] = set()
-        self._for_keys = list(filter(None, map(_FOR_A_KEY.fullmatch, set(subjects))))
-        self._held: set[str] = set()  # those of them whose key was seen
+        self._for_contents = list(filter(None, map(_FOR_CONTENTS.fullmatch, set(subjects))))
+        self._held: set[str] = set()  # those of them that a job was seen to need
 
     def add(self, shape: Shape) -> list[ValueTest]:
-        """A shape does not tell an array's keys, so these tests have to see its jobs' values."""
+        """A shape does not tell what a property holds, so these tests must see each job."""
         self._parts |= shape
         return [
-            ValueTest(part.name, key, held.type, partial(self._look_for, shim))
-            for shim in self._for_keys
+            ValueTest(part.name, key, "mixed", partial(self._look_for, shim))
+            for shim in self._for_contents
             for part in shape
             if isinstance(part, Instance)
-            for key, held in part.fields
-            # Another class may share the code, and the property may have been renamed since.
-            if key.rpartition("\0")[2] == shim["field"] or part.name == shim["owner"]
-            if held.type in ("array", "object")
+            for key in _watched(part, shim["owner"], shim["field"])
         ]
 
     def _look_for(self, shim: re.Match[str], value: Value) -> bool:
-        if shim[0] not in self._held and _has_key(value, shim["key"]):
+        if shim[0] not in self._held and _holds(value, shim["words"].split(",")):
             self._held.add(shim[0])
         return False
 
     def include(self, subject: str, code: Code) -> bool:
         if any(isinstance(it, Unreadable) and it.kind != "malformed" for it in self._parts):
             return True
-        if _FOR_A_KEY.fullmatch(subject):
+        if _FOR_CONTENTS.fullmatch(subject):
             return subject in self._held
         owner, _, member = subject.partition("::")
         if member == "__unserialize()":
@@ -145,18 +149,28 @@ def unneeded(shim: Shim) -> Finding:
     )
 
 
-def _has_key(value: Value, key: str) -> bool:
-    """At any depth. An array may hold a reference to itself."""
-    waiting, seen = [value], set()
+def _watched(part: Instance, owner: str, field: str) -> list[str]:
+    """Another class may share the shim's code, and the property may have been renamed since."""
+    keys = [key for key, _ in part.fields]
+    named = [key for key in keys if key.rpartition("\0")[2] == field]
+    return keys if part.name == owner and not named else named
+
+
+def _holds(value: Value, words: Collection[str]) -> bool:
+    """It is one of them, or has one as a key at any depth. An array may refer to itself."""
+    found, waiting, seen = [value], [value], set()
     while waiting:
         inner = waiting.pop()
         array = inner if isinstance(inner, dict) else items_of(inner)
         if array and id(array) not in seen:
-            if key.encode() in array or (key.removeprefix("-").isdecimal() and int(key) in array):
-                return True
             seen.add(id(array))
+            found.extend(array)
             waiting.extend(array.values())
-    return False
+    scalars = (it for it in found if isinstance(it, bytes | int))
+    return any(
+        (it.decode(errors="replace") if isinstance(it, bytes) else str(it)) in words
+        for it in scalars
+    )
 
 
 def _is_converted(slot: Slot, code: Code) -> bool:

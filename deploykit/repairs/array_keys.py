@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from deploykit.audit.problems import short
-from deploykit.audit.shims import mark
+from deploykit.audit.shims import comment_on
 from deploykit.findings import Finding
 from deploykit.repairs.draft import CannotRepair, as_text
 from deploykit.repairs.statics import TAKE_REFERENCES
@@ -57,11 +57,6 @@ def read_old_keys(name: str, field: str, shop: Workshop) -> str:
         _fall_back(path, lines, former, f"{name}::${field}", shop)
     renamed = ", ".join(f"'{old}' is now '{new}'" for new, old in sorted(former.items()))
     return f"In {short(name)}::${field}, {renamed}. Each read falls back on the old key."
-
-
-def comment_on(key: str, holder: str) -> str:
-    """`holder` is `Class::$property`."""
-    return f"/* {mark(f'{holder}[{key}]')} */"
 
 
 def _former_keys(paths: list[str], lacking: list[Finding], shop: Workshop) -> dict[str, str]:
@@ -141,7 +136,7 @@ def _with_fallbacks(line: str, around: tuple[str, str], former: dict[str, str], 
         if _NOT_AFTER.search(before) or _NOT_BEFORE.match(after):
             return read[0]
         served[new] += 1
-        old, comment = f"{array}['{former[new]}']", comment_on(former[new], holder)
+        old, comment = f"{array}['{former[new]}']", comment_on([former[new]], holder)
         if _TESTED_AFTER.search(around[0] + before) or _TESTED_BEFORE.match(after + around[1]):
             return f"{_GET}({array} ?? null, '{new}', {old} ?? null {comment})"
         return f"{_GET}({array}, '{new}', fn () => {old} {comment})"  # fails if both are absent
@@ -155,7 +150,7 @@ def _with_fallbacks(line: str, around: tuple[str, str], former: dict[str, str], 
             return read[0]
         served.update(renamed)
         old = ".".join(former.get(it, it) for it in steps)
-        comment = comment_on(former[renamed[0]], holder)
+        comment = comment_on([former[renamed[0]]], holder)
         lazily = "fn () => " * bool(re.match(r",\s*(static|fn|function)\b", default))
         return f"{call}'{path}', {lazily}{call}'{old}'{default}) {comment})"
 

@@ -2,13 +2,19 @@
 
 import re
 
+from tree_sitter import Node
+
 from deploykit.audit.code import ClassFacts
 from deploykit.audit.problems import short
-from deploykit.audit.shims import mark
+from deploykit.audit.shims import comment_on
+from deploykit.php.source import Source, walk
 from deploykit.repairs.casenames import reader_of
+from deploykit.repairs.classfile import code_of
 from deploykit.repairs.draft import CannotRepair, as_text
 from deploykit.repairs.literals import literal
 from deploykit.repairs.workshop import Workshop
+
+_TESTS = ("===", "!==", "==", "!=", "!")
 
 
 def read_old_values(name: str, field: str, shop: Workshop) -> str:
@@ -18,7 +24,8 @@ def read_old_values(name: str, field: str, shop: Workshop) -> str:
     converting = rf"(?<![\w\\$])([\w\\]+)::(?:from|tryFrom)\(\s*(\$this->{field})\s*\)"
     reads = list(re.finditer(converting.encode(), text))
     spellings = {read[1].decode() for read in reads}
-    if len(spellings) != 1 or job.file is None or mark(f"{name}::${field}").encode() in text:
+    has_shim = re.search(rf"shim for {re.escape(name)}::\${field}[:\[]", as_text(text))
+    if len(spellings) != 1 or job.file is None or has_shim:
         raise CannotRepair
     [spelled] = spellings
     before, after = shop.both(_enum_named(spelled, text, shop))
@@ -27,8 +34,13 @@ def read_old_values(name: str, field: str, shop: Workshop) -> str:
         raise CannotRepair(f"{user} may use ${field} otherwise, and would get the old value.")
     if path := reader_of("value", after, shop):
         raise CannotRepair(f"{path} may read ->value, which would give waiting jobs the new one.")
+    root = Source(text).root
+    if not all(_stays_a_case(root.descendant_for_byte_range(*it.span()), root) for it in reads):
+        raise CannotRepair(
+            f"{job.file} hands the case on, and JSON or a query would get its new value."
+        )
     pairs = ", ".join(f"{literal(it.encode())} => {spelled}::{case}" for it, case in former.items())
-    comment = f"/* {mark(f'{name}::${field}')} */"
+    comment = comment_on(former, f"{name}::${field}")
     for read in reversed(reads):
         either = f"([{pairs}][{read[2].decode()}] ?? {as_text(read[0])} {comment})"
         shop.draft.splice(job.file, *read.span(), either)
@@ -57,6 +69,26 @@ def _former_values(before: ClassFacts, after: ClassFacts) -> dict[str, str]:
         if case not in after.cases:
             raise CannotRepair(f"{short(after.name)}::{case} is gone, along with its value.")
     return former
+
+
+def _stays_a_case(case: Node | None, root: Node, *, is_variable: bool = False) -> bool:
+    """It is only compared, or asked for a member, be it by way of one variable."""
+    user = case.parent if case else None
+    if user is None:
+        return False
+    if user.type == "parenthesized_expression":
+        return _stays_a_case(user, root, is_variable=is_variable)
+    if user.type == "assignment_expression":
+        held = user.named_children[0]
+        if held == case or is_variable or held.type != "variable_name":
+            return held == case
+        uses = (it for it in walk(root) if it.type == held.type and it.text == held.text)
+        return all(_stays_a_case(it, root, is_variable=True) for it in uses)
+    return (
+        user.child_by_field_name("object") == case
+        or user.child_by_field_name("condition") == case
+        or code_of(user.child_by_field_name("operator")) in _TESTS
+    )
 
 
 def _other_user(field: str, conversions: int, job: ClassFacts, shop: Workshop) -> str | None:

@@ -9,9 +9,10 @@ from tree_sitter import Node
 from deploykit.audit.code import ClassFacts, Code, Method
 from deploykit.audit.idioms import DISPATCHES
 from deploykit.audit.problems import short
+from deploykit.audit.shims import comment_on
 from deploykit.findings import Finding
 from deploykit.php.source import Source, walk
-from deploykit.repairs.array_keys import ARRAY, comment_on
+from deploykit.repairs.array_keys import ARRAY
 from deploykit.repairs.classfile import code_of, name_of
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.workshop import Workshop
@@ -43,8 +44,7 @@ def rename_keys(finding: Finding, shop: Workshop) -> str:
     holder = f"{finding.class_name}::${finding.property}"
     for array, names in sorted(spreads, key=lambda it: -it[0].start_byte):
         pairs = ", ".join(f"'{old}' => '{new}'" for old, new in names.items())
-        comments = " ".join(comment_on(old, holder) for old in names)
-        renaming = f"fn ($value, $key) => [{pairs}][$key] ?? $key {comments}"
+        renaming = f"fn ($value, $key) => [{pairs}][$key] ?? $key {comment_on(names, holder)}"
         renamed = f"collect({code_of(array)})->keyBy({renaming})->all()"
         shop.draft.splice(finding.file, array.start_byte, array.end_byte, renamed)
     said = sorted({f"'{old}' as ${new}" for _, names in spreads for old, new in names.items()})

@@ -42,6 +42,7 @@ def test_a_worker_gives_the_old_output(one, php, shared_valkey):
         ("case Paid = 'settled';", NAME, "Status::Open is gone"),
         (NEW, f"{NAME}.$this->status", "may use $status otherwise"),
         (NEW, "Status::from($this->status)->value", "may read ->value"),
+        (NEW, "json_encode(Status::from($this->status))", "hands the case on"),
     ],
 )
 def test_nothing_is_offered_where_a_job_could_tell(now, says, reason, php, shared_valkey):
