@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
+from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -20,7 +21,8 @@ from deploykit.php.unserialize import Value
 
 MARK = r"deploykit shim for (\S+): "
 WIDENED = ":mixed"  # ends the subject of a property that takes more than the constructor does
-_FOR_CONTENTS = re.compile(r"(?P<owner>.+)::\$(?P<field>\w+)\[(?P<words>.+)\]")
+LACKING = "!"  # before a key or value that old jobs are known by not having
+_FOR_CONTENTS = re.compile(r"(?P<owner>.+)::\$(?P<field>\w+)\[(?P<lacking>!?)(?P<words>.+)\]")
 
 
 def mark(subject: str) -> str:
@@ -28,10 +30,10 @@ def mark(subject: str) -> str:
     return f"deploykit shim for {subject}: the audit says when it can go."
 
 
-def comment_on(words: Collection[str], holder: str) -> str:
+def comment_on(words: Collection[str], holder: str, sign: str = "") -> str:
     """Of a shim for old keys or values in `Class::$property`. It names them if it can."""
     is_plain = all(re.fullmatch(r"[\w.-]+", it) for it in words)
-    subject = f"{holder}[{','.join(words)}]" if is_plain else holder
+    subject = f"{holder}[{sign}{','.join(words)}]" if is_plain else holder
     return f"/* {mark(subject)} */"
 
 
@@ -52,17 +54,21 @@ class Needs:
     def add(self, shape: Shape) -> list[ValueTest]:
         """A shape does not tell what a property holds, so these tests must see each job."""
         self._parts |= shape
-        return [
-            ValueTest(part.name, key, "mixed", partial(self._look_for, shim))
-            for shim in self._for_contents
-            for part in shape
-            if isinstance(part, Instance)
-            for key in _watched(part, shim["owner"], shim["field"])
-        ]
+        tests = []
+        for shim, part in product(self._for_contents, shape):
+            if isinstance(part, Instance) and (part.name == shim["owner"] or not shim["lacking"]):
+                keys = _watched(part, shim["owner"], shim["field"])
+                look = partial(self._look_for, shim)
+                tests += [ValueTest(part.name, key, "mixed", look) for key in keys]
+                if shim["lacking"] and not keys:
+                    self._held.add(shim[0])
+        return tests
 
     def _look_for(self, shim: re.Match[str], value: Value) -> bool:
-        if shim[0] not in self._held and _holds(value, shim["words"].split(",")):
-            self._held.add(shim[0])
+        if shim[0] not in self._held:
+            holds = _holds(value, shim["words"].split(","))
+            if holds != bool(shim["lacking"]):
+                self._held.add(shim[0])
         return False
 
     def include(self, subject: str, code: Code) -> bool:

@@ -13,6 +13,7 @@ from deploykit.repairs import (
     kept,
     keys,
     lines,
+    mail,
     members,
     models,
     registered,
@@ -58,6 +59,8 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield from either(
             partial(keys.take_former_keys, name), partial(lines.rename_properties, name)
         )
+    if rule in _WITHOUT_DEFAULT and finding.property in ("view", "viewData"):
+        yield partial(mail.repeat_moved_calls, finding)
     if rule in _WITHOUT_DEFAULT:
         yield partial(defaults.declare_default, name, finding.property or "")
     if rule in _WITHOUT_A_PLACE:

@@ -42,13 +42,6 @@ def test_renamed_keys(lines, status, php, shared_valkey):
     assert result.status == status, result.detail
 
 
-def test_a_key_that_is_put_to_another_use_is_not_taken_for_the_old_one(php, shared_valkey):
-    before = sending(["$to = $data['to'];", "return 'Sent';"])
-    after = sending(["$limit = $data['limit'];", "return $limit ? 'Some' : 'Sent';"])
-
-    assert mender.mend(case(before, after, DISPATCH), php, shared_valkey).status == mender.LEFT
-
-
 @pytest.mark.parametrize(
     "name",
     [
@@ -124,6 +117,7 @@ def test_shims_serve_old_jobs_leave_new_ones_alone_and_go_with_the_last_old_key(
 def test_nothing_is_offered_where_more_than_a_name_has_changed(php, shared_valkey):
     before = (
         reading("Unit", "emit($this->data['sum'] ?? 0);")
+        | reading("Unused", "$to = $this->data['to'];\nreturn 'Sent';")
         | reading("Words", "emit('Dear '.($this->data['name'] ?? ''));")
         | reading("Below", "$it = $this->data['user'];\nreturn $it['id'];")
         | reading("Needed", "emit($this->data['to'] ?? 'nobody');")
@@ -132,6 +126,7 @@ def test_nothing_is_offered_where_more_than_a_name_has_changed(php, shared_valke
     )
     after = (
         reading("Unit", "$it = $this->data['cents'] ?? 0;\nemit(intdiv($it, 100));")
+        | reading("Unused", "$limit = $this->data['limit'];\nreturn $limit ? 'Some' : 'Sent';")
         | reading("Words", "$it = $this->data['code'] ?? '';\nemit('Code '.$it);")
         | reading("Below", "$it = $this->data['buyer'];\nreturn $it['id'].$it['vat'];")
         | reading("Needed", "emit($this->data['email']);")
@@ -140,6 +135,7 @@ def test_nothing_is_offered_where_more_than_a_name_has_changed(php, shared_valke
     )
     arrays = {
         "Unit": "['sum' => 5]",
+        "Unused": "['to' => 'ada']",
         "Words": "['name' => 'ada']",
         "Below": "['user' => ['id' => 1]]",
         "Needed": "['to' => 'ada'], []",
