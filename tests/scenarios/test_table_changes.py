@@ -111,6 +111,18 @@ def test_a_line_of_the_journal_that_was_cut_short_changes_no_job(store, tmp_path
     assert store.pending() == [*old[:2], renamed(old[2])]
 
 
+@pytest.mark.parametrize("booted", ["sqlite"], indirect=True)
+def test_a_line_of_the_journal_with_a_hole_in_it_changes_no_job(store, tmp_path):
+    store.add(old := jobs(2))
+    asked = where(store, path := tmp_path / "journal", old)
+    header, first, second = path.read_text().splitlines(keepends=True)
+    path.write_text("".join([header, first[:-28], "\0" * 16, first[-12:], second]))
+
+    follow(store.probe, asked)
+
+    assert store.pending() == [old[0], renamed(old[1])]
+
+
 @ON_EACH_DATABASE
 def test_a_later_walk_reads_what_a_truncate_hid_from_the_one_that_it_interrupted(store, tmp_path):
     store.add(jobs(20))

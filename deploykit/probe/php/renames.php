@@ -36,7 +36,8 @@ function journal(string $path): \Closure
 /** Its strings need no escapes, and json_decode() would take nine times as long. */
 function journal_entry(string $line): array
 {
-    $isTorn = strpos($line, '[', 1) !== false; // a write failed part way, and a later one went on
+    // A write failed part way and a later one went on, or a crash left a hole in the file.
+    $isTorn = strpos($line, '[', 1) !== false || strpos($line, "\0") !== false;
 
     return $isTorn ? ['', ''] : explode('","', substr($line, strlen('["'), -strlen("\"]\n")));
 }
