@@ -9,15 +9,15 @@ from deploykit.php.source import parse_closure
 from deploykit.php.unserialize import text
 
 _PIECE = re.compile(
-    r"\{\{--.*?--\}\}|@verbatim.*?@endverbatim|@\{\{.*?\}\}|@@\w+"
+    r"\{\{--.*?--\}\}|@verbatim.*?@endverbatim|@\{\{.*?\}\}|@\{!!.*?!!\}|@@\w+"
     r"|\{\{(?P<echo>.*?)\}\}|\{!!(?P<raw>.*?)!!\}"
     r"|(?:@php\b(?!\s*\()|<\?php)(?P<php>.*?)(?:@endphp|\?>)"
     r"|\B@(?P<directive>\w+)[ \t]*",
     re.DOTALL,
 )
 _BRACKET = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[()]""")
-_INCLUDED = re.compile(r"""\(\s*['"]([\w.:/-]+)['"]\s*[,)]""")
-_GIVEN = re.compile(r"""['"](\w+)['"]\s*=>\s*(\$\w+(?=\s*[,\]]))?""")
+_NAMED = re.compile(r"""\(\s*['"]([\w.:/-]+)['"]\s*(?:\)|,\s*)""")  # by the first argument
+_GIVEN = re.compile(r"""['"](?!\d)(\w+)['"]\s*=>\s*(\$\w+(?=\s*[,\]]))?""")
 _WITH_ARGUMENTS = {
     "if": "if {} {{",
     "elseif": "}} elseif {} {{",
@@ -36,7 +36,9 @@ _WITH_ARGUMENTS = {
 _NEAR = 200  # characters
 _PERHAPS = "if (unknown()) {"
 _ALWAYS_RENDERED = {"section", "component", "slot", "push", "prepend", "once", "fragment"}
-_ENDED_BY_ENDIF = {"hassection", "sectionmissing", "hasstack"}
+# Any of these may be ended by @endif. With one that is not listed, such a view cannot be read.
+_CONDITIONS = {"auth", "guest", "can", "cannot", "canany", "env", "production", "error", "session"}
+_CONDITIONS |= {"hassection", "sectionmissing", "hasstack"}
 
 
 def as_method(name: str, variables: Iterable[str], code: Code) -> tree.Function | None:
@@ -55,14 +57,23 @@ def _compiled(name: str, code: Code, including: tuple[str, ...]) -> str:
         at = piece.end() + len(arguments)
         if printed := piece["echo"] or piece["raw"]:
             statements.append(f"echo '{_words_around(piece)}', {printed};")
-        elif directive == "include" and (included := _INCLUDED.match(arguments)):
-            given = "".join(f"${k} = {v or 'unknown()'};" for k, v in _GIVEN.findall(arguments))
-            body = _compiled(included[1], code, (*including, name))
+        elif directive == "include" and (named := _NAMED.match(arguments)):
+            given = _assigned(arguments[named.end() :])
+            body = _compiled(named[1], code, (*including, name))
             statements.append(f"tap(null, function () {{ {given} {body} }});")  # a scope of its own
+        elif directive == "inject" and (named := _NAMED.match(arguments)):
+            statements.append(f"${named[1]} = unknown();")
         else:
             statements.append(piece["php"] or _statement(directive, arguments, blocks))
             statements.append(";" if piece["php"] and view[at - 2 : at] == "?>" else "")
     return "\n".join(statements)
+
+
+def _assigned(data: str) -> str:
+    """The variables that an include is given."""
+    if data and not data.startswith(("[", "compact(")):
+        return "extract(unknown());"
+    return "".join(f"${name} = {value or 'unknown()'};" for name, value in _GIVEN.findall(data))
 
 
 def _statement(directive: str, arguments: str, blocks: set[str]) -> str:
@@ -76,14 +87,14 @@ def _statement(directive: str, arguments: str, blocks: set[str]) -> str:
         return "}" if directive.removeprefix("end") in blocks else ""
     if directive in ("continue", "break"):
         return f"{directive};"
-    opens = directive.removeprefix("unless") in blocks or directive in blocks | _ENDED_BY_ENDIF
+    opens = directive.removeprefix("unless") in blocks or directive in blocks | _CONDITIONS
     return _PERHAPS if opens else ""
 
 
 def _words_around(piece: re.Match[str]) -> str:
     """The text on its line, which tells one place in the view from another."""
     start, end = piece.span()
-    line = piece.string[piece.string.rfind("\n", 0, start) + 1 : start][-_NEAR:]
+    line = piece.string[max(start - _NEAR, 0) : start].rpartition("\n")[2]
     line += piece.string[end : end + _NEAR].partition("\n")[0]
     return re.sub(r"\W+", " ", _PIECE.sub("", line))
 

@@ -297,6 +297,8 @@ class Demands:
             self._rewrite(values[0], scope)
         elif name in idioms.CHANGES_ITEMS and isinstance(receiver, Origin | Items):
             self._rewritten.add(_origin(receiver).field)
+        elif name == "extract" and isinstance(node, tree.FunctionCall):
+            scope.variables = dict.fromkeys(scope.variables, Derived())
         elif name in idioms.ADDS_ITEMS:
             lists = [receiver] if isinstance(node, tree.MethodCall) else given[:1]
             self._extended.update(it.field for it in _origins(lists))

@@ -9,7 +9,7 @@ from deploykit.php import tree
 from deploykit.php.unserialize import text
 
 _NAMING = ("view", "markdown", "text", "html")
-_COMMENT = re.compile(r"\{\{--.*?--\}\}|@\{\{.*?\}\}", re.DOTALL)
+_COMMENT = re.compile(r"\{\{--.*?--\}\}|@\{\{.*?\}\}|@verbatim.*?@endverbatim", re.DOTALL)
 _INCLUDE = re.compile(r"@(?:include\w*|extends|each)\s*\(([^\n]*)")
 _QUOTED = re.compile(r"""['"]([\w.:/-]+)['"]""")
 _MEMBER = re.compile(r"(\$|->)(\w+)(\s*\()?")
@@ -97,7 +97,20 @@ def _data_names(node: tree.Node) -> set[str]:
             pass
         case _:
             return set()
-    return {it.value for it in tree.descendants(node) if isinstance(it, tree.Text)}
+    nodes = tree.descendants(node)
+    values = set(map(id, filter(None, map(_named_value, nodes))))
+    return {it.value for it in nodes if isinstance(it, tree.Text) and id(it) not in values}
+
+
+def _named_value(node: tree.Node) -> tree.Node | None:
+    match node:
+        case (
+            tree.Group((tree.Text(), value))
+            | tree.MethodCall(_, "with", (_, tree.Argument(value)))
+            | tree.Assign(_, value)
+        ):
+            return value
+    return None
 
 
 def _may_have_class(tag: str, files: list[str], code: Code) -> bool:

@@ -50,6 +50,17 @@ class Source:
                 return _lower(node, names)
         return None
 
+    @cached_property
+    def functions(self) -> list[tuple[str, Function]]:
+        """Those that are not inside another, each with its name if it has one."""
+        found, end = [], 0
+        for node, names in self._with_names(walk(self.root)):
+            if node.type in _DECLARATIONS | _CLOSURES and node.start_byte >= end:
+                end = node.end_byte
+                if function := _lower(node, names):
+                    found.append((_name(node) if node.type in _DECLARATIONS else "", function))
+        return found
+
     def declaration(self, name: str, start: int) -> Declaration | None:
         """What reflection does not tell of a property. `start` is where its class begins."""
         for node in walk(self.root):
@@ -81,7 +92,8 @@ class Source:
 
 def parse_closure(code: bytes) -> Function | None:
     """A queued closure's code, in which every class name is already qualified."""
-    for node in walk(Source(b"<?php " + code + b";").root):
+    root = Source(b"<?php " + code + b";").root
+    for node in () if root.has_error else walk(root):  # or a part would pass for the whole
         if node.type in _CLOSURES:
             return _lower(node, Names(""))
     return None

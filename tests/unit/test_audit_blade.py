@@ -25,6 +25,8 @@ def reads(view, **others):
         "@forelse(f() as $row) @continue(g()) @empty {{ $in }} @endforelse",
         "@auth yes @else {{ $in }} @endauth",
         "@can('edit') yes @elsecan('view') {{ $in }} @endcan",
+        "@auth {{ $in }} @endif",
+        "@if(f()) @can('edit') yes @endif {{ $in }} @endif",
         "@hasSection('foot') {{ $in }} @endif",
         "@switch(f()) @case(1) {{ $in }} @break @default no @endswitch",
         "<?php if (f()): ?> {{ $in }} <?php endif ?>",
@@ -46,3 +48,10 @@ def test_a_section_and_an_include_are_always_rendered_and_a_cycle_ends():
     view = "@section('body') @include('part') @endsection"
 
     assert reads(view, part="{{ $a }} @include('mail')") == {"a": False}
+
+
+def test_a_view_whose_blocks_do_not_pair_up_is_not_read_in_part():
+    code = Code("candidate", {})
+    code.known[Question("view", "mail")] = b"@admin {{ $a }} @endif"
+
+    assert as_method("mail", [], code) is None
