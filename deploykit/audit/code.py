@@ -221,6 +221,14 @@ class Code:
         """Whether the app's own code, views or migrations match a regular expression."""
         return self._get("mention", pattern) is not False
 
+    def sources_with(self, pattern: str) -> dict[str, Source]:
+        """The app's own files that match a regular expression."""
+        found = self._get("matches", pattern)
+        return {
+            file: self.sources.setdefault(f"{self.name}:{file}", Source(text))
+            for file, text in (found if isinstance(found, list) else ())
+        }
+
     def source(self, facts: ClassFacts, file: str) -> Source:
         digest = facts.digests.get(file, f"{self.name}:{file}")
         if digest not in self.sources:

@@ -130,7 +130,7 @@ class _Worker:
 
     def _job(self, job: shapes.Job, thing: Thing, facts: ClassFacts) -> None:
         frame, itself = self._frame(), frozenset({thing})
-        run_hooks(thing, facts, self.calls, self.restored)
+        run_hooks(facts, self.calls, self.restored.settled)
         for name in _ON_DISPATCH if job.queued_again else ():
             self._call(thing, name, self._frame())
         if job.queued_again and facts.is_a(_UNIQUE):

@@ -7,6 +7,7 @@ from deploykit.audit.code import ClassFacts, Code, Method, NotYetKnown
 from deploykit.audit.restoring import Restored
 from deploykit.audit.shapes import Held
 from deploykit.audit.trace import Focus
+from deploykit.php.source import Source
 from deploykit.php.tree import Function
 from deploykit.php.unserialize import Value, unmangle
 
@@ -62,6 +63,13 @@ class Heap:
         except NotYetKnown:
             self.incomplete = True
             return False
+
+    def sources_with(self, pattern: str) -> dict[str, Source]:
+        try:
+            return self.code.sources_with(pattern)
+        except NotYetKnown:
+            self.incomplete = True
+            return {}
 
     def stored(self, held: Held) -> Things:
         return self.opened(self._things(held))

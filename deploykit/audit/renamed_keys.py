@@ -2,30 +2,95 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from deploykit.audit.flow import Call
 from deploykit.audit.idioms import looked_up, writes_log
+from deploykit.audit.origins import Demand, Origin, Site
 from deploykit.php import tree
 
 _PLAIN_FALLBACK = re.compile(r"""\s*\?\?\s*('[^']*'|"[^"]*"|\[\s*\]|\w+)""")
 
 
-def written_alike(old_key: str, old: tree.Function, new_key: str, new: tree.Function) -> bool:
-    return _statements(old, old_key, new_key) == _statements(new, old_key, new_key)
+class RenamedKeys:
+    """Compares the keys that two releases read. A `hidden` array may now be read out of sight."""
+
+    def __init__(
+        self, new: dict[Demand, Site], old: dict[Demand, Site], hidden: set[Origin]
+    ) -> None:
+        self.new, self.old, self._hidden = new, old, hidden
+        self._readers: dict[int, _Reader] = {}
+
+    def dropped(self, array: Origin) -> dict[str, Site]:
+        """The keys that are no longer read."""
+        kept = _keys(self.new, array)
+        return {key: site for key, site in _keys(self.old, array).items() if key not in kept}
+
+    def lost_fallbacks(self, demand: Demand) -> set[str]:
+        """Dropped keys that stood in for this optional one."""
+        dropped = self.dropped(demand.origin) if self._is_optional_key(demand) else {}
+        return {k for k, site in dropped.items() if (demand.wanted[0], k) in self._at(site).shims}
+
+    def used_alike(self, demand: Demand) -> set[str]:
+        """Dropped keys that were used as this optional one is."""
+        if not self._is_optional_key(demand):
+            return set()
+        found, new_key = set(), demand.wanted[0]
+        for key, site in self.dropped(demand.origin).items():
+            old, new = self._at(site), self._at(self.new[demand])
+            if old.statements(key, new_key) == new.statements(key, new_key) or (
+                demand.origin not in self._hidden and old.uses(key) & new.uses(new_key)
+            ):
+                found.add(key)
+        return found
+
+    def used_the_same(self, demand: Demand) -> set[str]:
+        """A likeness is enough to stop a deploy, but not to read one key for the other."""
+        return {
+            key
+            for key, site in self.dropped(demand.origin).items()
+            if (uses := self._at(site).uses(key, in_detail=True))
+            and uses == self._at(self.new[demand]).uses(demand.wanted[0], in_detail=True)
+        }
+
+    def _is_optional_key(self, demand: Demand) -> bool:
+        return demand.kind == "key" and demand._replace(firm=True) not in self.new
+
+    def _at(self, site: Site) -> "_Reader":
+        if id(site.function) not in self._readers:
+            self._readers[id(site.function)] = _Reader(site.function)
+        return self._readers[id(site.function)]
 
 
-def used_alike(old_key: str, old: tree.Function, new_key: str, new: tree.Function) -> bool:
-    return not set(_uses(old, old_key)).isdisjoint(_uses(new, new_key))
+class _Reader:
+    """A function. Each dropped key is held against each new one, so this keeps what it finds."""
+
+    def __init__(self, function: tree.Function) -> None:
+        written = _PLAIN_FALLBACK.sub("", function.tokens.decode(errors="replace"))
+        statements, nodes = set(written.split(";")), tree.descendants(function)
+        unlogged = _unlogged(nodes)
+        self.shims = set(_fallbacks(nodes))
+        self.uses = cache(lambda key, in_detail=False: set(_uses(unlogged, key, in_detail)))
+        self._naming = cache(lambda key: set(filter(_names(key).search, statements)))
+
+    def statements(self, *keys: str) -> set[str]:
+        """Those that name these keys, less those names."""
+        names = _names(*keys)
+        return {names.sub("", it).strip("{} ") for key in keys for it in self._naming(key)}
 
 
-def used_the_same(old_key: str, old: tree.Function, new_key: str, new: tree.Function) -> bool:
-    """A likeness is enough to stop a deploy, but not to read one key for the other."""
-    uses = set(_uses(old, old_key, in_detail=True))
-    return bool(uses) and uses == set(_uses(new, new_key, in_detail=True))
+def _keys(demands: dict[Demand, Site], origin: Origin) -> dict[str, Site]:
+    return {it.wanted[0]: at for it, at in demands.items() if it[:2] == (origin, "key")}
 
 
-def falls_back(function: tree.Function, key: str, other: str) -> bool:
-    """Whether it reads the other key where the first is absent, as a shim does."""
+def _names(*keys: str) -> re.Pattern[str]:
+    """The keys, and variables called after them."""
+    spellings = ("_?".join(map(re.escape, key.split("_"))) for key in keys)
+    return re.compile(rf"(?i)(?<!\w)({'|'.join(spellings)})(?!\w)")
+
+
+def _fallbacks(nodes: list[tree.Node]) -> Iterator[tuple[str, str]]:
+    """Each key, with any that is read where it is absent."""
 
     def keys(node: tree.Node) -> list[str]:
         match node:
@@ -33,7 +98,7 @@ def falls_back(function: tree.Function, key: str, other: str) -> bool:
                 return [*keys(array), read]
         return found[1] if (found := looked_up(node)) else []
 
-    for node in tree.descendants(function):
+    for node in nodes:
         match node:
             case tree.If(tree.IsSet(read), _, fallback):
                 pass
@@ -41,20 +106,19 @@ def falls_back(function: tree.Function, key: str, other: str) -> bool:
                 read, fallback = node, node.arguments[-1].value
             case _:
                 continue
-        if key in keys(read) and any(other in keys(it) for it in tree.descendants(fallback)):
-            return True
-    return False
+        for key in keys(read):
+            yield from ((key, other) for it in tree.descendants(fallback) for other in keys(it))
 
 
-def _statements(function: tree.Function, *keys: str) -> set[str]:
-    """Those that name these keys, or variables called after them, less those names."""
-    spellings = ("_?".join(map(re.escape, key.split("_"))) for key in keys)
-    names = re.compile(rf"(?i)(?<!\w)({'|'.join(spellings)})(?!\w)")
-    statements = _PLAIN_FALLBACK.sub("", function.tokens.decode(errors="replace")).split(";")
-    return {names.sub("", it).strip("{} ") for it in statements if names.search(it)}
+def _unlogged(nodes: list[tree.Node]) -> list[tree.Node]:
+    """What may take a value, other than for a log."""
+    logs = (it for it in nodes if isinstance(it, Call) and writes_log(it))
+    logged = {id(inner) for call in logs for inner in tree.descendants(call)}
+    takers = tree.Assign | tree.If | tree.Both | tree.Group | tree.Printed | Call
+    return [it for it in nodes if isinstance(it, takers) and id(it) not in logged]
 
 
-def _uses(function: tree.Function, key: str, *, in_detail: bool = False) -> Iterator[object]:
+def _uses(nodes: list[tree.Node], key: str, in_detail: bool) -> Iterator[object]:
     """The parameters and entries that its value goes to, and any fallback that tells it apart.
 
     The details are the functions on its way there, and the words that it is printed among.
@@ -76,12 +140,9 @@ def _uses(function: tree.Function, key: str, *, in_detail: bool = False) -> Iter
         inner = node.arguments[:1] if isinstance(node, tree.FunctionCall) else ()
         return carries(node) or any(is_passed(argument.value) for argument in inner)
 
-    nodes = tree.descendants(function)
-    logs = (it for it in nodes if isinstance(it, Call) and writes_log(it))
-    logged = {id(inner) for call in logs for inner in tree.descendants(call)}
     inside: set[int] = set()  # values that are on their way to one that is already counted
     optional: set[int] = set()  # code that runs only if the key is there, or only if it is not
-    for node in (it for it in nodes if id(it) not in logged):
+    for node in nodes:
         passed: list[tuple[object, tree.Node]] = []
         if in_detail and isinstance(node, tree.FunctionCall) and is_passed(node):
             yield node.name

@@ -27,6 +27,7 @@ _ANSWERS: dict[str, Any] = {
     "class": ClassFacts | None,
     "command": CommandFacts | None,
     "function": bool,
+    "matches": list[tuple[str, bytes]],
     "mention": bool,
     "queueables": list[str],
     "recipe": Recipe,

@@ -14,7 +14,7 @@ from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, channel_method
 from deploykit.audit.origins import EACH, Demand, Known, Of, Origin, Row, Site
 from deploykit.audit.payloads import MODEL_IDENTIFIER, items_of
 from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
-from deploykit.audit.renamed_keys import falls_back, used_alike, used_the_same, written_alike
+from deploykit.audit.renamed_keys import RenamedKeys
 from deploykit.audit.restoring import Restored
 from deploykit.audit.rules.reading import through
 from deploykit.audit.rules.references import missing_member
@@ -38,12 +38,12 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
         return
     earlier = _demands(scene, scene.live, map(scene.before, instances))
     demands, old = new.standing(earlier), earlier.standing()
-    hidden = new.handed_on - earlier.handed_on
+    renames = RenamedKeys(demands, old, hidden=new.handed_on - earlier.handed_on)
     for demand, site in demands.items():
-        replaced = _lost_fallbacks(demand, demands, old)
+        replaced = renames.lost_fallbacks(demand)
         if not replaced and any(_implies(other, demand) for other in old):
             continue
-        replaced |= set() if demand.firm else _renamed_from(demand, demands, old, hidden)
+        replaced |= renames.used_alike(demand)
         loops = _loop_tests(demand, new)
         if loops is None or not (demand.firm or replaced or _was_there(demand, site, scene.live)):
             continue
@@ -52,7 +52,7 @@ def changed_contents(scene: Scene) -> Iterator[Problem]:
                 continue  # a middleware may fill it, and the rules for properties judge the rest
             if test := _test(demand, replaced, held, old, scene.code):
                 when = ValueTest(demand.origin.name, key, held.type, test, loops)
-                problem = _with_former_keys(_problem(demand), demand, demands, old)
+                problem = _with_former_keys(_problem(demand), demand, renames)
                 yield replace(problem, place=site.place, certain=demand.firm, when=when)
 
 
@@ -193,42 +193,9 @@ def _was_there(demand: Demand, site: Site, live: Code) -> bool:
     return bool(facts and facts.method(demand.wanted[0]))
 
 
-def _lost_fallbacks(demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site]) -> set[str]:
-    """Keys that stood in for this optional one, and are no longer read."""
-    if demand.kind != "key" or demand._replace(firm=True) in new:
-        return set()
-    kept = _keys(new, demand.origin)
-    return {
-        key
-        for key, site in _keys(old, demand.origin).items()
-        if key not in kept and falls_back(site.function, demand.wanted[0], key)
-    }
-
-
-def _renamed_from(
-    demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site], hidden: set[Origin]
-) -> set[str]:
-    """Keys that are no longer read, and that were used just as this one is.
-
-    Of a `hidden` array, they may now be read out of sight, so it takes the very same statements.
-    """
-    if demand.kind != "key" or demand._replace(firm=True) in new:
-        return set()
-    kept = _keys(new, demand.origin)
-    signs = [written_alike] if demand.origin in hidden else [written_alike, used_alike]
-    return {
-        key
-        for key, site in _keys(old, demand.origin).items()
-        if key not in kept
-        and any(it(key, site.function, demand.wanted[0], new[demand].function) for it in signs)
-    }
-
-
-def _with_former_keys(
-    problem: Problem, demand: Demand, new: dict[Demand, Site], old: dict[Demand, Site]
-) -> Problem:
+def _with_former_keys(problem: Problem, demand: Demand, renames: RenamedKeys) -> Problem:
     """For a repair, past which the audit cannot see what is asked of the value."""
-    origin, wanted = demand.origin, demand.wanted
+    origin, wanted, new, old = demand.origin, demand.wanted, renames.new, renames.old
     if demand.kind == "names":
         was = {name for it in old if it[:2] == demand[:2] for name in it.wanted}
         gone, come = was.difference(wanted), set(wanted) - was
@@ -236,16 +203,9 @@ def _with_former_keys(
         return replace(problem, dropped_keys=tuple(sorted(gone)) if fits else ())
     if demand.kind != "key":
         return problem
-    kept, asked = _keys(new, origin), _asked(origin, wanted, new)
-    dropped = {
-        key: site.function
-        for key, site in _keys(old, origin).items()
-        if key not in kept and asked <= _asked(origin, [key], old)
-    }
-    reader = new[demand].function
-    same = [
-        key for key, earlier in dropped.items() if used_the_same(key, earlier, wanted[0], reader)
-    ]
+    asked = _asked(origin, wanted, new)
+    dropped = {key for key in renames.dropped(origin) if asked <= _asked(origin, [key], old)}
+    same = sorted(dropped & renames.used_the_same(demand))
     former = same[0] if len(same) == 1 else None
     return replace(problem, dropped_keys=tuple(sorted(dropped)), former_key=former)
 
@@ -262,10 +222,6 @@ def _asked(array: Origin, keys: Iterable[str], demands: Iterable[Demand]) -> set
             below = it.origin.steps[len(array.steps) + 1 :]
             asked.update((below, it.kind, it.wanted, firm) for firm in (False, it.firm))
     return asked
-
-
-def _keys(demands: dict[Demand, Site], origin: Origin) -> dict[str, Site]:
-    return {it.wanted[0]: at for it, at in demands.items() if it[:2] == (origin, "key")}
 
 
 def _described(demand: Demand) -> str:

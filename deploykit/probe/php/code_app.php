@@ -255,12 +255,33 @@ function about_mention(string $pattern): bool
 {
     $folders = array_merge(config('view.paths') ?? [], [base_path('routes'), database_path('migrations')]);
     foreach (own_files($folders) as $text) {
-        if (preg_match("~{$pattern}~", $text) !== 0) {
+        if (may_match($pattern, $text)) {
             return true;
         }
     }
 
     return false;
+}
+
+/** As [path, text]. */
+function about_matches(string $pattern): array
+{
+    $found = [];
+    foreach (own_files([base_path('routes')]) as $path => $text) {
+        may_match($pattern, $text) && $found[] = [release_path($path), base64_encode($text)];
+    }
+
+    return $found;
+}
+
+/** True also if PCRE gives up, which by default it does after one pass over a megabyte. */
+function may_match(string $pattern, string $text): bool
+{
+    $limit = ini_set('pcre.backtrack_limit', (string) (1_000_000 + 20 * strlen($text)));
+    $matches = preg_match("~{$pattern}~", $text) !== 0;
+    ini_set('pcre.backtrack_limit', $limit);
+
+    return $matches;
 }
 
 /** Found in the text, because loading every class of a large app is slow and can be fatal. */
