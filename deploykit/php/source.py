@@ -92,7 +92,7 @@ class Source:
 
 def parse_closure(code: bytes) -> Function | None:
     """A queued closure's code, in which every class name is already qualified."""
-    root = Source(b"<?php " + code + b";").root
+    root = Source(b"<?php " + code + b"\n;").root  # it may end in a comment
     for node in () if root.has_error else walk(root):  # or a part would pass for the whole
         if node.type in _CLOSURES:
             return _lower(node, Names(""))

@@ -67,3 +67,9 @@ def test_any_code_gives_a_function_or_nothing(body):
 def test_a_call_is_last_only_if_nothing_can_run_after_it(body, is_last):
     source = Source(f"<?php class A {{ function handle() {{ {body} }} }}".encode())
     assert list(tails.calls(source, {"$this", "$this->job"}, {"release"})) == [("handle", is_last)]
+
+
+def test_an_arrow_function_may_end_in_a_comment():
+    assert (
+        parse_closure(b"fn () => send() // at once").body == parse_closure(b"fn () => send()").body
+    )
