@@ -11,7 +11,10 @@ from tests.conformance.case import load_cases
 def test_a_long_file_is_not_taken_to_hold_whatever_is_looked_for(php, shared_valkey):
     [case] = load_cases(["unread-by-queue-hook"])
     long = {"app/words.php": f"<?php return '{'under the sun ' * 200_000}';"}
-    case = case._replace(before=case.before | long, after=case.after | long)
+    in_context = "<?php context(['unread' => new App\\Jobs\\SendInvoice(1)]); ?>"
+    case = case._replace(
+        before=case.before | long, after=case.after | long, dispatch=in_context + case.dispatch
+    )
 
     assert auditor.audit(case, php, shared_valkey).findings == []
 
