@@ -21,8 +21,8 @@ from deploykit.php.unserialize import Value
 
 MARK = r"deploykit shim for (\S+): "
 WIDENED = ":mixed"  # ends the subject of a property that takes more than the constructor does
-LACKING = "!"  # before a key or value that old jobs are known by not having
-_FOR_CONTENTS = re.compile(r"(?P<owner>.+)::\$(?P<field>\w+)\[(?P<lacking>!?)(?P<words>.+)\]")
+LACKING = "!"  # before a key or value that old jobs are known by not having; alone, any value
+_FOR_CONTENTS = re.compile(r"(?P<owner>.+)::\$(?P<field>\w+)\[(?P<lacking>!?)(?P<words>.*)\]")
 
 
 def mark(subject: str) -> str:
@@ -57,7 +57,7 @@ class Needs:
         tests = []
         for shim, part in product(self._for_contents, shape):
             if isinstance(part, Instance) and (part.name == shim["owner"] or not shim["lacking"]):
-                keys = _watched(part, shim["owner"], shim["field"])
+                keys = _watched(part, None if shim["lacking"] else shim["owner"], shim["field"])
                 look = partial(self._look_for, shim)
                 tests += [ValueTest(part.name, key, "mixed", look) for key in keys]
                 if shim["lacking"] and not keys:
@@ -66,7 +66,7 @@ class Needs:
 
     def _look_for(self, shim: re.Match[str], value: Value) -> bool:
         if shim[0] not in self._held:
-            holds = _holds(value, shim["words"].split(","))
+            holds = _holds(value, shim["words"].split(",")) if shim["words"] else value is not None
             if holds != bool(shim["lacking"]):
                 self._held.add(shim[0])
         return False
@@ -155,7 +155,7 @@ def unneeded(shim: Shim) -> Finding:
     )
 
 
-def _watched(part: Instance, owner: str, field: str) -> list[str]:
+def _watched(part: Instance, owner: str | None, field: str) -> list[str]:
     """Another class may share the shim's code, and the property may have been renamed since."""
     keys = [key for key, _ in part.fields]
     named = [key for key in keys if key.rpartition("\0")[2] == field]

@@ -13,9 +13,9 @@ from deploykit.repairs import (
     kept,
     keys,
     lines,
-    mail,
     members,
     models,
+    moved,
     registered,
     spreads,
     widening,
@@ -60,8 +60,9 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
             partial(keys.take_former_keys, name), partial(lines.rename_properties, name)
         )
     if rule in _WITHOUT_DEFAULT and finding.property in ("view", "viewData"):
-        yield partial(mail.repeat_moved_calls, finding)
+        yield partial(moved.repeat_moved_calls, finding)
     if rule in _WITHOUT_DEFAULT:
+        yield partial(moved.repeat_moved_assignments, name, finding.property or "")
         yield partial(defaults.declare_default, name, finding.property or "")
     if rule in _WITHOUT_A_PLACE:
         yield partial(kept.declare_again, name, finding.property or "")

@@ -1,11 +1,11 @@
-"""What moves from a mailable's build() to its constructor is done again for waiting mail."""
+"""What moves from build() or handle() to a constructor is done again for waiting jobs."""
 
 import json
 import shutil
 
 from tests.conformance import auditor, mender, worker
 from tests.conformance.apps import DATABASE, queued, run_script, write
-from tests.conformance.test_fix import case, php_file
+from tests.conformance.test_fix import QUEUED, case, php_file
 
 VIEW = {"resources/views/bill.blade.php": '@php(emit("$sum ".($note ?? "")))'}
 
@@ -20,9 +20,18 @@ def mail(name, constructor, build):
     )
 
 
-def test_only_calls_that_moved_as_they_were_are_repeated_until_no_old_mail_waits(
-    php, shared_valkey
-):
+def numbering(name, constructor, handle):
+    return php_file(
+        f"Jobs/{name}",
+        f"class % {QUEUED[0]}",
+        QUEUED[1],
+        "protected $number;",
+        f"public function __construct(public int $id) {{ {constructor} }}",
+        f'public function handle() {{ {handle} emit("No. $this->number"); }}',
+    )
+
+
+def test_only_calls_that_moved_as_they_were_are_repeated_until_no_old_job_waits(php, shared_valkey):
     def unneeded():
         where = ("--live", deployed, "--candidate", apps.after, "--json")
         report = json.loads(apps.run(auditor.DEPLOYKIT, "audit", *where, cwd=apps.folder).stdout)
@@ -40,13 +49,19 @@ def test_only_calls_that_moved_as_they_were_are_repeated_until_no_old_mail_waits
         | mail("All", f"$this{old};", "")
         | mail("Changed", "$this->with('sum', $id)->with('note', 'Paid');", "->view('bill')")
     )
-    with queued(case(before, after, sending("Data", "All", "Changed")), php, shared_valkey) as apps:
+    for name, now in {"Same": "$id + 1", "Other": "$id + 2"}.items():
+        before |= numbering(name, "", "$this->number = $this->id + 1;")
+        after |= numbering(name, f"$this->number = {now};", "")
+    same, other = r"Jobs\Same::dispatch(1);", r"Jobs\Other::dispatch(1);"
+    script = sending("Data", "All") + same + other + sending("Changed")
+    with queued(case(before, after, script), php, shared_valkey) as apps:
         assert sorted(mender.run_fix(apps, "--write")["files"]) == [
+            "app/Jobs/Same.php",
             "app/Mail/All.php",
             "app/Mail/Data.php",
         ]
         [queue] = shared_valkey.client(0).keys("*queues:default")
-        shared_valkey.client(0).rpop(queue)  # Changed
+        shared_valkey.client(0).rpop(queue, 2)  # Other and Changed
         shared_valkey.client(0).lpop(queue)  # Data
         write(apps.folder / "dispatch.php", f"<?php namespace App; {sending('Data', 'All')}")
         write(apps.after / DATABASE, "")
@@ -55,4 +70,8 @@ def test_only_calls_that_moved_as_they_were_are_repeated_until_no_old_mail_waits
 
         assert unneeded() == {"App\\Mail\\Data"}
         run = worker.work(apps, apps.after)
-        assert (run.output.count("7 Due"), run.error) == (3, None), run
+        assert run == (["7 Due", "No. 2", "7 Due", "7 Due"], None)
+        write(apps.folder / "dispatch.php", f"<?php namespace App; {same}")
+        write(apps.after / DATABASE, "")
+        run_script(apps, apps.after, "queue.php")
+        assert "App\\Jobs\\Same" in unneeded()

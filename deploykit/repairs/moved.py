@@ -1,9 +1,11 @@
-"""Makes again, for waiting mail, the calls that moved from build() to the constructor."""
+"""Does for waiting jobs what moved from build() or handle() to the constructor."""
 
 import re
+from itertools import takewhile
 
 from tree_sitter import Node
 
+from deploykit.audit.code import ClassFacts
 from deploykit.audit.problems import short
 from deploykit.audit.shims import LACKING, comment_on
 from deploykit.findings import Finding
@@ -11,6 +13,7 @@ from deploykit.repairs.classfile import ClassFile, code_of, declaration, field, 
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.workshop import Workshop
 
+_ASSIGNMENT = re.compile(r"\$this->(\w+)\s*=\s*(.+);", re.DOTALL)
 _PROPERTY_SET_BY = {"view": "view", "markdown": "markdown", "text": "textView"}
 
 
@@ -18,11 +21,8 @@ def repeat_moved_calls(finding: Finding, shop: Workshop) -> str:
     """Only if the constructor makes every call that build() lost, so that nothing is left out."""
     name = finding.class_name or ""
     before, after = shop.both(name)
-    if before.file is None or shop.has_subclasses(after):
-        raise CannotRepair
     file = ClassFile.of(after, shop.draft)
-    old = declaration(shop.live.files.sources([before.file])[0], name)
-    was = next((it for it in methods(old) if name_of(it) == "build"), None) if old else None
+    was = _live_methods(before, after, shop).get("build")
     build = file.method("build")
     if (
         was is None
@@ -48,6 +48,47 @@ def repeat_moved_calls(finding: Finding, shop: Workshop) -> str:
     return f"{short(name)}::build() does for waiting mail what the constructor now does."
 
 
+def repeat_moved_assignments(name: str, wanted: str, shop: Workshop) -> str:
+    """Only those that opened handle(), so that nothing had run before them."""
+    before, after = shop.both(name)
+    file, old = ClassFile.of(after, shop.draft), _live_methods(before, after, shop)
+    handle = file.method("handle")
+    found = (_ASSIGNMENT.fullmatch(code_of(it)) for it in _statements(old.get("handle")))
+    opening = list(filter(None, takewhile(bool, found)))
+    made = {_plain(code_of(it)) for it in _statements(file.method("__construct"))}
+    if handle is None or wanted not in {it[1] for it in opening}:
+        raise CannotRepair
+    lines = []
+    for statement, assigned, value in (it.group(0, 1, 2) for it in opening):
+        declared = before.property(assigned)
+        if (
+            _plain(statement) not in made
+            or re.search(r"\$(?!this\b)", value)
+            or re.search(rf"->{assigned}\s*(\?\?)?=(?!=)", code_of(handle))
+            or re.search(rf"\b{assigned}\b", code_of(old.get("__construct")))
+            or declared is None
+            or declared.default_value is not None
+        ):
+            raise CannotRepair
+        comment = comment_on([], f"{name}::${assigned}", LACKING)
+        lines.append(f"$this->{assigned} ??= {value}; {comment}")
+    file.start_with(handle, "\n".join(lines))
+    return f"{short(name)}::handle() sets ${wanted} for waiting jobs, as the constructor now does."
+
+
+def _live_methods(before: ClassFacts, after: ClassFacts, shop: Workshop) -> dict[str, Node]:
+    """A subclass may have a constructor of its own."""
+    if before.file is None or shop.has_subclasses(after):
+        raise CannotRepair
+    old = declaration(shop.live.files.sources([before.file])[0], before.name)
+    return {name_of(it): it for it in methods(old)} if old else {}
+
+
+def _plain(code: str) -> str:
+    """A constructor may write `$id` for `$this->id`."""
+    return re.sub(r"\s+|(?<=\$)this->", "", code)
+
+
 def _sign_of_old_mail(finding: Finding, code: str) -> tuple[str, str, str]:
     """A test in PHP, and the property and the word in it that such mail lacks."""
     if finding.property == "viewData":
@@ -60,9 +101,9 @@ def _sign_of_old_mail(finding: Finding, code: str) -> tuple[str, str, str]:
 
 
 def _calls(method: Node | None) -> dict[str, str]:
-    """Those on $this outside any branch, by a spelling in which `$this->id` is `$id`."""
+    """Those on $this outside any branch, by their plain spellings."""
     calls = (call for it in _statements(method) for call in _chain(it))
-    return {re.sub(r"\s+|(?<=\$)this->", "", call): call for call in calls}
+    return {_plain(call): call for call in calls}
 
 
 def _statements(method: Node | None) -> list[Node]:
