@@ -33,6 +33,9 @@ _WITH_ARGUMENTS = {
     "php": "{};",
     "json": "json_encode{};",
 }
+_UNTIL_CHOICE = re.compile(
+    r"""(?:'[^']*'|"[^"]*"|\?->|(?!&&|\|\||\b(?:if|and|or|match|switch)\b)[^?])*+"""
+)
 _NEAR = 200  # characters
 _PERHAPS = "if (unknown()) {"
 _ALWAYS_RENDERED = {"section", "component", "slot", "push", "prepend", "once", "fragment"}
@@ -47,9 +50,41 @@ def as_method(name: str, variables: Iterable[str], code: Code) -> tree.Function 
     return parse_closure(f"function () {{ {given} {_compiled(name, code, ())} }}".encode())
 
 
+def unconditional(view: str, maybe_empty: set[str]) -> str:
+    """The view, less what lies under a condition or in a loop over one of these variables."""
+    blocks = _blocks(view)
+    kept, at = [], 0
+    skipping = [False]  # of each open block
+    while piece := _PIECE.search(view, at):
+        directive = (piece["directive"] or "").lower()
+        arguments = _bracketed(view, piece.end()) if directive else ""
+        statement = _statement(directive, arguments, blocks)
+        if not any(skipping) and not statement.startswith("}"):
+            code = piece["echo"] or piece["raw"] or piece["php"] or arguments
+            if directive in ("includewhen", "includeunless"):
+                directive, code = "if", code.partition(",")[0]
+            reached = _UNTIL_CHOICE.match(code)
+            kept += [view[at : piece.start()], f"@{directive}{reached[0] if reached else ''}\n"]
+        elif not any(skipping):
+            kept.append(view[at : piece.start()])
+        at = piece.end() + len(arguments)
+        if statement.startswith("foreach"):
+            names = re.findall(r"\$(\w+)", arguments.partition(" as ")[0])
+            skipping.append("??" in arguments or not maybe_empty.isdisjoint(names))
+        elif statement.startswith("}") or directive in ("continue", "break"):
+            skipping[-1:] = [] if statement == "}" else [True]
+        elif statement.endswith("{"):
+            skipping.append(True)
+    return "".join(kept) + ("" if any(skipping) else view[at:])
+
+
+def _blocks(view: str) -> set[str]:
+    return set(re.findall(r"@end(\w+)", view.lower())) - _ALWAYS_RENDERED
+
+
 def _compiled(name: str, code: Code, including: tuple[str, ...]) -> str:
     view = "" if name in including else text(code.view(name) or b"")
-    blocks = set(re.findall(r"@end(\w+)", view.lower())) - _ALWAYS_RENDERED
+    blocks = _blocks(view)
     statements, at = [], 0
     while piece := _PIECE.search(view, at):
         directive = (piece["directive"] or "").lower()

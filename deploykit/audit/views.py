@@ -1,7 +1,7 @@
 """Which views a mailable renders, and what they read. Blade is searched as text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from deploykit.audit.code import ClassFacts, Code
@@ -47,7 +47,17 @@ def chosen_by_constructor(facts: ClassFacts, code: Code) -> bool:
     return function is not None and any(map(_view_arguments, tree.descendants(function)))
 
 
-def mentions_in(names: set[str], code: Code) -> tuple[set[Mention], bool]:
+def chosen_by_condition(facts: ClassFacts, code: Code) -> bool:
+    bodies = (code.body(facts, m) for m in facts.methods.values() if m.vendor <= facts.vendor)
+    nodes = (node for body in bodies if body for node in tree.descendants(body))
+    choices = (node for node in nodes if isinstance(node, tree.If | tree.OneOf))
+    inside = (node for choice in choices for node in tree.descendants(choice))
+    return views_of(facts, code)[1] or any(map(_view_arguments, inside))
+
+
+def mentions_in(
+    names: set[str], code: Code, part: Callable[[str], str] = str
+) -> tuple[set[Mention], bool]:
     """What these views and those in them mention, and whether any of those cannot be read."""
     found: set[Mention] = set()
     waiting, seen, computed = [(name, True) for name in sorted(names)], set(), False
@@ -56,7 +66,7 @@ def mentions_in(names: set[str], code: Code) -> tuple[set[Mention], bool]:
         if entry in seen:
             continue
         seen.add(entry)
-        view = _COMMENT.sub("", text(code.view(name) or b""))
+        view = part(_COMMENT.sub("", text(code.view(name) or b"")))
         found.update(it for it in _mentions(view) if shares_variables or it.kind != "variable")
         for tag, named in _COMPONENT.findall(view):
             files = [named] if named else [f"components.{tag}", f"components.{tag}.index"]

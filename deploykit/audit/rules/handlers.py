@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from deploykit.audit import shapes, views
+from deploykit.audit import blade, shapes, views
 from deploykit.audit.code import ClassFacts, Code, Method, Recipe
 from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, channel_method, handler_of
 from deploykit.audit.problems import UNTIL_RUN, Place, Problem, ValueTest, short
@@ -111,10 +111,18 @@ def view_data(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
     facts, was = scene.code.find(mail.name), scene.live and scene.live.find(mail.name)
     if not (facts and was and scene.live) or was.digests == facts.digests:
         return
-    instances = (it for it in scene.parts(shapes.Instance) if it.name == mail.name)
-    has_data = all("viewData" in dict(it.fields) for it in instances)
-    needed = _needed_data(mail, facts, scene.code)
-    for name in sorted(needed and needed - _needed_data(mail, was, scene.live)):
+    stored = [dict(it.fields) for it in scene.parts(shapes.Instance) if it.name == mail.name]
+    has_data = all("viewData" in fields for fields in stored)
+    unstored = {it.name for it in facts.properties if not any(it.key in one for one in stored)}
+    always, perhaps = _needed_data(mail, facts, scene.code, unstored)
+    if not always and not perhaps:
+        return
+    always_before, perhaps_before = _needed_data(mail, was, scene.live, unstored)
+    # A read under a condition counts only where it may have replaced another such read.
+    replaces = perhaps_before - views.data_from_constructor(facts, scene.code)
+    for name in sorted(
+        (always | (perhaps - perhaps_before if replaces else set())) - always_before
+    ):
         lacks = partial(_lacks, name.encode())
         yield Problem(
             "added-property",
@@ -257,12 +265,22 @@ def _lost_view(mail: shapes.Mail, facts: ClassFacts, scene: Scene) -> bool:
     )
 
 
-def _needed_data(mail: shapes.Mail, facts: ClassFacts, code: Code) -> set[str]:
+def _needed_data(
+    mail: shapes.Mail, facts: ClassFacts, code: Code, maybe_empty: set[str]
+) -> tuple[set[str], set[str]]:
+    """The constructor's keys that its views always read, and those read under a condition."""
     given = views.data_from_constructor(facts, code)
     if not given:
-        return set()
-    mentions, _ = views.mentions_in(views.views_of(facts, code)[0] or set(mail.views), code)
-    return {name for name in given if views.Mention("variable", name, False) in mentions}
+        return set(), set()
+    names = views.views_of(facts, code)[0] or set(mail.views)
+    mentions, _ = views.mentions_in(names, code)
+    needed = {name for name in given if views.Mention("variable", name, False) in mentions}
+    reached = partial(blade.unconditional, maybe_empty=maybe_empty)
+    always = needed.copy()
+    for choice in [{it} for it in names] if views.chosen_by_condition(facts, code) else [names]:
+        mentions, _ = views.mentions_in(choice, code, reached)
+        always &= {it.name for it in mentions if it.kind == "variable"}
+    return always, needed - always
 
 
 def _lacks(key: bytes, data: Value) -> bool:
