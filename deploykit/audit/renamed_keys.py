@@ -20,6 +20,8 @@ class RenamedKeys:
     ) -> None:
         self.new, self.old, self._hidden = new, old, hidden
         self._readers: dict[int, _Reader] = {}
+        now, before = ({it.wanted[0] for it in one if it.kind == "key"} for one in (new, old))
+        self._changed = now ^ before
 
     def dropped(self, array: Origin) -> dict[str, Site]:
         """The keys that are no longer read."""
@@ -58,25 +60,28 @@ class RenamedKeys:
 
     def _at(self, site: Site) -> "_Reader":
         if id(site.function) not in self._readers:
-            self._readers[id(site.function)] = _Reader(site.function)
+            self._readers[id(site.function)] = _Reader(site.function, self._changed)
         return self._readers[id(site.function)]
 
 
 class _Reader:
     """A function. Each dropped key is held against each new one, so this keeps what it finds."""
 
-    def __init__(self, function: tree.Function) -> None:
+    def __init__(self, function: tree.Function, changed: set[str]) -> None:
         written = _PLAIN_FALLBACK.sub("", function.tokens.decode(errors="replace"))
         statements, nodes = set(written.split(";")), tree.descendants(function)
         unlogged = _unlogged(nodes)
         self.shims = set(_fallbacks(nodes))
         self.uses = cache(lambda key, in_detail=False: set(_uses(unlogged, key, in_detail)))
         self._naming = cache(lambda key: set(filter(_names(key).search, statements)))
+        quoted = "|".join(map(re.escape, sorted(changed)))
+        self._changed = re.compile(rf"""(?<=['".])\s*({quoted})\s*(?=['".])""")
 
     def statements(self, *keys: str) -> set[str]:
-        """Those that name these keys, less those names."""
+        """Those that name these keys, less those names. Other keys that came or went look alike."""
         names = _names(*keys)
-        return {names.sub("", it).strip("{} ") for key in keys for it in self._naming(key)}
+        bare = (names.sub("\0", it) for key in keys for it in self._naming(key))
+        return {self._changed.sub("?", it).strip("{} ") for it in bare}
 
 
 def _keys(demands: dict[Demand, Site], origin: Origin) -> dict[str, Site]:

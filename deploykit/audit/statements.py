@@ -12,6 +12,7 @@ from deploykit.audit.flow import Call
 from deploykit.audit.origins import EACH, Demand, Derived, Items, Kind, Known, Of, Origin, Row, Site
 from deploykit.audit.problems import Place
 from deploykit.audit.restoring import Restored, Slot
+from deploykit.audit.shapes import Held
 from deploykit.php import tree
 
 
@@ -99,7 +100,7 @@ class Statements(ABC):
             case tree.Unset(targets):
                 for target in targets:
                     if isinstance(target, tree.Index):
-                        self._rewrite(target, scope)
+                        self._write_into(target.target, scope)
             case tree.Among(value, choices):
                 wanted = tuple(sorted(str(choice.value) for choice in choices))
                 self._demand(self._run(value, scope), "choice", wanted, scope)
@@ -185,12 +186,23 @@ class Statements(ABC):
                 is_sure = scope.firm or (value is not None and name not in scope.variables)
                 scope.variables[name] = value if is_sure else Derived()
             case tree.Index(array):
-                self._rewrite(array, scope)
+                self._write_into(array, scope)
             case tree.Group(parts):
                 for part in parts:
                     self._assign(part, value and Derived(), scope)
             case tree.Fetch(_, str() as name):
                 self._rewritten.add(name)
+
+    def _write_into(self, array: tree.Node, scope: Scope) -> None:
+        """PHP copies an array, so a write to a local one leaves earlier reads as they were."""
+        while isinstance(array, tree.Index):
+            array = array.target
+        if isinstance(array, tree.Variable) and array.name not in scope.references:
+            value = scope.variables.get(array.name)
+            if isinstance(value, Origin) and all(_is_plain(it.held) for it in self.slots(value)):
+                self.handed_on.add(value)  # later reads are not followed
+                scope.variables[array.name] = Derived()
+        self._rewrite(array, scope)
 
     def _rewrite(self, target: tree.Node, scope: Scope) -> None:
         """It is changed in place, and may be a reference to the property or its very object."""
@@ -262,6 +274,11 @@ def perhaps(scope: Scope) -> Iterator[None]:
     scope.firm = False
     yield
     scope.firm = firm and leaves == scope.leaves
+
+
+def _is_plain(held: Held | None) -> bool:
+    """An array with no object in it, which a copy would share."""
+    return held is not None and held.type == "array" and not held.classes
 
 
 def origin_of(items: Origin | Items) -> Origin:

@@ -121,6 +121,7 @@ def test_nothing_is_offered_where_more_than_a_name_has_changed(php, shared_valke
         | reading("Words", "emit('Dear '.($this->data['name'] ?? ''));")
         | reading("Below", "$it = $this->data['user'];\nreturn $it['id'];")
         | reading("Needed", "emit($this->data['to'] ?? 'nobody');")
+        | reading("Path", "emit(data_get($this->data, 'user.name'));")
         | spreading("Other", "$count", "return $count;")
         | spreading("Beside", "$lang, $row", "emit($lang); return $row['id'];")
     )
@@ -130,6 +131,7 @@ def test_nothing_is_offered_where_more_than_a_name_has_changed(php, shared_valke
         | reading("Words", "$it = $this->data['code'] ?? '';\nemit('Code '.$it);")
         | reading("Below", "$it = $this->data['buyer'];\nreturn $it['id'].$it['vat'];")
         | reading("Needed", "emit($this->data['email']);")
+        | reading("Path", "emit(data_get($this->data, 'buyer.login'));")
         | spreading("Other", "$limit", "return min($limit, 1);")
         | spreading("Beside", "$locale, $row", "emit($locale); return $row['key'];")
     )
@@ -139,6 +141,7 @@ def test_nothing_is_offered_where_more_than_a_name_has_changed(php, shared_valke
         "Words": "['name' => 'ada']",
         "Below": "['user' => ['id' => 1]]",
         "Needed": "['to' => 'ada'], []",
+        "Path": "['user' => ['name' => 'ada']]",
         "Other": "['count' => 2]",
         "Beside": "['lang' => 'fr', 'row' => ['id' => 1]]",
     }

@@ -254,6 +254,8 @@ def _test(
     refused |= set(wanted[1:]) if kind == "method" else set()
 
     def falls_short(value: Value) -> bool:
+        if replaced and (items := items_of(value)) is not None:
+            value = items
         if replaced and not (isinstance(value, dict) and value.keys() & map(_key, replaced)):
             return False
         if isinstance(value, Object | EnumCase):
