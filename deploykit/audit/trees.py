@@ -6,7 +6,7 @@ its contents is its *level*: 0 if there is no stdClass, 2 if there is one inside
 """
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from deploykit.audit.spellings import NO_CLASS_FOLLOWS, SCALAR, short_key, text_of
 
@@ -14,7 +14,7 @@ MAX_DEPTH = 16
 _MAX_DIGITS = 7  # of a string's length
 OPENING = rb'(?:a:(?!0)|O:8:"stdClass":)\d++:'
 _ITEMS = _ITEM, _HOLDER, _NESTER = b"\xff", b"\xfe", b"\xfd"  # of each level; UTF-8 never has them
-_INNERMOST = re.compile(rb'\xff(?:a|(O):8:"stdClass"):(\d{1,9}):\{([\xfd-\xff]*+)\}(?![aO])')
+_INNERMOST = re.compile(rb'\xff((?:a|O:8:"stdClass"):\d{1,9}:\{[\xfd-\xff]*+)\}(?![aO])')
 
 
 def braces(depth: int = MAX_DEPTH) -> bytes:
@@ -27,13 +27,17 @@ def level(tree: bytes) -> int | None:
     """None if it is no tree. Strikes out the items, then the arrays from the inside out."""
     outline = _ITEM + _item().sub(_ITEM, tree)
     for _ in range(MAX_DEPTH):
-        if (outline := _INNERMOST.sub(_strike_out, outline)) in _ITEMS:
+        pieces = _INNERMOST.split(outline)
+        pieces[1::2] = map(_struck_out, pieces[1::2])
+        if (outline := b"".join(pieces)) in _ITEMS:
             return None if any(map(tree.__contains__, _ITEMS)) else _ITEMS.index(outline)
     return None
 
 
-def _strike_out(array: re.Match[bytes]) -> bytes:
-    is_object, size, items = array.groups()
+@lru_cache(512)
+def _struck_out(array: bytes) -> bytes:
+    opening, _, items = array.partition(b":{")
+    is_object, size = opening.startswith(b"O"), opening.rpartition(b":")[2]
     if int(size) != len(items):
         return b"?"
     if _NESTER in items or (is_object and _HOLDER in items):
