@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, compress
 from typing import NamedTuple
 
+from deploykit.audit.envelopes import command_of
 from deploykit.audit.problems import Problem
 from deploykit.audit.signatures import Signature, signatures_in
 from deploykit.audit.sorter import MAX_SORTS, UNSORTED
@@ -54,7 +55,7 @@ class Alike:
     def _learn(self, sort: int, payload: bytes, judged: Judged) -> None:
         signed = {it for it in judged.signatures if it.hash is not None}
         # Those of an encrypted job, for one, are not to be found without parsing.
-        if not judged.by_shape or (signed and not signed.issubset(signatures_in(payload))):
+        if not judged.by_shape or (signed and not signed.issubset(_signatures(payload))):
             self._one_by_one.add(sort)
             return
         self._known[sort] = judged.problems
@@ -65,9 +66,11 @@ class Alike:
 
     def _wrongly_signed(self, payloads: Sequence[bytes], sorts: Sequence[int]) -> list[int]:
         places = list(compress(range(len(sorts)), map(self._signed.__contains__, sorts)))
-        found = [signatures_in(payloads[at]) for at in places]
+        found = [_signatures(payloads[at]) for at in places]
         valid = self._verify(list(chain.from_iterable(found)))
-        if all(valid):
-            return []
         owners = (at for at, signatures in zip(places, found, strict=True) for _ in signatures)
         return sorted({at for at, is_valid in zip(owners, valid, strict=True) if not is_valid})
+
+
+def _signatures(payload: bytes) -> list[Signature]:
+    return signatures_in(command_of(payload))

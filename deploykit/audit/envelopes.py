@@ -33,6 +33,11 @@ def read_heads(payloads: Sequence[bytes]) -> list[Head | None]:
     return list(map(_read_head, payloads))
 
 
+def command_of(payload: bytes) -> bytes:
+    """Of a job that the sorter has matched."""
+    return msgspec.json.decode(_decode_head(payload).data.command, type=str).encode()
+
+
 def context_entries(context: dict[str, Any]) -> list[bytes]:
     """The serialized values that Context gave to a job."""
     return [

@@ -12,9 +12,10 @@ from deploykit.audit.spellings import NO_CLASS_FOLLOWS, SCALAR, short_key, text_
 
 MAX_DEPTH = 16
 _MAX_DIGITS = 7  # of a string's length
-OPENING = rb'(?:a:(?!0)|O:8:"stdClass":)\d++:'
+_OBJECT = b'O:8:"stdClass"'
+OPENING = rb"(?:a:(?!0)|%s:)\d++:" % _OBJECT
 _ITEMS = _ITEM, _HOLDER, _NESTER = b"\xff", b"\xfe", b"\xfd"  # of each level; UTF-8 never has them
-_INNERMOST = re.compile(rb'\xff((?:a|O:8:"stdClass"):\d{1,9}:\{[\xfd-\xff]*+)\}(?![aO])')
+_INNERMOST = re.compile(rb"\xff((?:a|%s):\d{1,9}:\{[\xfd-\xff]*+)\}(?![aO])" % _OBJECT)
 
 
 def braces(depth: int = MAX_DEPTH) -> bytes:
@@ -37,7 +38,7 @@ def level(tree: bytes) -> int | None:
 @lru_cache(512)
 def _struck_out(array: bytes) -> bytes:
     opening, _, items = array.partition(b":{")
-    is_object, size = opening.startswith(b"O"), opening.rpartition(b":")[2]
+    is_object, size = opening.startswith(_OBJECT), opening.rpartition(b":")[2]
     if int(size) != len(items):
         return b"?"
     if _NESTER in items or (is_object and _HOLDER in items):
