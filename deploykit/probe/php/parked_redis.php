@@ -105,8 +105,10 @@ function set_portions(string $connection, string $queue, string $set): \Generato
     [$key, $place] = ["queues:$queue:$set", 0];
     $describe = fn ($pair) => ['payload' => $pair[1], 'due' => $set === 'delayed' ? (int) $pair[0] : 0, 'held' => $set === 'reserved' && $pair[0] > time()];
     foreach (set_pages(queue_connection($connection), $key, EVERY_JOB) as $page) {
-        yield [array_map($describe, $page), fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key], [$stamp, $place, ...array_column($chosen, 'payload')])];
-        $place += count($page);
+        foreach (per_script($page) ?: [[]] as $some) {
+            yield [array_map($describe, $some), fn ($chosen, $stamp) => park_in_redis($connection, $queue, $move, [$key], [$stamp, $place, ...array_column($chosen, 'payload')])];
+            $place += count($some);
+        }
     }
 }
 
@@ -151,10 +153,14 @@ function stage_in_redis(string $connection, string $queue, array $rows): array
         return keys
         LUA;
     $name = substr(queue_key($connection, $queue), strlen('queues:'));
-    $values = array_merge([time(), $place], ...array_map(fn ($row) => [json_encode($row->id), $row->payload], $rows));
-    $place += count($rows);
+    $keys = [];
+    foreach (per_script($rows) as $some) {
+        $values = array_merge([time(), $place], ...array_map(fn ($row) => [json_encode($row->id), $row->payload], $some));
+        $place += count($some);
+        array_push($keys, ...park_in_redis($connection, $name, $script, [], $values));
+    }
 
-    return array_map(fn ($key) => [$name, ...$key], park_in_redis($connection, $name, $script, [], $values));
+    return array_map(fn ($key) => [$name, ...$key], $keys);
 }
 
 /** Each job is [key, payload]. A payload of null is the one that is parked, and false discards it. */
@@ -188,7 +194,9 @@ function unpark_in_redis(string $connection, array $jobs): int
     }
     foreach ($byQueue as $queue => $values) {
         $keys = [PARKED_KEY.":$queue", "queues:$queue", "queues:$queue:delayed", "queues:$queue:notify"];
-        $moved += lua(queue_connection($connection), $script, $keys, array_merge(...$values));
+        foreach (per_script($values) as $some) {
+            $moved += lua(queue_connection($connection), $script, $keys, array_merge(...$some));
+        }
     }
 
     return $moved;

@@ -46,7 +46,7 @@ function jobs_in_sets(?string $redis, array $sieve, bool $noneRuns): \Generator
             foreach ($page as [$score, $job]) {
                 $mayRun && $score > time() ? $held[] = $job : $idle[] = $job;
             }
-            yield ['job', $idle, fn (array $new) => lua($redis, $swap, [$key], in_turns($idle, $new))];
+            yield ['job', $idle, fn (array $new) => array_map(fn ($some) => lua($redis, $swap, [$key], in_turns($idle, $some)), per_script($new))];
             yield ['job', $held, null];
         }
     }
@@ -96,7 +96,7 @@ function read_table($db, \Closure $read): array
     return unless_error(NO_TABLE, [], fn () => in_transaction($db, false, 5, $read));
 }
 
-function batches_in_table(array $sieve): \Generator
+function batches_in_table(array $sieve, ?array $ids = null): \Generator
 {
     if (config('queue.batching.driver', 'database') !== 'database') {
         return;
@@ -105,7 +105,7 @@ function batches_in_table(array $sieve): \Generator
     $batches = fn () => $db->table(config('queue.batching.table', 'job_batches'))->useWritePdo()
         ->where(fn ($open) => $open->whereNull('finished_at')->orWhere('pending_jobs', '>', 0));
     [$decode, $encode] = $db->getDriverName() === 'pgsql' ? ['base64_decode', 'base64_encode'] : ['strval', 'strval'];
-    foreach (column_in_pages($batches, 'options', yield from all_ids($batches)) as [$options, $replace]) {
+    foreach (column_in_pages($batches, 'options', $ids ?? (yield from all_ids($batches))) as [$options, $replace]) {
         $kept = array_filter(array_map($decode, $options), fn ($it) => is_kept($it, $sieve));
         yield ['batch', $kept, fn (array $new) => $replace(array_map($encode, $new))];
     }

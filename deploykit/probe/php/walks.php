@@ -9,6 +9,7 @@ namespace Deploykit\Probe;
 const SLICE_SECONDS = 0.4; // the pause is renewed through this process, between slices
 const EVERY_JOB = ['unless' => '', 'words' => ['']];
 const WORTH_A_BOOKMARK = 2000; // jobs in a list
+const JOBS_PER_SCRIPT = 900; // of four arguments at most; ElastiCache Serverless takes 3,999 in a command
 
 /** Lua for `sift`, which gives the size of all the jobs, and the kept ones as {label, job}. */
 const SIFT_LUA = <<<'LUA'
@@ -73,7 +74,13 @@ function portion_after(int $jobs, int $bytes, int $most = 500): int
     return (int) max(1, min($most, 4 * $jobs + 4, $jobs * (2 << 20) / max($bytes, 1) ?: 8));
 }
 
-/** Pages of [score, job]. */
+/** Splits the jobs that are to be a script's arguments. They keep their keys. */
+function per_script(array $jobs, int $most = JOBS_PER_SCRIPT): array
+{
+    return array_chunk($jobs, min($most, JOBS_PER_SCRIPT), true);
+}
+
+/** Pages of [score, job]. A compactly stored set comes in one, whatever its size. */
 function set_pages(?string $redis, string $key, array $sieve): \Generator
 {
     $read = SIFT_LUA.<<<'LUA'

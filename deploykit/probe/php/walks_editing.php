@@ -45,7 +45,7 @@ function edit_list(?string $redis, string $queue, array $sieve, \Closure $decide
                 return;
             }
         }
-        foreach (array_reverse(array_chunk($edits, max(10, intdiv(STEPS_PER_SCRIPT, $distance)), true)) as $some) {
+        foreach (array_reverse(per_script($edits, max(10, intdiv(STEPS_PER_SCRIPT, $distance)))) as $some) {
             edit_in_place($redis, $queue, $range, in_turns($jobs, $some), $stamp);
             yield;
         }

@@ -1,0 +1,69 @@
+"""No command is longer than ElastiCache Serverless takes, by Valkey's own log of them."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+
+from deploykit.workflows.jobs.parked import idle_jobs, requeue
+from tests.scenarios.test_long_lists import follow, renamed, where
+from tests.scenarios.test_parked_stores import jobs, park, parked, retry
+
+APP_FILES = {}
+MOST_ARGUMENTS, MANY = 3999, 4500
+
+pytestmark = pytest.mark.parametrize("booted", ["redis"], indirect=True)
+
+
+@contextmanager
+def no_command_too_long(redis):
+    """The slow log has those of scripts too. A compact set comes whole from one ZSCAN."""
+    settings = {"slowlog-log-slower-than": 0, "slowlog-max-len": 10**6}
+    settings |= {"zset-max-listpack-entries": 10**4, "zset-max-listpack-value": 10**4}
+    for setting in settings.items():
+        redis.config_set(*setting)
+    redis.client_setname("test")
+    redis.slowlog_reset()
+    yield
+    log = [entry for entry in redis.execute_command("SLOWLOG", "GET", -1) if entry[5] != b"test"]
+    commands = [entry[3] for entry in log]
+    assert any(words[0].lower() in (b"zrem", b"type") for words in commands), "no script's"
+    assert max(map(length, commands)) <= MOST_ARGUMENTS
+
+
+def length(words):
+    more = re.fullmatch(rb"\.\.\. \((\d+) more arguments\)", words[-1])
+    return len(words) - 1 + int(more[1]) if more else len(words)
+
+
+@pytest.mark.parametrize("worth_a_copy", [None, 100])
+def test_renaming_parking_and_retrying_a_long_list(store, tmp_path, worth_a_copy):
+    with no_command_too_long(store.redis):
+        store.add(old := jobs(2 * MANY))
+        asked = where(store, tmp_path / "journal", old) | {"worth_a_copy": worth_a_copy}
+        follow(store.probe, asked)
+        park(store, old, worth_a_copy=worth_a_copy)
+        assert parked(store) == {"Newer": len(old)}
+        assert retry(store) == len(old)
+    assert store.pending() == list(map(renamed, old))
+
+
+def test_renaming_parking_and_retrying_a_large_set(store, tmp_path):
+    old = [f'{{"uuid":"{number}","job":"Old"}}' for number in range(MANY)]
+    with no_command_too_long(store.redis):
+        store.add(old, due=2_000_000_000)
+        follow(store.probe, where(store, tmp_path / "journal", old))
+        park(store, old)
+        assert parked(store) == {"Newer": MANY}
+        assert retry(store) == MANY
+    assert set(store.delayed()) == set(map(renamed, old))
+
+
+def test_putting_back_any_number_of_failed_and_parked_jobs_at_once(store):
+    store.fail(failed := jobs(MANY))
+    settings = store.probe.settings
+    portions = idle_jobs(store.probe, settings, failed=True, parked=False)
+    everything = [(job, job.payload) for portion in portions for job in portion.jobs]
+    with no_command_too_long(store.redis):
+        assert requeue(store.probe, settings, everything, 0) == MANY
+    assert store.pending() == failed
