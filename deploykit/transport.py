@@ -3,9 +3,11 @@
 import queue
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Protocol, TypeVar, TypeVarTuple
+
+from deploykit.memory import is_shortage
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -66,12 +68,14 @@ class Outputs:
         self._received.put(b"")
 
     def _read_output(self, read: Callable[[], bytes]) -> None:
-        while data := read():
-            if not self.closed:
-                self._received.put(data)
-        # Its last words belong with its end, unless a child of it holds the stream open.
-        self._error_reader.join(0.5)
-        self._received.put(b"")
+        try:
+            while data := read():
+                if not self.closed:
+                    self._received.put(data)
+            # Its last words belong with its end, unless a child of it holds the stream open.
+            self._error_reader.join(0.5)
+        finally:  # even if memory has run out, nobody is left waiting
+            self._received.put(b"")
 
     def _read_errors(self, read: Callable[[], bytes]) -> None:
         while data := read():
@@ -81,8 +85,19 @@ class Outputs:
 def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
     """A thread that never keeps the program from ending."""
     thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError as error:
+        if is_shortage(error):
+            raise MemoryError from None
+        raise
     return thread
+
+
+def at_once(act: Callable[[T], object], items: Iterable[T]) -> None:
+    """Raises the first error. Unlike a pool's `with`, a signal does not wait for the threads."""
+    for future in [in_thread(act, item) for item in items]:
+        future.result()
 
 
 def in_thread(act: Callable[[*Ts], T], *arguments: *Ts) -> Future[T]:

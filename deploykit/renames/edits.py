@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from io import BytesIO
 from typing import NamedTuple
 
 from deploykit.php.spans import Counted
@@ -18,12 +19,15 @@ class Edit(NamedTuple):
 
 
 def apply(data: bytes, edits: Iterable[Edit]) -> bytes:
-    pieces: list[bytes] = []
-    at = 0
-    for start, end, new in sorted(edits):
-        pieces += data[at:start], new
+    if not (in_order := sorted(edits)):
+        return data
+    old, edited, at = memoryview(data), BytesIO(), 0
+    for start, end, new in in_order:
+        edited.write(old[at:start])
+        edited.write(new)
         at = end
-    return b"".join([*pieces, data[at:]])
+    edited.write(old[at:])
+    return edited.getvalue()
 
 
 def replacing(old: bytes, new: bytes, at: int = 0) -> list[Edit]:
@@ -59,10 +63,15 @@ def inside_json(literal: bytes, edits: list[Edit]) -> list[Edit]:
             escape = next(escapes, None)
         return offset + ahead
 
-    return [Edit(place(start), place(end), _escaped(new)) for start, end, new in sorted(edits)]
+    return [
+        Edit(place(start), place(end), _escaped_name(new) if len(new) < 512 else _escaped(new))
+        for start, end, new in sorted(edits)
+    ]
 
 
-@lru_cache(64)  # mostly the same names and lengths
 def _escaped(value: bytes) -> bytes:
     """As PHP's json_encode() and Redis's cjson both write it."""
     return json.dumps(value.decode(), ensure_ascii=False)[1:-1].replace("/", "\\/").encode()
+
+
+_escaped_name = lru_cache(64)(_escaped)  # mostly the same names and lengths

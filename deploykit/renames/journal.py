@@ -12,6 +12,7 @@ from deploykit.renames.table import Renames
 FORMAT = 1
 FOLDER = ".deploykit/renames"  # in the release that the jobs were rewritten for
 _PIECE_BYTES = 1 << 20
+_PART_BYTES = 3 << 16  # a multiple of three, so that base64 pads only the last
 
 Kind = Literal["job", "batch", "lock"]
 
@@ -27,17 +28,28 @@ def header(stages: Sequence[Renames]) -> str:
 
 
 def in_pieces(entries: Iterable[Entry]) -> Iterator[str]:
-    """Whole lines, about a megabyte at a time. Of what stays as it is, only a hash is kept."""
-    lines, size = [], 0
-    for kind, old, new in entries:
-        both = [b64encode(it).decode() for it in (old, new) if old != new]
-        lines.append(_line([kind, sha1(old, usedforsecurity=False).hexdigest(), *both]))
-        size += len(lines[-1])
-        if size > _PIECE_BYTES:
-            yield "".join(lines)
-            lines, size = [], 0
-    if lines:
-        yield "".join(lines)
+    """About a megabyte at a time. Only the line of a large job is spread over several."""
+    parts, size = [], 0
+    for entry in entries:
+        for part in _parts(entry):
+            parts.append(part)
+            size += len(part)
+            if size > _PIECE_BYTES and (part.endswith(b"\n") or size > 2 * _PIECE_BYTES):
+                yield b"".join(parts).decode()
+                parts, size = [], 0
+    if parts:
+        yield b"".join(parts).decode()
+
+
+def _parts(entry: Entry) -> Iterator[bytes]:
+    """A line of JSON. Of what stays as it is, only a hash is kept."""
+    kind, old, new = entry
+    yield f'["{kind}","{sha1(old, usedforsecurity=False).hexdigest()}'.encode()
+    for data in (old, new) if old != new else ():
+        yield b'","'
+        for at in range(0, len(data), _PART_BYTES):
+            yield b64encode(data[at : at + _PART_BYTES])
+    yield b'"]\n'
 
 
 def _line(value: object) -> str:

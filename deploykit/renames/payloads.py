@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from deploykit.php.spans import locate
-from deploykit.php.unserialize import MAX_BYTES, UnserializeError
+from deploykit.memory import refused_without_memory
+from deploykit.php.spans import string_in
+from deploykit.php.unserialize import MAX_BYTES
 from deploykit.renames.edits import Edit, apply, inside, inside_json, replacing, shifted
 from deploykit.renames.locks import UNIQUE
 from deploykit.renames.seals import Seals
@@ -44,6 +45,7 @@ class Payloads:
         mentions = self._php.mentions
         return [at for at, raw in enumerate(payloads) if mentions(raw) or PLAIN not in raw]
 
+    @refused_without_memory
     def rewrite(self, raw: bytes) -> bytes:
         """What is not a job, or has nothing to rename, comes back as it is."""
         if len(raw) > MAX_BYTES or not self.may_change([raw]):
@@ -114,11 +116,7 @@ def _in_string(edit: Editor) -> Editor:
     """Edits the value of one serialized string."""
 
     def edit_serialized(data: bytes) -> list[Edit]:
-        try:
-            span = locate(data)
-        except UnserializeError:
-            return []
-        text = span.text if span.kind == "string" else None
+        text = string_in(data)
         return inside(text, edit(text.value)) if text else []
 
     return edit_serialized

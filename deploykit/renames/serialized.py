@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Protocol
 
 from deploykit.audit.code import NotYetKnown
 from deploykit.audit.payloads import MODEL_IDENTIFIER
-from deploykit.php.spans import Counted, Span, locate
-from deploykit.php.unserialize import UnserializeError, is_name
+from deploykit.php.spans import Counted, Span, named_in
+from deploykit.php.unserialize import MAX_CUSTOM_DEPTH, UnserializeError, is_name
 from deploykit.renames.closures import names_in_code
-from deploykit.renames.edits import Edit, apply, inside, recounted, replacing
+from deploykit.renames.edits import Edit, apply, inside, replacing
 from deploykit.renames.seals import Seals
 
 _SERIALIZERS = "Laravel\\SerializableClosure\\Serializers\\"
@@ -45,7 +46,7 @@ class Serialized:
             return []
         self._depth += 1
         try:
-            return self._walk(locate(data))
+            return self._walk(data)
         except UnserializeError:
             return []
         finally:
@@ -62,19 +63,16 @@ class Serialized:
         first = _PIECE.match(text)
         return self.class_name(first[0]) if first else []
 
-    def _walk(self, top: Span) -> list[Edit]:
+    def _walk(self, data: bytes, bodies: int = 0) -> list[Edit]:
         """Goes on past what is not yet known, so that all of it is asked for at once."""
         edits: list[Edit] = []
-        waiting, complete = [top], True
-        while waiting:
-            span = waiting.pop()
+        complete = True
+        for span in named_in(data, several=bodies > 0):
             try:
-                if span.body:
-                    within = self._walk(Span("array", members=span.members))
-                    edits += recounted(span.body, within) + within
-                else:
-                    waiting += span.members
-                if span.text and span.kind != "string":
+                if span.body and bodies < MAX_CUSTOM_DEPTH:
+                    with suppress(UnserializeError):  # the body is the class's own business
+                        edits += inside(span.body, self._walk(span.body.value, bodies + 1))
+                if span.text:
                     edits += self._named(span, span.text)
             except NotYetKnown:
                 complete = False
@@ -88,7 +86,9 @@ class Serialized:
         edits = inside(text, self.class_name(text.value))
         if span.kind == "object":
             name = _text(text.value)
-            keys = [(key.text, value) for key, value in span.pairs() if key.text]
+            members = span.fields or []
+            pairs = zip(members[::2], members[1::2], strict=True)
+            keys = [(key.text, value) for key, value in pairs if key.text]
             fields = {key.value: value for key, value in keys}
             for key, _ in keys:
                 new = _bytes(self.names.key(name, _text(key.value)))
@@ -106,8 +106,7 @@ class Serialized:
             return [fields[key] for key in keys if key in fields]
 
         def listed(key: bytes, side: int = 1) -> list[Span]:
-            arrays = (span for span in at(key) if span.kind == "array")
-            return [member for span in arrays for member in span.members[side::2]]
+            return fields[key].items()[side::2] if key in fields else []
 
         yield listed(b"chained"), self.value
         yield listed(b"middleware"), self.handler

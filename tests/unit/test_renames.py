@@ -3,11 +3,13 @@
 import base64
 import json
 import subprocess
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deploykit.renames import journal
 from deploykit.renames.payloads import Payloads
 from deploykit.renames.seals import Seals
 from deploykit.renames.table import BadRename, Renames
@@ -222,3 +224,25 @@ def test_lines_that_cannot_be_followed_both_ways_are_refused(lines, problem):
         Renames.parse(lines)
 
     assert problem in refused.value.problem
+
+
+def test_a_job_of_many_rows_is_rewritten_in_a_few_times_its_size():
+    rows = "".join(f'i:{n};O:8:"stdClass":1:{{s:2:"id";a:1:{{i:0;i:{n};}}}}' for n in range(5000))
+    command = f'O:13:"App\\Jobs\\Bill":1:{{s:4:"rows";a:5001:{{{rows}i:-1;E:19:"App\\Old\\Suit:Hearts";}}}}'  # noqa: E501
+    job = json.dumps({"data": {"commandName": r"App\Jobs\Bill", "command": command}}).encode()
+
+    tracemalloc.start()
+    new = rewrite(job)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert b"Suit:Cups" in new
+    assert peak < 5 * len(job)
+
+
+def test_the_journal_line_of_a_large_job_goes_in_pieces():
+    old, new = bytes(range(256)) * 20_001, b"new" * 1_000_001
+    pieces = list(journal.in_pieces([journal.Entry("job", old, new)]))
+
+    assert max(map(len, pieces)) < 3 << 20
+    assert list(map(base64.b64decode, json.loads("".join(pieces))[2:])) == [old, new]

@@ -80,9 +80,13 @@ class Sorting:
                 pass
 
     def _send(self, message: bytes) -> None:
-        assert self._process and self._process.stdin
-        self._process.stdin.writelines([b"%d\n" % len(message), message])
-        self._process.stdin.flush()
+        process = self._process
+        assert process and process.stdin
+        try:
+            process.stdin.writelines([b"%d\n" % len(message), message])
+            process.stdin.flush()
+        except MemoryError:
+            process.kill()  # or its answer would be awaited for ever
 
     def _receive(self, portion: T, message: bytes) -> tuple[T, list[int]]:
         assert self._process and self._process.stdout

@@ -27,7 +27,8 @@ class Rewritten:
             self._file.seek(self._end)
             for old, new in pairs.items():
                 self._places[hash(old)] = self._end
-                self._end += self._file.write(_SIZES.pack(len(old), len(new)) + old + new)
+                for part in (_SIZES.pack(len(old), len(new)), old, new):
+                    self._end += self._file.write(part)
             self._file.flush()
         self._count += len(pairs)
 
