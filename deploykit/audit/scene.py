@@ -48,6 +48,10 @@ class Scene:
     def live_trace(self) -> Trace:
         return self._trace(self.live) if self.live else Trace()
 
+    def in_question(self, before: Restored | None, after: Restored) -> Iterable[str]:
+        """The declared properties whose reads a trace looks for."""
+        return _in_question(before, after)
+
     def new_dynamic(self, instance: Instance) -> set[str]:
         """Undeclared properties that a changed constructor creates, and that this object lacks."""
         before, after = self.before(instance), self.after(instance)
@@ -147,7 +151,7 @@ class Scene:
             before, after = self.before(instance), self.after(instance)
             if after is not None:
                 names = self.new_dynamic(instance).union(
-                    _in_question(before, after),
+                    self.in_question(before, after),
                     self.reassigned(instance),
                     self.new_statics(instance),
                     self.stale_casts(instance),

@@ -137,7 +137,7 @@ class Sealed(Struct, frozen=True):
 
 
 class Unreadable(Struct, frozen=True):
-    kind: Literal["malformed", "too large", "batch"]
+    kind: Literal["malformed", "too large", "batch", "unrenamed batch"]
     reason: str
     name: str | None = None
 

@@ -43,6 +43,9 @@ class Verdict:
         self._tests += tests
         return self
 
+    def adding(self, problems: Iterable[Problem]) -> "Verdict":
+        return Verdict([*self._candidate, *problems], self._live)
+
     def without_doubts(self) -> "Verdict":
         """Only what would happen on every run."""
         return Verdict(list(filter(_is_sure, self._candidate)), self._live)

@@ -1,10 +1,18 @@
 """The cache keys of unique and debounced jobs, which hold a class's name or its hash."""
 
+import re
 from collections.abc import Mapping
 
 from deploykit.renames.seals import Seals
 
 UNIQUE, DEBOUNCED = b"laravel_unique_job:", b"laravel_debounced_job:"
+_STORE = re.compile(rb'"laravel_unique_job_cache_store":"s:\d+:\\"([\w.-]+)\\"')
+
+
+def lock_store(job: bytes) -> str | None:
+    """The cache that a unique job says its lock is in."""
+    found = _STORE.search(job)
+    return found[1].decode() if found else None
 
 
 def lock_names(classes: Mapping[str, str], seals: Seals) -> dict[bytes, bytes]:

@@ -11,6 +11,7 @@ from deploykit.audit.aside import identify
 from deploykit.errors import Abandoned, Interrupted, Refused
 from deploykit.events import Emit, Notice, Progress, step
 from deploykit.facts import untagged
+from deploykit.memory import out_of_memory
 from deploykit.playbook import Playbook
 from deploykit.spelling import class_key, count, nearest
 from deploykit.workflows.hosts.fleet import Fleet, connected, hosts_without
@@ -93,8 +94,8 @@ def retry(
                 lock(fleet, Actor.now("retry"))
             run = _Run(fleet, inspect(fleet), selection, allow, dry_run)
             return run.go()
-    except (Refused, Interrupted, StepFailed) as cause:
-        error = as_error(cause)
+    except (Refused, Interrupted, StepFailed, MemoryError) as cause:
+        error = out_of_memory() if isinstance(cause, MemoryError) else as_error(cause)
         if run and run.has_written:
             state = (
                 f"At least {count(run.queued, 'job')} went back on the queues, and none is lost. "
@@ -118,8 +119,8 @@ class _Run:
         self._emit, self._site = fleet.emit, sites[0]
         self._selection, self._dry_run = selection, dry_run
         self._in_use = fleet.playbook.queue.connections
-        self._runnable = Runnable(fleet, sites, allow)
         self._store = Pipeline(self._site.host.agent)
+        self._runnable = Runnable(fleet, sites, allow, self._store)
         self._under_way: deque[Callable[[], int]] = deque()
         self._classes = {class_key(name): name for name in selection.classes}
         self._met: set[str] = set()
@@ -174,6 +175,7 @@ class _Run:
             self.queued += len(ready)
         elif ready:
             self.has_written = True
+            self._runnable.prepare(payload for _, payload in ready)
             self._under_way.append(begin_requeue(self._store, settings, ready, portion.now))
             self._settle(IN_FLIGHT)
 

@@ -17,6 +17,7 @@ from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
 from tests.lab.databases import ENGINES
 from tests.lab.every_kind import OLD, RENAMES, SAID, commit_renames, said
 from tests.lab.fleet import DEPLOY_PATH, QUEUE_PREFIX
+from tests.lab.jobs import payload
 from tests.lab.redis_setups import RedisFleet, both, cluster
 from tests.lab.valkey import Valkey
 from tests.scenarios.test_in_place import start as start_in_place
@@ -287,3 +288,16 @@ def test_a_straggler_keeps_its_renamed_value_though_the_deployer_has_died(make_f
     assert_ok(fleet.start("recover").wait())
 
     assert wait_for(lambda: said(fleet)) == ["late 8"]
+
+
+def test_batches_that_cannot_be_read_block_only_a_deploy_that_renames(make_fleet):
+    fleet = make_fleet(hosts=1, workers=0, files=apps.job("Old"))  # it has no job_batches
+    job = json.loads(payload("Stamp", 1))
+    job["data"]["command"] = job["data"]["command"].replace('":3:{', '":4:{s:7:"batchId";s:1:"b";')
+    fleet.redis.rpush(LATER, json.dumps(job))
+    fleet.commit(apps.job("New"), delete=["app/Jobs/Old.php"])
+
+    assert_ok(fleet.deploy("--dry-run"))
+    blocked = fleet.deploy("--dry-run", renames={r"App\Jobs\Old": r"App\Jobs\New"})
+
+    assert (blocked.exit_code, "--allow unread-batch" in blocked.stderr) == (3, True)

@@ -56,6 +56,10 @@ def unreadable(part: Unreadable, scene: Scene) -> Iterator[Problem]:
         rule, severity = "unread-batch", Severity.WARNING
         problem = f"The callbacks of these jobs' batches were not judged: {part.reason}."
         fix = "Check that the classes which those callbacks use are still there."
+    elif part.kind == "unrenamed batch":
+        rule, severity = "unread-batch", Severity.UNKNOWN
+        problem = f"[renames] cannot reach the callbacks of these jobs' batches: {part.reason}."
+        fix = f"Let the batches finish. If no callback uses a renamed name, pass --allow {rule}."
     else:
         rule, severity = "malformed-payload", Severity.WARNING
         problem = f"No release can run this payload: {part.reason}."

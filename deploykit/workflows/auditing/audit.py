@@ -4,7 +4,6 @@ import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain, islice
@@ -25,17 +24,20 @@ from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Progress
 from deploykit.facts import Page
 from deploykit.findings import FailedJobs, Finding, Report
+from deploykit.memory import out_of_memory, refused_without_memory
 from deploykit.probe import code as ask
 from deploykit.probe.client import BootFailed, Probe, ProbeError
 from deploykit.queues.reader import QueueReader, not_read
 from deploykit.renames.live import RenamedLive
 from deploykit.renames.table import Renames
+from deploykit.transport import at_once, in_thread
 from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.auditing.sorting import Jobs, Sorting
 
 T = TypeVar("T")
 Troubled = dict[int, list[Problem]]  # the jobs of a page that have problems, by their places
 Harmed = Callable[[str, bytes, tuple[Finding, ...]], None]  # a job's queue, bytes and findings
+Batches = Callable[[dict[str, bytes]], dict[str, bytes]]  # options by id: stored, then renamed
 
 LIVE, CANDIDATE = "live", "candidate"
 _SECONDS_BETWEEN_WORDS = 0.25  # of progress, each of which wakes the display
@@ -54,8 +56,9 @@ class Audit:
         allow: Collection[str] = (),
         renames: Renames | Sequence[Renames] = (),
         doubts: bool = True,  # whether to report what a job may never come to
+        batches: Batches | None = None,  # if not as `renames` leave them
     ) -> None:
-        self._doubts = doubts
+        self._doubts, self._renamed_batches = doubts, batches or self._rename_batches
         self._readers, self._emit, self._allow = readers, emit, allow
         self._probes = {CANDIDATE: candidate} | ({LIVE: live} if live else {})
         self.rewriter = Rewriter(renames, candidate, live)  # jobs are judged as it leaves them
@@ -170,10 +173,9 @@ class Audit:
         def fetch(code: Code) -> None:
             code.known |= ask.ahead(self._probes[code.name], sources=code is self._live)
 
-        with ThreadPoolExecutor() as pool:
-            fetched = pool.map(fetch, [self._live, self._candidate] if self._live else [])
-            first = list(islice(pages, 1))
-            list(fetched)
+        fetched = in_thread(at_once, fetch, [self._live, self._candidate] if self._live else [])
+        first = list(islice(pages, 1))
+        fetched.result()
         return chain(first, pages)
 
     def _judge_possible(self) -> list[Problem]:
@@ -209,6 +211,7 @@ class Audit:
         groups = by_kind(heads, partial(ask.decrypt, self._probes[CANDIDATE]))
         return ([page._replace(heads=None) for page in pages], payloads), (len(payloads), groups)
 
+    @refused_without_memory
     def _judge_in_full(self, raws: list[bytes]) -> list[Judged]:
         judged = []
         for start in range(0, len(raws), _JOBS_AT_ONCE):
@@ -261,6 +264,9 @@ class Audit:
         for payload in payloads:
             payload.parts.add(Sealed("signed", payload.name, frozenset()))
 
+    def _rename_batches(self, rows: dict[str, bytes]) -> dict[str, bytes]:
+        return dict(zip(rows, self.rewriter.rewrite_batches([*rows.values()]), strict=True))
+
     def _judge_batches(self, ids: set[str]) -> None:
         if len(self._batches) > _MAX_REMEMBERED:
             self._batches.clear()
@@ -269,13 +275,14 @@ class Audit:
             return
         try:
             rows = ask.batch_options(self._probes.get(LIVE, self._probes[CANDIDATE]), new)
-            rows = dict(zip(rows, self.rewriter.rewrite_batches([*rows.values()]), strict=True))
+            rows = self._renamed_batches(rows)
             batches = [read_batch(rows[id_]) if id_ in rows else Payload() for id_ in new]
         except BootFailed:
             raise
         except ProbeError:
             unread = Payload()
-            unread.parts.add(Unreadable("batch", "their table could not be read"))
+            why = "their table could not be read"
+            unread.parts.add(Unreadable("unrenamed batch" if self.rewriter else "batch", why))
             batches = [unread] * len(new)
         for id_, batch, verdict in zip(new, batches, self._verdicts_on(batches), strict=True):
             problems = verdict.problems(batch.objects)
@@ -320,6 +327,8 @@ def _probe_errors(doing: str = "answer the audit") -> Iterator[None]:
     """PHP's message is left out, because it may quote a payload."""
     try:
         yield
+    except MemoryError:
+        raise out_of_memory() from None
     except ProbeError as error:
         raise Refused(
             f"The app could not {doing}: {ask.reason(str(error))}.",

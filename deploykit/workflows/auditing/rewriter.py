@@ -1,7 +1,6 @@
 """Rewrites payloads for a release, asking its probe for what only the app knows."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -14,6 +13,7 @@ from deploykit.renames.locks import lock_names, renamed_lock
 from deploykit.renames.payloads import Payloads
 from deploykit.renames.seals import Seals
 from deploykit.renames.table import Renames
+from deploykit.transport import at_once
 from deploykit.workflows.jobs.rewritten import Rewritten
 
 K = TypeVar("K")
@@ -64,9 +64,14 @@ class Rewriter:
         """The callbacks in rows of `job_batches`."""
         return self._each(self._payloads.rewrite_serialized, options) if self else list(options)
 
-    def rewrite_locks(self, keys: Sequence[bytes]) -> list[bytes]:
+    def rewrite_locks(
+        self, keys: Sequence[bytes], only: Mapping[str, str] | None = None
+    ) -> list[bytes]:
         """Cache keys, of the classes that the audit or a rewritten job has brought up."""
-        names = self.work_out(lambda _: lock_names(self.names.classes, self._seals), [0])[0]
+        classes = self.names.classes
+        if only is not None:  # the others still count, since one may begin with such a name
+            classes = {old: only.get(old, old) for old in classes}
+        names = self.work_out(lambda _: lock_names(classes, self._seals), [0])[0]
         return [renamed_lock(key, names) for key in keys]
 
     def work_out(self, compute: Callable[[K], T], keys: Iterable[K]) -> dict[K, T]:
@@ -80,8 +85,7 @@ class Rewriter:
             waiting = [key for key in waiting if key not in done]
             asking = [code for code in self._probes if code.wanted]
             assert asking or self._seals.wanted or not waiting, "it waits, and asked for nothing"
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(self._fetch_facts, asking))
+            at_once(self._fetch_facts, asking)
             self._fetch_seals()
         self._seals.known.clear()  # it holds decrypted jobs
         return done

@@ -5,21 +5,26 @@ that was live when it was dispatched, while the host still has that.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from deploykit.agent.plans import COMMIT
 from deploykit.audit.aside import identify, subject
+from deploykit.audit.shapes import Shape
+from deploykit.audit.strays import stray_values
+from deploykit.audit.verdicts import Verdict
 from deploykit.facts import Page
 from deploykit.probe.client import BootFailed, Probe
 from deploykit.renames.table import last_name
 from deploykit.spelling import class_key
-from deploykit.workflows.auditing.audit import Audit
+from deploykit.workflows.auditing.audit import Audit, Batches
+from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.belongings import Belongings
 from deploykit.workflows.jobs.parked import IdleJob, dispatched_at
 from deploykit.workflows.jobs.renames import for_deploy, recorded_renames
 
@@ -36,8 +41,17 @@ class _Past(NamedTuple):
     renames: int  # how many of those on record were applied before it left its queue
 
 
+class _Uncompared(Audit):
+    """For jobs of a release that is gone."""
+
+    def _judge(self, shape: Shape) -> Verdict:
+        return super()._judge(shape).adding(stray_values(shape, self._candidate))
+
+
 class Runnable:
-    def __init__(self, fleet: Fleet, sites: Sequence[Site], allow: Sequence[str]) -> None:
+    def __init__(
+        self, fleet: Fleet, sites: Sequence[Site], allow: Sequence[str], store: Probe
+    ) -> None:
         site = sites[0]
         self._fleet, self._site, self._allow = fleet, site, allow
         self._recorded = recorded_renames(sites)
@@ -50,8 +64,9 @@ class Runnable:
         self._live = self._boot(str(site.live))
         self._origins: dict[str, Probe | None] = {}  # None for one that does not boot
         self._audits: dict[_Past, Audit] = {}
-        alone = partial(Audit, live=None, candidate=self._live, readers=(), emit=fleet.emit)
-        self._alone = {it: alone(allow=allow, doubts=it) for it in (True, False)}
+        self._alone: dict[tuple[str | None, bool], Audit] = {}
+        self._belongings = Belongings(store, site.settings.cache.name)
+        self._batches = cache(self._batches_from)
 
     def judge(self, jobs: Sequence[IdleJob]) -> Iterator[tuple[IdleJob, bytes, Obstacle | None]]:
         """In order, each with its payload as the renames leave it."""
@@ -62,6 +77,10 @@ class Runnable:
         judged = {past: iter(self._judge(alike, past)) for past, alike in by_past.items()}
         return (next(judged[past]) for past in pasts)
 
+    def prepare(self, jobs: Iterable[bytes]) -> None:
+        """Renames the batches and locks of judged jobs, which are about to be queued."""
+        self._belongings.rename(jobs, [audit.rewriter for audit in self._audits.values()])
+
     def _judge(
         self, jobs: list[IdleJob], past: _Past
     ) -> list[tuple[IdleJob, bytes, Obstacle | None]]:
@@ -69,8 +88,7 @@ class Runnable:
         compared = list(_obstacles(audit, stored)) if past.origin else [None] * len(jobs)
         renamed = audit.rewriter.rewrite(stored)
         audit.rewriter.changed.clear()  # or it would grow with every job
-        # Code that a job may never reach is not questioned if it was the same at its dispatch.
-        alone = _obstacles(self._alone[not (past.origin or past.same_code)], renamed)
+        alone = _obstacles(self._audit_alone(past), renamed)
         judged = []
         for job, payload, fails, differs in zip(jobs, renamed, alone, compared, strict=True):
             obstacle = fails or differs or self._under_reused_name(job, payload, past)
@@ -133,8 +151,34 @@ class Runnable:
                 emit=self._fleet.emit,
                 allow=self._allow,
                 renames=[*missed, *recorded, *self._planned] if past.renames else missed,
+                batches=self._batches(past.origin),
             )
         return self._audits[past]
+
+    def _audit_alone(self, past: _Past) -> Audit:
+        """Code that a job may never reach is not questioned if it was the same at its dispatch."""
+        doubts = not (past.origin or past.same_code)
+        if (past.origin, doubts) not in self._alone:
+            self._alone[past.origin, doubts] = (_Uncompared if doubts else Audit)(
+                live=None,
+                candidate=self._live,
+                readers=(),
+                emit=self._fleet.emit,
+                allow=self._allow,
+                doubts=doubts,
+                batches=self._batches(past.origin),
+            )
+        return self._alone[past.origin, doubts]
+
+    def _batches_from(self, origin: str | None) -> Batches:
+        """A batch stays in reach of deploys, so their lines change only the names that are gone."""
+        recorded = [stage for _, stage in self._recorded]
+        unapplied = [stage for stage in self._planned if stage not in recorded]
+        rewriters = [
+            Rewriter([*recorded, *self._planned], self._live),
+            Rewriter(unapplied, self._live, self._origins[origin] if origin else None),
+        ]
+        return partial(self._belongings.renamed_batches, rewriters)
 
     def _boots(self, release: str) -> bool:
         if release not in self._origins:

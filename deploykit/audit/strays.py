@@ -1,0 +1,41 @@
+"""Values that would be lost, for a job whose own release is no longer there to compare."""
+
+from collections.abc import Iterable, Iterator
+
+from deploykit.audit.code import Code, Property
+from deploykit.audit.problems import Problem
+from deploykit.audit.restoring import Restored
+from deploykit.audit.scene import Scene
+from deploykit.audit.shapes import Instance, Shape
+from deploykit.findings import Severity
+from deploykit.php.unserialize import unmangle
+
+
+class _Scene(Scene):
+    def in_question(self, before: Restored | None, after: Restored) -> Iterable[str]:
+        return [heir.name for heir in _heirs(after)]
+
+
+def stray_values(shape: Shape, code: Code) -> Iterator[Problem]:
+    """A value that no property takes, beside one that is read and gets none. Raises NotYetKnown."""
+    scene = _Scene(shape, code, None)
+    for after in filter(None, map(scene.after, scene.parts(Instance))):
+        name = after.instance.name
+        if read := [it for it in _heirs(after) if scene.trace().strongest(name, it.key)]:
+            stray = unmangle(min(filter(None, after.left_over)))[1]
+            yield Problem(
+                "lost-value",
+                Severity.CHANGES,
+                name,
+                f"It would run without its value of ${stray}, which no property takes, "
+                f"and read the default of ${read[0].name}.",
+                "If one replaces the other, say so in [renames].",
+                property=stray,
+            )
+
+
+def _heirs(after: Restored) -> list[Property]:
+    """The properties that a stray value may have been meant for."""
+    if after.way == "custom" or not any(after.left_over):
+        return []
+    return [it.property for it in after.slots if it.key is None and not it.property.virtual]
