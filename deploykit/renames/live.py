@@ -21,6 +21,7 @@ from deploykit.audit.problems import Problem, short
 from deploykit.audit.shapes import Closure, Instance, Shape
 from deploykit.findings import Severity
 from deploykit.php.unserialize import text, unmangle
+from deploykit.renames.closures import names_in_code
 from deploykit.renames.edits import apply
 from deploykit.renames.fitted import Fitted
 from deploykit.renames.seals import Seals
@@ -81,8 +82,10 @@ class RenamedLive(Code):
         found = []
         for closure in (part for part in shape if isinstance(part, Closure)):
             read = self._members.intersection(_PROPERTY.findall(text(closure.code)))
-            held = sorted({part.name for part in shape if isinstance(part, Instance)})
-            for name in held if read else ():
+            if not read:
+                continue
+            held = {part.name for part in shape if isinstance(part, Instance)}
+            for name in sorted(held.union(text(it.name) for it in names_in_code(closure.code))):
                 facts = self._live.find(self._old_name(name))
                 for old in facts.properties if facts else ():
                     if facts and old.name in read and self._property(facts, old).name != old.name:

@@ -90,10 +90,11 @@ def test_a_renamed_job_is_judged_as_it_will_be(blocking, members, reads, harmful
     assert bool(blocking(case, LINES)) == harmful
 
 
-def test_a_queued_closure_that_reads_a_property_by_its_old_name_blocks(blocking):
+@pytest.mark.parametrize("whose", ["$job", "(new App\\Jobs\\A(8))"])
+def test_a_queued_closure_that_reads_a_property_by_its_old_name_blocks(blocking, whose):
     [case] = load_cases(["class-renamed"])
-    after = {"app/Jobs/B.php": JOB % ("B", "public int $new;", "new")}
-    dispatch = "<?php $job = new App\\Jobs\\A(7); dispatch(fn () => emit($job->old));"
+    after = {"app/Jobs/B.php": JOB % ("B", "function __construct(public int $new) {}", "new")}
+    dispatch = f"<?php $job = new App\\Jobs\\A(7); dispatch(fn () => emit({whose}->old));"
 
     [finding] = blocking(case._replace(before=BEFORE, after=after, dispatch=dispatch), LINES)
 
