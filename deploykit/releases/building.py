@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from deploykit.playbook import HostSpec, Playbook
+from deploykit.releases import env_reads
 from deploykit.releases.deployer import CLAIM_NAME
 from deploykit.releases.git import EXPORT, Repository
 from deploykit.releases.layout import BAD_RELEASE, REVISION, UNRELEASED, VIEWS, Layout, Release
@@ -67,6 +68,7 @@ def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook
     code = unpack(layout, release) if release.artifact else repository.functions(layout) + EXPORT
     parts = [READABLE, "" if release.scratch else CLAIM_NAME, _CREATE, code, _STAMP]
     parts += [link_shared(playbook.shared, scratch=release.scratch), DESCRIBE, DESCRIBE_HOST]
+    parts += [env_reads.describe()] if playbook.build is None else []
     return script(
         "".join(parts),
         playbook.env | repository.env,

@@ -8,6 +8,7 @@ from importlib.resources import files
 from shlex import join
 
 from deploykit.playbook import HostSpec, Playbook
+from deploykit.releases import env_reads
 from deploykit.releases.building import CHECK_VITE
 from deploykit.releases.git import Repository
 from deploykit.releases.layout import APPLIED, VIEWS, Layout, Release
@@ -158,7 +159,8 @@ def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook
         links = borrow_shared(playbook.shared)
     else:
         links = _LINK + "\n".join(join(["share", path]) for path in paths)
-    text = "".join([*parts, _CHECK_OUT, links, _READY, DESCRIBE])
+    reads = env_reads.describe() if playbook.build is None else ""
+    text = "".join([*parts, _CHECK_OUT, links, _READY, DESCRIBE, reads])
     return _script(text, layout, release, spec.php, playbook.env | repository.env)
 
 

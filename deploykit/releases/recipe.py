@@ -32,7 +32,8 @@ say tools "$@"
 """
 
 # These depend on the host's paths and settings, so CI cannot do them.
-_ON_THE_HOST = ("php artisan storage:link", "php artisan optimize")
+_OPTIMIZE_ALL = "php artisan optimize"
+_ON_THE_HOST = ("php artisan storage:link", _OPTIMIZE_ALL)
 COMPOSER_INSTALL = "composer install --no-dev --optimize-autoloader --no-interaction --no-progress"
 
 # Vite is a dev dependency, and most of these leave those out under NODE_ENV=production.
@@ -52,7 +53,8 @@ _INSTALL_UNLOCKED = {
 }
 
 # `optimize` ignores the exit status of its parts, and Laravel 13 even prints DONE for a failed
-# one. This runs the app's own `artisan optimize` with each status checked.
+# one. This runs the app's own `artisan optimize` with each status checked. Older versions have no
+# --except, so that is done here too.
 _OPTIMIZE = r"""
 use Illuminate\Foundation\Console\OptimizeCommand;
 use Symfony\Component\Console\Output\{BufferedOutput, OutputInterface};
@@ -65,6 +67,10 @@ Illuminate\Console\Application::starting(function ($artisan) {
             new class extends OptimizeCommand {
                 protected function runCommand($command, array $arguments, OutputInterface $output)
                 {
+                    if ($command === 'config:cache' && defined('EXCEPT_CONFIG')) {
+                        $this->line('skipped: the config stays uncached');
+                        return 0;
+                    }
                     $views = realpath((string) config('view.compiled'));
                     if ($command === 'view:cache' && strpos("$views", base_path() . '/') !== 0) {
                         $this->line("skipped: the live release also uses $views");
@@ -90,14 +96,20 @@ require getcwd() . '/artisan';
 
 
 def build_commands(
-    custom: Sequence[str] | None, described: str, *, prebuilt: bool = False
+    custom: Sequence[str] | None,
+    described: str,
+    *,
+    prebuilt: bool = False,
+    cache_config: bool = True,
 ) -> list[Command]:
     """The playbook's own commands, or else the default ones for what DESCRIBE found."""
     texts = (_finish if prebuilt else _default)(described) if custom is None else custom
-    checked = join(["php", "-r", _OPTIMIZE])
+    optimize = Command(_OPTIMIZE_ALL, join(["php", "-r", _OPTIMIZE]))
+    if custom is None and not cache_config:
+        program = f"const EXCEPT_CONFIG = true;{_OPTIMIZE}"
+        optimize = Command(f"{_OPTIMIZE_ALL} --except=config", join(["php", "-r", program]))
     return [
-        Command(text, checked if text.split() == ["php", "artisan", "optimize"] else text)
-        for text in texts
+        optimize if text.split() == _OPTIMIZE_ALL.split() else Command(text, text) for text in texts
     ]
 
 

@@ -55,6 +55,11 @@ fi
 _REFRESH = r"""
 cache=bootstrap/cache/config.php
 [ -f "$cache" ] || exit 0
+# A site that runs without a cache may rely on env(), or on its workers' own variables.
+if [ -e "$current" ] && [ ! -f "$current/$cache" ]; then
+  rm "$cache"
+  exit 0
+fi
 aside=$(mktemp -d "$PWD/bootstrap/cache/.refresh.XXXXXX")
 trap 'rm -rf "$aside"' EXIT
 APP_CONFIG_CACHE=$aside/new.php "$php" artisan config:cache --no-interaction
@@ -110,8 +115,9 @@ def discard(layout: Layout, release: Release) -> Script:
 
 
 def refresh_caches(layout: Layout, release: Release, php: str) -> Script:
-    """Rebuilds the release's config cache, if it has one, from today's .env."""
-    return Script(assignments(php=php) + _OWN_VIEWS + _REFRESH, cwd=layout.folder(release))
+    """Rebuilds the release's config cache from today's .env, if it and the live one have one."""
+    values = assignments(php=php, current=layout.current)
+    return Script(values + _OWN_VIEWS + _REFRESH, cwd=layout.folder(release))
 
 
 def command(

@@ -11,7 +11,7 @@ from deploykit.agent.client import Reply, processes, ran
 from deploykit.agent.plans import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
-from deploykit.releases import in_place
+from deploykit.releases import env_reads, in_place
 from deploykit.releases.building import finish, prepare
 from deploykit.releases.failures import explain
 from deploykit.releases.git import Repository, chosen_commit, fetch_ref, next_name, taken_names
@@ -164,8 +164,15 @@ class _Row:
 
 
 def _plan(fleet: Fleet, host: Host, release: Release, prepared: str) -> list[Command]:
+    cache = fleet.playbook.build is not None or env_reads.may_cache(
+        prepared, first_deploy=not any(it.survey.current for it in fleet.hosts)
+    )
+    if read := env_reads.new_read(prepared):
+        _notice(fleet, host, f"the config is left uncached, because {read}. Move that to config/.")
     try:
-        return build_commands(fleet.playbook.build, prepared, prebuilt=bool(release.artifact))
+        return build_commands(
+            fleet.playbook.build, prepared, prebuilt=bool(release.artifact), cache_config=cache
+        )
     except Refused as error:
         raise Refused(f"On {host.name}: {error.cause}", fix=error.fix, state=_STATE) from None
 
