@@ -60,6 +60,7 @@ class QueueConnection(Struct, frozen=True, kw_only=True):
     retry_after: float | None = None
     block_for: float | None = None
     members: tuple[str, ...] = ()  # of a failover connection
+    forwards: tuple[tuple[str, str], ...] = ()  # by Queue::forward(): a name, and the real queue
     redis: RedisServer | None = None
     table: Table | None = None
     address: str = ""  # of a queue that is in neither
@@ -81,6 +82,17 @@ class CacheStore(Struct, frozen=True, kw_only=True):
     redis_locks: RedisServer | None = None
 
 
+class HorizonSupervisor(Struct, frozen=True, kw_only=True):
+    connection: str
+    queues: str  # joined by commas
+    processes: int  # at most
+
+
+class HorizonSettings(Struct, frozen=True, kw_only=True):
+    environment: str
+    plans: list[tuple[str, list[HorizonSupervisor]]]  # each under a pattern for the environment
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """A release's resolved configuration."""
 
@@ -98,6 +110,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     config_cached: bool = False
     config_file: str = ""  # the config cache, or else .env
     reload_commands: tuple[str, ...] = ()  # what packages ask `artisan reload` to run
+    horizon: HorizonSettings | None = None
 
     @property
     def takes_our_pause(self) -> bool:

@@ -192,3 +192,21 @@ def test_horizon_on_a_site_that_is_one_checkout_is_replaced_too(make_fleet):
 
 def stamping(name):
     return {"app/Stamps.php": version(name)["app/Stamps.php"]}
+
+
+def test_a_queue_is_renamed_only_once_its_jobs_keep_a_worker(make_horizon):
+    fleet = make_horizon()
+    held = fleet.start_held_job("mail")
+    fleet.commit(horizon.config({"main": {}, "mail": {"queue": ["emails"]}}))
+
+    refused = fleet.deploy()
+    assert refused.exit_code == 2 and "redis:mail" in refused.stderr, refused
+
+    fleet.commit(horizon.config({"main": {"queue": ["default", "mail"]}}))
+    assert fleet.deploy("--dry-run").exit_code == 0
+
+    fleet.finish(held)
+    wait_for(lambda: not fleet.reserved())
+    fleet.commit(horizon.config({"main": {}, "mail": {"queue": ["emails"]}}))
+    assert fleet.deploy().exit_code == 0
+    fleet.wait_for_jobs(fleet.push(queue="emails"))

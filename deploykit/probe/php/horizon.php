@@ -18,6 +18,25 @@ function horizon_balance_file(): ?string
     return preg_replace('~^'.preg_quote(realpath(base_path()).'/', '~').'~', '', $file);
 }
 
+/** The supervisors of each environment, in the order of the config. Null if the app has no Horizon. */
+function horizon_settings(): ?array
+{
+    if (horizon_balance_file() === null) {
+        return null;
+    }
+    $describe = fn ($options) => ['connection' => (string) $options->connection, 'queues' => (string) $options->queue, 'processes' => (int) $options->maxProcesses];
+    $plans = [];
+    try {
+        foreach ((HORIZON.'ProvisioningPlan')::get('')->parsed as $pattern => $supervisors) {
+            $plans[] = ["$pattern", collect($supervisors)->map($describe)->values()->all()];
+        }
+    } catch (\Throwable $e) {
+        $plans = []; // a master fails in the same way, and starts no worker
+    }
+
+    return ['environment' => (string) (config('horizon.env') ?? config('app.env')), 'plans' => $plans];
+}
+
 /** The masters and supervisors that run on this host. A record outlives its process. */
 function horizon_records(): array
 {

@@ -23,6 +23,7 @@ function settings(): array
             'table' => database_table($config),
             'address' => implode(' ', array_filter(array_intersect_key($config, ['host' => 1, 'port' => 1, 'prefix' => 1]), 'is_scalar')),
             'members' => $driver === 'failover' ? array_values($config['connections'] ?? []) : [],
+            'forwards' => queue_forwards((string) $name),
         ];
     }
     $connections += ['null' => ['name' => 'null', 'driver' => 'null']];
@@ -52,7 +53,21 @@ function settings(): array
         'config_cached' => app()->configurationIsCached(),
         'config_file' => $source,
         'reload_commands' => array_values(ServiceProvider::$reloadCommands ?? []),
+        'horizon' => horizon_settings(),
     ];
+}
+
+/** Each name that Queue::forward() turns into another on this connection, for workers as well. */
+function queue_forwards(string $connection): array
+{
+    if (! app()->bound('queue.routes') || ! method_exists($routes = app('queue.routes'), 'forwardedQueue')) {
+        return [];
+    }
+    app('queue'); // a provider may forward only once this is resolved
+    $names = array_keys((fn () => $this->forwards)->call($routes));
+    $pairs = array_map(fn ($name) => ["$name", (string) $routes->forwardedQueue($name, $connection)], $names);
+
+    return array_values(array_filter($pairs, fn ($pair) => $pair[0] !== $pair[1]));
 }
 
 function sqlite_files(array $cache): array

@@ -1,4 +1,4 @@
-"""Changes of settings that would leave waiting jobs where no worker looks."""
+"""Changes of settings after which the app looks for its jobs somewhere else."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ class Move(NamedTuple):
     old: str  # the connection whose jobs would be left behind
     new: str
     how: str
+    of_store: bool = False  # every queue of the connection is left behind, with or without a worker
 
 
 def moves(
@@ -19,12 +20,13 @@ def moves(
 ) -> Iterator[Move]:
     """Each way in which the candidate looks for jobs somewhere else."""
     for name in connections:
-        before, after = _place(live, name), _place(candidate, name, live)
+        before, after = place_of(live, name), place_of(candidate, name, live)
         if before != after and _holds_jobs(live, name):
-            yield Move(name, name, f"the queue connection '{name}' moves from {before} to {after}")
+            how = f"the queue connection '{name}' moves from {before} to {after}"
+            yield Move(name, name, how, of_store=True)
     for worker in workers:
         old, new = _worked(live, worker), _worked(candidate, worker)
-        if old != new and _place(live, old) != _place(candidate, new, live):
+        if old != new and place_of(live, old) != place_of(candidate, new, live):
             yield Move(old, new, f"the default queue connection changes from '{old}' to '{new}'")
         elif (queues := worker.queues(live)) != (others := worker.queues(candidate)):
             yield Move(old, new, f"the default queue changes from '{queues[0]}' to '{others[0]}'")
@@ -44,8 +46,8 @@ def changes(live: Settings, candidate: Settings, connections: Iterable[str]) -> 
         *(
             (name, terms(candidate, name))
             for name in connections
-            if (_place(live, name), terms(live, name))
-            != (_place(candidate, name, live), terms(candidate, name))
+            if (place_of(live, name), terms(live, name))
+            != (place_of(candidate, name, live), terms(candidate, name))
         ),
     ]
 
@@ -84,7 +86,7 @@ def _holds_jobs(settings: Settings, name: str) -> bool:
     return connection is not None and connection.driver not in HOLD_NO_JOBS
 
 
-def _place(settings: Settings, name: str, *others: Settings) -> str:
+def place_of(settings: Settings, name: str, *others: Settings) -> str:
     connection = settings.connections.get(name)
     if connection is None:
         return "nowhere"

@@ -16,6 +16,9 @@ from deploykit.queues.reader import QueueReader, open_readers, with_members
 from deploykit.releases.layout import Release
 from deploykit.transport import in_thread
 from deploykit.workflows.checking import drift
+from deploykit.workflows.checking.coverage import Queue
+from deploykit.workflows.checking.environments import foresee_crews
+from deploykit.workflows.checking.service import Service, Target, View
 from deploykit.workflows.hosts.fleet import Fleet, in_parallel
 from deploykit.workflows.hosts.former_cache import Pauses, pauses_under_former_prefix
 from deploykit.workflows.hosts.site import Site
@@ -33,6 +36,8 @@ class Checked:
     new_settings: dict[Site, Settings]
     former_pauses: Pauses  # those that the workers obey under a prefix that the app has left
     arrivals: list[QueueReader] = field(default_factory=list)  # of where it looks instead
+    service: Service = field(default_factory=Service)
+    lost: dict[Queue, View] = field(default_factory=dict)  # the queues that lose their last worker
 
     @property
     def leader(self) -> Site:
@@ -94,6 +99,9 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[Checked]
     pauses = {key: ends for found in former for key, ends in found.items()}
     checked = Checked(sites, candidate, connections, moves, readers, new_settings, pauses)
     _require_one_destination(checked)
+    targets = {s: Target(new_settings[s], _folder(s, release), s.candidate_env) for s in sites}
+    checked.service = Service.of(sites)
+    checked.lost = checked.service.lost_to(targets, connections)
     checked.arrivals += _open_arrivals(checked)
     return closing(checked)
 
@@ -181,6 +189,7 @@ def _folder(site: Site, release: Release) -> str:
 def _start(site: Site, release: Release) -> Probe:
     probe = site.host.agent.probe(CANDIDATE, _folder(site, release), site.candidate_env)
     probe.foresee("has_cache")
+    foresee_crews(site)
     if site.works and (name := _default_on_redis(site.settings)):
         probe.foresee("reach_queue", connection=name)
     return probe

@@ -1,16 +1,125 @@
 """Refusing settings under which the new workers would not find jobs that are waiting."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from msgspec import Struct, structs
+
 from deploykit.agent.plans import ask_store
-from deploykit.errors import Refused
+from deploykit.errors import NeedsAPerson, Refused
+from deploykit.events import Notice
+from deploykit.facts import QueueConnection
+from deploykit.probe.client import Probe
 from deploykit.queues.reader import not_read, with_members
+from deploykit.spelling import count
 from deploykit.workflows.checking import drift
+from deploykit.workflows.checking.coverage import Queue, Stores, as_stored
 from deploykit.workflows.checking.preflight import Checked, reaching
+from deploykit.workflows.checking.service import Service, Target, View
+from deploykit.workflows.hosts.fleet import Fleet, at_once, in_parallel
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.parked import list_parked
+
+_KEEP_A_WORKER = (
+    "Keep a worker on that queue until its jobs have run, and retire it in a later release: see "
+    "config/horizon.php, Queue::forward() and the default queue and connection."
+)
+_KEEP_THE_VARIABLE = (
+    "Name the connection and the --queue in the worker's command: a config cache overrides the "
+    "variables and the --env that its process manager gives it."
+)
+_SERVE_AGAIN = "The jobs are intact. Deploy a release, or start a worker, that takes them."
+
+
+class _Count(Struct):
+    queue: str
+    pending: int
+    delayed: int
+    reserved: int
 
 
 def require_nothing_stranded(checked: Checked) -> None:
+    """It costs no round trip unless a store moves, a queue loses its worker or one is stale."""
+    _require_stores_empty(checked, checked.moves)
+    for queue, waiting in _waiting(checked.lost):
+        view = checked.lost[queue]
+        by_cache = view.overridden and checked.new_settings[view.site].config_cached
+        raise Refused(
+            f"{waiting} would be stranded: in the new release no worker takes jobs from {queue}.",
+            fix=_KEEP_THE_VARIABLE if by_cache else _KEEP_A_WORKER,
+        )
+    _require_none_left_by_stale_workers(checked)
+    _require_none_on_a_former_default(checked)
+
+
+def require_still_served(fleet: Fleet, checked: Checked, *, foreign: bool = False) -> None:
+    """After the switch, once the workers have been seen to come back with their old commands.
+
+    What is live is booted again if it may not be what preflight saw: if it is `foreign`, which is
+    another tool's work, or if a hook has run, which may have cached the config.
+    """
+    lost, moves, sites = checked.lost, checked.moves, checked.sites
+    hooks = structs.replace(fleet.playbook.hooks, on_success=(), on_failure=())
+    with _after_the_switch():
+        if (foreign or any(structs.astuple(hooks))) and not any(s.host.agent.lost for s in sites):
+            targets = dict(zip(sites, in_parallel(_what_is_live, sites), strict=True))
+            live, new = checked.leader.settings, targets[checked.leader].settings
+            moves = list(drift.moves(live, new, checked.connections, []))
+            _require_stores_empty(checked, moves)
+            lost = checked.service.lost_to(targets, checked.connections)
+        _require_empty(lost)
+    moved = {move.old for move in moves if move.of_store}
+    _mention(
+        fleet, [it for it in lost if it in checked.service.served and it.connection not in moved]
+    )
+
+
+def require_served_again(fleet: Fleet, sites: Sequence[Site], before: Iterable[Queue]) -> None:
+    """The same for a run that began after the switch, and was told what had a worker before."""
+    leader = sites[0]
+    view = View(leader, leader.store, leader.settings)
+    with _after_the_switch():
+        lost = sorted(set(before) - Service.of(sites).served.keys(), key=str)
+        here = [it for it in lost if drift.place_of(leader.settings, it.connection) == it.store]
+        _require_empty(dict.fromkeys(here, view))
+    _mention(fleet, here)
+    if moved := [it for it in lost if it not in here]:
+        raise NeedsAPerson(
+            f"The app no longer looks for {moved[0]} where it did ({moved[0].store}), so the jobs "
+            "there have no worker, and could not be counted.",
+            fix="If any are there, put the old setting back and run `deploykit restart`.",
+        )
+
+
+@contextmanager
+def _after_the_switch() -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise NeedsAPerson(error.cause, fix=error.fix) from None
+
+
+def _require_empty(lost: Mapping[Queue, View]) -> None:
+    if stranded := ", ".join(f"{waiting} on {queue}" for queue, waiting in _waiting(lost)):
+        raise NeedsAPerson(f"No worker is left for {stranded}.", fix=_SERVE_AGAIN)
+
+
+def _mention(fleet: Fleet, retired: Sequence[Queue]) -> None:
+    if names := ", ".join(map(str, retired)):
+        fleet.emit(Notice(f"No worker takes jobs from {names} any more. None was waiting there."))
+
+
+def _what_is_live(site: Site) -> Target:
+    folder = site.host.layout.current
+    with reaching(site, "its settings"):
+        return Target(site.host.agent.probe("switched", folder).settings, folder, {})
+
+
+def _require_stores_empty(checked: Checked, moves: Sequence[drift.Move]) -> None:
     for reader in checked.readers:
-        move = next((move for move in checked.moves if move.old in reader.names), None)
+        move = next((move for move in moves if move.of_store and move.old in reader.names), None)
         if move and (waiting := reader.count()):
             on_redis = checked.leader.settings.connections[move.old].redis
             hint = " (REDIS_PREFIX pins a prefix that APP_NAME would change)" if on_redis else ""
@@ -18,6 +127,50 @@ def require_nothing_stranded(checked: Checked) -> None:
                 f"{waiting} waiting jobs would be stranded: in the new release {move.how}.",
                 fix=f"Keep the old value{hint}, or deploy this change once the queues are empty.",
             )
+
+
+def _waiting(queues: Mapping[Queue, View]) -> Iterator[tuple[Queue, str]]:
+    """Those that hold jobs, each with how many. A parked job goes back to the queue it was on."""
+    groups: dict[tuple[object, str], list[Queue]] = {}
+    for queue, view in queues.items():
+        groups.setdefault((view.probe, queue.connection), []).append(queue)
+    for group in groups.values():
+        view = queues[group[0]]
+        with reaching(view.site, f"the queue connection '{group[0].connection}'"):
+            jobs, parked = at_once(partial(_count, view, group), partial(_parked, view, group))
+        for queue in group:
+            if jobs[queue.name]:
+                yield queue, count(jobs[queue.name], "waiting job")
+            elif parked[queue.name]:
+                yield queue, count(parked[queue.name], "parked job")
+
+
+def _count(view: View, queues: Sequence[Queue]) -> Counter[str]:
+    connection, probe = view.settings.connections[queues[0].connection], view.probe
+    if not (connection.redis or connection.table):
+        size = partial(probe.ask, "queue_size", int, connection=connection.name)
+        return Counter({it.name: size(queues=[it.named]) for it in queues})
+    return _count_all(probe, connection, [it.named for it in queues])
+
+
+def _count_all(probe: Probe, connection: QueueConnection, named: list[str]) -> Counter[str]:
+    """The `named` queues are counted even where Redis may not be searched."""
+    jobs = Counter[str]()
+    for row in probe.ask("queue_counts", list[_Count], connection=connection.name, queues=named):
+        jobs[as_stored(connection, row.queue)] += row.pending + row.delayed + row.reserved
+    return jobs
+
+
+def _parked(view: View, queues: Sequence[Queue]) -> Counter[str]:
+    connection, jobs = view.settings.connections[queues[0].connection], Counter[str]()
+    for it in list_parked(view.probe, view.settings, [connection.name]):
+        name, _, queue = it.queue.partition(":")
+        if drift.place_of(view.settings, name) == drift.place_of(view.settings, connection.name):
+            jobs[as_stored(connection, queue)] += it.count
+    return jobs
+
+
+def _require_none_left_by_stale_workers(checked: Checked) -> None:
     stale = next((s for s in checked.sites if any(map(s.is_stale, s.workers))), None)
     if stale is None:
         return
@@ -36,6 +189,31 @@ def require_nothing_stranded(checked: Checked) -> None:
             fix="Put back the old APP_NAME, REDIS_PREFIX or REDIS_DB, or deploy once those jobs "
             "have run. If they are another app's, restart the workers first.",
         )
+
+
+def _require_none_on_a_former_default(checked: Checked) -> None:
+    """A worker with no --queue, from before an edit of .env, may be on any queue of its store."""
+    unsure = {
+        connection: site
+        for site in checked.sites
+        for worker in (site.workers if site.works else ())
+        if not worker.kind[1] and worker.process.started < site.configured_at
+        if (connection := site.settings.worked(worker.connection(site.settings)))
+        if connection.queue != "default" and (connection.redis or connection.table)
+    }
+    for connection, site in unsure.items():
+        store = Stores(site.settings, checked.leader.settings).name(site.settings, connection.name)
+        served = {it.name for it in checked.service.served if it.store == store}
+        with reaching(site, f"the queue connection '{connection.name}'"):
+            jobs = _count_all(site.store, connection, ["default"])
+        for queue in sorted(jobs.keys() - served):
+            raise Refused(
+                f"Jobs may be stranded on {connection.name}:{queue}. The workers on {site.name} "
+                "were started before the settings last changed, and their replacements would "
+                f"take jobs from '{connection.queue}'.",
+                fix="Put back the old default queue, or deploy once those jobs have run. If the "
+                "workers do not serve them now either, run `php artisan queue:restart` first.",
+            )
 
 
 def _require_no_forsaken_jobs(checked: Checked, stale: Site) -> None:
