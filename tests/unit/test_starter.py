@@ -282,3 +282,17 @@ def test_the_workflows_pass_actionlint():
         argv = [os.environ["DEPLOYKIT_ACTIONLINT"], "-"]
         linted = subprocess.run(argv, input=workflow, capture_output=True, text=True)
         assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+def test_the_signal_that_cancels_a_github_job_reaches_deploykit(tmp_path):
+    """The runner starts a step as `bash -e FILE`, and signals that process alone."""
+    [job] = yaml.safe_load(drafts.job("github", "production", "main"))["jobs"].values()
+    (tmp_path / "step").write_text(job["steps"][-1]["run"])
+    (tmp_path / "deploykit").write_text("#!/bin/sh\necho $$\n")
+    (tmp_path / "deploykit").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+
+    with subprocess.Popen(
+        ["bash", "-e", tmp_path / "step"], env=env, stdout=subprocess.PIPE
+    ) as step:
+        assert int(step.stdout.read()) == step.pid

@@ -33,4 +33,5 @@ jobs:
         env:
           DEPLOYKIT_SSH_KEY: ${{ secrets.DEPLOYKIT_SSH_KEY }}
           DEPLOYKIT_KNOWN_HOSTS: ${{ secrets.DEPLOYKIT_KNOWN_HOSTS }}
-        run: deploykit deploy --playbook production --ref "$GITHUB_SHA"
+        # A cancelled job signals only the step's shell, so deploykit takes its place.
+        run: exec deploykit deploy --playbook production --ref "$GITHUB_SHA"
