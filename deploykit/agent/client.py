@@ -5,7 +5,7 @@ import queue
 import shlex
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from typing import Any, Self
 import msgspec
 
 from deploykit.agent import steps
+from deploykit.agent.secrets import keep_secrets
 from deploykit.agent.steps import Step
 from deploykit.errors import DeploykitError, HostLost, Refused
 from deploykit.facts import Process
@@ -29,6 +30,7 @@ ANSWER_SECONDS = 300
 
 # PHP reads the rest of the program from its input, so nothing is written to the host.
 _AGENT_FLAGS = ["disable_functions=", "open_basedir=", "memory_limit=-1", "display_errors=stderr"]
+_AGENT_FLAGS += ["zend.exception_ignore_args=1"]  # or a crash could show a secret
 _AGENT = [
     *(f"-d{flag}" for flag in _AGENT_FLAGS),
     "-r",
@@ -96,8 +98,13 @@ class Agent:
         php: str = "php",
         lease: float = 30,
         login: bool = True,
+        folders: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> Self:
-        """Returns without waiting for the agent: the first reply shows whether it started."""
+        """Returns without waiting for the agent: the first reply shows whether it started.
+
+        It masks the secrets among `variables`, and those of the files in `folders`.
+        """
         argv = [php, *_AGENT]
         if login:
             argv = ["sh", "-c", 'exec "${SHELL:-sh}" -lc "$0"', f"exec {shlex.join(argv)}"]
@@ -112,7 +119,8 @@ class Agent:
                 "patience": lease / 3,
                 "probeCommand": _PROBE,
                 "probeSources": php_sources("deploykit.probe"),
-            }
+            },
+            keep_secrets(folders, variables or {}),
         )
         for job in (agent._write, agent._read, agent._keep_alive):
             in_background(job)

@@ -19,6 +19,7 @@ from deploykit.cli.watching import follow
 from deploykit.errors import DeploykitError, Interrupted
 from deploykit.events import Emit
 from deploykit.findings import Report
+from deploykit.masking import Mask
 from deploykit.ssh import secrets
 
 Results = Result | Generator[Result, None, None]  # the latter for as long as someone watches
@@ -45,7 +46,7 @@ def run(
                 finally:
                     interruptions.armed = False
             except (Exception, Interrupted) as error:
-                escaped = None if result else error
+                escaped = None if result else Mask().error(error)  # a URL may hold a token
         ending = Ending(
             seconds=time.monotonic() - started,
             report=result if isinstance(result, Report) else display.report,
@@ -65,7 +66,7 @@ def run(
 
 
 def fail(error: DeploykitError, *, as_json: bool, reports: Reports | None = None) -> NoReturn:
-    sys.exit(announce(Ending(error=error), as_json=as_json, reports=reports))
+    sys.exit(announce(Ending(error=Mask().error(error)), as_json=as_json, reports=reports))
 
 
 def announce(ending: Ending, *, as_json: bool, reports: Reports | None) -> int:

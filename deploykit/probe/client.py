@@ -1,6 +1,5 @@
 """The Python end of a probe: a PHP process that has booted one release and answers questions."""
 
-import re
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
@@ -15,11 +14,6 @@ from deploykit.transport import in_thread
 T = TypeVar("T")
 
 
-def without_env_values(text: str) -> str:
-    """Laravel quotes the value in .env that it cannot parse, which tends to be a password."""
-    return re.sub(r"(Failed to parse dotenv file\..*? at \[).*", r"\1***].", text)
-
-
 def without_query(error: Exception) -> str:
     """Laravel quotes the query that failed, and PostgreSQL the row: both may hold a payload."""
     return str(error).partition(" (Connection: ")[0].partition(" (SQL: ")[0].partition("\n")[0]
@@ -27,9 +21,6 @@ def without_query(error: Exception) -> str:
 
 class ProbeError(Exception):
     """The app threw while answering. The text is PHP's own message."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(without_env_values(message))
 
 
 class ProbeDied(ProbeError):

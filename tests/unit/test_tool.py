@@ -11,11 +11,12 @@ from tests.lab.deployer import Running
 from tests.lab.support import read, write
 
 RUN_TOOL = """
-import sys, types
+import sys
+from deploykit.playbook import Playbook
 from deploykit.cli.signals import Interruptions
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.guarding.tool import run_tool
-playbook = types.SimpleNamespace(repository="", env={"TOKEN": "a-secret"})
+playbook = Playbook(file=None, hosts=(), env={"TOKEN": "a-secret"})
 with Interruptions() as interruptions:
     interruptions.armed = True
     print(run_tool(Fleet(playbook, lambda event: print(event, flush=True)), sys.argv[1], {}))

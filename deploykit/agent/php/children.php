@@ -4,6 +4,9 @@
 
 namespace Deploykit\Agent;
 
+const OUTPUT_KEPT = 1 << 20;
+const PRINTED_KEPT = 2000;
+
 final class Child
 {
     /** @var Child[] The scripts that `interrupt` ends. */
@@ -20,6 +23,7 @@ final class Child
         if ($cwd !== null && ! is_dir($cwd)) {
             throw new Failure("$cwd is not a folder");
         }
+        Secrets::watch($cwd, (array) $env);
         // proc_open drops variables whose value is empty, but passes a list's items as they are.
         $variables = (array) $env + ['PWD' => $cwd ?? getcwd()] + getenv();
         $variables = array_map(fn ($name, $value) => "$name=$value", array_keys($variables), $variables);
@@ -75,21 +79,22 @@ function run(object $step, int $request): \Generator
     if ($step->interruptible) {
         Child::$interruptible[$child->pid] = $child;
     }
-    [$output, $partial] = ['', ''];
+    [$output, $unsaid] = ['', new Lines];
     do {
         // The exit ends it, not the end of output: a daemon that it started may hold the pipe.
         yield feof($child->pipes[1]) ? 0.001 : 0.05;
         $status = $child->status();
         $bytes = drain($child->pipes[1]);
-        $output = substr($output.$bytes, -(1 << 20));
-        $lines = preg_split('/[\r\n]+/', substr($partial, -(1 << 16)).$bytes.($status === null ? '' : "\n"));
-        $partial = array_pop($lines);
-        if ($step->stream && $lines = array_filter($lines, 'strlen')) {
-            Loop::say(['id' => $request, 'lines' => array_values($lines)]);
+        $output = substr($output.$bytes, -OUTPUT_KEPT - CONTEXT);
+        if ($step->stream && $lines = $unsaid->take($bytes, $status !== null)) {
+            Loop::say(['id' => $request, 'lines' => $lines]);
         }
     } while ($status === null);
     $child->close();
     unset(Child::$interruptible[$child->pid]);
+    // Only a script of ours that has worked prints data. The app's and the user's are given variables.
+    $isData = $status === 0 && ! $step->stream && ! (array) $script->env;
+    $output = $isData ? substr($output, -OUTPUT_KEPT) : masked_tail($output, OUTPUT_KEPT);
     if ($step->check && $status !== 0) {
         throw new Failure(trim($output) ?: "exit status $status", 'script');
     }
@@ -203,14 +208,14 @@ final class Probe
                 throw new Failure('the probe was stopped', $death);
             }
             $this->unsent->flush($pipes[3]);
-            $this->printed = substr($this->printed.drain($pipes[1]), -2000);
+            $this->printed = substr($this->printed.drain($pipes[1]), -PRINTED_KEPT - CONTEXT);
             $line .= drain($pipes[4]);
             if (substr($line, -1) === "\n") {
                 break;
             }
             if (feof($pipes[4]) || now() > $until) {
                 $this->stop();
-                $why = now() > $until ? "no answer within $seconds s" : (trim($this->printed) ?: 'PHP ended');
+                $why = now() > $until ? "no answer within $seconds s" : (trim(masked_tail($this->printed, PRINTED_KEPT)) ?: 'PHP ended');
                 throw new Failure($why, $death);
             }
         }
@@ -223,7 +228,7 @@ final class Probe
             throw new Failure($reply->error, 'probe');
         }
 
-        return $reply->answer;
+        return with_masked($reply->answer, $reply->messages ?? []);
     }
 }
 

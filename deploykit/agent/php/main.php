@@ -6,14 +6,14 @@ namespace Deploykit\Agent;
 
 const MARK = "\x1edeploykit "; // sets our lines apart from whatever a login script prints
 
-/** A step that did not work. `kind` tells Python which error to raise. */
+/** A step that did not work. `kind` tells Python which error to raise. Its message holds no secret. */
 final class Failure extends \Exception
 {
     public string $kind;
 
     public function __construct(string $message, string $kind = 'step')
     {
-        parent::__construct($message);
+        parent::__construct(masked($message));
         $this->kind = $kind;
     }
 }

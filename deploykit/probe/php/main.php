@@ -19,6 +19,19 @@ function explain(string $message, string $file, int $line): string
     return str_replace(getcwd().'/', '', "$message ($file:$line)");
 }
 
+/** For a message that is to be a whole string of an answer: the agent then masks its secrets. */
+function for_people(string $message): string
+{
+    return messages()[$message] = $message;
+}
+
+function messages(): \ArrayObject
+{
+    static $messages;
+
+    return $messages ??= new \ArrayObject;
+}
+
 function ready(): bool
 {
     return true;
@@ -55,7 +68,9 @@ try {
     for (reply(['answer' => true]); $line = fgets($questions); ) {
         [$question, $arguments] = json_decode($line, true);
         try {
-            reply(['answer' => (__NAMESPACE__.'\\'.$question)($arguments)]);
+            $answer = (__NAMESPACE__.'\\'.$question)($arguments);
+            reply(['answer' => $answer, 'messages' => array_values(messages()->exchangeArray([]))]);
+            unset($answer);
         } catch (\Throwable $e) {
             reply(['error' => get_class($e).': '.$e->getMessage()]);
         }

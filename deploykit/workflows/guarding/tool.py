@@ -6,15 +6,17 @@ import shlex
 import subprocess
 import tempfile
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from deploykit.errors import Interrupted
-from deploykit.events import Notice, Output, StepEnded, StepStarted
+from deploykit.events import Notice, StepEnded, StepStarted
+from deploykit.masking import secrets_in_command
 from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.hosts.relay import Relay, ends_within
 
 _SIGNALS = {"SIGHUP": 1, "SIGINT": 2, "SIGTERM": 15}
 # A trap runs only once the shell's child has ended. Without one, the shell would leave it behind.
@@ -22,8 +24,6 @@ _WAIT_WHEN_SIGNALLED = "".join(
     f"trap 'trap - {name}; kill -{name} $$' {name}; " for name in ("HUP", "INT", "TERM")
 )
 _PORTION = 1 << 16
-_LINES_AT_ONCE = 250  # about what a log can take between two looks
-_BACKLOG = 10_000  # the most lines that are still shown once the command has ended
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class ToolRan:
 def run_tool(fleet: Fleet, command: str, env: Mapping[str, str]) -> ToolRan:
     """A step whose failure does not end the workflow."""
     started = time.monotonic()
+    fleet.keep_secret(secrets_in_command(command))
     fleet.emit(StepStarted("command"))
     ran = _run(fleet, command, env)
     fleet.emit(StepEnded("command", ran.ending, time.monotonic() - started, ok=ran.status == 0))
@@ -65,45 +66,16 @@ def _run(fleet: Fleet, command: str, env: Mapping[str, str]) -> ToolRan:
             stdout=log,
             stderr=subprocess.STDOUT,
         )
-        relay = _Relay(fleet, log.fileno())
+        relay = Relay(fleet, log.fileno())
         try:
             relay.follow(process)
         except Interrupted as name:
-            if not _ends_within(bystander, 0.5):  # a terminal has signalled all of us already
+            if not ends_within(bystander, 0.5):  # a terminal has signalled all of us already
                 _signal_family(process.pid, _SIGNALS[str(name)])
             fleet.emit(Notice(f"The command has been sent {name}. Waiting for it to end."))
             relay.follow(process)
+        relay.finish()
     return ToolRan(process.returncode, "\n".join(relay.last))
-
-
-class _Relay:
-    """Shows the command's output, but never so much of it that the queues wait for that."""
-
-    def __init__(self, fleet: Fleet, log: int) -> None:
-        self.last: deque[str] = deque(maxlen=20)
-        self._fleet, self._log, self._done = fleet, log, 0
-
-    def follow(self, process: subprocess.Popen[bytes]) -> None:
-        while not _ends_within(process, 0.05):
-            data = os.pread(self._log, _PORTION, self._done)
-            whole_lines = data[: len(data) - len(data.split(b"\n", _LINES_AT_ONCE)[-1])]
-            self._show(whole_lines or (data if len(data) == _PORTION else b""))
-        # What the command has left running may go on writing for ever.
-        size = os.fstat(self._log).st_size
-        start = max(self._done, size - 16 * _PORTION)
-        lines = os.pread(self._log, size - start, start).split(b"\n")
-        whole = lines[1:] if start > self._done else lines  # half a secret would not be masked
-        rest = b"\n".join(whole[-_BACKLOG:])
-        if left_out := size - len(rest) - self._done:
-            self._fleet.emit(Notice(f"{left_out:,} bytes of its output are left out here."))
-        self._show(rest)
-
-    def _show(self, data: bytes) -> None:
-        self._done += len(data)
-        text = self._fleet.mask(data.decode(errors="replace"))
-        for line in text.removesuffix("\n").split("\n") if data else ():
-            self.last.append(line)
-            self._fleet.emit(Output("local", line))
 
 
 def _signal_family(pid: int, number: int) -> None:
@@ -133,9 +105,3 @@ def scripts_named_in(command: str) -> list[str]:
                 with Path(word).open(errors="replace") as file:
                     texts.append(re.sub(r"(?m)^[ \t]*(#|//).*", "", file.read(_PORTION)))
     return texts
-
-
-def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(seconds)
-    return process.returncode is not None

@@ -1,23 +1,34 @@
 """The hosts of a playbook: connected, surveyed, and each with its agent."""
 
-import json
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import astuple
 
 from deploykit.agent import steps
-from deploykit.agent.client import Agent
+from deploykit.agent.client import Agent, Reply
+from deploykit.agent.secrets import find_secrets
 from deploykit.artifact.packing import Artifact
 from deploykit.errors import DeploykitError, UsageError
-from deploykit.events import Emit, Output, Progress
+from deploykit.events import Emit, Event, Notice, Output, Progress, StepEnded
 from deploykit.facts import Settings
 from deploykit.local import LocalTransport
+from deploykit.masking import (
+    Mask,
+    Span,
+    secrets_by_name,
+    secrets_in_command,
+    secrets_in_url,
+    secrets_in_variables,
+    starred,
+)
 from deploykit.playbook import LOCAL, HostSpec, Playbook
-from deploykit.probe.client import without_env_values
 from deploykit.releases.layout import Layout
 from deploykit.releases.survey import Survey, parse_survey, survey
 from deploykit.shell import Ran, Script
@@ -27,7 +38,7 @@ from deploykit.transport import Transport, in_thread
 T = TypeVar("T")
 U = TypeVar("U")
 
-SHORTEST_SECRET = 6  # masking "1" or "true" would only garble the output
+MASKING_SECONDS = 5  # for which a host is given a text to check
 
 
 @dataclass(eq=False)
@@ -78,10 +89,20 @@ def live_on(host: Host) -> Live:
 class Fleet:
     def __init__(self, playbook: Playbook, emit: Emit) -> None:
         self.playbook = playbook
-        self.emit = emit
         self.hosts: list[Host] = []
-        self._secrets: set[str] = set()
+        self.mask = Mask()  # of the secrets that this machine knows; each host masks its own
+        self._emit = emit
         self.keep_secret(_secrets_of(playbook))
+
+    def emit(self, event: Event) -> None:
+        match event:
+            case Output():
+                event = replace(event, line=self.mask(event.line))
+            case Notice() | Progress():
+                event = replace(event, text=self.mask(event.text))
+            case StepEnded():
+                event = replace(event, detail=self.mask(event.detail))
+        self._emit(event)
 
     @cached_property
     def artifact(self) -> Artifact:
@@ -94,17 +115,30 @@ class Fleet:
         return in_parallel(act, self.hosts if hosts is None else hosts)
 
     def keep_secret(self, values: Iterable[str | None]) -> None:
-        lines = {line.strip() for value in values for line in (value or "").splitlines()}
-        self._secrets = self._secrets | {line for line in lines if len(line) >= SHORTEST_SECRET}
+        self.mask.add(values)
 
     def keep_redis_passwords(self, settings: Settings) -> None:
         servers = [settings.cache.redis, *(it.redis for it in settings.connections.values())]
         self.keep_secret(server.password for server in servers if server)
 
-    def mask(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, "***")
-        return without_env_values(text)
+    def mask_with_hosts(self, text: str) -> str | None:
+        """For a text from this machine that may quote the hosts' secrets. None if none answers."""
+        text = self.mask(text)
+        replies = [host.agent.send(find_secrets(text)) for host in self.hosts]
+        answered = [it for it in wait(replies, MASKING_SECONDS).done if not it.exception()]
+        if replies and not answered:
+            return None
+        return starred(text, [span for reply in answered for span in _spans(text, reply)])
+
+    def check_commands_with(self, agent: Agent) -> None:
+        """Has a secret of that host masked where the playbook's commands spell it out."""
+
+        def keep(text: str, reply: Reply) -> None:
+            if not reply.exception():
+                self.keep_secret(text[start:end] for start, end in _spans(text, reply))
+
+        if text := self.mask("\n".join(_commands(self.playbook))):
+            agent.send(find_secrets(text)).add_done_callback(partial(keep, text))
 
     def require_every_host(self) -> None:
         for host in self.hosts:
@@ -127,18 +161,26 @@ def connected(
                 transport = agents.enter_context(closing(LocalTransport()))
             else:
                 transport = network.connect(spec.host)
-            agent = Agent.start(transport, host=spec.host, php=spec.php, lease=playbook.queue.lease)
+            layout = Layout(spec.path)
+            agent = Agent.start(
+                transport,
+                host=spec.host,
+                php=spec.php,
+                lease=playbook.queue.lease,
+                folders=[layout.root, layout.shared, layout.current],
+                variables=playbook.env,
+            )
             agents.callback(agent.wait_until_gone)
             started.append(agent)
-            return Host(spec, transport, agent, lambda line: emit(Output(spec.host, mask(line))))
+            fleet.check_commands_with(agent)
+            return Host(spec, transport, agent, lambda line: fleet.emit(Output(spec.host, line)))
 
         started: list[Agent] = []
-        mask = fleet.mask
         try:
             fleet.hosts = in_parallel(connect, specs)
             yield fleet
-        except DeploykitError as error:
-            error.cause, error.output = mask(error.cause), mask(error.output)
+        except Exception as error:
+            fleet.mask.error(error)
             raise
         finally:
             for agent in started:
@@ -171,19 +213,24 @@ def at_once(*acts: Callable[[], Any]) -> list[Any]:
 
 
 def _secrets_of(playbook: Playbook) -> Iterator[str]:
-    if password := urlsplit(playbook.repository).password:
-        yield from (password, unquote(password))
-    for name, value in playbook.env.items():
-        if not name.endswith("_ENV"):  # "production" is no secret, and is in many a line
-            yield value
-        if value.startswith("{"):  # such as COMPOSER_AUTH, whose parts are printed one by one
-            yield from _leaves(value)
+    yield from secrets_by_name(os.environ)
+    yield from secrets_in_variables(playbook.env)
+    yield from secrets_in_url(playbook.health_url or "")
+    # A repository's path is its name, however much that looks like a token.
+    yield from secrets_in_url(re.sub(r"(?<![:/])/[^?]*", "/", playbook.repository, count=1))
+    for command in _commands(playbook):
+        yield from secrets_in_command(command)
 
 
-def _leaves(document: str) -> list[str]:
-    found: list[object] = []
-    try:
-        json.loads(document, object_hook=lambda table: found.extend(table.values()))
-    except ValueError:
-        return []
-    return [leaf for leaf in found if isinstance(leaf, str)]
+def _commands(playbook: Playbook) -> list[str]:
+    hooks = [hook for point in (playbook.reload, *astuple(playbook.hooks)) for hook in point]
+    return [*(playbook.build or ()), *(playbook.migrate.run or ()), *(it.run for it in hooks)]
+
+
+def _spans(text: str, reply: Reply) -> list[Span]:
+    """A host counts bytes, and Python characters."""
+    [spans] = reply.result()
+    if text.isascii():
+        return [(start, end) for start, end in spans]
+    place = [at for at, character in enumerate(text) for _ in character.encode()]
+    return [(place[start], place[end - 1] + 1) for start, end in spans]

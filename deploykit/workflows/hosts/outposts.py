@@ -71,7 +71,7 @@ class Outpost:
             opened.close()
 
     def _fail(self, error: DeploykitError) -> None:
-        self.error, self.boots = error, False
+        self.error, self.boots = self.fleet.mask.error(error) if self._open else error, False
         self.close()
 
     def _look(self) -> None:

@@ -14,14 +14,15 @@ def plan_in_words(
     rehearsal: Rehearsal, hooks: Hooks, pauses: OperatorPauses, renaming: Renaming
 ) -> Iterator[str]:
     sites, migrations = rehearsal.checked.sites, rehearsal.migrations
+    mask = hooks.fleet.mask
 
     def run(*points: str) -> Iterator[str]:
         for point in points:
-            yield from (f"run the {point} hook `{hook.run}`" for hook in hooks.at(point))
+            yield from (f"run the {point} hook `{mask(hook.run)}`" for hook in hooks.at(point))
 
     def migrate() -> Iterator[str]:
         yield from run("before_migrate")
-        yield f"migrate on {sites[0].name}: {', '.join(migrations.pending)}"
+        yield f"migrate on {sites[0].name}: {mask(', '.join(migrations.pending))}"
 
     workers = count(sum(len(site.workers) for site in sites), "worker")
     yield from describe_wait(rehearsal, pauses)

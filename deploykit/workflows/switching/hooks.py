@@ -1,8 +1,10 @@
 """The playbook's hooks: where each runs, and what it is told."""
 
 import os
+import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned
-from deploykit.events import Output, Progress, step
+from deploykit.events import Progress, step
 from deploykit.playbook import Hook
 from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
@@ -20,6 +22,7 @@ from deploykit.shell import Script
 from deploykit.transport import in_thread
 from deploykit.workflows.hosts.fleet import Fleet, Host
 from deploykit.workflows.hosts.records import Actor
+from deploykit.workflows.hosts.relay import Relay
 
 _OUTCOMES = {"on_success": "success", "on_failure": "failure"}
 
@@ -103,32 +106,29 @@ class Hooks:
 
     def _run_here(self, point: str, hook: Hook) -> None:
         env = os.environ | self.variables(point, None) | {"DEPLOYKIT_SCRIPT": hook.run}
-        printed: list[str] = []
-        process = subprocess.Popen(
-            ["sh", "-ec", 'eval "unset DEPLOYKIT_SCRIPT; $DEPLOYKIT_SCRIPT"'],
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            start_new_session=True,
-        )
-
-        def relay(lines: Iterable[str]) -> None:
-            for line in lines:
-                printed.append(line)
-                self.fleet.emit(Output("local", self.fleet.mask(line.rstrip("\n"))))
-
-        relayed = in_thread(relay, process.stdout or ())
-        try:
-            process.wait()
-        except BaseException:
-            with suppress(OSError):
-                os.killpg(process.pid, 9)
-            raise
-        wait([relayed], 0.2)  # something that it left running may keep the pipe open
+        with tempfile.TemporaryFile("ab+", buffering=0) as log:
+            process = subprocess.Popen(
+                ["sh", "-ec", 'eval "unset DEPLOYKIT_SCRIPT; $DEPLOYKIT_SCRIPT"'],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,  # a file would be emptied by `> /dev/stderr`
+                bufsize=0,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            assert process.stdout
+            copied = in_thread(shutil.copyfileobj, process.stdout, log)
+            relay = Relay(self.fleet, log.fileno())
+            try:
+                relay.follow(process)
+            except BaseException:
+                with suppress(OSError):
+                    os.killpg(process.pid, 9)
+                raise
+            wait([copied], 0.2)  # something that it left running may keep the pipe open
+            relay.finish()
         if process.returncode:
-            raise _failed(point, hook, "on this machine", "".join(printed))
+            raise _failed(point, hook, "on this machine", "\n".join(relay.last))
 
 
 def _failed(point: str, hook: Hook, where: str, output: str) -> Abandoned:
