@@ -68,6 +68,7 @@ try {
     for (reply(['answer' => true]); $line = fgets($questions); ) {
         [$question, $arguments] = json_decode($line, true);
         try {
+            drop_idle_connections();
             $answer = (__NAMESPACE__.'\\'.$question)($arguments);
             reply(['answer' => $answer, 'messages' => array_values(messages()->exchangeArray([]))]);
             unset($answer);

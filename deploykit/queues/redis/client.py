@@ -3,6 +3,7 @@
 import hashlib
 import ssl
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,11 +12,13 @@ import tenacity
 
 from deploykit.facts import RedisServer
 from deploykit.probe.client import Probe
-from deploykit.queues.redis.failures import DialFailed, Failure, explain, passes
+from deploykit.queues.redis.failures import DialFailed, Dropped, Failure, explain, passes
 from deploykit.queues.redis.wires import Command, Forwarded, Probed, Word
 from deploykit.transport import Transport
 
 RESTART_SECONDS = 10  # how long a server that has answered before may stay away
+SERVER_IDLE_SECONDS = 0.9  # less than any `timeout` that a server can be given
+FIREWALL_IDLE_SECONDS = 120  # one that forgets a connection tells neither end
 
 
 class Lua(NamedTuple):
@@ -33,6 +36,8 @@ class Client:
         transport: Transport,
         patience: float = 0,
         probe: Probe | None = None,
+        *,
+        subscriber: bool = False,  # what it has missed, a new connection would not tell
     ) -> None:
         self.server = server
         self.answered = threading.Event()
@@ -42,6 +47,8 @@ class Client:
         self._connection: Any = Forwarded(server, transport)
         if probe and (server.on_socket or (server.tls and server.tls_on_host)):
             self._connection = Probed(server, probe)
+        self._subscriber = subscriber
+        self._used = time.monotonic()
         self._greeted = False
         self._closed = False
         self._ahead: tuple[list[Command], Iterator[Any]] | None = None
@@ -51,7 +58,7 @@ class Client:
         return isinstance(self._connection, Forwarded)
 
     def twin(self) -> "Client":
-        return Client(self.server, self._transport)
+        return Client(self.server, self._transport, subscriber=True)
 
     def ask(self, requests: Sequence[Command | Lua]) -> list[Any]:
         """One round trip. Raises Refused."""
@@ -62,7 +69,7 @@ class Client:
             reraise=True,
         )
         try:
-            return retrying(self._exchange, _commands(requests)) if requests else []
+            return retrying(self._exchange_after_rest, _commands(requests)) if requests else []
         except Failure as error:
             raise explain(self.server, error) from None
 
@@ -92,6 +99,18 @@ class Client:
         self._closed = True
         self._hang_up()
 
+    def _exchange_after_rest(self, commands: list[Command]) -> list[Any]:
+        """The end of a connection that was idle says nothing about the server."""
+        idle = time.monotonic() - self._used if self._greeted and not self._subscriber else 0
+        if idle > FIREWALL_IDLE_SECONDS:
+            self._hang_up()
+        try:
+            return self._exchange(commands)
+        except (Dropped, DialFailed):
+            if idle < SERVER_IDLE_SECONDS or self._closed:
+                raise
+        return self._exchange(commands)
+
     def _exchange(self, commands: list[Command]) -> list[Any]:
         greeting = [] if self._greeted else _greeting(self.server)
         try:
@@ -102,7 +121,7 @@ class Client:
         except BaseException:
             self._hang_up()  # or the next batch would get the rest of these replies
             raise
-        self._greeted = True
+        self._greeted, self._used = True, time.monotonic()
         return replies[len(greeting) :]
 
     def _send(self, commands: list[Command]) -> Any:
