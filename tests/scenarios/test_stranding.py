@@ -4,17 +4,17 @@ import time
 
 import pytest
 
-from tests.lab import apps
+from tests.lab import apps, versions
 from tests.lab.database_fleet import insert
 from tests.lab.jobs import QUEUE_PREFIX, payload
-from tests.lab.support import APP, DEPLOY_PATH
+from tests.lab.support import APP, DEPLOY_PATH, wait_for
+from tests.lab.systemd import service
 
 FORWARD = apps.booting_with("Queue::forward('reports', 'bulk');")
-QUEUE_FROM_ENV = {
-    "config/queue.php": (APP / "config/queue.php")
-    .read_text()
-    .replace("'queue' => 'default'", "'queue' => env('LANE', 'default')")
-}
+
+
+def from_env(config):
+    return config.replace("'queue' => 'default'", "'queue' => env('LANE', 'default')")
 
 
 def delay_a_job(fleet, queue):
@@ -78,7 +78,8 @@ def test_a_config_cache_may_not_override_the_managers_variables(make_fleet, user
         "command": f"php {DEPLOY_PATH}/current/artisan queue:work --sleep=0.2",
         "environment": 'TOKEN="hunter2,x",\n  LANE=mail',
     }
-    fleet = make_fleet(hosts=1, workers=1, worker_user=user, program=program, files=QUEUE_FROM_ENV)
+    files = {"config/queue.php": from_env((APP / "config/queue.php").read_text())}
+    fleet = make_fleet(hosts=1, workers=1, worker_user=user, program=program, files=files)
     delay_a_job(fleet, "mail")
 
     refused = fleet.deploy(build=["php artisan config:cache"])
@@ -88,3 +89,22 @@ def test_a_config_cache_may_not_override_the_managers_variables(make_fleet, user
 
     assert fleet.deploy(build=None).exit_code == 0
     assert fleet.wait_for_jobs(fleet.push(queue="mail"))[0].release == fleet.current("host1")
+
+
+def test_the_variables_of_another_users_unit_count_too(make_fleet):
+    unit = service(
+        User="www-data",
+        ExecStart=f"php {DEPLOY_PATH}/current/artisan queue:work --sleep=0.2",
+        Environment='"TOKEN=two words" LANE=mail',
+        Restart="always",
+    )
+    queue = versions.classic_app()["config/queue.php"]
+    options = versions.on_laravel(10, {"config/queue.php": from_env(queue)})
+    units = {"shop.service": unit}
+    fleet = make_fleet(hosts=1, workers=0, worker_user="www-data", units=units, **options)
+    wait_for(lambda: fleet.worker_releases("host1"))
+    delay_a_job(fleet, "mail")
+
+    refused = fleet.deploy("--dry-run", build=["php artisan config:cache"])
+
+    assert refused.exit_code == 2 and "redis:mail" in refused.stderr, refused
