@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 from deploykit.agent import steps
 from deploykit.agent.client import Agent
 from deploykit.local import LocalTransport
+from deploykit.playbook import HostSpec, Playbook
 from deploykit.probe.client import ProbeError
 from deploykit.releases.replies import said, script
 from deploykit.shell import Script
+from deploykit.workflows.guarding.tool import run_tool
+from deploykit.workflows.hosts.fleet import Fleet, Host
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.support import APP, wait_for, write
 
@@ -177,6 +180,18 @@ def test_answers_stay_whole_and_errors_do_not(machine):
     assert list(said(failed, "kind")) == [["an answer"]] and SECRET not in failed
     assert machine.agent.run(Script(f"echo {SECRET}")).output == f"{SECRET}\n"
     assert machine.agent.send(steps.attempt(fails)).result() == [["***"]]
+
+
+def test_local_output_that_no_host_can_check_is_left_out(machine):
+    machine.write(".env", f"TOKEN={SECRET}")
+    events, command = [], f"cat {machine.folder}/.env"
+    fleet = Fleet(Playbook(file=None, hosts=()), events.append)
+    fleet.hosts = [Host(HostSpec(host="here", path="/"), None, machine.agent, print)]
+
+    assert run_tool(fleet, command, {}).output == "TOKEN=***"
+    machine.agent.leave()
+    assert run_tool(fleet, command, {}).output == ""
+    assert "no host answers" in repr(events) and SECRET not in repr(events)
 
 
 def test_laravels_own_errors_and_traces(machine):
