@@ -47,7 +47,8 @@ def warnings(server: Server, seen: Seen) -> Iterator[str]:
     if seen.needs_reload and server.reload is None:
         yield (
             f"{on} PHP-FPM may go on serving old code after a switch, and {seen.one('user')} has "
-            "no way to reload it. Allow that in sudoers, and set `reload` in the playbook."
+            "no way to reload it. Allow that in sudoers, and set `reload` in the playbook: a "
+            "deploy that would leave old code serving is refused."
         )
     if server.layout == "empty" and seen.all_workers:
         yield f"{on} start the workers after the first deploy. Later deploys restart them."

@@ -1,5 +1,6 @@
 """The scripts that look at a host, and change nothing. They need no PHP, which is sought."""
 
+from deploykit.releases import web
 from deploykit.releases.git import Repository
 from deploykit.releases.layout import REVISION, Layout
 from deploykit.releases.recipe import DESCRIBE
@@ -7,12 +8,6 @@ from deploykit.releases.replies import script
 from deploykit.shell import Script
 
 _COMMON = r"""
-# The folder that a path to artisan, to public/ or into a release belongs to.
-site_of() {
-  printf '%s\n' "$1" |
-    sed -E 's,/(\./)+,/,g; s,/(artisan|public)?/*$,,; s,/(current|releases/[^/]+)$,,'
-}
-
 # Lines of: who tells, the working folder, the command.
 commands() {
   grep -las artisan /proc/[0-9]*/cmdline | while read -r file; do
@@ -46,15 +41,6 @@ artisans() {
     moved=$(printf '%s\n' "$words" | sed -nE 's,(^|.* )cd (/[^ ;&]*).*,\2,p')
     case $artisan in '') continue ;; /*) ;; *) artisan=${moved:-$folder}/$artisan ;; esac
     case $artisan in /*) printf '%s\t%s\t%s\n' "$(site_of "$artisan")" "$who" "$words" ;; esac
-  done
-}
-
-# Lines of: the site, the web server's file that serves it.
-served() {
-  for file in /etc/nginx/nginx.conf /etc/nginx/sites-enabled/* /etc/nginx/conf.d/*.conf \
-      /etc/apache2/sites-enabled/* /etc/httpd/conf.d/*.conf /etc/caddy/Caddyfile; do
-    sed -nE 's,^[^#]*\b(root|DocumentRoot)\s+(\*\s+)?"?(/[^ ;"]*/public)\b.*,\3,p' "$file" |
-      while read -r public; do printf '%s\t%s\n' "$(site_of "$public")" "$file"; done
   done
 }
 """
@@ -106,14 +92,10 @@ while [ ! -e "$nearest" ]; do nearest=$(dirname "$nearest"); done
 has writable test -w "$nearest"
 say user "$(id -un)"
 
-ours() {{ [ "$(readlink -m "$1")" = "$(readlink -m "$root")" ]; }}
 artisans | while IFS=$(printf '\t') read -r site who words; do
   ! ours "$site" || say command "$who" "$words"
 done
-served | while IFS=$(printf '\t') read -r site file; do
-  ! ours "$site" || say served "$(grep -c '^[^#]*SCRIPT_FILENAME.*realpath_root' "$file")" \
-    "$(sed -nE 's,^[^#]*php([0-9]+\.[0-9]+)-fpm.*,\1,p' "$file" | head -n 1)"
-done
+describe_web
 
 say default-php "$(command -v php)"
 for php in /usr/bin/php[0-9]* /usr/local/bin/php[0-9]* /opt/remi/php*/root/usr/bin/php \
@@ -121,12 +103,6 @@ for php in /usr/bin/php[0-9]* /usr/local/bin/php[0-9]* /opt/remi/php*/root/usr/b
   [ ! -x "$php" ] || say php "$php"
 done
 
-masters=$(grep -las '^php-fpm: master' /proc/[0-9]*/cmdline)
-for file in $masters; do
-  config=$(tr -d '\0' < "$file" | sed -n 's,.*(\(.*\)).*,\1,p')
-  say fpm "$config" "$(stat -c %U "${{file%/*}}")" \
-    "$(sed -nE 's,^pid *= *(/[^ ;]*).*,\1,p' "$config" | head -n 1)"
-done
 [ -z "$masters" ] || say sudo "$(LC_ALL=C COLUMNS=9999 sudo -n -l)"
 say services "$(PATH=$PATH:/usr/sbin:/sbin command -v service)" "$(command -v systemctl)"
 
@@ -167,4 +143,6 @@ say refs "$listed"
 
 def _tolerant(text: str, **values: str) -> Script:
     """Most of the places that these look in do not exist, or are not theirs to read."""
-    return script(f"set +e\nexec 2> /dev/null\n{_COMMON}{text}\nexit 0", None, **values)
+    return script(
+        f"set +e\nexec 2> /dev/null\n{web.FUNCTIONS}{_COMMON}{text}\nexit 0", None, **values
+    )

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from deploykit.releases.replies import said
 from deploykit.releases.survey import Survey
+from deploykit.releases.web import Web
 from deploykit.workers.table import HORIZON, command_pattern
 
 _WORKER = re.compile(rf"artisan (?:\S+ )*?({command_pattern(['queue:listen'])}|{HORIZON})(?: |$)")
@@ -57,11 +58,12 @@ class Seen:
         return max(map(int, re.findall(r"--timeout[= ](\d{1,5})\b", commands)), default=0)
 
     @property
+    def web(self) -> Web:
+        return Web(self.output)
+
+    @property
     def needs_reload(self) -> bool:
-        """PHP-FPM caches code by path, which changes only if the web server resolves `current`."""
-        served = list(said(self.output, "served"))
-        resolves = not self.survey.in_place and all(count != "0" for count, _ in served)
-        return bool(served) and not resolves and any(said(self.output, "fpm"))
+        return self.web.on_fpm and (self.survey.in_place or not self.web.resolves)
 
 
 def server(host: str, path: str, seen: Seen) -> Server:
@@ -96,15 +98,11 @@ def _php(seen: Seen) -> str | None:
     installed = [path for (path,) in said(seen.output, "php")]
     installed = [it for it in installed if re.fullmatch(r"php[\d.]*", PurePosixPath(it).name)]
     named = [found[1] for words in seen.all_workers if (found := _PHP.search(words))]
-    web = [it for it in installed if (version := _web_version(seen)) and it.endswith(version)]
+    web = [it for it in installed if (version := seen.web.version) and it.endswith(version)]
     newest = sorted(installed, key=lambda it: [*map(int, re.findall(r"\d+", it))], reverse=True)
     choices = (it for it in (*named, *web, default, *newest) if it and (default or it != "php"))
     chosen = next(choices, None)
     return "php" if chosen == default else chosen
-
-
-def _web_version(seen: Seen) -> str:
-    return next((version for _, version in said(seen.output, "served") if version), "")
 
 
 def _shared(seen: Seen) -> Iterator[str]:
@@ -115,10 +113,7 @@ def _shared(seen: Seen) -> Iterator[str]:
 
 def _reload(seen: Seen, php: str) -> str | None:
     """Only a command that the SSH user may run without a password."""
-    masters = list(said(seen.output, "fpm"))
-    if len(masters) > 1:
-        version = _web_version(seen) or PurePosixPath(php).name.removeprefix("php")
-        masters = [master for master in masters if f"/{version}/" in master[0]]
+    masters = seen.web.masters(PurePosixPath(php).name.removeprefix("php"))
     if len(masters) != 1:
         return None
     [(config, owner, pid_file)] = masters

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from deploykit.facts import Settings
+from deploykit.facts import Process, Settings
 from deploykit.releases.layout import Layout
 from deploykit.workers.table import HORIZON, Artisan, release_in
 
@@ -40,11 +40,9 @@ def faults(
 
 def faults_of_its_start(worker: Artisan, layout: Layout, *, pcntl: bool) -> Iterator[Fault]:
     through_current = f"`php {layout.current}/artisan {worker.command}`"
-    scripts = [posixpath.join(it.directory, worker.script) for it in worker.launches]
-    scripts = scripts or [worker.script]
-    if all(re.search(r"/releases/[^/]+/(\./)?artisan$", script) for script in scripts):
+    if script := pinned_script(worker):
         yield Fault(
-            f"is started from {scripts[0]}, so it would come back on the old release",
+            f"is started from {script}, so it would come back on the old release",
             f"Have its process manager run {through_current}.",
             pinned=True,
         )
@@ -74,9 +72,21 @@ def faults_of_its_start(worker: Artisan, layout: Layout, *, pcntl: bool) -> Iter
         )
 
 
+def pinned_script(process: Artisan) -> str | None:
+    """Its path to artisan, if that names a release and not `current`."""
+    scripts = [posixpath.join(it.directory, process.script) for it in process.launches]
+    scripts = scripts or [process.script]
+    pinned = all(re.search(r"/releases/[^/]+/(\./)?artisan$", script) for script in scripts)
+    return scripts[0] if pinned else None
+
+
+def is_manager(process: Process) -> bool:
+    return process.name == "systemd" or bool(_MANAGERS.search(" ".join(process.argv)))
+
+
 def _started_by_a_shell(worker: Artisan) -> bool:
     parent = worker.process.parent
-    managed = parent is None or parent.name == "systemd" or _MANAGERS.search(" ".join(parent.argv))
+    managed = parent is None or is_manager(parent)
     return not managed and not worker.script.startswith("/")
 
 

@@ -71,10 +71,12 @@ class Launch:
     directory: str = ""  # as written
     real_directory: str | None = None  # None if it cannot be told
     remedy: str | None = None  # what to set, if a clean exit would be the end of it
+    one_shot: bool = False  # it is not restarted, however it ends
     delay: float = 0  # before a restart
     stop_wait: float | None = None  # between SIGTERM and SIGKILL; None if it cannot be told
     timed: bool = False  # a timer starts it
     command: str = ""  # a pattern for its arguments, joined by NULs
+    words: tuple[str, ...] = ()  # the same, as written
     by_script: bool = False  # it could move anywhere, and become any command
     user: str | None = None
     unit: str | None = None
@@ -99,12 +101,12 @@ def parse_managers(output: str) -> list[Launch]:
 def launches_of(process: Process, launches: Sequence[Launch]) -> list[Launch]:
     """Those that could have started the process themselves, with no shell in between."""
     parent = process.parent
-    if parent is None:
+    if parent is None and not process.ppid:
         return []
-    if parent.name == "systemd":
+    if parent.name == "systemd" if parent else process.ppid == 1:  # `hidepid` hides root's
         units = re.findall(r"/system\.slice/(?:.*/)?(.+\.service)$", process.cgroup, re.MULTILINE)
         return [it for it in launches if it.unit in units]
-    if not _reads_the_usual_files(parent):
+    if parent and not _reads_the_usual_files(parent):
         return []
     command = "\0".join(process.argv)
     return [
@@ -129,17 +131,18 @@ def _sections(output: str) -> Iterator[tuple[str, dict[str, str]]]:
 def _program(name: str, values: dict[str, str]) -> Launch:
     restart = values.get("autorestart", "unexpected").lower()
     expected = re.findall(r"\d+", values.get("exitcodes", "0"))
-    stays_down = restart in ("false", "no", "off", "0") or (
-        restart == "unexpected" and "0" in expected
-    )
+    one_shot = restart in ("false", "no", "off", "0")
+    stays_down = one_shot or (restart == "unexpected" and "0" in expected)
     stop_wait = values.get("stopwaitsecs", "10")
     return Launch(
         name=f"Supervisor's program {name}",
         directory=values.get("directory", ""),
         real_directory=values.get("real"),
         remedy="autorestart=true" if stays_down else None,
+        one_shot=one_shot,
         stop_wait=float(stop_wait) if re.fullmatch("[0-9]+", stop_wait) else None,
         command=_command_pattern(values.get("command", "")),
+        words=tuple(re.findall(r"""[^\s"';]+""", values.get("command", ""))),
         by_script=bool(_SCRIPT.search(values.get("command", ""))),
         user=None if "%" in values.get("user", "%") else values["user"],
     )
@@ -166,6 +169,7 @@ def _unit(values: dict[str, str]) -> Launch:
         directory=values.get("WorkingDirectory", ""),
         real_directory=values.get("real"),
         remedy=None if restarts else "Restart=always",
+        one_shot=values.get("Restart") == "no",
         delay=_seconds(values.get("RestartUSec", "")),
         stop_wait=_seconds(values.get("TimeoutStopUSec", "")) or math.inf,
         timed=not restarts and ".timer" in values.get("TriggeredBy", ""),

@@ -12,6 +12,11 @@ from deploykit.workers.managers import Launch, launches_of
 ARTISAN = r"^[^\x00]*php[^\x00/]*\x00(?:[^\x00]*\x00)*?(?:[^\x00]*/)?artisan\x00"
 HORIZON = "horizon"
 HORIZON_OVERSEERS = "horizon|horizon:supervisor"
+OCTANE = "octane:(?:start|swoole|roadrunner|frankenphp)"
+ENDLESS = (  # the commands that are no workers, and never end
+    f"schedule:work|{OCTANE}|reverb:start|pulse:(?:check|work)|websockets:serve"
+    "|inertia:start-ssr|nightwatch:agent|short-schedule:run"
+)
 SIGCONT_BIT = 1 << 17  # only the worker's loop handles SIGCONT
 _TAKE_A_VALUE = re.compile(
     "--(name|queue|stop-when-empty-for|delay|backoff|max-jobs|max-time|memory|sleep|rest"
@@ -115,12 +120,12 @@ def ancestors(process: Process) -> Iterator[Process]:
 
 
 def unplaceable(table: Iterable[Process], commands: str) -> list[Process]:
-    """Other users' workers that were started by a relative path, and could be any app's."""
+    """Other users' workers and daemons that, started by a relative path, could be any app's."""
     return [
         process
         for process in table
         if (parsed := parse(process))
-        and re.fullmatch(f"{commands}|{HORIZON}", parsed[1])
+        and re.fullmatch(f"{commands}|{HORIZON}|{ENDLESS}", parsed[1])
         and process.files is None
         and process.folder is None
         and process.name != GATED

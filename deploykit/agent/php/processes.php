@@ -160,6 +160,45 @@ function signal_sleepers(object $step, int $request): \Generator
     }
 }
 
+/** Whether the process has been signalled, now or before, or has ended. */
+function signal_once(object $step): bool
+{
+    static $sent = [];
+    $process = describe($step->pid, false);
+    if (! $process || abs($process['started'] - $step->started) > 1 || isset($sent[$step->pid])) {
+        return true;
+    }
+    $busy = $step->idle && has_company($process, $step->cgroup);
+    $second = fmod(microtime(true), 60);
+    if ($busy || $second < $step->seconds[0] || $second > $step->seconds[1]) {
+        return false;
+    }
+    send_signal($step->pid, $step->signal);
+
+    return $sent[$step->pid] = true;
+}
+
+/** Whether it has a child, or the cgroup has another process than it and its parent. */
+function has_company(array $process, ?string $cgroup): bool
+{
+    foreach (array_diff(matching('.'), [$process['pid'], $process['ppid']]) as $pid) {
+        $child = preg_match("/^PPid:\s*{$process['pid']}$/m", proc($pid, 'status'));
+        if ($child || proc($pid, 'cgroup') === $cgroup) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
+/** Gives up the lock, for an agent that has only waiting left to do. */
+function unlock(object $step): void
+{
+    foreach (get_resources('stream') as $stream) {
+        (stream_get_meta_data($stream)['uri'] ?? '') === $step->path && flock($stream, LOCK_UN);
+    }
+}
+
 function send_signal(int $pid, int $signal): void
 {
     function_exists('posix_kill') ? posix_kill($pid, $signal) : exec("kill -$signal $pid 2>/dev/null");

@@ -1,6 +1,6 @@
 """What another tool has left on the hosts, and whether the workers were seen running it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,9 +12,12 @@ from deploykit.agent.plans import STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, step
 from deploykit.spelling import count
+from deploykit.workers.daemons import OCTANE_RELOAD
 from deploykit.workers.horizon import Replaced
 from deploykit.workflows.hosts.fleet import Fleet, Host, Live, in_parallel, live_on
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.leftovers.replacing import Leftovers
+from deploykit.workflows.leftovers.sight import Sight
 from deploykit.workflows.switching import verify
 from deploykit.workflows.switching.horizon import require_ended
 
@@ -47,7 +50,6 @@ def see_workers(
     def see(site: Site) -> int:
         release = str(site.host.survey.current)
         seen = verify.await_workers(fleet, [site], release, {site: []})
-        verify.report_leftovers(fleet, [site], release)
         return seen.get(site, 0)
 
     with step(fleet.emit, "verify") as verifying:
@@ -73,7 +75,10 @@ def mention_maintenance(fleet: Fleet, sites: Sequence[Site], probe: str) -> None
         fleet.emit(Notice(f"The app is in maintenance mode on {', '.join(down)}, {text}."))
 
 
-def require_sound(fleet: Fleet, sites: Sequence[Site], before: Mapping[Host, Live]) -> None:
+def require_sound(
+    fleet: Fleet, sites: Sequence[Site], before: Mapping[Host, Live], at_risk: Collection[str] = ()
+) -> None:
+    """`at_risk` are the classes that the old code can queue, and the new harms."""
     now = {host: live_on(host) for host in fleet.hosts}
     moved = [host for host in now if now[host] != before[host]]
     commits = {live.commit for live in now.values()}
@@ -81,9 +86,19 @@ def require_sound(fleet: Fleet, sites: Sequence[Site], before: Mapping[Host, Liv
     apart = len(moved) not in (0, len(now)) and len(set(now.values())) > 1 and not same
     if apart or len(commits - {None}) > 1:
         raise NeedsAPerson("The hosts were left on different code.", fix=GO_BACK)
+    leftovers = Leftovers(fleet, [_sight(fleet, site) for site in sites])
+    leftovers.at_risk = at_risk if moved else ()
     if url := fleet.playbook.health_url:
         with step(fleet.emit, "health"):
             verify.check_health(fleet, sites, url)
+    leftovers.replace(sites)
+    fleet.require_every_host()
+
+
+def _sight(fleet: Fleet, site: Site) -> Sight:
+    """Whether the tool has reloaded Octane does not show, so in a checkout we do it too."""
+    live = str(site.host.survey.current)
+    return Sight(site, fleet.playbook, live, reload_commands=[OCTANE_RELOAD])
 
 
 def _require_settled(site: Site, answer: Any) -> None:
