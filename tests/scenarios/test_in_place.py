@@ -75,6 +75,7 @@ def version_of_next_job(fleet):
 
 
 def test_a_checkout_is_deployed_in_place_under_load_and_rolled_back(fleet):
+    fleet.run("host1", "php", f"{DEPLOY_PATH}/artisan", "config:cache")  # so the build keeps one
     shop, held = fleet.shop("host1"), fleet.start_held_job()
     routes = {"routes/web.php": "<?php Route::get('/', function () { return __DIR__; });"}
     commit = fleet.commit(version("v2") | fleet.migration(1, 200) | routes)
