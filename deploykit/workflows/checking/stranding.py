@@ -43,8 +43,12 @@ class _Count(Struct):
 def require_nothing_stranded(checked: Checked) -> None:
     """It costs no round trip unless a store moves, a queue loses its worker or one is stale."""
     _require_stores_empty(checked, checked.moves)
-    for queue, waiting in _waiting(checked.lost):
-        view = checked.lost[queue]
+    moved = {move.old for move in checked.moves if move.of_store}  # those are judged as a whole
+    lost = {
+        q: view for q, view in checked.lost.items() if view.overridden or q.connection not in moved
+    }
+    for queue, waiting in _waiting(lost):
+        view = lost[queue]
         by_cache = view.overridden and checked.new_settings[view.site].config_cached
         raise Refused(
             f"{waiting} would be stranded: in the new release no worker takes jobs from {queue}.",
