@@ -95,7 +95,7 @@ def _refuse(site: Site, playbook: Playbook, texts: list[str], known: Sequence[Se
         )
     for flushed, queues in product(known, repeat=2):
         locks = flushed.cache.redis_locks if any(map(_FLUSH_LOCKS.search, texts)) else None
-        if name := shared_connection(locks, _in_use(site, playbook, queues)):
+        if name := shared_connection(locks, connections_in_use(site, playbook, queues)):
             raise Refused(
                 f"The deploy would run `cache:clear --locks`, which on {site.name} deletes every "
                 f"waiting job: the locks and the queue connection '{name}' share a Redis database.",
@@ -146,7 +146,7 @@ def shared_connection(
     return None
 
 
-def _in_use(site: Site, playbook: Playbook, settings: Settings) -> list[QueueConnection]:
+def connections_in_use(site: Site, playbook: Playbook, settings: Settings) -> list[QueueConnection]:
     """Laravel's defaults put the locks with the Redis queue, so only one that is in use counts."""
     names = [settings.default_connection, *playbook.queue.connections]
     names += [worker.connection(settings) for worker in site.workers]
