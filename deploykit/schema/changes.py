@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from deploykit.schema import plain
+from deploykit.schema.columns import NewColumn, required
 from deploykit.schema.log import Changed, Part
-from deploykit.schema.plain import ALTER_TABLE, KEY, NAME, NOT_A_COLUMN, OPTIONAL, TABLE
-from deploykit.schema.rebuilds import Rebuild, required
+from deploykit.schema.plain import ALTER_TABLE, KEY, NAME, NOT_A_COLUMN, TABLE
+from deploykit.schema.rebuilds import Rebuild
 from deploykit.schema.syntax import key, last, match, shown, split
 
 UNJUDGED = "runs a statement that cannot be judged"
@@ -31,20 +32,22 @@ class Schema:
         self._made: set[tuple[str, str]] = set()  # the kind, or the table it is on, and its name
         self._rebuilds: dict[str, Rebuild] = {}
         # A new column may be required for a while, and then be given a default or dropped.
-        self._required: dict[tuple[str, str], str] = {}
+        self._columns: dict[tuple[str, str], NewColumn] = {}
 
     def run(self, sql: str, *, surely: bool) -> list[str]:
         """Its harms. `surely` is whether it is known to have succeeded."""
         if (harms := self._rebuild(sql, surely)) is not None:
             return harms
-        harms = [] if plain.matches(plain.HARMLESS, sql) else list(self._harms(sql, surely))
+        # Even a plain ALTER is followed, for the columns that it adds.
+        passes = plain.matches(plain.HARMLESS, sql) and not match(f"{ALTER_TABLE} .*", sql)
+        harms = [] if passes else list(self._harms(sql, surely))
         if surely:
             self._note_what_it_makes(sql)
         return harms
 
     def unfinished(self) -> Iterator[str]:
         """The harms that a later statement could have mended, and none did."""
-        yield from self._required.values()
+        yield from (required(it.table, it.name) for it in self._columns.values() if it.required)
         for rebuild in self._rebuilds.values():
             if rebuild.dropped:
                 yield f"drops the table {shown(rebuild.table)}"
@@ -95,19 +98,24 @@ class Schema:
             rebuild = self._rebuilds.get(key(found[1]))
             if rebuild and rebuild.dropped and surely and key(last(rebuild.table)) == key(found[2]):
                 del self._rebuilds[key(found[1])]
-                self._required = {
-                    at: harm for at, harm in self._required.items() if at[0] != key(rebuild.table)
-                }
-                return list(rebuild.harms(self._tables[key(found[2])]))
+                return list(self._rebuilt(rebuild))
         return None
+
+    def _rebuilt(self, rebuild: Rebuild) -> Iterator[str]:
+        table, before = key(rebuild.table), self._tables[key(last(rebuild.table))]
+        self._columns = {at: it for at, it in self._columns.items() if at[0] != table}
+        for name, definition in rebuild.columns().items():
+            if key(name) not in before:
+                self._change_new_column(rebuild.table, "add", name, definition, surely=True)
+        return rebuild.harms(before)
 
     def _harms(self, sql: str, surely: bool) -> Iterator[str]:
         if found := match(rf"{ALTER_TABLE} ({TABLE}) (.*)", sql):
             if not self._is_new(found[1]):
                 for clause in split(found[2]):
                     yield from self._clause(found[1], clause, surely)
-            elif match(r"(?:.* )?(?:exchange|attach) partition .*", found[2]):
-                yield UNJUDGED  # these take the rows of another table
+            elif any(match(r"exchange partition .*", it) for it in split(found[2])):
+                yield UNJUDGED  # it takes the rows of another table
         elif found := match(rf"drop(?: temporary)? ({_RELATION})(?: if exists)? (.*)", sql):
             yield from self._each_old(found[2], f"drops the {found[1].lower()}")
         elif found := match(r"(?:truncate(?: table)?|delete from) (.*)", sql):
@@ -155,10 +163,10 @@ class Schema:
     def _clause(self, table: str, clause: str, surely: bool) -> Iterator[str]:
         """Of an ALTER of a table that existed."""
         column = rf"(?: column)?+(?: if(?: not)? exists)?+ (?!{NOT_A_COLUMN})({NAME})"
-        if match(plain.CLAUSE, clause):
+        if found := match(rf"add{column}( .*|)", clause):
+            self._change_new_column(table, "add", found[1], found[2], surely)
+        elif match(plain.CLAUSE, clause):
             return
-        if found := match(rf"add{column} .*", clause):
-            self._require(table, found[1])
         elif match(rf"add(?: constraint {NAME})? check .*", clause):
             yield f"adds a check to the table {shown(table)}"
         elif match(r"drop primary key", clause):
@@ -177,40 +185,19 @@ class Schema:
         else:
             yield UNJUDGED
 
-    def _require(self, table: str, column: str) -> None:
-        self._required[key(table), key(column)] = required(shown(table), shown(column))
-
     def _change_new_column(self, table: str, verb: str, name: str, rest: str, surely: bool) -> None:
-        was_required = (key(table), key(name)) in self._required
-        then, is_required = name, was_required
-        if verb in ("rename", "change") and (found := match(rf"(?: to)? ({NAME})(.*)", rest)):
-            then, rest = found[1], found[2]
-        if verb in ("change", "modify"):
-            is_required = not match(OPTIONAL, rest)
-        elif verb == "drop":
-            is_required = False
-        elif verb == "alter":
-            is_required = self._alter_new_column((key(table), key(name)), rest, was_required)
+        at = key(table), key(name)
+        column = self._columns.get(at, NewColumn(shown(table), shown(name)))
         if surely:
-            self._required.pop((key(table), key(name)), None)
-        if is_required:
-            self._require(table, then)
-
-    def _alter_new_column(self, column: tuple[str, str], action: str, was_required: bool) -> bool:
-        """Whether it is then required. ALTER COLUMN sets NULL and the default one at a time."""
-        table, name = column
-        nullable, filled = (f"nullable in {table}", name), (f"filled in {table}", name)
-        if match(r" drop not null", action):
-            self._made.add(nullable)
-        elif match(r" set not null", action):
-            self._made.discard(nullable)
-        elif match(r" drop default| set default null", action):
-            self._made.discard(filled)
-        elif match(r" set default .*", action):
-            self._made.add(filled)
-        else:
-            return was_required
-        return not {nullable, filled} & self._made
+            self._columns.pop(at, None)
+        if verb in ("rename", "change") and (found := match(rf"(?: to)? ({NAME})(.*)", rest)):
+            name, rest = found[1], found[2]
+        if verb in ("add", "change", "modify"):
+            column = column.defined(rest)
+        elif verb == "alter":
+            column = column.altered(rest)
+        if verb != "drop" and (surely or column.required):
+            self._columns[key(table), key(name)] = column._replace(name=shown(name))
 
 
 def _what_it_does(verb: str, column: str, rest: str) -> str:

@@ -26,8 +26,10 @@ def _with(words: str) -> str:
 
 
 _FILLED = r"(?<!set )default(?! (?:\( )?null\b)|auto_increment|(?:small|big)?serial\d?|generated|as"
-# What follows the name of a column which an INSERT may leave out.
-OPTIONAL = rf"(?:(?!{_with('not null|primary key')})|(?={_with(_FILLED)})){_REST}"
+# These match what follows the name of a column. An INSERT may leave out an optional one.
+NOT_NULL = _with("not null|primary key")
+FILLED = _with(_FILLED)
+OPTIONAL = rf"(?:(?!{NOT_NULL})|(?={FILLED})){_REST}"
 
 KEY = r"(?:index|key|unique|fulltext|spatial|vector (?:index|key)|primary key|foreign key)"
 NOT_A_COLUMN = rf"(?:{KEY}|constraint|check|exclude|partition|period|system|column){_END}"

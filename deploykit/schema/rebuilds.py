@@ -19,28 +19,21 @@ class Rebuild:
     copied: frozenset[str] | None = None  # the columns whose values were carried over
     dropped: bool = False
 
+    def columns(self) -> dict[str, str]:
+        """Each name, and what follows it."""
+        pieces = (it for it in split(self.definitions) if not match(_CONSTRAINT, it))
+        return {found[1]: found[2] for it in pieces if (found := match(rf"({NAME})(.*)", it))}
+
     def harms(self, before: Mapping[str, Part]) -> Iterator[str]:
-        table = shown(self.table)
-        columns = {
-            key(found[1]): found
-            for it in split(self.definitions)
-            if not match(_CONSTRAINT, it) and (found := match(rf"({NAME})(.*)", it))
-        }
+        table, columns = shown(self.table), {key(name): it for name, it in self.columns().items()}
         for name, old in before.items():
-            definition = columns[name][2] if name in columns else None
+            definition = columns.get(name)
             if definition is None or not (name in (self.copied or ()) or " as (" in definition):
                 yield f"drops {table}.{old.name}"
             elif _type(definition) != _type(old.type):
                 yield f"retypes {table}.{old.name}"
             elif _is_stricter(definition, old):
                 yield f"changes {table}.{old.name}"
-        for name, found in columns.items():
-            if name not in before and not match(OPTIONAL, found[2]):
-                yield required(table, shown(found[1]))
-
-
-def required(table: str, column: str) -> str:
-    return f"adds {table}.{column} as NOT NULL with no default"
 
 
 def _type(definition: str) -> list[str]:

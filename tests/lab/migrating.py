@@ -64,10 +64,10 @@ class Migrating:
             write(self.app / f"database/migrations/{name}.php", _MIGRATION % body)
         self.names = names
 
-    def run(self, database, *bodies):
+    def run(self, database, *bodies, **variables):
         self.stage(*bodies)
         run_id, spec = f"run{self._runs}", HERE
-        env = self.env(database)
+        env = self.env(database) | variables
         ran = self.agent.run(
             statements.observed_migrate(self.layout, self.release, spec, env, run_id)
         )

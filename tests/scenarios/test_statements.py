@@ -168,6 +168,8 @@ def test_what_goes_round_the_connection_is_not_passed(app, sqlite):
 
     assert "directly" in harms(f"DB::getPdo()->exec('drop table visits'); {KILL}")
     assert "another program" in harms("('shell'.'_exec')('true');")
+    reporter = "app(Illuminate\\Contracts\\Debug\\ExceptionHandler::class)->reportable"
+    assert not harms(f"{reporter}(fn (Exception $e) => ('shell'.'_exec')('true')); {THROW}")
     hidden = "DB::{'get'.'Pdo'}()->{'exec'}('alter table carts drop column a');"
     assert harms(hidden) == "drops carts.a"
     deaf = f"DB::connection()->unsetEventDispatcher(); {RENAME} DB::select('select 1'); {KILL}"
@@ -239,6 +241,13 @@ def test_it_prints_and_exits_as_artisan_does(app, sqlite):
 
     assert (observed.status, words(observed.output)) == (usual.status, words(usual.output))
     assert json.dumps(text.split()[1:], separators=(",", ":")) in observed.output
+
+
+def test_a_file_that_the_host_prepends_still_runs(php, databases, tmp_path):
+    files = {"first.php": "<?php echo 'first';", "ini/own.ini": "auto_prepend_file=first.php"}
+    with migrating(tmp_path, php, files) as app:
+        run = app.run(databases.create("sqlite"), SHOP, PHP_INI_SCAN_DIR=f":{app.app}/ini")
+    assert run.output.startswith("first") and run.alone == "additions", run
 
 
 AUTOLOAD = "require __DIR__.'/vendor/autoload.php';"

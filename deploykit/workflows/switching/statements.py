@@ -105,8 +105,8 @@ def _from_start(pattern: str) -> str:
     return f"~{pattern}~Ai"
 
 
-def _observer(path: str) -> str:
-    settings = {
+def observer_settings(path: str) -> dict[str, object]:
+    return {
         "log": path,
         "logBytes": _LOG_BYTES,
         "statementBytes": _STATEMENT_BYTES,
@@ -117,10 +117,13 @@ def _observer(path: str) -> str:
         "writes": [_from_start(pattern) for pattern in plain.WRITES],
         "waysRound": {why: f"~{pattern}~i" for why, pattern in _WAYS_ROUND.items()},
     }
+
+
+def _observer(path: str) -> str:
     sources = files(__package__).joinpath("observer")
     program = "".join(
         sources.joinpath(f"{name}.php").read_text(encoding="utf-8").removeprefix("<?php")
         for name in ("sql", "log", "session", "observer", "main")
     )
-    encoded = base64.b64encode(msgspec.json.encode(settings)).decode()
+    encoded = base64.b64encode(msgspec.json.encode(observer_settings(path))).decode()
     return "<?php" + program.replace("@SETTINGS@", encoded)

@@ -47,7 +47,7 @@ function start(object $settings): void
 }
 
 @unlink(__FILE__);
-if (getenv('DEPLOYKIT_PREPEND')) {
+if (getenv('DEPLOYKIT_PREPEND') && stream_resolve_include_path(getenv('DEPLOYKIT_PREPEND'))) {
     require getenv('DEPLOYKIT_PREPEND');
 }
 start(json_decode(base64_decode('@SETTINGS@')));

@@ -105,7 +105,7 @@ final class Observer
                 $this->session($connection, true);
             }
         }
-        $source = preg_replace('/function down\(\)[^{]*(\{(?:[^{}]++|(?1))*+\})/', '', php_strip_whitespace($file));
+        $source = (string) preg_replace('/function down\(\)[^{]*(\{(?:[^{}]++|(?1))*+\})/', '', php_strip_whitespace($file));
         foreach ($this->settings->waysRound as $why => $pattern) {
             preg_match($pattern, $source) && $this->blind($why);
         }
@@ -136,7 +136,7 @@ final class Observer
         $id = ++$this->count;
         $depth = $this->hears($connection) ? $connection->transactionLevel() : 0;
         $depth && $session->open[$id] = $depth;
-        if (! $this->migrations && in_array('loadSchemaState', array_column(debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS), 'function'), true)) {
+        if (! $this->migrations && called_by('loadSchemaState')) {
             $this->log->write('dump', ['connection' => $session->id]);
         }
         $this->log->write('statement', [
@@ -176,7 +176,8 @@ final class Observer
         if ($ran && $ran['id'] && $this->hears($ran['connection']) && $ran['session']->answers()) {
             $this->log->write('outcome', ['ids' => [$ran['id']], 'was' => 'failed']);
         }
-        if ($this->migrations && children_work() !== $this->children) {
+        // Not once a migration has thrown: error reporters run git and the like.
+        if ($this->migrations && children_work() !== $this->children && called_by('runUp')) {
             $this->blind('process');
         }
         // The commit of a transaction that is still open would go unheard.
@@ -262,6 +263,11 @@ final class Observer
         $record = ['why' => $why, 'migration' => $this->migration()];
         in_array($record, $this->said, true) || $this->log->write('blind', $this->said[] = $record, true);
     }
+}
+
+function called_by(string $method): bool
+{
+    return in_array($method, array_column(debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS), 'function'), true);
 }
 
 /** A number that grows each time a child process has ended. */
