@@ -71,6 +71,7 @@ def deploy(
     wait_for_clear: float | None = None,
     park: Sequence[str] = (),
     allow: Sequence[str] = (),
+    dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     on_event: Listener | None = None,
 ) -> Outcome:
@@ -88,6 +89,7 @@ def deploy(
             wait_for_clear=wait_for_clear,
             park=_names(park),
             allow=_names(allow),
+            dead=_names(dead),
             skip_hosts=_names(skip_hosts),
             emit=emit,
         )
@@ -100,6 +102,7 @@ def rollback(
     dry_run: bool = False,
     park: Sequence[str] = (),
     allow: Sequence[str] = (),
+    dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     on_event: Listener | None = None,
 ) -> Outcome:
@@ -113,6 +116,7 @@ def rollback(
             dry_run=dry_run,
             park=_names(park),
             allow=_names(allow),
+            dead=_names(dead),
             skip_hosts=_names(skip_hosts),
             emit=emit,
         )

@@ -84,6 +84,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     held: float | None = None  # seconds for which the queues were held
     plan: tuple[str, ...] = ()  # of a dry run: what a real one would do next
     parked: tuple[Parked, ...] = ()
+    unseen: tuple[str, ...] = ()  # queues and commands with workers that could not be verified
 
 
 @dataclass

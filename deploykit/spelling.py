@@ -20,6 +20,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def workers_in_sight(number: int) -> str:
+    """Never "0 workers": some may run where the SSH user cannot look."""
+    return count(number, "worker") if number else "no worker in sight"
+
+
 def span(seconds: float) -> str:
     """In its two largest units, as the flags take them."""
     seconds = math.ceil(seconds)

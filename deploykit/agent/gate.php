@@ -3,7 +3,8 @@
 
 // deploykit gate, format 1. During a deploy this stands in for artisan, which is kept beside it
 // as .artisan.ungated. Queue workers wait here for as long as the lease file's time is in the
-// future, and then become workers of the current release. Every other command runs as usual.
+// future or a safety hold covers them, and then become workers of the current release. Every
+// other command runs as usual. `deploykit status` shows a safety hold, and why it was left.
 // It stays in a release that is no longer current, so that no worker starts on old code.
 
 (static function (array $gate): void {
@@ -11,26 +12,30 @@
     if (! preg_grep("~^(?:{$gate['commands']})$~", $arguments)) {
         return;
     }
-    if (getenv('DEPLOYKIT_ID') === $gate['id'] && @filemtime($gate['lease']) > time()) {
+    $leased = fn () => @filemtime($gate['lease']) > time();
+    $queues = preg_match('/\0--queue[=\0]([^\0]*)/', "\0".implode("\0", $arguments), $given) ? $given[1] : '';
+    $covers = fn ($name) => ! in_array($queues, json_decode((string) @file_get_contents("{$gate['holds']}/$name"), true)['spared'] ?? [], true);
+    $held = fn () => array_filter(preg_grep('/\.json$/D', @scandir($gate['holds']) ?: []), $covers);
+    if (getenv('DEPLOYKIT_ID') === $gate['id'] && ($leased() || $held())) {
         fwrite(STDERR, "No worker may run while the queues are held. Move this to an after_resume hook.\n");
         exit(1);
     }
-    for ($waited = false; @filemtime($gate['lease']) > time(); $waited = true) {
+    for ($waited = false; ($soon = $leased()) || $held(); $waited = true) {
         $waited || @file_put_contents('/proc/self/comm', $gate['name']);
-        usleep(5000);
+        usleep($soon ? 5000 : 100000);
         clearstatcache();
     }
     clearstatcache(true);
     if (! $waited && realpath($gate['current']) === __DIR__) {
         return;
     }
-    if (! function_exists('pcntl_exec')) {
-        exit(0); // the process manager starts it again
-    }
 
     // The same command line, PHP's own flags included.
-    $command = explode("\0", substr(file_get_contents('/proc/self/cmdline'), 0, -1));
+    $command = explode("\0", substr((string) @file_get_contents('/proc/self/cmdline'), 0, -1));
     $script = array_search($_SERVER['argv'][0], $command, true);
+    if (! $script || ! function_exists('pcntl_exec')) {
+        exit(0); // the process manager starts it again
+    }
     if (in_array(getcwd(), [__DIR__, false], true)) { // another tool may have removed this release
         chdir($gate['current']);
     }

@@ -1,4 +1,4 @@
-"""The gate: a wrapper around `artisan` in which new workers wait while a lease lasts."""
+"""The gate: a wrapper around `artisan` in which workers wait out a lease or a safety hold."""
 
 import base64
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from deploykit.releases.layout import Layout
 
 GATED = "deploykit-gate"  # the process name of a worker that waits in it
 BACKUP = ".artisan.ungated"
+ORIGINAL = "@ORIGINAL@"  # where the wrapper takes the code of artisan, in base64
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class Gate:
     def close(self) -> list[Step]:
         # The lease is kept in whole seconds, rounded up, and must not outlast `lease`.
         extend = steps.extend(self._lease_file, max(self.lease - 1, self.lease / 2))
-        wrapper = self._wrapper()
+        text = wrapper(self.layout.state, self.layout.current, self.commands, self.id)
         return [
             extend,
             steps.every("gate", self.lease / 8, extend),
             *(
-                steps.wrap(artisan, backup=backup, wrapper=wrapper, placeholder="@ORIGINAL@")
+                steps.wrap(artisan, backup=backup, wrapper=text, placeholder=ORIGINAL)
                 for artisan, backup in self._scripts()
             ),
         ]
@@ -40,6 +41,7 @@ class Gate:
     def open(self) -> list[Step]:
         """An old release keeps the wrapper if a loop or a scheduler may start a worker there."""
         spare = {
+            "holds": holds_folder(self.layout.state),
             "current": self.layout.current,
             "always": self.lingers,
             "while": self.launchers,
@@ -56,20 +58,30 @@ class Gate:
 
     @property
     def _lease_file(self) -> str:
-        return f"{self.layout.state}/gate"
+        return lease_file(self.layout.state)
 
     def _scripts(self) -> list[tuple[str, str]]:
         folders = map(self.layout.release, self.releases)
         return [(f"{folder}/artisan", f"{folder}/{BACKUP}") for folder in folders]
 
-    def _wrapper(self) -> str:
-        settings = {
-            "lease": self._lease_file,
-            "current": self.layout.current,
-            "commands": self.commands,
-            "name": GATED,
-            "id": self.id,
-        }
-        encoded = base64.b64encode(msgspec.json.encode(settings)).decode()
-        template = files(__package__).joinpath("gate.php").read_text(encoding="utf-8")
-        return template.replace("@SETTINGS@", encoded)
+
+def lease_file(state: str) -> str:
+    return f"{state}/gate"
+
+
+def holds_folder(state: str) -> str:
+    return f"{state}/holds"
+
+
+def wrapper(state: str, current: str, commands: str, run_id: str) -> str:
+    settings = {
+        "lease": lease_file(state),
+        "holds": holds_folder(state),
+        "current": current,
+        "commands": commands,
+        "name": GATED,
+        "id": run_id,
+    }
+    encoded = base64.b64encode(msgspec.json.encode(settings)).decode()
+    template = files(__package__).joinpath("gate.php").read_text(encoding="utf-8")
+    return template.replace("@SETTINGS@", encoded)

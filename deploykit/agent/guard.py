@@ -50,14 +50,13 @@ class GuardPlan:
         git would refuse to pull over the wrapper, so a checkout has none until it has moved.
         """
         plan = self.plan
-        pause = ask_store("pause", token=plan.token, seconds=plan.lease)
         strays = steps.branch(self._follow(self.commit), closed=[self._see_off(0)])
         return [
             self._follow(),
             *([self._unfollow()] if self.commit else []),
             steps.every("follow", _FOLLOW_SECONDS, self._follow(self.commit)),
             steps.every("strays", 0.25, strays),
-            *([steps.every("repause", _FOLLOW_SECONDS, pause)] if plan.use_pause_key else []),
+            *([steps.every("repause", _FOLLOW_SECONDS, plan.pause())] if plan.pause_in else []),
         ]
 
     def linger(self, seconds: float) -> Step:
@@ -90,7 +89,7 @@ class GuardPlan:
         return steps.once(f"{token} settle", steps.branch("now", now=[first, self._replace()]))
 
     def let_go(self) -> Step:
-        timers = map(steps.stop, ("follow", "strays", "repause"))
+        timers = map(steps.stop, ("follow", "strays"))
         return steps.attempt(*timers, self._unfollow(), self.plan.let_go())
 
     def watch(self) -> Step:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
@@ -53,17 +53,21 @@ class Plan:
     token: str
     lease: float
     gate: Gate
-    use_pause_key: bool
+    pause_in: Literal["redis", "table"] | None  # the cache that takes Laravel's pause, if any
+    keeps_pause: bool = False  # sets it again after a flush, for the workers that no gate holds
     record: CommitRecord | None = None  # without one, the deployer's word is the verdict
     before_switch: Steps = ()
     try_switch: Steps = ()  # fails now if the switch would fail after the commit
+    prepare: Steps = ()  # on every host before any may commit
     switch: Steps = ()
     after_switch: Steps = ()
-    rewrite: Steps = ()  # after a commit, and before any worker is let go
+    move_jobs: Steps = ()  # after a commit, and before any worker is let go
+    if_jobs_stay: Steps = ()  # should that fail
     after_resume: Steps = ()
     on_begin: Steps = ()
     on_hold: Steps = ()
     on_resume: Steps = ()
+    on_undo: Steps = ()  # before any worker is let go
     on_abandon: Steps = ()
     on_end: Steps = ()
 
@@ -71,32 +75,39 @@ class Plan:
         return [self._if_left_alone(ABANDON), *self.on_begin]
 
     def hold(self) -> list[Step]:
-        """Keeps new workers and new jobs from starting, and tells the old workers to exit."""
+        """Keeps new workers and new jobs from starting. Sent again, it changes nothing."""
         pause = [
-            self._on_pause_key("pause"),
+            self.pause(),
             steps.every("pause", self.lease / 6, self._on_pause_key("renew_pause")),
+            *([steps.every("repause", 0.1, self.pause())] if self.keeps_pause else []),
         ]
-        # The gate comes first, so that it holds the replacement of every worker that exits.
         return [
             *self.try_switch,
             *self.gate.close(),
             *self.on_hold,
-            *(pause if self.use_pause_key else []),
-            ask_store("restart"),
+            *(pause if self.pause_in else []),
         ]
+
+    def pause(self) -> Step:
+        return self._on_pause_key("pause")
 
     def let_go(self) -> Step:
         """Lifts the pause before the gate, since a worker that meets the pause goes to sleep."""
         resume = steps.until(self._on_pause_key("resume"), None, failing_for=self.lease / 6)
         return steps.attempt(
-            *([steps.stop("pause"), resume] if self.use_pause_key else []),
+            *([steps.stop("repause"), steps.stop("pause"), resume] if self.pause_in else []),
             *self.gate.open(),
             *self.on_resume,
         )
 
     def resume(self) -> list[Step]:
-        """After a commit. The first result lists what the rewrite failed at."""
-        return [steps.attempt(*self.rewrite), self.let_go()]
+        """After a commit. The first result says why the jobs could not be moved, or is None."""
+        move = steps.rescue(*self.move_jobs, otherwise=self.if_jobs_stay)
+        return [self._about_jobs(move) if self.move_jobs else move, self.let_go()]
+
+    def jobs_are_seen_to(self, *instead: Step) -> Step:
+        """From the deployer, which has moved the jobs or failed to, so this host need not try."""
+        return self._about_jobs(steps.rescue(*instead, otherwise=()))
 
     def migrate(self, commands: Steps, *, then: str) -> Step:
         """Once the commands have worked, an agent that is left alone wishes for `then`."""
@@ -115,7 +126,7 @@ class Plan:
     def switch_over(self, *, resume: bool) -> list[Step]:
         return [
             steps.when_alone(*self._finish()),
-            steps.attempt(*self.switch),
+            steps.attempt(steps.stop("repause"), *self.switch),
             *(self.resume() if resume else []),
         ]
 
@@ -126,7 +137,7 @@ class Plan:
     def undo(self) -> list[Step]:
         """For when the verdict cannot be `commit`."""
         tell = [self.record.decide(ABANDON, 0.001)] if self.record else []
-        return [steps.when_alone(*self._undo()), steps.interrupt(), self.let_go(), *tell]
+        return [steps.when_alone(*self._undo()), *self._back_to_work(), *tell]
 
     def _if_left_alone(self, wish: str) -> Step:
         # While the store is down no job can run either, so waiting longer costs nothing.
@@ -154,12 +165,19 @@ class Plan:
         ]
 
     def _undo(self) -> list[Step]:
-        return [steps.interrupt(), self.let_go(), *self.on_abandon, *self.on_end]
+        return [*self._back_to_work(), *self.on_abandon, *self.on_end]
+
+    def _back_to_work(self) -> list[Step]:
+        return [steps.interrupt(), steps.attempt(*self.on_undo), self.let_go()]
+
+    def _about_jobs(self, step: Step) -> Step:
+        return steps.once(f"{self.token} jobs", step)
 
     def _verdict(self, wish: str, patience: float, **how: bool) -> Step | str:
         return self.record.decide(wish, patience, **how) if self.record else wish
 
     def _on_pause_key(self, question: str) -> Step:
+        question += "_in_table" if self.pause_in == "table" else ""
         return ask_store(question, token=self.token, seconds=self.lease)
 
 

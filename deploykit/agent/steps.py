@@ -23,6 +23,21 @@ def branch(on: Step | str, **cases: Steps) -> Step:
     return {"do": "branch", "on": on, "cases": cases}
 
 
+def in_order(*steps: Step) -> Step:
+    """One step made of several. The first that fails ends it."""
+    return branch("now", now=steps)
+
+
+def rescue(*steps: Step, otherwise: Steps) -> Step:
+    """Attempts `otherwise` if one of the steps fails. Gives that error, or None."""
+    return {"do": "rescue", "steps": steps, "otherwise": otherwise}
+
+
+def persist(step: Step, done: object, seconds: float) -> Step:
+    """Repeats a step that works in slices. It rides out a failure for `seconds`, then fails."""
+    return until(step, done, failing_for=seconds, in_slices=True) | {"rethrow": True}
+
+
 def until(
     step: Step,
     *among: object,
@@ -117,6 +132,16 @@ def keep(path: str, text: str) -> Step:
     return {"do": "keep", "path": path, "text": text}
 
 
+def put(path: str, content: object) -> Step:
+    """Writes JSON that any user may read, whole or not at all, and to last through a power cut."""
+    return {"do": "put", "path": path, "content": content}
+
+
+def read_all(folder: str) -> Step:
+    """Gives the name and the text of each of its JSON files."""
+    return {"do": "read_all", "folder": folder}
+
+
 def extend(path: str, seconds: float) -> Step:
     return {"do": "extend", "path": path, "seconds": seconds}
 
@@ -140,7 +165,8 @@ def wrap(path: str, *, backup: str, wrapper: str, placeholder: str) -> Step:
 
 
 def unwrap(path: str, *, backup: str, spare: Mapping[str, object] | None = None) -> Step:
-    """`spare` keeps it outside `current`: `always`, or `while` a process runs, `unless` named."""
+    """`spare` keeps it while the folder `holds` has any. Outside `current` it also keeps it
+    `always`, or `while` a process runs, `unless` that is so named."""
     return {"do": "unwrap", "path": path, "backup": backup, "spare": spare}
 
 

@@ -9,6 +9,7 @@ PLAYBOOK = Flag("playbook", "P", "A path, or a name under ./playbooks/. Default:
 REF = Flag("ref", "REF", "A branch, tag or commit. Default: the playbook's ref.")
 ARTIFACT = Flag("artifact", "PATH", "A directory or archive that CI built, instead of git.")
 ALLOW = Flag("allow", "CLASS", "Let this class's findings through. Repeatable.", repeats=True)
+DEAD = Flag("dead", "JOB", "Do not wait for this reserved job. Repeatable.", repeats=True)
 SKIP_HOST = Flag("skip-host", "HOST", "Leave out a dead host. Repeatable.", repeats=True)
 DRY_RUN = Flag("dry-run", None, "Print the plan; change nothing that is live.")
 

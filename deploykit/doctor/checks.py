@@ -12,6 +12,7 @@ from deploykit.doctor.findings import Checkup, Diagnosis, NotChecked, Unchecked,
 Check = Callable[[System], Verdicts]
 
 _OF_PROCESSES: dict[str, Check] = {  # these need no app that boots
+    "safety-hold": queues.safety_hold,
     "endless-tries": workers.endless_tries,
     "unsupervised-worker": workers.unsupervised_worker,
     "pinned-release": workers.pinned_release,

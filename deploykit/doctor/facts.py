@@ -117,6 +117,7 @@ class Host:
     memory: int | None = None  # in MB
     swap: int = 0
     deploying: bool = False
+    holds: Sequence[tuple[str, str]] = ()  # of each safety hold: whom it keeps and why, and the fix
     unreachable: dict[str, str] = field(default_factory=dict)  # store -> what the app said
     has_cache: bool = True
     in_maintenance: bool = False

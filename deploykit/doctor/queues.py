@@ -184,3 +184,9 @@ def _unseen_workers(system: System) -> str | None:
         if any(launch.timed for launch in host.launches):
             return f"a systemd timer on {host.name} may start one"
     return None
+
+
+def safety_hold(system: System) -> Verdicts:
+    for host in system.hosts:
+        for whom_and_why, fix in host.holds:
+            yield fault(f"A safety hold stops {whom_and_why}", fix, host=host.name)

@@ -22,11 +22,12 @@ def deploy(
     allow: Sequence[str] = (),
     park: Sequence[str] = (),
     wait_for_clear: float | None = None,
+    dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     emit: Emit,
     network: Network | None = None,
 ) -> Outcome:
-    way = WayForward(park, wait_for_clear)
+    way = WayForward(park, wait_for_clear, dead)
     with session(
         playbook,
         "deploy",

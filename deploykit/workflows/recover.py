@@ -30,10 +30,11 @@ def recover(
     dry_run: bool = False,
     allow: Sequence[str] = (),
     park: Sequence[str] = (),
+    dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Outcome:
-    way = WayForward(park)
+    way = WayForward(park, dead=dead)
     with session(
         playbook, "recover", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
@@ -112,6 +113,8 @@ def _faults(site: Site, release: Release) -> Iterator[str]:
         yield f"stop the workers that run old code on {site.name}"
     elif any(master.release not in (None, release.name) for master in site.masters):
         yield f"replace the Horizon that runs old code on {site.name}"
+    elif site.holds:
+        yield f"end the safety hold on {site.name}"
     elif site.expected - site.kept:
         yield f"wait for the workers that are missing on {site.name}"
     elif host.agent.run(Script(f"test -e {BACKUP}", cwd=host.layout.current)).status == 0:

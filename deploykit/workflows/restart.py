@@ -14,6 +14,8 @@ from deploykit.releases.replies import last_lines, said
 from deploykit.spelling import count
 from deploykit.workflows.hosts.fleet import Fleet, in_parallel, live_on
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.parking import WayForward
+from deploykit.workflows.switching.safety import require_no_hold
 from deploykit.workflows.switching.session import Session, session
 
 
@@ -22,15 +24,18 @@ def restart(
     *,
     dry_run: bool = False,
     allow: Sequence[str] = (),
+    dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Outcome:
     """Runs no hooks but `reload`, since no code changes."""
     playbook = replace(playbook, hooks=Hooks(), renames={})
+    way = WayForward(dead=dead)
     with session(
-        playbook, "restart", dry_run=dry_run, allow=allow, skip_hosts=skip_hosts, emit=emit
+        playbook, "restart", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
         release = _live_release(run.fleet)
+        require_no_hold(run.sites, "restart")
         run.aim_at(release)
         with step(emit, "config") as caching:
             cached = sum(in_parallel(lambda site: _stage(run, site, release), run.sites))

@@ -28,10 +28,11 @@ def rollback(
     dry_run: bool = False,
     allow: Sequence[str] = (),
     park: Sequence[str] = (),
+    dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Outcome:
-    way = WayForward(park)
+    way = WayForward(park, dead=dead)
     with session(
         playbook,
         "rollback",
@@ -55,12 +56,16 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
     if failed is None or failed.window is None or len(before) > 1 or None in before:
         raise fault
     fleet.require_every_host()
+    others = [error.cause for error in failed.window.failures]
     if isinstance(fault, CannotBoot):
         failed.window.hold_new_workers()
     fleet.emit(Notice(f"{fault.cause} Rolling back."))
     earlier = commit_on(fleet.hosts[0])[:12] if is_in_place(fleet) else before.pop()
     fleet.each(lambda host: host.look())
-    back = Session(fleet, Actor.now("rollback"), False, deploy.allow, deploy.skipped, quiet=True)
+    way = WayForward(dead=deploy.way.dead)
+    back = Session(
+        fleet, Actor.now("rollback"), False, deploy.allow, deploy.skipped, way, quiet=True
+    )
     try:
         with back.accounted_for():
             release = _aim(back, earlier)
@@ -70,12 +75,12 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
     except DeploykitError as error:
         if not (back.rollout and back.rollout.window):
             failed.window.let_go()
-        cause = f"{fault.cause} The rollback failed too: {error.cause}"
+        cause = "\n".join([f"{fault.cause} The rollback failed too: {error.cause}", *others])
         fix = error.fix if REVIVE in error.fix else f"{error.fix} If workers are down: {REVIVE}"
         raise RolledBack(NeedsAPerson(cause, state=error.state, fix=fix)) from None
     state = f"Rolled back: release {earlier} is live again, and its workers were seen on it."
     state += failed.migrations.aftermath() + failed.parking.put_back()
-    raise RolledBack(Abandoned(fault.cause, state=state, fix=fault.fix))
+    raise RolledBack(Abandoned("\n".join([fault.cause, *others]), state=state, fix=fault.fix))
 
 
 def _aim(run: Session, wanted: str | None) -> Release:

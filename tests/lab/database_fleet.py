@@ -80,7 +80,8 @@ class TableQueues(Queues):
 class DatabaseFleet(Fleet):
     """`push` and `producing` fill the table, and `redis_queues` is there for a second connection.
 
-    `work` is what follows `queue:work`. In it, %(process_num)s tells a host's workers apart.
+    `work` is what follows `queue:work`. In it, %(process_num)s tells a host's workers apart,
+    and {queues} stands for each of `queues`.
     """
 
     def __init__(self, root, database, *, work="--sleep=0.2", env=(), files=(), **options):

@@ -46,6 +46,7 @@ class Options:
     files: dict = field(default_factory=dict)  # added to the app's first commit
     host_files: dict = field(default_factory=dict)  # added to each host, such as "etc/motd"
     units: dict | None = None  # systemd runs these, as the first process; see `systemd`
+    hidepid: bool = False  # each user sees only its own processes
     empty: bool = False  # the hosts have only shared/.env; see `start_workers`
     password: str | None = None  # of Valkey
     durable: bool = False  # Valkey runs with `appendfsync always`
@@ -127,6 +128,8 @@ class Fleet:
             host.install(path, text)
         if options.units is not None:
             boot_with_systemd(host, options.units, self._cleanup)
+        if options.hidepid:
+            host.start = '\nmount -o remount,hidepid=2 "$view/proc"' + host.start
         write(host.shop / "shared/.env", self._dotenv())
         if not options.empty:
             storage = host.shop / "shared/storage"
@@ -157,7 +160,7 @@ class Fleet:
                 "autorestart": "true",
             }
             text += f"[program:shop-{names.replace(',', '-')}]\n"
-            text += settings(program | options.program)
+            text += settings(program | options.program).replace("{queues}", names)
         return text
 
     def _start_hosts(self):
@@ -249,6 +252,14 @@ class Fleet:
         """A worker that has only just reached its loop has yet to make its first pop."""
         hosts = self._hosts.values()
         wait_for(lambda: all(it.asleep() for host in hosts for it in host.workers().values()))
+
+    def wait_until_held(self, host, workers):
+        """Waits until exactly so many of its workers are in the gate."""
+
+        def held():
+            return sum(it.name == "deploykit-gate" for it in self.host(host).workers().values())
+
+        wait_for(lambda: held() == workers, what=f"{workers} held workers on {host}")
 
     def worker_pids(self, host):
         return sorted(self.host(host).workers())

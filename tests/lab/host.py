@@ -115,6 +115,14 @@ class Host:
     def up(self):
         return self._init is not None
 
+    def make_site_read_only(self):
+        """Until the next boot. shared/ stays writable, for the jobs' stamps."""
+        site = f"{self.dir}/view{DEPLOY_PATH}"
+        mounts = f"""mount --bind {site}/shared {site}/shared; mount --rbind {site} {site}
+            mount -o remount,bind,ro {site}"""
+        inside = ["nsenter", f"--target={self._init}", "--mount", "--pid"]
+        subprocess.run([*inside, "sh", "-ec", mounts], check=True)
+
     def current(self):
         try:
             return (self.shop / "current").readlink().name

@@ -13,12 +13,14 @@ ONE_QUEUE_PAUSE = f"{CACHE_PREFIX}illuminate:queue:paused:redis:default"
 
 def test_clearing_the_cache_lets_no_job_into_a_migration(make_fleet):
     fleet = make_fleet()
-    fleet.commit(fleet.migration(1, ms=2000))
+    fleet.commit(fleet.migration(1))
+    fleet.hold(1)
     with fleet.producing():
         deploy = fleet.start(hooks={"before_migrate": ["php artisan optimize:clear"]})
         deploy.wait_until(lambda: fleet.runs("migrations"))
         fleet.artisan("host1", "cache:clear")
-        assert not fleet.paused()
+        deploy.wait_until(fleet.paused, "the pause to be set again")
+        fleet.let_go(1)
         assert deploy.wait().exit_code == 0
     fleet.assert_jobs_unharmed()
 

@@ -42,6 +42,19 @@ function attempt(object $step, int $request): \Generator
     return $errors;
 }
 
+function rescue(object $step, int $request): \Generator
+{
+    try {
+        yield from perform($step->steps, $request);
+
+        return null;
+    } catch (\Throwable $e) {
+        yield from attempt((object) ['steps' => $step->otherwise], $request);
+
+        return $e->getMessage();
+    }
+}
+
 function branch(object $step, int $request): \Generator
 {
     $value = is_string($step->on) ? $step->on : (yield from perform([$step->on], $request))[0];
@@ -63,6 +76,9 @@ function until(object $step, int $request): \Generator
         } catch (Failure $e) {
             $rest = 0.05;
         }
+    }
+    if (isset($step->rethrow, $e)) {
+        throw $e;
     }
 
     return $step->otherwise;

@@ -45,6 +45,29 @@ function append(object $step): void
     file_put_contents($step->path, encode((array) $step->entry + ['at' => round(microtime(true), 3)])."\n", FILE_APPEND);
 }
 
+function put(object $step): void
+{
+    $mask = umask(0002); // deploys may log in as different users, and workers run as yet another
+    try {
+        make_folder_for($step->path);
+        $file = @fopen("$step->path.new", 'we');
+    } finally {
+        umask($mask);
+    }
+    $text = encode($step->content)."\n";
+    $file && @fwrite($file, $text) === strlen($text) || fail("cannot write $step->path");
+    function_exists('fsync') && fsync($file);
+    rename("$step->path.new", $step->path);
+    function_exists('fsync') && fsync(fopen(dirname($step->path), 're'));
+}
+
+function read_all(object $step): array
+{
+    $names = preg_grep('/\.json$/D', @scandir($step->folder) ?: []);
+
+    return array_map(fn ($name) => [$name, (string) @file_get_contents("$step->folder/$name")], array_values($names));
+}
+
 /** Moves a file's time `seconds` into the future. Any user may look at it. */
 function extend(object $step): void
 {
@@ -90,8 +113,9 @@ function unwrap(object $step): void
 {
     clearstatcache(true);
     $spare = $step->spare;
-    $needed = $spare && realpath($spare->current) !== realpath(dirname($step->path))
-        && ($spare->always || array_filter(matching($spare->while), fn ($pid) => trim(proc($pid, 'comm')) !== $spare->unless));
+    $startsWorkers = fn () => $spare->always || array_filter(matching($spare->while), fn ($pid) => trim(proc($pid, 'comm')) !== $spare->unless);
+    $needed = $spare && (read_all((object) ['folder' => $spare->holds])
+        || realpath($spare->current) !== realpath(dirname($step->path)) && $startsWorkers());
     if (file_exists($step->backup) && ! $needed) {
         rename($step->backup, $step->path);
         @unlink($step->backup); // rename() leaves both names if the wrapper never took its place

@@ -1,7 +1,7 @@
 """The commands that switch releases."""
 
 from deploykit.cli.command import Flag, command
-from deploykit.cli.flags import ALLOW, ARTIFACT, DRY_RUN, PLAYBOOK, REF, SKIP_HOST, duration
+from deploykit.cli.flags import ALLOW, ARTIFACT, DEAD, DRY_RUN, PLAYBOOK, REF, SKIP_HOST, duration
 from deploykit.events import Emit, Outcome
 from deploykit.loader import load_playbook
 from deploykit.loader.source import load
@@ -12,7 +12,7 @@ PARK = Flag("park", "CLASS", "Move its affected jobs aside, for `retry`. Repeata
 WAIT = Flag("wait-for-clear", "DURATION", "Let the affected jobs run first, for up to this long.")
 
 
-@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, WAIT, PARK, ALLOW, SKIP_HOST)
+@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, WAIT, PARK, ALLOW, DEAD, SKIP_HOST)
 def deploy(
     emit: Emit,
     playbook: str | None,
@@ -22,6 +22,7 @@ def deploy(
     wait_for_clear: str | None,
     park: list[str],
     allow: list[str],
+    dead: list[str],
     skip_host: list[str],
 ) -> Outcome:
     """Build a release, audit waiting jobs against it, and switch to it.
@@ -44,6 +45,7 @@ def deploy(
         wait_for_clear=wait,
         allow=allow,
         park=park,
+        dead=dead,
         skip_hosts=skip_host,
         emit=emit,
         network=network,
@@ -56,6 +58,7 @@ def deploy(
     DRY_RUN,
     PARK,
     ALLOW,
+    DEAD,
     SKIP_HOST,
 )
 def rollback(
@@ -65,6 +68,7 @@ def rollback(
     dry_run: bool,
     park: list[str],
     allow: list[str],
+    dead: list[str],
     skip_host: list[str],
 ) -> Outcome:
     """Go back to an earlier release, audit included. Migrations stay.
@@ -76,11 +80,18 @@ def rollback(
     from deploykit.workflows.rollback import rollback
 
     return rollback(
-        loaded, to=to, dry_run=dry_run, allow=allow, park=park, skip_hosts=skip_host, emit=emit
+        loaded,
+        to=to,
+        dry_run=dry_run,
+        allow=allow,
+        park=park,
+        dead=dead,
+        skip_hosts=skip_host,
+        emit=emit,
     )
 
 
-@command(PLAYBOOK, ARTIFACT, DRY_RUN, PARK, ALLOW, SKIP_HOST)
+@command(PLAYBOOK, ARTIFACT, DRY_RUN, PARK, ALLOW, DEAD, SKIP_HOST)
 def recover(
     emit: Emit,
     playbook: str | None,
@@ -88,6 +99,7 @@ def recover(
     dry_run: bool,
     park: list[str],
     allow: list[str],
+    dead: list[str],
     skip_host: list[str],
 ) -> Outcome:
     """Bring every host to one release after a deploy was cut short.
@@ -98,4 +110,6 @@ def recover(
     loaded = load(playbook, None, artifact)
     from deploykit.workflows.recover import recover
 
-    return recover(loaded, dry_run=dry_run, allow=allow, park=park, skip_hosts=skip_host, emit=emit)
+    return recover(
+        loaded, dry_run=dry_run, allow=allow, park=park, dead=dead, skip_hosts=skip_host, emit=emit
+    )

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from deploykit.cli.command import Flag, command
-from deploykit.cli.flags import ALLOW, DRY_RUN, PLAYBOOK, SKIP_HOST, duration
+from deploykit.cli.flags import ALLOW, DEAD, DRY_RUN, PLAYBOOK, SKIP_HOST, duration
 from deploykit.cli.views.guarding import held
 from deploykit.errors import UsageError
 from deploykit.events import Emit, Outcome
@@ -13,9 +13,14 @@ from deploykit.loader.source import load
 __all__ = ["guard", "restart"]
 
 
-@command(PLAYBOOK, DRY_RUN, ALLOW, SKIP_HOST)
+@command(PLAYBOOK, DRY_RUN, ALLOW, DEAD, SKIP_HOST)
 def restart(
-    emit: Emit, playbook: str | None, dry_run: bool, allow: list[str], skip_host: list[str]
+    emit: Emit,
+    playbook: str | None,
+    dry_run: bool,
+    allow: list[str],
+    dead: list[str],
+    skip_host: list[str],
 ) -> Outcome:
     """Take an edited .env live: rebuild the config cache, replace the workers.
 
@@ -25,7 +30,7 @@ def restart(
     loaded = load_playbook(playbook)
     from deploykit.workflows.restart import restart
 
-    return restart(loaded, dry_run=dry_run, allow=allow, skip_hosts=skip_host, emit=emit)
+    return restart(loaded, dry_run=dry_run, allow=allow, dead=dead, skip_hosts=skip_host, emit=emit)
 
 
 @command(
@@ -37,6 +42,7 @@ def restart(
     Flag("name", "NAME", "With --begin and --end: end only a hold of this name."),
     Flag("ref", "REF", "First audit waiting jobs against this branch, tag or commit."),
     ALLOW,
+    DEAD,
     SKIP_HOST,
     view=held,
 )
@@ -50,6 +56,7 @@ def guard(
     name: str | None,
     ref: str | None,
     allow: list[str],
+    dead: list[str],
     skip_host: list[str],
 ) -> Struct:
     """Hold the queues while another tool deploys.
@@ -68,6 +75,7 @@ def guard(
         (for_ and not begin, "--for", "--begin"),
         (name and run, "--name", "--begin and --end"),
         (ref and end, "--ref", "--run or --begin"),
+        (dead and end, "--dead", "--run or --begin"),
         (allow and not ref, "--allow", "--ref"),
     ):
         if misplaced:
@@ -77,9 +85,18 @@ def guard(
     from deploykit.workflows.guarding import begin_end, guard
 
     if run:
-        return guard.guard(loaded, run, ref=ref, allow=allow, skip_hosts=skip_host, emit=emit)
+        return guard.guard(
+            loaded, run, ref=ref, allow=allow, dead=dead, skip_hosts=skip_host, emit=emit
+        )
     if end:
         return begin_end.end(loaded, name=name, skip_hosts=skip_host, emit=emit)
     return begin_end.begin(
-        loaded, seconds=seconds, name=name, ref=ref, allow=allow, skip_hosts=skip_host, emit=emit
+        loaded,
+        seconds=seconds,
+        name=name,
+        ref=ref,
+        allow=allow,
+        dead=dead,
+        skip_hosts=skip_host,
+        emit=emit,
     )

@@ -9,9 +9,10 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from deploykit.cli.layout import Width, hanging, inert, release_name
-from deploykit.spelling import count, span
+from deploykit.spelling import count, span, workers_in_sight
 
 if TYPE_CHECKING:
+    from deploykit.workflows.hosts.holds import SafetyHold
     from deploykit.workflows.hosts.pauses import Pause
     from deploykit.workflows.operating.overview import QueueState
     from deploykit.workflows.operating.pausing import Switched
@@ -31,6 +32,7 @@ def status(now: "Status", width: Width) -> Iterator[Text]:
     yield Text()
     pauses = [paused(it) for it in now.pauses]
     pauses += [f"{name}, in Horizon" for it in now.hosts for name in it.paused_in_horizon]
+    yield from _section("Held", _holds(now.holds), width, "red")
     yield from _section("Paused", pauses, width, "yellow")
     parked = [f"{it.count:,} x {it.class_name} from {it.queue}" for it in now.parked]
     way_out = ["`deploykit retry --parked` puts back those that can run."] * bool(parked)
@@ -58,9 +60,17 @@ def switched(done: "Switched", width: Width) -> Iterator[Text]:
         head = "Paused:"
         text = f"{what}, " + (f"for {span(left)}." if left else f"until `deploykit resume{flag}`.")
         idle = "None of its jobs is running." if done.queue else "No job is running."
+        if done.reserved:
+            idle = (
+                f"The workers in sight are idle, but {count(done.reserved, 'job')} stayed reserved."
+            )
         text += f" {idle}" if done.drained else " Running jobs go on to their end."
     elif done.changed:
-        head, text = "Resumed:", f"{what}."
+        hosts = ", ".join(dict.fromkeys(it.host for it in done.lifted))
+        head, text = (
+            "Resumed:",
+            f"{what}." + f" The safety hold on {hosts} has ended." * bool(hosts),
+        )
     else:
         head, text = (
             "Nothing to resume:",
@@ -68,6 +78,7 @@ def switched(done: "Switched", width: Width) -> Iterator[Text]:
         )
     style = "bold green" if done.changed else "bold yellow"
     yield from hanging(Text.assemble((head, style), " "), text, width, lines=False)
+    yield from _section("Held", _holds(done.holds), width, "red")
     if others:
         yield Text("Also paused:" if done.action == "pause" else "Still paused:", "bold yellow")
     for other in others:
@@ -89,6 +100,12 @@ def moment(iso: str) -> str:
     return iso.replace("T", " ").replace("Z", " UTC")
 
 
+def _holds(holds: Sequence["SafetyHold"]) -> list[str]:
+    lines = [f"Safety hold on {it.host}, of {it.covers}: {it.cause}" for it in holds]
+    ways = [*dict.fromkeys(it.fix for it in holds), "`deploykit resume` lets them go as they are."]
+    return lines and lines + ways
+
+
 def _section(name: str, lines: Sequence[str], width: Width, colour: str = "") -> Iterator[Text]:
     head = Text.assemble((name.ljust(8), f"bold {colour}"), " ")
     for line in lines:
@@ -104,11 +121,11 @@ def _host(host: "HostStatus", room: int, width: Width) -> Iterator[Text]:
             "" if ago is None else f" for {span(ago)}"
         )
         odd = Counter(
-            "held by a deploy" if it.held else f"on release {it.release}"
+            "held" if it.held else f"on release {it.release}"
             for it in host.workers
             if it.held or it.release not in (None, host.release)
         )
-        text += f", {count(len(host.workers), 'worker')}"
+        text += f", {workers_in_sight(len(host.workers))}"
         text += "".join(f", {number} {how}" for how, number in odd.items())
         yield from hanging(head, text, width, lines=False)
         head = Text(" " * head.cell_len)

@@ -10,12 +10,13 @@ from deploykit.findings import Report
 from deploykit.releases.layout import Release
 from deploykit.renames.silent import Silent
 from deploykit.renames.table import Renames
-from deploykit.spelling import count
+from deploykit.spelling import count, workers_in_sight
 from deploykit.workers.comeback import census
 from deploykit.workflows.auditing.audit import Audit
 from deploykit.workflows.auditing.blocked import require_runnable
 from deploykit.workflows.building.flushes import commands_after_the_build, refuse_flushes
 from deploykit.workflows.checking import preflight
+from deploykit.workflows.checking.gate_trial import require_working_gate
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.checking.redis_checks import require_fit_redis
 from deploykit.workflows.checking.replaceable import require_replaceable_workers
@@ -63,8 +64,12 @@ class Rehearsal:
             if harmed := ", ".join(sorted(blocking)):
                 raise NeedsAPerson(
                     f"In its last moment the old code queued jobs that the new harms: {harmed}.",
-                    fix="Deploy each finding's fix, then `php artisan queue:retry` those jobs.",
+                    fix="Deploy each finding's fix.",
                 )
+
+    def queues_at_risk(self) -> set[str]:
+        """Those with jobs that the last audit found harmed. Empty if it could not tell."""
+        return {queue for it in self.report.findings if it.blocks() for queue in it.queues}
 
     def _mention_renames_in_vain(self) -> None:
         """A misspelt line would otherwise look as if it had been ignored."""
@@ -104,13 +109,14 @@ def rehearse(
             auditor = open_audit(fleet, checked, allow, renames)  # it boots the live release
             *_, pending = at_once(
                 lambda: require_fit_redis(fleet, checked),
+                lambda: require_working_gate(sites),
                 lambda: _refuse_flushing_hooks(fleet, checked, release),
                 lambda: find_pending(fleet, checked, release) if migrates else [],
             )
             preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
             preflight.require_cache_table(checked, bool(pending))
             workers = sum(census(site.workers).total() for site in sites)
-            checking.detail = f"{count(workers, 'worker')}, {count(len(pending), 'migration')}"
+            checking.detail = f"{workers_in_sight(workers)}, {count(len(pending), 'migration')}"
         _mention_missing_workers(fleet, checked)
 
         migrations = Migrations(fleet, checked, release, pending)
@@ -152,7 +158,7 @@ def _refuse_flushing_hooks(fleet: Fleet, checked: Checked, release: Release) -> 
 
 def _mention_missing_workers(fleet: Fleet, checked: Checked) -> None:
     if checked.readers and not any(site.workers or site.masters for site in checked.sites):
-        fleet.emit(Notice("No worker is running on these hosts, so none will be restarted."))
+        fleet.emit(Notice("No worker is in sight on these hosts, so none can be verified."))
         return
     for site in checked.sites:
         now, then = site.kept.total(), site.workers_on_record.total()

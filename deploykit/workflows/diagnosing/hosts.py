@@ -71,6 +71,7 @@ def read_host(post: Outpost, in_use: Sequence[str], salt: str) -> Host:
         commit=live_on(site.host).commit,
         broken=site.broken and post.fleet.mask(site.broken),
         launches=site.launches,
+        holds=[(f"{it.covers}. {it.cause}", it.fix) for it in post.holds],
         deploying=post.holder is not None and post.holder.action != "Deployer run",
     )
     if site.has_settings:

@@ -62,13 +62,14 @@ def begin(
     name: str | None = None,
     ref: str | None = None,
     allow: Sequence[str] = (),
+    dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Held:
     seconds = seconds or playbook.queue.lease
     with guarding(playbook, skip_hosts, emit) as run:
         run.lock()
-        run.check(ref, allow, [])
+        run.check(ref, allow, [], dead)
         hold = run.hold_queues()
         replies = [s.host.agent.send(*_lend(hold, s, seconds, name)) for s in hold.sites]
         for reply in replies:

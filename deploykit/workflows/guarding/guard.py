@@ -24,10 +24,11 @@ from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
 from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.layout import Release
-from deploykit.spelling import count
+from deploykit.spelling import workers_in_sight
 from deploykit.workflows.building.candidate import build_ref
 from deploykit.workflows.building.flushes import refuse_flushes
 from deploykit.workflows.checking import drift, preflight
+from deploykit.workflows.checking.gate_trial import require_working_gate
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.checking.redis_checks import require_fit_redis
 from deploykit.workflows.checking.rehearsal import Rehearsal, open_audit, rehearse
@@ -46,6 +47,7 @@ from deploykit.workflows.hosts.fleet import (
     live_on,
 )
 from deploykit.workflows.hosts.former_cache import pauses_under_former_prefix
+from deploykit.workflows.hosts.holds import SafetyHold, describe_holds
 from deploykit.workflows.hosts.lock import lock
 from deploykit.workflows.hosts.pauses import describe
 from deploykit.workflows.hosts.records import Actor, note, note_once, outcome_of
@@ -53,7 +55,9 @@ from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.parking import NO_WAY
 from deploykit.workflows.switching.failures import as_error
 from deploykit.workflows.switching.planning import give_up
+from deploykit.workflows.switching.safety import for_jobs_at_risk, require_no_hold
 from deploykit.workflows.switching.session import Session
+from deploykit.workflows.switching.unseen import Stakes
 
 _NOTHING_SWITCHED = (
     "The command has left the same release live. If it only starts a deploy that goes on "
@@ -67,13 +71,14 @@ def guard(
     *,
     ref: str | None = None,
     allow: Sequence[str] = (),
+    dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Outcome:
     """Runs `command` on this machine while the queues are drained and held."""
     with guarding(playbook, skip_hosts, emit) as run:
         run.lock()
-        run.check(ref, allow, [command, *scripts_named_in(command)])
+        run.check(ref, allow, [command, *scripts_named_in(command)], dead)
         run.hold_queues()
         outcome = run.finish(run_tool(run.fleet, command, run.variables()))
         if not run.switched:
@@ -92,6 +97,7 @@ class Guard:
     past_stopping: bool = False  # the tool may have changed what is live
     recorded: bool = False
     seconds: float | None = None  # for which the queues were held
+    holds: list[SafetyHold] = field(default_factory=list)  # that it has left
     before: dict[Host, Live] = field(init=False)
     checked: Checked = field(init=False)
 
@@ -103,13 +109,20 @@ class Guard:
         lock(self.fleet, self.actor, deployer_too=False)  # the tool may be Deployer
         self.before = {host: live_on(host) for host in self.fleet.hosts}
 
-    def check(self, ref: str | None, allow: Sequence[str], commands: Sequence[str]) -> None:
+    def check(
+        self,
+        ref: str | None,
+        allow: Sequence[str],
+        commands: Sequence[str],
+        dead: Sequence[str] = (),
+    ) -> None:
         """All that can be refused while the queues flow."""
         fleet = self.fleet
         looking = Session(fleet, self.actor, dry_run=True, allow=allow, skipped=())
         self._record(ref)
         for site in looking.sites:
             _require_an_app(site, audits=bool(ref))
+        require_no_hold(looking.sites, "guard")
         if ref:
             self.audited = build_ref(looking, ref)
             rehearsing = rehearse(
@@ -130,7 +143,8 @@ class Guard:
         for site in self.checked.sites:
             known = [site.settings, self.checked.new_settings[site]]
             refuse_flushes(site, fleet.playbook, site.host.layout.current, commands, known)
-        self.hold = Hold(fleet, self.actor, self.checked, hazards, self._discard_build)
+        stakes = Stakes(migration=True, dead=dead)  # what the tool will do cannot be told
+        self.hold = Hold(fleet, self.actor, self.checked, hazards, stakes, self._discard_build)
 
     def hold_queues(self) -> Hold:
         assert self.hold
@@ -145,11 +159,13 @@ class Guard:
     def finish(self, ran: ToolRan) -> Outcome:
         fleet, hold = self.fleet, self.hold
         assert hold and hold.opened
-        harm = self._harm_to_stragglers() if ran.status == 0 else None
+        harm = self._park_stragglers() if ran.status == 0 else None
         settled = hold.close(failed=ran.status != 0, may_go_on=ran.cut_off)
         self.seconds = time.monotonic() - hold.opened
         try:
             verdict.survey_again(fleet)
+            if harm:
+                raise harm
             hosts = verdict.see_workers(fleet, hold.sites, settled)
         except DeploykitError as error:
             if ran.status:
@@ -162,8 +178,7 @@ class Guard:
             raise self._failure_of(ran)
         verdict.require_sound(fleet, hold.sites, self.before)
         self._require_none_left_behind()
-        if harm:
-            raise harm
+        hold.unseen.require_migration_undisturbed()
         return self.outcome(hosts)
 
     def outcome(self, hosts: tuple[HostOutcome, ...]) -> Outcome:
@@ -178,6 +193,7 @@ class Guard:
             hosts=hosts,
             held=self.seconds,
             parked=self.rehearsal.parking.parked if self.rehearsal else (),
+            unseen=self.hold.unseen.account() if self.hold else (),
         )
 
     def conclude(self, outcome: str) -> None:
@@ -192,7 +208,9 @@ class Guard:
             return error  # the command failed, and switched nothing
         if self.past_stopping:
             state, fix = verdict.where_things_stand(self.fleet), error.fix
-            if isinstance(cause, Interrupted):
+            if self.holds:
+                state, fix = describe_holds(self.holds), f"{fix} {self.holds[0].fix}"
+            elif isinstance(cause, Interrupted):
                 state = "The hosts resume the queues on their own, within `lease`."
             if isinstance(cause, Interrupted | HostLost):
                 fix = "Look at what is live with `deploykit status`, then run `deploykit restart`."
@@ -218,12 +236,13 @@ class Guard:
             live = Release(str(sites[0].live), "")
             self.checked = checked = self.stack.enter_context(preflight.check(fleet, sites, live))
             require_fit_redis(fleet, checked)
+            require_working_gate(sites)
             self._require_none_stranded()
             hazards = []
             if checked.retry_after is not None:
                 hazards = open_audit(fleet, checked, ()).signal_hazards(checked.retry_after)
             require_replaceable_workers(checked, hazards)
-            checking.detail = count(sum(len(site.workers) for site in sites), "worker")
+            checking.detail = workers_in_sight(sum(len(site.workers) for site in sites))
         return hazards
 
     def _require_none_stranded(self) -> None:
@@ -237,17 +256,24 @@ class Guard:
         if found := list(moves):
             require_nothing_stranded(replace(checked, moves=found))
 
-    def _harm_to_stragglers(self) -> DeploykitError | None:
-        """Web requests have gone on queueing old payloads for as long as the tool ran."""
+    def _park_stragglers(self) -> DeploykitError | None:
+        """Web requests have gone on queueing old payloads for as long as the tool ran. If some
+        cannot be parked, their workers stay held."""
+        rehearsal = self.rehearsal
+        if not (rehearsal and rehearsal.may_have_stragglers):
+            return None
         try:
-            if self.rehearsal and self.rehearsal.may_have_stragglers:
-                try:
-                    self.rehearsal.judge_stragglers()
-                finally:
-                    self.rehearsal.parking.finish()
-                    self.rehearsal.parking.account()
+            try:
+                rehearsal.judge_stragglers()
+            finally:
+                rehearsal.parking.finish()
         except DeploykitError as error:
+            for site in self.checked.sites:
+                hold = for_jobs_at_risk(site, self.actor)
+                if not site.host.agent.send(hold.leave(site.host.layout)).exception():
+                    self.holds.append(hold)
             return NeedsAPerson(error.cause, fix=error.fix)
+        rehearsal.parking.account()
         return None
 
     def _failure_of(self, ran: ToolRan) -> DeploykitError:

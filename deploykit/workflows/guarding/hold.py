@@ -10,7 +10,7 @@ from deploykit.agent import steps
 from deploykit.agent.guard import GuardPlan, detach, processes_of
 from deploykit.agent.plans import CANDIDATE, Plan, ask_store
 from deploykit.agent.steps import Step, Steps
-from deploykit.errors import HostLost
+from deploykit.errors import HostLost, Refused
 from deploykit.events import step
 from deploykit.releases.replies import script
 from deploykit.workers.table import worker_pattern
@@ -24,6 +24,7 @@ from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.switching.drain import Drain
 from deploykit.workflows.switching.horizon import plan_horizon, replace_horizon
 from deploykit.workflows.switching.planning import holding_plan, token
+from deploykit.workflows.switching.unseen import Stakes
 from deploykit.workflows.switching.window import Window
 
 _RESPAWN_SECONDS = 5
@@ -37,17 +38,20 @@ class Hold:
         actor: Actor,
         checked: Checked,
         hazards: Sequence[str],
+        stakes: Stakes,
         tidy: Callable[[Site], Steps],
     ) -> None:
         self.fleet, self.actor, self.sites = fleet, actor, checked.sites
         self.pauses = OperatorPauses(checked.leader, token(actor))
         self.plans: dict[Site, GuardPlan] = {}
         self.opened: float | None = None
-        self._drain, self._tidy = Drain(fleet, checked, hazards, ()), tidy
+        self._drain, self._tidy = Drain(fleet, checked, hazards, stakes), tidy
+        self.unseen = self._drain.unseen
 
     def open(self, audit: Callable[[], None]) -> None:
         """Returns with the queues drained and held. Should we die, the hosts hold them for half a
         lease more, and then watch for a switch that the tool may yet make."""
+        self.unseen.find_queues()
         let_workers_come_of_age(self.fleet, self.sites)
         for site in self.sites:
             site.remember_who_runs()
@@ -84,7 +88,9 @@ class Hold:
                 found[site] = close_on(site)
 
         with step(self.fleet.emit, "resume"):
-            self.pauses.now()  # the tool's last act may have been a flush
+            self.unseen.watch_migration()
+            with suppress(Refused):  # they are read again, once the queues flow
+                self.pauses.now()  # the tool's last act may have been a flush
             in_parallel(unless_lost, self.sites)
         return found
 
@@ -106,7 +112,8 @@ class Hold:
 
     def _plan(self, site: Site) -> Plan:
         layout, actor = site.host.layout, self.actor
-        held = holding_plan(self.fleet, site, actor, [str(site.live), *site.releases_in_use])
+        releases = [str(site.live), *site.releases_in_use]
+        held = holding_plan(self.fleet, site, actor, releases, self._drain.stakes)
         last_words = [*self.pauses.last_look(site.host.agent), ask_store("announce")]
         return replace(
             held,

@@ -6,30 +6,29 @@ from collections.abc import Sequence
 
 import msgspec
 
-from deploykit.facts import Page, untagged
+from deploykit.facts import untagged
+from deploykit.workers.reservations import Reservation
 from deploykit.workers.table import Artisan
 from deploykit.workflows.hosts.site import Site
 
 
-def queue_of(page: Page) -> str:
-    """Without the connection, since connections that share a store are read under one name."""
-    return untagged(page.queue.partition(":")[2])
-
-
-def describe_busy(remaining: Sequence[tuple[Site, Artisan]], reserved: Sequence[Page]) -> str:
-    served = {
-        untagged(queue) for site, worker in remaining for queue in worker.queues(site.settings)
-    }
-    jobs = Counter(
-        f"{job_name(payload)} on {page.queue}"
-        for page in reserved
-        if queue_of(page) in served
-        for payload in page.payloads
-    )
-    named = ", ".join(job if n == 1 else f"{n} x {job}" for job, n in jobs.most_common(3))
+def describe_busy(
+    remaining: Sequence[tuple[Site, Artisan]], reserved: Sequence[Reservation]
+) -> str:
+    named = describe_jobs([job for job in reserved if any(may_run(*it, job) for it in remaining)])
     workers = ", ".join(f"{site.name} pid {worker.pid}" for site, worker in remaining[:4])
     more = f" and {len(remaining) - 4} more" if len(remaining) > 4 else ""
     return f"{named or 'workers to exit'} ({workers}{more})"
+
+
+def may_run(site: Site, worker: Artisan, job: Reservation) -> bool:
+    """By the queue's name alone, since connections that share a store are read under one name."""
+    return job.place[1] in map(untagged, worker.queues(site.settings))
+
+
+def describe_jobs(reserved: Sequence[Reservation]) -> str:
+    jobs = Counter(f"{job_name(job.names.encode())} on {job.queue}" for job in reserved)
+    return ", ".join(job if n == 1 else f"{n} x {job}" for job, n in jobs.most_common(3))
 
 
 def job_name(payload: bytes) -> str:

@@ -17,6 +17,7 @@ from deploykit.releases.deployer import lock_file
 from deploykit.releases.layout import Layout
 from deploykit.releases.replies import said, script
 from deploykit.workflows.hosts.fleet import Fleet, connected, hosts_without, in_parallel
+from deploykit.workflows.hosts.holds import SafetyHold, parse_holds, read_holds
 from deploykit.workflows.hosts.records import Actor, parse_records, read_recent
 from deploykit.workflows.hosts.site import Site, inspect
 
@@ -46,6 +47,7 @@ class Outpost:
         self.name = spec.host
         self.error: DeploykitError | None = None  # why the last look failed
         self.holder: Holder | None = None
+        self.holds: list[SafetyHold] = []
         self.switched: int | None = None  # like `now`, by the host's clock
         self.now = 0
         self.boots = False  # whether `site` has settings and a store, if only an earlier release's
@@ -83,11 +85,15 @@ class Outpost:
         seen: list[Any] = host.look(
             _glance(host.layout),
             steps.run(read_recent(host.layout)),
+            read_holds(host.layout),
             *([self.site.look()] if self._era else []),
         )
-        glance, history, *rows = seen
+        glance, history, holds, *rows = seen
         records = parse_records(history["output"])
         self._take_in(glance["output"])
+        # A run writes its holds in advance, and lifts them itself unless something goes wrong.
+        running = self.holder and (self.holder.who, self.holder.since)
+        self.holds = [it for it in parse_holds(self.name, holds) if (it.who, it.since) != running]
         # The app is booted again only when its code or its settings may have changed.
         era = host.survey.current, self.switched, self.holder
         if era == self._era and self.site.works:

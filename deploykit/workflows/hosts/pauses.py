@@ -1,17 +1,18 @@
 """Pauses that people have set. A deploy keeps them, even when the cache is flushed or moves."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
 
 import msgspec
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from deploykit.agent import steps
 from deploykit.agent.client import Agent
 from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
-from deploykit.errors import HostLost
-from deploykit.probe.client import ProbeError
+from deploykit.errors import Refused
+from deploykit.probe.client import ProbeError, without_query
 from deploykit.workers.table import Artisan
 from deploykit.workflows.hosts.fleet import Host
 from deploykit.workflows.hosts.former_cache import Pauses
@@ -20,6 +21,7 @@ from deploykit.workflows.hosts.site import Site
 KEEPER = "keeper"  # the probe, and the timer, that watch the pauses
 _ALL = "illuminate:queues:paused"
 _ONE = "illuminate:queue:paused:"
+_PATIENCE = 3  # seconds, for a cache that is restarting
 DEPLOYS_MARK = "deploykit:"  # how the value of a deploy's own pause starts
 
 
@@ -86,7 +88,7 @@ class HeadStart:
     def __init__(self, host: Host, token: str) -> None:
         self.host = host
         host.agent.probe(KEEPER, host.layout.release(str(host.survey.current)))
-        self.looked = host.agent.send(steps.attempt(_check(token, [])))
+        self.looked = host.agent.send(_check(token, []))
 
 
 def _check(token: str, queues: list[str]) -> Step:
@@ -105,11 +107,12 @@ class OperatorPauses:
         agent, on_redis = site.host.agent, bool(site.settings.cache.redis)
         check = _check(token, sorted(known_queues(site)))
         interval = 0.02 if on_redis else 0.5
-        watching = agent.send(steps.attempt(check), steps.every(KEEPER, interval, check))
+        watching = agent.send(steps.every(KEEPER, interval, check), check)
         # No command may flush the cache before the pauses have been seen. Redis can be searched,
         # so there the first look has found them all.
-        (head_start.looked if on_redis else watching).result()
         self._watch = agent, check
+        if (head_start.looked if on_redis else watching).exception():
+            self.now()
 
     def last_look(self, agent: Agent) -> list[Step]:
         """For an agent that is about to end, since a hook may have flushed them just now."""
@@ -122,12 +125,34 @@ class OperatorPauses:
             agent.send(check, ordered=True)
 
     def now(self) -> Pauses:
-        """Puts back any that a flush has just removed."""
-        if self._watch:
-            agent, check = self._watch
-            with suppress(ProbeError, HostLost):
-                return dict(agent.send(check).result()[0])
-        return {}
+        """Puts back any that a flush has just removed. Raises if they cannot be read."""
+        if self._watch is None:
+            return {}
+        agent, check = self._watch
+        with _reading_pauses(agent):
+            return dict(_ask_patiently(agent, check))
+
+
+@retry(
+    retry=retry_if_exception_type(ProbeError),
+    stop=stop_after_delay(_PATIENCE),
+    wait=wait_fixed(0.1),
+    reraise=True,
+)
+def _ask_patiently(agent: Agent, question: Step) -> Any:
+    return agent.send(question).result()[0]
+
+
+@contextmanager
+def _reading_pauses(agent: Agent) -> Iterator[None]:
+    try:
+        yield
+    except ProbeError as error:
+        raise Refused(
+            f"Whether someone has paused a queue could not be read on {agent.host}: "
+            f"{without_query(error)}",
+            fix="Check that the cache answers. `deploykit status` shows the pauses.",
+        ) from None
 
 
 def describe(pauses: Pauses) -> str | None:

@@ -4,6 +4,7 @@ import posixpath
 import shlex
 import time
 from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 import msgspec
 
 from deploykit.agent import steps
-from deploykit.agent.client import Reply
+from deploykit.agent.client import Reply, StepFailed
 from deploykit.agent.plans import STORE, ask_store
+from deploykit.errors import HostLost
 from deploykit.facts import Process, Settings
 from deploykit.probe.client import Probe, ProbeError
 from deploykit.shell import Script
@@ -29,6 +31,7 @@ from deploykit.workers.managers import (
 from deploykit.workers.placing import Evidence
 from deploykit.workers.table import HORIZON, Artisan, Kind
 from deploykit.workflows.hosts.fleet import Fleet, Host
+from deploykit.workflows.hosts.holds import SafetyHold, parse_holds, read_holds
 from deploykit.workflows.hosts.records import Record, parse_records, read_recent
 
 
@@ -40,9 +43,11 @@ class Site:
     commands: str = table.command_pattern(())
     configured_at: float = 0
     records: list[Record] = field(default_factory=list)  # newest first
+    holds: list[SafetyHold] = field(default_factory=list)  # that earlier runs have left
     processes: list[Process] = field(default_factory=list)
     running: list[Artisan] = field(default_factory=list)
     expected: Counter[Kind] = field(default_factory=Counter)
+    kinds_seen: set[Kind] = field(default_factory=set)  # of all its workers, Horizon's too
     first_seen: set[int] = field(default_factory=set)  # the pids that ran before the window
     launchers: set[int] = field(default_factory=set)  # and those of the workers' parents
     launches: list[Launch] = field(default_factory=list)
@@ -89,6 +94,37 @@ class Site:
         return [master for master in found if master.process.ppid not in pids]
 
     @property
+    def workers_in_commands(self) -> list[Artisan]:
+        """Other commands that have started a worker's loop, as by `Artisan::call('queue:work')`."""
+        workers = {worker.pid for worker in self.workers}
+        return [
+            it for it in self.running if it.in_loop and not (it.of_horizon or it.pid in workers)
+        ]
+
+    @property
+    def duties(self) -> dict[Kind, list[str]]:
+        """The queues of each kind of worker that runs here, or is about to come back."""
+        kinds = {*self.kinds_seen, *(it.kind for it in self.workers), *self.expected}
+        return {it: _queues_of(it, self.settings) for it in kinds if it[0] != HORIZON}
+
+    def queues_served_in(self, connection: str) -> set[str]:
+        """Connections that share a store share its queues."""
+        settings = self.settings
+        place = (known := settings.connections.get(connection)) and known.place
+        return {
+            queue
+            for (named, _), queues in self.duties.items()
+            if (own := settings.worked(named or settings.default_connection)) and own.place == place
+            for queue in queues
+        }
+
+    @property
+    def written_by(self) -> str | None:
+        """The release that queued the waiting jobs. Under a safety hold it is an earlier one."""
+        kept = {release.name for release in self.host.survey.releases}
+        return next((hold.previous for hold in self.holds if hold.previous in kept), self.live)
+
+    @property
     def managed(self) -> list[Artisan]:
         """What a process manager has started, as opposed to Horizon."""
         return [*self.masters, *(worker for worker in self.workers if not worker.of_horizon)]
@@ -116,6 +152,8 @@ class Site:
 
     def is_stale(self, worker: Artisan) -> bool:
         """Whether the worker may be using settings that we cannot see, and so not hear us."""
+        if worker.gated:
+            return False  # it has yet to load any
         if any(
             worker.pid in it.finishing and worker.process.started < it.at for it in self.records
         ):
@@ -152,9 +190,9 @@ class Site:
 
     def boot_live(self) -> Probe | None:
         """For an audit. It is apart from `store`, since loading a class can end PHP."""
-        if not (self.works and self.live):
+        if not (self.works and self.written_by):
             return None
-        return self.host.agent.probe("live", self.host.layout.release(self.live))
+        return self.host.agent.probe("live", self.host.layout.release(self.written_by))
 
     def read_horizon(self) -> list[horizon.Record]:
         [records] = self.host.agent.send(ask_store("horizon_records")).result()
@@ -187,6 +225,7 @@ class Site:
 
     def expect_those_seen(self) -> None:
         self.expected |= self.kept
+        self.kinds_seen.update(worker.kind for worker in self.workers)
         self.our_launches.update(launch for it in self.managed for launch in it.launches)
         self.had_scheduled_workers |= any(worker.scheduled for worker in self.workers)
 
@@ -204,6 +243,11 @@ class Site:
         checked.result()
 
 
+def _queues_of(kind: Kind, settings: Settings) -> list[str]:
+    configured = settings.connections.get(kind[0] or settings.default_connection)
+    return (kind[1] or (configured.queue if configured else "default")).split(",")
+
+
 def inspect(fleet: Fleet) -> list[Site]:
     """Looks at every host. The leader, which reads the queues and migrates, comes first."""
     return sorted(fleet.each(_inspect), key=lambda site: not site.works)
@@ -212,13 +256,14 @@ def inspect(fleet: Fleet) -> list[Site]:
 def _inspect(host: Host) -> Site:
     site = Site(host, host.survey.current)
     reads = (read_recent(host.layout), READ_MANAGERS)
-    files = host.agent.send(*map(steps.run, reads), site.look())
+    files = host.agent.send(*map(steps.run, reads), site.look(), read_holds(host.layout))
     if site.live is not None:
         try:
             _inspect_live(site, host.layout.release(site.live))
         except ProbeError as error:
             site.broken = str(error)
-    records, managers, rows = files.result()
+    records, managers, rows, holds = files.result()
+    site.holds = parse_holds(host.name, holds)
     site.records = parse_records(records["output"])
     site.launches = parse_managers(managers["output"])
     site.startsecs = longest_startsecs(managers["output"])
@@ -238,3 +283,18 @@ def _inspect_live(site: Site, folder: str) -> None:
     file = site.settings.config_file.removeprefix(f"{site.settings.base_path}/")
     [ran] = (usual.get(file) or stat(file)).result()
     site.configured_at = 0 if ran["status"] else float(ran["output"].replace(",", "."))
+
+
+def on_any_host(sites: Sequence[Site], work: Callable[[Site], steps.Steps]) -> Exception | None:
+    """For work on the shared stores: the first host does it, or else the others. Gives the
+    first error if none could."""
+    errors: list[Exception] = []
+    for group in (sites[:1], sites[1:]):
+        for reply in [site.host.agent.send(*work(site), ordered=True) for site in group]:
+            try:
+                reply.result()
+            except (HostLost, ProbeError, StepFailed) as error:
+                errors.append(error)
+            else:
+                return None
+    return errors[0]

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from deploykit.errors import Blocked
 from deploykit.events import Progress, step
-from deploykit.facts import Settings, untagged
+from deploykit.facts import untagged
 from deploykit.spelling import count, span
 from deploykit.workflows.auditing.blocked import NOT_SWITCHED, flags, require_runnable
 from deploykit.workflows.checking.rehearsal import Rehearsal
@@ -101,7 +101,7 @@ class _Wait:
         now, settings = time.monotonic(), sites[0].settings
         before, since = self._moved.get(queue.queue, (0, now))
         lively = queue.held or queue.waiting < before or settings.pops_itself
-        if lively or any(_serves(site, settings, queue.queue) for site in sites):
+        if lively or any(_serves(site, queue.queue) for site in sites):
             since = now
         self._moved[queue.queue] = queue.waiting, since
         horizon = any(site.masters for site in sites)
@@ -114,18 +114,9 @@ class _Wait:
         raise Blocked(cause, state=NOT_SWITCHED, fix=fix)
 
 
-def _serves(site: Site, settings: Settings, label: str) -> bool:
-    """Connections that share a store share its queues."""
-    served = (
-        f"{other.name}:{untagged(queue)}"
-        for worker in site.workers
-        if (own := settings.worked(worker.connection(settings)))
-        for other in settings.connections.values()
-        if other.place == own.place
-        for queue in worker.queues(settings)
-    )
+def _serves(site: Site, label: str) -> bool:
     connection, _, queue = label.partition(":")
-    return f"{connection}:{untagged(queue)}" in served
+    return untagged(queue) in map(untagged, site.queues_served_in(connection))
 
 
 def _progress(queues: list[Marked], total: int = 0) -> Progress:

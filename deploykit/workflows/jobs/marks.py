@@ -19,7 +19,7 @@ from deploykit.agent.steps import Step
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.probe.client import ProbeError, without_query
 from deploykit.workflows.checking.preflight import Checked
-from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.hosts.site import Site, on_any_host
 from deploykit.workflows.jobs.renaming import rewritable
 
 _AT_ONCE = 10_000
@@ -42,13 +42,20 @@ class Marks:
         self._run = secrets.token_hex(8)
         self._unsent: dict[tuple[str, bool], list[str]] = defaultdict(list)
         self._suspects: Collection[str] = ()
+        self._queues: set[str] = set()
         self._on_hosts = False
 
     def __bool__(self) -> bool:
         return bool(self.count or self._suspects)
 
+    @property
+    def queues(self) -> Collection[str]:
+        """Those that hold marked jobs. None are named if any may."""
+        return () if self._suspects else self._queues
+
     def add(self, queue: str, fingerprint: str, *, awaited: bool) -> None:
         self._unsent[queue, awaited].append(fingerprint)
+        self._queues.add(queue)
         self.count += 1
         if self.count % _AT_ONCE == 0:
             self.send()
@@ -86,36 +93,23 @@ class Marks:
         return [queue for queues in found for queue in queues if queue.waiting or queue.held]
 
     def park(self) -> None:
-        """Any one host that gets to the end has parked them all, and the others need not."""
-        for site in self._checked.sites:
-            reply = site.host.agent.send(*self.sweep(site), ordered=True)
-            if not reply.exception() and all(reply.result()):
-                for other in self._checked.sites:
-                    spared = (self._once(it, steps.attempt()) for it in self._probes)
-                    other.host.agent.send(*spared, ordered=True)
-                return
-        raise NeedsAPerson(
-            "The queue's store failed while jobs were being parked, so the new release may "
-            "take some that it harms.",
-            fix="Check the store. `deploykit retry --dry-run` lists what was parked or failed.",
-        )
+        """Any one host that gets to the end has parked them all."""
+        if error := on_any_host(self._checked.sites, self.sweep):
+            raise NeedsAPerson(
+                f"Jobs that the new release would harm could not be parked: {without_query(error)}",
+                fix="`deploykit retry --dry-run` lists what was parked.",
+            )
 
     def sweep(self, site: Site) -> list[Step]:
         """A host parks once, whether it is told to or left alone."""
 
         def through(probe: str) -> Step:
             ask = steps.ask(probe, "park_marked", STORE_SECONDS, **self._on(site), stamp=self.stamp)
-            all_of_it = steps.until(ask, True, failing_for=self._lease / 3, in_slices=True)
-            return self._once(probe, all_of_it)
+            return steps.once(
+                f"{self._run} park {probe}", steps.persist(ask, True, self._lease / 3)
+            )
 
-        return list(map(through, self._probes))
-
-    @property
-    def _probes(self) -> list[str]:
-        return [STORE, CANDIDATE] if self._checked.arrivals else [STORE]
-
-    def _once(self, probe: str, step: Step) -> Step:
-        return steps.once(f"{self._run} park {probe}", step)
+        return list(map(through, [STORE, CANDIDATE] if self._checked.arrivals else [STORE]))
 
     def remove(self, site: Site) -> Step:
         return steps.remove(_file(site))

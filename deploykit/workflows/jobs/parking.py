@@ -24,6 +24,7 @@ class WayForward(NamedTuple):
 
     park: Sequence[str] = ()  # classes
     wait: float | None = None  # seconds
+    dead: Sequence[str] = ()  # the ids of reserved jobs whose workers have died
 
 
 NO_WAY = WayForward()

@@ -17,9 +17,9 @@ from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
 from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
-from deploykit.errors import Refused
+from deploykit.errors import NeedsAPerson, Refused
 from deploykit.events import Notice, Progress, step
-from deploykit.probe.client import ProbeError
+from deploykit.probe.client import ProbeError, without_query
 from deploykit.queues.reader import QueueReader, not_read
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry, Kind
@@ -31,11 +31,15 @@ from deploykit.spelling import count
 from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.records import Actor, FailureMark, note
-from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.hosts.site import Site, on_any_host
 from deploykit.workflows.jobs.old_code import OldCode
 from deploykit.workflows.jobs.pipeline import IN_FLIGHT
 
 _LOCK_STORE = re.compile(rb'"laravel_unique_job_cache_store":"s:\d+:\\"([\w.-]+)\\"')
+_CHECK = (
+    "Check that the queue's store and the cache answer, that the app's Redis user may run LSET, "
+    "and that the hosts' disks have room for a backup."
+)
 _Found = tuple[Kind, bytes, bool]  # and whether it may be replaced now
 
 
@@ -49,6 +53,7 @@ class Renaming:
     actor: Actor
     mark: FailureMark | None = None
     silent: Sequence[Silent] = ()  # with these, no old code may outlast the last rewrite
+    some_are_dead: bool = False  # by a person's word, so their reserved jobs may be rewritten
     journaled: int = field(default=0, init=False)  # jobs
     _alters: bool = field(default=False, init=False)  # whether the journal changes anything
     _caches: list[str] = field(default_factory=list, init=False)
@@ -94,7 +99,7 @@ class Renaming:
             self.fleet.emit(Notice(text))
 
     def before_resume(self, unswitched: Collection[Site]) -> None:
-        """Adds the stragglers and has one host rewrite. Failing that, each does as it resumes."""
+        """Adds the stragglers, and has a host that has switched rewrite."""
         able = [it for it in self.sites if it not in unswitched and not it.host.agent.lost]
         if not (self and able):
             return
@@ -102,14 +107,17 @@ class Renaming:
             if self._old_code:
                 self._old_code.outwait()
             self._add_unlisted(held=False)
-            if able[0].host.agent.send(*self.follow(able[0]), ordered=True).exception() is None:
-                for site in able[1:]:
-                    site.host.agent.send(self._once(steps.attempt()), ordered=True)
-                rewriting.detail = count(self.journaled, "job")
+            if error := on_any_host(able, self.follow):
+                raise NeedsAPerson(
+                    f"Waiting jobs could not be renamed: {without_query(error)}", fix=_CHECK
+                )
+            rewriting.detail = count(self.journaled, "job")
 
     def follow(self, site: Site) -> list[Step]:
         """For a host's plan, between its switch and its resume."""
-        return [self._once(self._follow(site, held=True))] if self else []
+        return (
+            [steps.once(f"{self.actor.id} follow", self._follow(site, held=True))] if self else []
+        )
 
     def sweep(self) -> bool:
         """Rewrites while the workers run. Gives whether one of them has a job that needed it."""
@@ -138,14 +146,7 @@ class Renaming:
     def _follow(self, site: Site, *, held: bool) -> Step:
         """It rides out a short failure of the store, and then fails with the store's message."""
         work = ask_store("follow_journal", **self._where(site, held))
-        lease = self.fleet.playbook.queue.lease
-        patiently = steps.until(
-            work, "done", failing_for=2 * lease, otherwise="failed", in_slices=True
-        )
-        return steps.branch(patiently, failed=[work, patiently])
-
-    def _once(self, work: Step) -> Step:
-        return steps.once(f"{self.actor.id} follow", work)
+        return steps.persist(work, "done", 2 * self.fleet.playbook.queue.lease)
 
     def discard(self, site: Site) -> list[Step]:
         return [steps.remove(self._path(site))] if self else []
@@ -217,7 +218,7 @@ class Renaming:
             "sieve": {"unless": PLAIN.decode(), "words": words},
             "journal": self._path(site),
             "connections": self.connections,
-            "none_runs": held and not self.fleet.playbook.queue.let_finish,
+            "none_runs": held and self.some_are_dead and not self.fleet.playbook.queue.let_finish,
             "batches": self._batches,
             # A lock under a reused name is soon the new class's own.
             "caches": self._caches if held or not self.rewriter.names.reused else [],
@@ -244,11 +245,8 @@ class Renaming:
         try:
             yield
         except (ProbeError, StepFailed) as error:
-            raise Refused(
-                f"[renames] could not be applied to the waiting jobs: {error}",
-                fix="Check that the queue's store and the cache answer, that the app's Redis "
-                "user may run LSET, and that the hosts' disks have room for a backup.",
-            ) from None
+            cause = f"[renames] could not be applied to the waiting jobs: {without_query(error)}"
+            raise Refused(cause, fix=_CHECK) from None
 
 
 def _require_kept(replies: dict[Site, Reply]) -> None:

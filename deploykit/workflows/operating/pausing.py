@@ -18,6 +18,7 @@ from deploykit.spelling import nearest
 from deploykit.workers.fitness import PRIVATE_CACHES, Fault
 from deploykit.workflows.hosts.fleet import in_parallel
 from deploykit.workflows.hosts.former_cache import overhear
+from deploykit.workflows.hosts.holds import SafetyHold
 from deploykit.workflows.hosts.nudges import unblock
 from deploykit.workflows.hosts.outposts import Outpost, booted, outposts
 from deploykit.workflows.hosts.pauses import (
@@ -32,6 +33,7 @@ from deploykit.workflows.hosts.pauses import (
 from deploykit.workflows.hosts.records import FORMAT, Actor
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.operating import quiet
+from deploykit.workflows.operating.lifting import lift_holds
 from deploykit.workflows.operating.overview import read_overview
 
 _BY_MANAGER = "stop the workers through their process manager"
@@ -42,7 +44,10 @@ class Switched(msgspec.Struct, frozen=True, kw_only=True):
     queue: str | None  # as "connection:queue"; None for all queues
     changed: bool = True  # False for a resume that found nothing of an operator's to lift
     drained: bool = False
+    reserved: int = 0  # after the drain: jobs of workers that have died or are out of sight
     pauses: tuple[Pause, ...] = ()  # all that are in force now
+    holds: tuple[SafetyHold, ...] = ()  # likewise
+    lifted: tuple[SafetyHold, ...] = ()
 
 
 def pause(
@@ -75,9 +80,10 @@ def pause(
             _require_hearing(sites, queue, "pause", doubt_will_do=wait)
             if queue and not any(workers_of(site, queue) for site in sites):
                 _question_the_name(playbook, sites, queue, emit)
-            if wait:
-                quiet.wait_until_drained(playbook, booted(posts), queue, emit)
-        return Switched(action="pause", queue=queue, drained=wait, pauses=tuple(pauses[0]))
+            left = quiet.wait_until_drained(playbook, booted(posts), queue, emit) if wait else 0
+        return Switched(
+            action="pause", queue=queue, drained=wait, reserved=left, pauses=tuple(pauses[0])
+        )
 
 
 def resume(
@@ -87,18 +93,33 @@ def resume(
         sites = _sites(posts)
         queue = _in_full(sites[0], queue)
         before = _before(sites, queue)
+        changed = any(_operators(pauses, queue) for pauses in before)
         with _accounted_for("resume"):
             with step(emit, "resume") as resuming:
                 resuming.detail = queue or "all queues"
-                after = _set(sites, queue, "lift_pause", unless=DEPLOYS_MARK)
+                lifted = [
+                    it
+                    for found in in_parallel(lambda p: lift_holds(p, queue), posts)
+                    for it in found
+                ]
+                can_pause = changed or sites[0].settings.pausable
+                after = (
+                    _set(sites, queue, "lift_pause", unless=DEPLOYS_MARK) if can_pause else before
+                )
             if any(_operators(pauses, queue) for pauses in after):
                 raise ProbeError("the pause is still there")
             _require_hosts(posts, emit, "resume", needed=False)
             _require_hearing(sites, queue, "resume", doubt_will_do=True)
         if holder := next((post.holder for post in posts if post.holder), None):
             emit(Notice(f"A {holder.action} by {holder.who} is running, and may hold the workers."))
-        changed = any(_operators(pauses, queue) for pauses in before)
-        return Switched(action="resume", queue=queue, changed=changed, pauses=tuple(after[0]))
+        return Switched(
+            action="resume",
+            queue=queue,
+            changed=changed or bool(lifted),
+            pauses=tuple(after[0]),
+            holds=tuple(hold for post in posts for hold in post.holds if hold not in lifted),
+            lifted=tuple(lifted),
+        )
 
 
 def why_unheard(site: Site, queue: str | None) -> Fault | None:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from deploykit.agent import steps
 from deploykit.agent.plans import ask_store
 from deploykit.errors import NeedsAPerson
-from deploykit.events import Emit, Notice, Progress, step
+from deploykit.events import Emit, Progress, step
 from deploykit.playbook import Playbook
 from deploykit.spelling import count
 from deploykit.workers.fitness import faults, is_deaf
@@ -32,7 +32,8 @@ _Identity = tuple[str, int]  # a host and a pid
 
 def wait_until_drained(
     playbook: Playbook, posts: Sequence[Outpost], queue: str | None, emit: Emit
-) -> None:
+) -> int:
+    """Gives how many jobs are still reserved, by workers that have died or are out of sight."""
     _look(posts)
     old = {(post.name, it.pid) for post in posts for it in _may_be_busy(post.site, queue)}
     for post in posts if old else ():
@@ -68,14 +69,10 @@ def wait_until_drained(
                 )
             time.sleep(ROUND_SECONDS)
             _look(posts)
-        draining.detail = f"no job of {queue} is running" if queue else "no job is running"
-    if left := sum(it.reserved for it in overview.queues if queue in (None, it.queue)):
-        emit(
-            Notice(
-                f"Still reserved: {count(left, 'job')}, of workers that died or that run on a host "
-                "which the playbook does not list."
-            )
-        )
+        left = sum(it.reserved for it in overview.queues if queue in (None, it.queue))
+        idle = f"no job of {queue} is running" if queue else "no job is running"
+        draining.detail = f"{count(left, 'job')} still reserved" if left else idle
+    return left
 
 
 def _look(posts: Sequence[Outpost]) -> None:

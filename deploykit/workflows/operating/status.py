@@ -18,6 +18,7 @@ from deploykit.probe.client import ProbeError, without_query
 from deploykit.transport import in_thread
 from deploykit.workflows.hosts.busy import job_name
 from deploykit.workflows.hosts.fleet import live_on
+from deploykit.workflows.hosts.holds import SafetyHold
 from deploykit.workflows.hosts.outposts import Holder, Outpost, booted, outposts
 from deploykit.workflows.hosts.pauses import Pause, served
 from deploykit.workflows.hosts.records import Record
@@ -34,7 +35,7 @@ class Worker(Struct, frozen=True, kw_only=True):
     pid: int
     release: str | None  # None for another user's, which cannot be looked into
     queues: tuple[str, ...]
-    held: bool  # at a deploy's gate
+    held: bool  # by a deploy or a safety hold
 
 
 class HostStatus(Struct, frozen=True, kw_only=True):
@@ -73,6 +74,7 @@ class Status(Struct, frozen=True, kw_only=True):
     hosts: tuple[HostStatus, ...]
     queues: tuple[QueueState, ...] = ()
     pauses: tuple[Pause, ...] = ()
+    holds: tuple[SafetyHold, ...] = ()
     parked: tuple[Parked, ...] = ()
     failed_since_switch: Failures | None = None  # None if the app keeps none that can be read
     lock: Holder | None = None
@@ -137,6 +139,7 @@ def _status(
         ),
         queues=overview.queues,
         pauses=overview.pauses,
+        holds=tuple(hold for post in up for hold in post.holds),
         parked=tuple(parked),
         failed_since_switch=failures,
         lock=next((post.holder for post in up if post.holder), None),

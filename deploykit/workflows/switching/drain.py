@@ -1,4 +1,5 @@
-"""Waiting until every old worker has exited, since nothing less proves that it runs no job."""
+"""Waiting until every old worker in sight has exited, since nothing less proves that it runs no
+job, and then for the jobs that others may be running."""
 
 import time
 from collections import Counter, defaultdict
@@ -11,17 +12,21 @@ from deploykit.agent.plans import ask_store
 from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned
 from deploykit.events import Progress
-from deploykit.facts import Page, QueueConnection, untagged
+from deploykit.facts import QueueConnection
 from deploykit.workers.fitness import is_deaf, why_not_signal
+from deploykit.workers.reservations import Look
 from deploykit.workers.table import Artisan, worker_pattern
 from deploykit.workflows.checking.preflight import Checked
-from deploykit.workflows.hosts.busy import describe_busy, queue_of
+from deploykit.workflows.hosts.busy import describe_busy, may_run
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.nudges import WAKE_SUPERVISOR, unblock
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.switching.lull import Lull, may_finish
+from deploykit.workflows.switching.unseen import Stakes, Unseen, as_look
 
 ROUND_SECONDS = 0.3
+BOOT_SECONDS = 3  # a worker that is older, and shows no loop, has no pcntl or runs one job
+RETELL_SECONDS = 5
 _Reserved = Callable[[QueueConnection, list[str]], Step | None]
 
 
@@ -30,60 +35,92 @@ class Drain:
     fleet: Fleet
     checked: Checked
     hazards: Sequence[str]  # reasons why a running job may be missing from `reserved`
-    let_finish: Sequence[str]
+    stakes: Stakes
     finishing: dict[Site, list[Artisan]] = field(default_factory=lambda: defaultdict(list))
     _told: Counter[tuple[Site, int]] = field(default_factory=Counter)
+    _told_at: dict[Site, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.let_finish = self.stakes.let_finish
         self.lull = Lull(self.fleet, self.checked, self.let_finish)
+        self.unseen = Unseen(self.fleet, self.checked, self.stakes)
 
-    def run(self, hold: Callable[[Site], list[Step]]) -> None:
+    def run(self, hold: Callable[[Site], list[Step]]) -> str:
+        """Gives what is then known of running jobs."""
+        deadline = time.monotonic() + self.fleet.playbook.queue.drain_timeout - self.lull.seconds
+        self.lull.seconds = 0
         try:
-            self._await_exits(hold)
+            self.unseen.wait(self._await_exits(hold, deadline), deadline)
         finally:
             self.lull.end()
+        finishing = sum(map(len, self.finishing.values()))
+        return f"{finishing} left to finish" if finishing else self.unseen.describe()
 
-    def _await_exits(self, hold: Callable[[Site], list[Step]]) -> None:
+    def _await_exits(self, hold: Callable[[Site], list[Step]], deadline: float) -> list[Look]:
         """Each round asserts the hold anew, so a flushed cache or a late worker changes nothing."""
-        timeout = self.fleet.playbook.queue.drain_timeout
-        deadline = time.monotonic() + timeout - self.lull.seconds
-        self.lull.seconds = 0
-        while remaining := self._round(hold):
-            reserved = [page for reader in self.checked.readers for page in reader.reserved()]
-            for site, worker in remaining:
-                if self._may_finish(site, worker, reserved):
-                    self.finishing[site].append(worker)
-            remaining = [(s, w) for s, w in remaining if w not in self.finishing[s]]
-            if not remaining:
-                return
-            waiting_for = describe_busy(remaining, reserved)
+        while True:
+            looks = self._round(hold)
+            for site, look in looks.items():
+                self.finishing[site] += [
+                    w for w in self._old(site) if self._may_finish(site, w, look)
+                ]
+            remaining = [
+                (site, worker) for site in self.checked.sites for worker in self._old(site)
+            ]
+            if looks and not remaining:
+                return list(looks.values())
+            reserved = next((look.reserved for look in looks.values()), ())
+            waiting_for = describe_busy(remaining, reserved) if remaining else "a locked jobs table"
             self.fleet.emit(Progress(f"waiting for {waiting_for}"))
             if time.monotonic() > deadline:
+                timeout = self.fleet.playbook.queue.drain_timeout
                 raise self._timed_out(remaining, f"after {timeout:g} s for {waiting_for}")
 
-    def _round(self, hold: Callable[[Site], list[Step]]) -> list[tuple[Site, Artisan]]:
+    def _round(self, hold: Callable[[Site], list[Step]]) -> dict[Site, Look]:
+        """Gives what each host saw of the queues at its end, or nothing if one could not look."""
+        sites, looks = self.checked.sites, {}
+        telling = {site for site in sites if self._must_tell(site)}
         replies = {
             site: site.host.agent.send(
                 site.look(),
-                *hold(site),
+                *hold(site),  # first, so that it holds the replacement of every worker that exits
+                ask_store("restart" if site in telling else "keep_restart"),
                 *(self.lull.renew() if site is self.checked.leader else ()),
                 *self._see_off(site),
                 site.look(),
+                self.unseen.look(),
                 ordered=True,
             )
-            for site in self.checked.sites
+            for site in sites
         }
         for site, reply in replies.items():
-            before, *_, after = reply.result()
+            before, *_, after, queues = reply.result()
             site.saw(before)
             site.expect_those_seen()
-            self._told.update((site, worker.pid) for worker in site.workers if worker.in_loop)
+            if site in telling:
+                self._told_at[site] = time.monotonic()
+                self._told.update((site, worker.pid) for worker in site.workers if worker.in_loop)
             site.saw(after)
             site.place_strangers()
             for fault in site.strangers():  # it has started since preflight
                 raise Abandoned(fault.cause, fix=fault.fix)
             site.expect_those_seen()
-        return [(site, worker) for site in replies for worker in self._old(site)]
+            if look := as_look(queues):
+                looks[site] = look
+        return looks if len(looks) == len(sites) else {}
+
+    def _must_tell(self, site: Site) -> bool:
+        """Each signal also ends the workers that no gate holds, and a manager soon gives those up.
+
+        A worker is told twice, since one that is just entering its loop misses the first signal.
+        """
+        if site not in self._told_at:
+            return True
+        overdue = time.monotonic() - self._told_at[site] > RETELL_SECONDS
+        return any(
+            overdue or (self._told[site, w.pid] < 2 and (w.in_loop or w.process.age < BOOT_SECONDS))
+            for w in self._old(site)
+        )
 
     def _old(self, site: Site) -> list[Artisan]:
         spared = {worker.pid for worker in self.finishing[site]}
@@ -120,7 +157,7 @@ class Drain:
             if connection and (busy := reserved(connection, one.queues(settings))):
                 yield steps.terminate_sleepers(pattern, pids, unless=busy)
 
-    def _may_finish(self, site: Site, worker: Artisan, reserved: Sequence[Page]) -> bool:
+    def _may_finish(self, site: Site, worker: Artisan, look: Look) -> bool:
         """Whether it is in a job of a `let_finish` queue, and sure to exit without taking another.
 
         After two restart signals in its loop, each followed by `unblock`, it can no longer pop.
@@ -130,8 +167,7 @@ class Drain:
         if self._told[site, worker.pid] < 2 or is_deaf(site.settings) or site.is_stale(worker):
             return False
         connection = worker.connection(site.settings)
-        busy = {queue_of(page) for page in reserved if page.payloads}
-        busy &= set(map(untagged, worker.queues(site.settings)))
+        busy = {job.place[1] for job in look.reserved if may_run(site, worker, job)}
         return bool(busy) and all(may_finish(connection, queue, self.let_finish) for queue in busy)
 
     def _timed_out(self, remaining: Sequence[tuple[Site, Artisan]], what: str) -> Abandoned:

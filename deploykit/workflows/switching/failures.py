@@ -1,5 +1,7 @@
 """Giving a failure its exit code and its state, which depend on how far the deploy had come."""
 
+from collections.abc import Sequence
+
 from deploykit.errors import (
     Abandoned,
     DeploykitError,
@@ -9,8 +11,12 @@ from deploykit.errors import (
     Refused,
 )
 from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.hosts.holds import SafetyHold, describe_holds
+from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.switching.rollout import Rollout
 from deploykit.workflows.switching.window import Window, undecided
+
+_WHEN_BACK = "When it is back, run `deploykit recover`."
 
 
 class RolledBack(DeploykitError):
@@ -22,8 +28,14 @@ class RolledBack(DeploykitError):
 
 
 def explain(
-    cause: BaseException, fleet: Fleet, rollout: Rollout | None, *, dry_run: bool
+    cause: BaseException,
+    fleet: Fleet,
+    rollout: Rollout | None,
+    holds: Sequence[SafetyHold],
+    *,
+    dry_run: bool,
 ) -> DeploykitError:
+    """`holds` are those that the hosts had at the start."""
     error, window = as_error(cause), rollout.window if rollout else None
     if isinstance(error, RolledBack):
         return error.error
@@ -40,9 +52,17 @@ def explain(
     state = (
         f"Nothing was switched: release {live} is still live" if live else "Nothing was switched"
     )
-    state += ", and the queues are as they were." if window else "; the queues were never paused."
+    holds, lost = (window.holds_left, window.may_be_held) if window else (holds, [])
+    if holds or lost:
+        state += ". " + " ".join(filter(None, [describe_holds(holds), *map(_may_be_held, lost)]))
+        kind = NeedsAPerson if kind is Abandoned or window else kind
+    else:
+        state += (
+            ", and the queues are as they were." if window else "; the queues were never paused."
+        )
     state += rollout.migrations.aftermath() if rollout else ""
-    return kind(error.cause, fix=error.fix, state=state, output=error.output)
+    fixes = [error.fix, *(hold.fix for hold in holds), *[_WHEN_BACK] * bool(lost)]
+    return kind(error.cause, fix=_each_once(fixes), state=state, output=error.output)
 
 
 def as_error(cause: BaseException) -> DeploykitError:
@@ -54,16 +74,33 @@ def as_error(cause: BaseException) -> DeploykitError:
 
 
 def _after_commit(error: DeploykitError, rollout: Rollout, window: Window) -> NeedsAPerson:
-    new, fix = rollout.release.name, error.fix
+    new, holds = rollout.release.name, window.holds_left
     states = [
         f"{site.name} is out of reach and may still run old code"
         if site.host.agent.lost
-        else f"{site.name} is on release {site.live if site in window.failures else new}"
+        else f"{site.name} is on release {site.live if site in window.unswitched else new}"
         for site in rollout.sites
     ]
-    if isinstance(error, HostLost):
-        fix = "When it is back, run `deploykit recover`."
-    elif isinstance(error, Abandoned):
-        fix = "It was too late to stop. Run `deploykit recover` to see that the workers are back."
-    state = f"{'; '.join(states)}. The queues are resumed."
-    return NeedsAPerson(error.cause, fix=fix, state=state, output=error.output)
+    queues = describe_holds(holds) or "The queues are resumed."
+    lost = [site.host.agent.lost for site in rollout.sites if site.host.agent.lost]
+    errors = [*window.failures, error, *lost]
+    for it in errors:
+        if isinstance(it, HostLost):
+            it.fix = _WHEN_BACK
+        elif isinstance(it, Abandoned) and it not in window.failures:
+            it.fix = "It was too late to stop. Run `deploykit recover` to see the workers back."
+    fixes = [*(it.fix for it in errors), *(it.fix for it in holds if it.reason != "switch")]
+    return NeedsAPerson(
+        _each_once([it.cause for it in errors]),
+        state=f"{'; '.join(states)}. {queues}",
+        fix=_each_once(fixes),
+        output=_each_once([it.output for it in errors]),
+    )
+
+
+def _may_be_held(site: Site) -> str:
+    return f"{site.name} is out of reach, and may keep its workers under a safety hold."
+
+
+def _each_once(texts: Sequence[str]) -> str:
+    return "\n".join(dict.fromkeys(filter(None, texts)))

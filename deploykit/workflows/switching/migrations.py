@@ -1,6 +1,7 @@
 """Which migrations are pending, and running them on the leader."""
 
 import shlex
+from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,11 +17,13 @@ from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import command
 from deploykit.shell import Script
+from deploykit.workers.table import ancestors
 from deploykit.workflows.checking.preflight import Checked, reaching
 from deploykit.workflows.hosts.fleet import Fleet
 
 _DEFAULT = "php artisan migrate --force --no-interaction"
 _LOOK_SECONDS = 0.25
+_AGENT = "// deploykit agent"  # in its command line
 
 
 @dataclass
@@ -53,13 +56,13 @@ class Migrations:
             for text in playbook.migrate.run or [_DEFAULT]
         ]
 
-    def wait_for(self, reply: Reply) -> None:
+    def wait_for(self, reply: Reply, watch: Callable[[], None] = lambda: None) -> None:
         """Meanwhile it names the app's other running commands, which the pause does not stop."""
         named: set[tuple[str, str]] = set()
-        while True:
+        while not reply.done():
             self._name_bystanders(named)
-            if wait([reply], _LOOK_SECONDS).done:
-                break
+            wait([reply], _LOOK_SECONDS)
+            watch()
         try:
             reply.result()
         except StepFailed as error:
@@ -107,8 +110,8 @@ class Migrations:
             with suppress(HostLost):
                 site.saw(reply.result()[0])
             for other in site.running:
-                ours = other in site.workers or other.release == self.release.name
-                ours |= other.of_horizon
+                ours = other in site.workers or other.of_horizon or other.gated
+                ours |= any(_AGENT in " ".join(it.argv) for it in ancestors(other.process))
                 if not ours and (site.name, other.command) not in named:
                     named.add((site.name, other.command))
                     text = f"`artisan {other.command}` is running during the migrations."

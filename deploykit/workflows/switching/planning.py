@@ -1,12 +1,13 @@
 """Writing each host's plan: what it does at the switch, with us or without."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
-from deploykit.agent.plans import CANDIDATE, COMMIT, Plan, ask_store
+from deploykit.agent.plans import CANDIDATE, Plan, ask_store
 from deploykit.agent.steps import Step
 from deploykit.releases import in_place, scripts
 from deploykit.releases.deployer import log_release
@@ -17,6 +18,7 @@ from deploykit.workflows.checking.drift import cache_moves
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.fleet import Fleet, Host
 from deploykit.workflows.hosts.former_cache import Pauses
+from deploykit.workflows.hosts.holds import SafetyHold
 from deploykit.workflows.hosts.pauses import DEPLOYS_MARK, OperatorPauses
 from deploykit.workflows.hosts.records import Actor, note, note_once
 from deploykit.workflows.hosts.site import Site
@@ -25,6 +27,8 @@ from deploykit.workflows.jobs.renaming import Renaming
 from deploykit.workflows.switching.commit_home import record_for
 from deploykit.workflows.switching.hooks import Hooks
 from deploykit.workflows.switching.horizon import plan_horizon, replace_horizon
+from deploykit.workflows.switching.safety import for_jobs_at_risk, until_switched
+from deploykit.workflows.switching.unseen import Stakes, pause_in
 
 _RESTARTS_WORKERS = ("queue:restart", "horizon:terminate")
 
@@ -41,10 +45,13 @@ class Planner:
     home: str | None  # the queue connection that holds the commit record
     parking: Parking
     renaming: Renaming
+    stakes: Stakes
 
     def plan(self, site: Site) -> Plan:
         host, actor, hooks = site.host, self.actor, self.hooks
-        held = holding_plan(self.fleet, site, actor, [*site.releases_in_use, self.release.name])
+        releases = [*site.releases_in_use, self.release.name]
+        held = holding_plan(self.fleet, site, actor, releases, self.stakes)
+        early = self._early_holds(site)
         lease, gate, connection = held.lease, held.gate, self.home
         horizon, stamp = plan_horizon(self.fleet, site, actor.id), self.parking.stamp_to_put_back
         return replace(
@@ -52,16 +59,21 @@ class Planner:
             record=record_for(site, actor.id, connection) if connection else None,
             before_switch=hooks.steps_for(host, "before_switch"),
             try_switch=[steps.try_link(f"{host.layout.root}/current.next")],
+            prepare=[hold.leave(host.layout) for hold in early],
             switch=[
                 *(horizon.let_go() if host.layout.in_place else ()),
                 *self._switch(site, gate),
                 *replace_horizon(site, horizon),
             ],
             after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
-            rewrite=[*self.parking.before_resume(site), *self._rewrite(site, gate)],
+            move_jobs=self._move_jobs(site, gate),
+            if_jobs_stay=[
+                for_jobs_at_risk(site, actor, park=self.parking.way.park).leave(host.layout)
+            ],
             on_begin=[note(host.layout, actor, state="held", connection=connection, stamp=stamp)],
             on_resume=[*held.on_resume, *horizon.let_go()],
             after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
+            on_undo=[hold.lift(host.layout) for hold in early],
             on_abandon=[
                 *self.renaming.discard(site),
                 *give_up(self.fleet, host, actor, self.release),
@@ -102,13 +114,18 @@ class Planner:
         ]
         return [steps.once(f"{self.actor.id} reload", steps.attempt(*work))]
 
-    def _rewrite(self, site: Site, gate: Gate) -> list[Step]:
+    def _early_holds(self, site: Site) -> list[SafetyHold]:
+        """Where the old code would do harm if the deploy went on, and this host did not switch."""
+        at_risk = len(self.checked.sites) > 1 or self.stakes.migration or site.host.layout.in_place
+        switches = site.live not in (None, self.release.name)
+        return [until_switched(site, self.actor, self.release)] if at_risk and switches else []
+
+    def _move_jobs(self, site: Site, gate: Gate) -> list[Step]:
         """Not by a host whose switch has failed: that step, which runs once, then fails again."""
-        rewrite = self.renaming.follow(site)
+        move = [*self.parking.before_resume(site), *self.renaming.follow(site)]
         name = f"{self.actor.id} switch"
         switch = [it for it in self._switch(site, gate) if it.get("name") == name]
-        both = steps.branch(COMMIT, commit=[*switch, *rewrite])
-        return [steps.once(f"{self.actor.id} rewrite", both)] if rewrite else []
+        return [*switch, *move] if move else []
 
     def _leave(self, site: Site) -> list[Step]:
         return [record_for(site, self.actor.id, self.home).leave()] if self.home else []
@@ -132,23 +149,31 @@ class Planner:
         moved = cache_moves(site.settings, self.checked.new_settings[site])
         pauses = self.checked.former_pauses | (self.pauses if moved else {})
         carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=pauses, token=token(actor))
+        switched = steps.run(switch, check=True, interruptible=False)
+        lift = [hold.lift(layout) for hold in (*site.holds, *self._early_holds(site))]
         return [
             note_once(layout, actor, "commit", verdict="commit", workers=workers),
             *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
             *site.at_switch,
-            steps.once(f"{actor.id} switch", steps.run(switch, check=True, interruptible=False)),
+            steps.once(f"{actor.id} switch", steps.in_order(switched, steps.attempt(*lift))),
             *rewrap,
         ]
 
 
-def holding_plan(fleet: Fleet, site: Site, actor: Actor, releases: Sequence[str]) -> Plan:
+def holding_plan(
+    fleet: Fleet, site: Site, actor: Actor, releases: Sequence[str], stakes: Stakes
+) -> Plan:
     """What every window has: the gate in these releases, the pause, and a Horizon kept still."""
     layout, lease, gated = site.host.layout, fleet.playbook.queue.lease, dict.fromkeys(releases)
+    commands = "|".join(
+        [site.commands, *(re.escape(it.command) for it in site.workers_in_commands)]
+    )
     return Plan(
         token=token(actor),
         lease=lease,
-        gate=Gate(layout, tuple(gated), site.commands, lease, actor.id, ARTISAN, site.relative),
-        use_pause_key=site.settings.takes_our_pause,
+        gate=Gate(layout, tuple(gated), commands, lease, actor.id, ARTISAN, site.relative),
+        pause_in=pause_in(site.settings, stakes),
+        keeps_pause=stakes.all_must_end,
         on_hold=plan_horizon(fleet, site, actor.id).hold(),
         on_resume=[note_once(layout, actor, "resumed", state="resumed")],
     )

@@ -1,11 +1,12 @@
 """The sequence that deploy, rollback and recover share: from an audited release to a live one."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
 
 from deploykit.agent import steps
 from deploykit.agent.plans import ask_store
-from deploykit.errors import DeploykitError, HostLost, NeedsAPerson
+from deploykit.errors import HostLost
 from deploykit.events import HostOutcome, Notice, Outcome, step
 from deploykit.releases.layout import Release
 from deploykit.spelling import count
@@ -27,6 +28,8 @@ from deploykit.workflows.switching.drain import Drain
 from deploykit.workflows.switching.dry_run import plan_in_words
 from deploykit.workflows.switching.hooks import Hooks
 from deploykit.workflows.switching.planning import Planner
+from deploykit.workflows.switching.safety import for_jobs_at_risk
+from deploykit.workflows.switching.unseen import Stakes
 from deploykit.workflows.switching.window import Window
 
 
@@ -53,11 +56,11 @@ class Rollout:
             actor,
             renamed.mark,
             rehearsal.silent,
+            some_are_dead=bool(self.parking.way.dead),
         )
         self._stamp = renamed.stamp
         self.pruning = Pruning(self.fleet)
         self.window: Window | None = None
-        self._troubles: list[NeedsAPerson] = []  # failures after the commit
 
     def run(self) -> Outcome:
         wait_for_clear(self.rehearsal, self.pauses)
@@ -70,6 +73,8 @@ class Rollout:
         planner, window = self._plan()
         with window.held():
             window.drain()
+            if not (self.migrations.in_window or self.hooks.at("before_switch")):
+                window.prepare()
             self.rehearsal.audit_held()  # jobs kept arriving meanwhile
             if self.migrations.in_window:
                 self._run_hooks_in(window, "before_migrate")
@@ -77,9 +82,11 @@ class Rollout:
             self._run_hooks_in(window, "before_switch")
             self._switch(window)  # from here the hosts finish even if we die
 
-        with self._too_late_to_stop():
+        with window.going_on():
             self.parking.account()
         hosts = self._verify(planner, window)
+        unseen = window.drainer.unseen.account()
+        window.require_no_failure()
         return Outcome(
             action=self.actor.action,
             release=self.release.name,
@@ -87,6 +94,7 @@ class Rollout:
             hosts=hosts,
             held=window.seconds,
             parked=self.parking.parked,
+            unseen=unseen,
         )
 
     def dry_run(self) -> Outcome:
@@ -98,9 +106,16 @@ class Rollout:
     def _plan(self) -> tuple[Planner, Window]:
         fleet, checked = self.fleet, self.rehearsal.checked
         all_must_end = self.migrations.in_window or self.rehearsal.silent
-        let_finish = () if all_must_end else fleet.playbook.queue.let_finish
-        drain = Drain(fleet, checked, self.rehearsal.hazards, let_finish)
-        home, pauses = at_once(lambda: create_record(checked, self.actor.id), self.pauses.now)
+        stakes = Stakes(
+            migration=self.migrations.in_window,
+            rewrites=self.renaming.journaled if self.renaming else None,
+            let_finish=() if all_must_end else fleet.playbook.queue.let_finish,
+            dead=self.parking.way.dead,
+        )
+        drain = Drain(fleet, checked, self.rehearsal.hazards, stakes)
+        home, pauses, _ = at_once(
+            lambda: create_record(checked, self.actor.id), self.pauses.now, drain.unseen.find_queues
+        )
         for site in self.sites:
             site.remember_who_runs()
         planner = Planner(
@@ -114,6 +129,7 @@ class Rollout:
             home,
             self.parking,
             self.renaming,
+            stakes,
         )
         self.window = Window(fleet, {site: planner.plan(site) for site in self.sites}, drain)
         return planner, self.window
@@ -145,49 +161,76 @@ class Rollout:
             noted = note(site.host.layout, self.actor, finishing=pids)
             site.host.agent.send(noted, *watch, ordered=True)
         self.renaming.before_commit()
-        stragglers = self.rehearsal.may_have_stragglers
-        more_to_do = stragglers or self.hooks.at("reload") or self.hooks.at("after_switch")
+        moves_jobs = self.rehearsal.may_have_stragglers or self.renaming or self.parking.marks
+        has_hooks = self.hooks.at("reload") or self.hooks.at("after_switch")
+        unseen = window.drainer.unseen
         with step(self.fleet.emit, "switch") as switching:
-            window.switch(resume=not (more_to_do or self.renaming))
+            window.switch(resume=not (moves_jobs or has_hooks or unseen.suspected))
             switching.detail = f"release {self.release.name}"
-        self.renaming.after_switch()
+        with window.going_on():
+            unseen.require_migration_undisturbed()
+        with window.going_on():
+            self.renaming.after_switch()
         for point in ("reload", "after_switch"):
-            with self._too_late_to_stop():
+            with window.going_on():
                 self.hooks.run(point, despite_lost_hosts=True)
-        if stragglers:
-            with self._too_late_to_stop():
-                self.rehearsal.judge_stragglers()
-        with self._too_late_to_stop():
-            self.parking.finish()
-        with self._too_late_to_stop():
-            self.renaming.before_resume(window.failures)
-        if more_to_do:
-            self.pauses.now()  # a hook or a migration may have flushed them
+        if moves_jobs:
+            self._move_jobs(window)
+        if unseen.suspected:
+            with window.going_on():
+                window.restart_the_unseen()
+        if moves_jobs or has_hooks:
+            with window.going_on():
+                self.pauses.now()  # a hook or a migration may have flushed them
+
+    def _move_jobs(self, window: Window) -> None:
+        """Parks and renames. The workers of a queue on which that fails stay held."""
+        at_risk: list[Collection[str]] = []  # queues; an empty one stands for all
+
+        def attempt(work: Callable[[], None], queues: Callable[[], Collection[str]]) -> None:
+            with window.going_on():
+                try:
+                    work()
+                except Exception:
+                    at_risk.append(queues())
+                    raise
+
+        rehearsal, parking = self.rehearsal, self.parking
+        if rehearsal.may_have_stragglers:
+            attempt(rehearsal.judge_stragglers, rehearsal.queues_at_risk)
+        attempt(parking.finish, lambda: parking.marks.queues)
+        attempt(lambda: self.renaming.before_resume(window.unswitched), tuple)
+        queues = set().union(*at_risk) if all(at_risk) else ()
+        hold = partial(for_jobs_at_risk, actor=self.actor, queues=queues, park=parking.way.park)
+        window.jobs_are_seen_to(hold if at_risk else None)
 
     def _verify(self, planner: Planner, window: Window) -> tuple[HostOutcome, ...]:
         fleet, checked, name = self.fleet, self.rehearsal.checked, self.release.name
-        sites = [site for site in self.sites if site not in window.failures]
+        sites = [site for site in self.sites if site not in window.unswitched]
+        working = [site for site in sites if not window.holds.get(site)]
         runs_commands = bool(self.hooks.at("after_resume") or planner.reload_commands)
         reloads = [(site, site.host.agent.send(*planner.reload(site))) for site in sites]
         with step(fleet.emit, "verify") as verifying:
             reachable = in_thread(verify.require_queues_reachable, checked, sites)
             still_paused = in_thread(self.pauses.now)
+            looking_back = in_thread(window.drainer.unseen.look_back)
             prunes = self.actor.action == "deploy" and not is_in_place(fleet)
             prunes_next = prunes and not (runs_commands or fleet.playbook.health_url)
             meanwhile = self.pruning.look if prunes_next else None
-            seen = verify.await_workers(fleet, sites, name, window.drainer.finishing, meanwhile)
+            seen = verify.await_workers(fleet, working, name, window.drainer.finishing, meanwhile)
             verifying.detail = f"{count(sum(seen.values()), 'worker')} on release {name}"
-        reachable.result()
+        with window.going_on():
+            reachable.result()
+        looking_back.result()
         for site, reply in reloads:
             with suppress(HostLost):
                 for error in reply.result()[0]:
                     fleet.emit(Notice(f"On {site.name}: a reload failed: {fleet.mask(error)}"))
-        with self._too_late_to_stop():
+        with window.going_on():
             self.hooks.run("after_resume", despite_lost_hosts=True)
-        with self._too_late_to_stop():
-            if self.renaming and sites:
+        with window.going_on():
+            if self.renaming and working:
                 put_right(self.renaming, self.rehearsal.auditor, self._stamp)
-                window.unrewritten = None
         if url := fleet.playbook.health_url:
             with step(fleet.emit, "health"):
                 verify.check_health(fleet, sites, url)
@@ -195,30 +238,7 @@ class Rollout:
             still_paused = in_thread(self.pauses.now)
             verify.look_at_all(sites)
         verify.report_leftovers(fleet, sites, name)
-        if text := describe(still_paused.result()):
-            fleet.emit(Notice(text))
-        self._require_no_trouble(window)
+        with window.going_on():
+            if text := describe(still_paused.result()):
+                fleet.emit(Notice(text))
         return tuple(HostOutcome(host=s.name, release=name, workers=n) for s, n in seen.items())
-
-    def _require_no_trouble(self, window: Window) -> None:
-        self.fleet.require_every_host()
-        for site, error in window.failures.items():
-            raise NeedsAPerson(
-                f"{site.name} could not switch: {error}",
-                fix="Put that right, then run `deploykit recover`.",
-            )
-        if window.unrewritten:
-            raise NeedsAPerson(
-                f"Waiting jobs could not be renamed, and will fail: {window.unrewritten}",
-                fix="Put that right, then run `deploykit recover`, which also queues them again.",
-            )
-        for trouble in self._troubles:
-            raise trouble
-
-    @contextmanager
-    def _too_late_to_stop(self) -> Iterator[None]:
-        """After the commit a failure is kept for the end, and the sequence goes on."""
-        try:
-            yield
-        except DeploykitError as error:
-            self._troubles.append(NeedsAPerson(error.cause, fix=error.fix, output=error.output))

@@ -26,6 +26,7 @@ from deploykit.workflows.building.flushes import guard_build_command, refuse_flu
 from deploykit.workflows.building.in_place import report_kept_files
 from deploykit.workflows.checking.rehearsal import rehearse
 from deploykit.workflows.hosts.fleet import Fleet, Host, connected, hosts_without
+from deploykit.workflows.hosts.holds import SafetyHold
 from deploykit.workflows.hosts.lock import lock
 from deploykit.workflows.hosts.pauses import HeadStart, OperatorPauses
 from deploykit.workflows.hosts.records import Actor, note_once, outcome_of
@@ -56,6 +57,12 @@ class Session:
     @property
     def sites(self) -> list[Site]:
         return self._looked.result()[0]
+
+    @property
+    def holds(self) -> list[SafetyHold]:
+        """Those that the hosts had at the start, if that is known yet."""
+        known = self._looked.done() and not self._looked.exception()
+        return [hold for site in (self.sites if known else ()) for hold in site.holds]
 
     def aim_at(self, release: Release, *, ref: str | None = None) -> None:
         """Starts the record. From here a host that is left alone removes what was built for it."""
@@ -106,7 +113,7 @@ class Session:
         try:
             yield
         except (DeploykitError, Interrupted, StepFailed, ProbeError) as cause:
-            error = explain(cause, self.fleet, self.rollout, dry_run=self.dry_run)
+            error = explain(cause, self.fleet, self.rollout, self.holds, dry_run=self.dry_run)
             self._conclude("on_failure", outcome_of(error))
             raise error from None
         self._conclude("on_success", "success")
