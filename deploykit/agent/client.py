@@ -18,6 +18,7 @@ from deploykit.agent.secrets import keep_secrets
 from deploykit.agent.steps import Step
 from deploykit.errors import DeploykitError, HostLost, Refused
 from deploykit.facts import Process
+from deploykit.memory import out_of_memory
 from deploykit.probe.client import BootFailed, Probe, ProbeDied, ProbeError, php_sources
 from deploykit.shell import Ran, Script
 from deploykit.transport import Pipe, Transport, in_background
@@ -123,7 +124,7 @@ class Agent:
             keep_secrets(folders, variables or {}),
         )
         for job in (agent._write, agent._read, agent._keep_alive):
-            in_background(job)
+            in_background(agent._serve, job)
         return agent
 
     def __enter__(self) -> Self:
@@ -177,6 +178,13 @@ class Agent:
     def wait_until_gone(self) -> None:
         self._ended.wait(self._lease / 3)
         self._outbox.put(None)
+
+    def _serve(self, job: Callable[[], None]) -> None:
+        """Without one of its threads no reply would come, so nobody may go on waiting."""
+        try:
+            job()
+        except MemoryError:
+            self._lose(out_of_memory())
 
     def _write(self) -> None:
         with suppress(OSError):  # the reader sees the end, and says why

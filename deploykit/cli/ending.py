@@ -14,6 +14,7 @@ from deploykit import errors
 from deploykit.errors import DeploykitError
 from deploykit.events import Outcome
 from deploykit.findings import Report
+from deploykit.memory import is_shortage, out_of_memory
 
 Result = Struct
 # Words a result for people, at a width (None: do not wrap).
@@ -109,6 +110,12 @@ def explain(error: BaseException, *, switches: bool) -> DeploykitError:
             state=LEFT_ALONE,
             fix="Once the lease has passed, run `deploykit recover` to check every host.",
         )
+    if is_shortage(error):
+        short = out_of_memory()
+        if not switches:
+            return errors.Refused(short.cause, state=ONLY_READ, fix=short.fix)
+        fix = f"{short.fix} Then run `deploykit recover` to check every host."
+        return errors.NeedsAPerson(short.cause, state=LEFT_ALONE, fix=fix)
     # The exception's own text could quote a payload or a secret, so it is left to the traceback.
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{Path(frame.filename).name}:{frame.lineno}"

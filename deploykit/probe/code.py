@@ -48,6 +48,7 @@ _REASONS = {
     r"Undefined constant": "it uses a constant that is not defined",
     r"cannot extend final class|may not inherit from final": "it extends a final class",
     r"Failed (to open stream|opening)": "the autoloader names a file that is gone",
+    r"Out of memory|Allowed memory size": "PHP ran out of memory on the host",
     r"SQLSTATE|QueryException": "a database query failed",
     r"define the same property": "it and a trait declare one property differently",
 }

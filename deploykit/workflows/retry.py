@@ -11,7 +11,6 @@ from deploykit.audit.aside import identify
 from deploykit.errors import Abandoned, Interrupted, Refused
 from deploykit.events import Emit, Notice, Progress, step
 from deploykit.facts import untagged
-from deploykit.memory import out_of_memory
 from deploykit.playbook import Playbook
 from deploykit.spelling import class_key, count, nearest
 from deploykit.workflows.hosts.fleet import Fleet, connected, hosts_without
@@ -95,7 +94,7 @@ def retry(
             run = _Run(fleet, inspect(fleet), selection, allow, dry_run)
             return run.go()
     except (Refused, Interrupted, StepFailed, MemoryError) as cause:
-        error = out_of_memory() if isinstance(cause, MemoryError) else as_error(cause)
+        error = as_error(cause)
         if run and run.has_written:
             state = (
                 f"At least {count(run.queued, 'job')} went back on the queues, and none is lost. "

@@ -234,12 +234,12 @@ class Fleet:
                 self.run(host, "supervisorctl", "start", "all", user="root", check=False)
         self.settle()
 
-    def settle(self, timeout=60):
+    def settle(self, timeout=60, or_held=False):
         """Waits until every worker has booted and Supervisor counts it as RUNNING."""
 
         def settled(host):
             expected = self._workers[host.name] * len(self.options.queues)
-            return not (host.up and expected) or len(host.running_workers()) == expected
+            return not (host.up and expected) or len(host.running_workers(or_held)) == expected
 
         try:
             wait_for(lambda: all(map(settled, self._hosts.values())), timeout, "the workers to run")
@@ -257,7 +257,7 @@ class Fleet:
         """Waits until exactly so many of its workers are in the gate."""
 
         def held():
-            return sum(it.name == "deploykit-gate" for it in self.host(host).workers().values())
+            return sum(it.held for it in self.host(host).workers().values())
 
         wait_for(lambda: held() == workers, what=f"{workers} held workers on {host}")
 

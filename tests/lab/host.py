@@ -167,7 +167,7 @@ class Host:
     def supervisor_log(self):
         return read(self.dir / "upper/var/log/supervisor/supervisord.log")
 
-    def running_workers(self):
+    def running_workers(self, or_held=False):
         """The workers that have reached their loop and that Supervisor counts as RUNNING."""
         latest, running = {}, set()
         for words in map(str.split, self.supervisor_log().split("\n")[:-1]):
@@ -175,7 +175,11 @@ class Host:
                 latest[words[4].strip("'")] = int(words[-1])
             elif words[3:4] == ["success:"]:
                 running.add(latest[words[4]])
-        return {pid: one for pid, one in self.workers().items() if pid in running and one.looping}
+        return {
+            pid: one
+            for pid, one in self.workers().items()
+            if pid in running and (one.looping or (or_held and one.held))
+        }
 
 
 class Process:
@@ -187,6 +191,7 @@ class Process:
         status = dict(line.split(":", 1) for line in lines)
         self.pid = int(status["NSpid"].split()[-1])
         self.name = status["Name"].strip()
+        self.held = self.name == "deploykit-gate"
         # Only the worker loop installs a handler for SIGCONT.
         self.looping = bool(int(status["SigCgt"], 16) >> (signal.SIGCONT - 1) & 1)
 

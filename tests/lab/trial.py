@@ -244,7 +244,7 @@ class _Trial:
         fleet = self.fleet
         if self.cell.fault is lose_host:
             fleet.power_on(self.verdict.host)
-            fleet.settle()
+            fleet.settle(or_held=True)
         self.commands.append(fleet.start("recover", queue={"lease": LEASE}))
         code = self.commands[-1].wait().exit_code
         self.verdict.require(code == 0, "recover failed", code)

@@ -1,10 +1,13 @@
 """No command is longer than ElastiCache Serverless takes, by Valkey's own log of them."""
 
 import re
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
+from deploykit.local import LocalTransport
+from deploykit.queues.reader import open_readers
+from deploykit.queues.redis import cursor, reader
 from deploykit.workflows.jobs.parked import idle_jobs, requeue
 from tests.scenarios.test_long_lists import follow, renamed, where
 from tests.scenarios.test_parked_stores import jobs, park, parked, retry
@@ -67,3 +70,20 @@ def test_putting_back_any_number_of_failed_and_parked_jobs_at_once(store):
     with no_command_too_long(store.redis):
         assert requeue(store.probe, settings, everything, 0) == MANY
     assert store.pending() == failed
+
+
+def test_reading_a_delayed_set_of_many_pieces_again(store, monkeypatch):
+    small = reader._READ.replace("= 1000, 1048576,", "= 2, 1048576,")  # 2 jobs stand for 1,000
+    monkeypatch.setattr(reader, "_READ", small)
+    monkeypatch.setattr(cursor, "PIECE_JOBS", 2)
+    *waiting, late = jobs(1501)
+    store.redis.zadd(f"{store.key}:delayed", {job: 2e9 + n for n, job in enumerate(waiting)})
+
+    with no_command_too_long(store.redis), closing(LocalTransport()) as transport:
+        [queues] = open_readers(store.probe.settings, transport, [], store.probe)
+        with closing(queues):
+            counts = [sum(len(page.payloads) for page in queues.unread()) for _ in range(2)]
+            store.add([late], due=2_100_000_000)
+            found = [job.decode() for page in queues.unread() for job in page.payloads]
+
+    assert (counts, found) == ([len(waiting), 0], [late])

@@ -26,6 +26,7 @@ from deploykit.queues.seen import Seen
 # The first three are as in read.lua.
 PIECE_JOBS, PIECE_BYTES, HASH = 1000, 1 << 20, 10
 FRONT_PIECES = 5
+MOST_COUNTED = 500  # spans, of seven arguments each; ElastiCache Serverless takes 3,999
 PARTS = (b"delayed", b"reserved", b"notify")  # of a queue: how the names of its other keys end
 
 Cut = tuple[bytes, bytes]  # a score, and the start of a member
@@ -116,7 +117,8 @@ class Cursor:
         if self._counts:
             low, *deep = self._spans["delayed"]
             reserved = self._spans["reserved"]
-            return [Step(self, [*_low_end(reserved), low], True, deep)]
+            # Those past the limit stay out of date, and so get steps of their own.
+            return [Step(self, [*_low_end(reserved), low], True, deep[:MOST_COUNTED])]
         front = [span for spans in self._spans.values() for span in _low_end(spans)]
         steps = [Step(self, front, True)]
         if not self.begun:  # the front is likely to fit, so check the rest right behind it

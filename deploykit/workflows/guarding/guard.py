@@ -303,7 +303,7 @@ def guarding(playbook: Playbook, skip_hosts: Sequence[str], emit: Emit) -> Itera
         run = Guard(fleet, it)
         try:
             yield run
-        except (DeploykitError, Interrupted, StepFailed, ProbeError) as cause:
+        except (DeploykitError, Interrupted, StepFailed, ProbeError, MemoryError) as cause:
             error = run.explain(cause)
             run.conclude(outcome_of(error))
             raise error from None

@@ -4,7 +4,6 @@ The work is done beforehand, into a journal on every host. Nothing stored change
 commit. After it each host follows the journal, with us or alone, before it lets its workers go.
 """
 
-import re
 import shlex
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -23,7 +22,7 @@ from deploykit.probe.client import ProbeError, without_query
 from deploykit.queues.reader import QueueReader, not_read
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry, Kind
-from deploykit.renames.locks import DEBOUNCED, UNIQUE
+from deploykit.renames.locks import DEBOUNCED, UNIQUE, lock_store
 from deploykit.renames.payloads import PLAIN
 from deploykit.renames.silent import Silent
 from deploykit.shell import Script
@@ -35,7 +34,6 @@ from deploykit.workflows.hosts.site import Site, on_any_host
 from deploykit.workflows.jobs.old_code import OldCode
 from deploykit.workflows.jobs.pipeline import IN_FLIGHT
 
-_LOCK_STORE = re.compile(rb'"laravel_unique_job_cache_store":"s:\d+:\\"([\w.-]+)\\"')
 _CHECK = (
     "Check that the queue's store and the cache answer, that the app's Redis user may run LSET, "
     "and that the hosts' disks have room for a backup."
@@ -228,8 +226,8 @@ class Renaming:
     def _caches_with_locks(self) -> list[str]:
         cache, named, locks = self.sites[0].settings.cache, set(), False
         for job, _ in self.rewriter.changed.pairs():
-            if found := _LOCK_STORE.search(job):
-                named.add(found[1].decode())
+            if found := lock_store(job):
+                named.add(found)
             locks = locks or bool(found) or b"debounceOwner" in job
         if locks and not (cache.redis or cache.table):
             self.fleet.emit(

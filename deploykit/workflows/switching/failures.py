@@ -10,6 +10,7 @@ from deploykit.errors import (
     NeedsAPerson,
     Refused,
 )
+from deploykit.memory import out_of_memory
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.holds import SafetyHold, describe_holds
 from deploykit.workflows.hosts.site import Site
@@ -68,6 +69,8 @@ def explain(
 def as_error(cause: BaseException) -> DeploykitError:
     if isinstance(cause, DeploykitError):
         return cause
+    if isinstance(cause, MemoryError):
+        return out_of_memory()
     if isinstance(cause, Interrupted):
         return Abandoned(f"Stopped by {cause}.", fix="Run it again when you are ready.")
     return Refused(f"A step failed on a host: {cause}", fix="Correct that, then try again.")

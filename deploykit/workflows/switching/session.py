@@ -112,7 +112,7 @@ class Session:
         """Records the outcome, runs its hooks, and gives an error its class and its state."""
         try:
             yield
-        except (DeploykitError, Interrupted, StepFailed, ProbeError) as cause:
+        except (DeploykitError, Interrupted, StepFailed, ProbeError, MemoryError) as cause:
             error = explain(cause, self.fleet, self.rollout, self.holds, dry_run=self.dry_run)
             self._conclude("on_failure", outcome_of(error))
             raise error from None
@@ -187,7 +187,7 @@ def session(
                 fleet.each(lambda host: host.look())
             else:
                 lock(fleet, actor)
-        except (Interrupted, StepFailed) as cause:
+        except (Interrupted, StepFailed, MemoryError) as cause:
             raise as_error(cause) from None
         for name in skip_hosts:
             emit(Notice(f"{name} is left out. Before it serves again, run `deploykit recover`."))

@@ -222,7 +222,7 @@ class Unseen:
                 f"After {playbook.queue.drain_timeout:g} s the drain was still waiting for {what}. "
                 "Its worker may be on another host or in a container, or may have died.",
                 fix=f"Let the job end, or raise `drain_timeout` in {playbook.file}. The "
-                f"reservation expires in {span(longest)}. If its worker is surely dead, add:\n{flags}",
+                f"reservation expires in {span(longest)}. If its worker is dead, add:\n{flags}",
             )
         self.fleet.emit(Progress(f"waiting for {what}"))
         time.sleep(LOOK_SECONDS)

@@ -180,3 +180,10 @@ def test_a_terminal_that_closes_does_not_fail_the_deploy(start):
     os.close(terminal)
     process.stdin.close()
     assert process.wait(30) == 0
+
+
+def test_a_thread_that_runs_out_of_memory_ends_the_command_with_no_traceback(start):
+    process = start("threading.Thread(target=bytearray, args=[1 << 60]).start()\nforever()")
+    errors = process.communicate(timeout=30)[1]
+    assert (process.returncode, "ran out of memory" in errors) == (6, True)
+    assert "Traceback" not in errors
