@@ -36,6 +36,7 @@ class Rehearsal:
     auditor: Audit
     parking: Parking
     action: str
+    allow: Sequence[str] = ()
     hazards: Sequence[str] = ()  # reasons why a running job may be missing from `reserved`
     silent: Sequence[Silent] = ()  # renames under which a straggler would run wrong, and not fail
     report: Report = field(default_factory=Report)
@@ -121,7 +122,7 @@ def rehearse(
 
         migrations = Migrations(fleet, checked, release, pending)
         parking = Parking(fleet, checked, way, dry_run)
-        rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action)
+        rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action, allow)
         rehearsal.audit()
         rehearsal.silent = check_silent_renames(fleet, auditor.rewriter, action, allow)
         if checked.retry_after is not None and any(site.workers for site in sites):

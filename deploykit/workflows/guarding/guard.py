@@ -178,6 +178,8 @@ class Guard:
             raise self._failure_of(ran)
         verdict.require_sound(fleet, hold.sites, self.before)
         self._require_none_left_behind()
+        if self.rehearsal:
+            self.rehearsal.parking.account()
         hold.unseen.require_migration_undisturbed()
         return self.outcome(hosts)
 
@@ -273,7 +275,6 @@ class Guard:
                 if not site.host.agent.send(hold.leave(site.host.layout)).exception():
                     self.holds.append(hold)
             return NeedsAPerson(error.cause, fix=error.fix)
-        rehearsal.parking.account()
         return None
 
     def _failure_of(self, ran: ToolRan) -> DeploykitError:

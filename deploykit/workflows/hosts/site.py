@@ -244,8 +244,11 @@ class Site:
 
 
 def _queues_of(kind: Kind, settings: Settings) -> list[str]:
-    configured = settings.connections.get(kind[0] or settings.default_connection)
-    return (kind[1] or (configured.queue if configured else "default")).split(",")
+    """As they are stored, which Queue::forward() may change."""
+    connection = settings.worked(kind[0] or settings.default_connection)
+    forwards = dict(connection.forwards if connection else ())
+    named = (kind[1] or (connection.queue if connection else "default")).split(",")
+    return [forwards.get(queue, queue) for queue in named]
 
 
 def inspect(fleet: Fleet) -> list[Site]:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from deploykit.agent.steps import Step
 from deploykit.audit.aside import Aside
-from deploykit.errors import Blocked, Refused
+from deploykit.errors import Blocked, NeedsAPerson, Refused
 from deploykit.events import Audited, Notice, Parked
 from deploykit.findings import Finding, Report
 from deploykit.queues.reader import not_read
+from deploykit.renames.locks import lock_store
 from deploykit.spelling import count
 from deploykit.workflows.auditing.audit import Audit
 from deploykit.workflows.auditing.blocked import NOT_SWITCHED
@@ -41,6 +42,8 @@ class Parking:
         self._at_risk: frozenset[str] = frozenset()
         self._reshaped: frozenset[str] = frozenset()  # these would run without a value, unrenamed
         self._stragglers = 0
+        self._unasked_lock = False  # a unique straggler is among them
+        self._held = 0  # stragglers that a worker had taken
 
     def audit(self, auditor: Audit, *, stragglers: bool = False) -> Report:
         """Runs the audit, and marks the jobs to park. Their findings no longer block."""
@@ -51,6 +54,7 @@ class Parking:
                 self.marks.add(queue, choice.fingerprint, awaited=not choice.named)
                 self.awaited += not choice.named
                 self._stragglers += stragglers
+                self._unasked_lock |= stragglers and not choice.named and bool(lock_store(payload))
 
         if self._report is None:
             self._require_none_stranded()
@@ -110,10 +114,7 @@ class Parking:
         if self.marks:
             self.marks.park()
         reserved = self.marks.look(only_reserved=True) if self._stragglers else ()
-        if held := sum(it.held for it in reserved):
-            self.fleet.emit(
-                Notice(f"{count(held, 'job')} that a worker holds could not be parked.")
-            )
+        self._held = sum(it.held for it in reserved)
 
     def describe(self) -> list[str]:
         """For the plan of a dry run."""
@@ -139,6 +140,21 @@ class Parking:
             for effect in sorted(self._aside.side_effects):
                 emit(Notice(effect))
         self.parked = tuple(parked)
+        self._require_stragglers_safe()
+
+    def _require_stragglers_safe(self) -> None:
+        if self._held:
+            raise NeedsAPerson(
+                f"A worker holds {count(self._held, 'job')} that the new release would harm, and "
+                "that could therefore not be parked.",
+                fix="If one fails, deploy each finding's fix, then run `deploykit retry`.",
+            )
+        if self._unasked_lock:
+            raise NeedsAPerson(
+                "A unique job that the old code queued in its last moment was parked. It keeps its "
+                "lock, so Laravel drops new dispatches of the same job.",
+                fix="Deploy each finding's fix, then run `deploykit retry --parked`.",
+            )
 
     def put_back(self) -> str:
         """After the deploy has been rolled back. Gives what to add to the account of its state."""

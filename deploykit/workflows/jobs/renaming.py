@@ -26,8 +26,9 @@ from deploykit.renames.locks import DEBOUNCED, UNIQUE, lock_store
 from deploykit.renames.payloads import PLAIN
 from deploykit.renames.silent import Silent
 from deploykit.shell import Script
-from deploykit.spelling import count
+from deploykit.spelling import class_key, count
 from deploykit.workflows.auditing.rewriter import Rewriter
+from deploykit.workflows.hosts.busy import job_name
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.records import Actor, FailureMark, note
 from deploykit.workflows.hosts.site import Site, on_any_host
@@ -68,10 +69,11 @@ class Renaming:
     def leader(self) -> Site:
         return next((site for site in self.sites if not site.host.agent.lost), self.sites[0])
 
-    def prepare(self) -> None:
+    def prepare(self, allow: Collection[str]) -> None:
         """The bulk of the work, while the queues flow."""
         if self:
             with step(self.fleet.emit, "backup") as saving:
+                self._require_locks_to_follow(allow)
                 self.open()
                 self._add_unlisted(held=False)
                 saving.detail = f"{count(self.journaled, 'job')} to rewrite"
@@ -224,19 +226,27 @@ class Renaming:
         }
 
     def _caches_with_locks(self) -> list[str]:
-        cache, named, locks = self.sites[0].settings.cache, set(), False
-        for job, _ in self.rewriter.changed.pairs():
-            if found := lock_store(job):
-                named.add(found)
-            locks = locks or bool(found) or b"debounceOwner" in job
-        if locks and not (cache.redis or cache.table):
-            self.fleet.emit(
-                Notice(
-                    f"The keys of a {cache.driver} cache cannot be listed, so the locks of renamed "
-                    "unique and debounced jobs keep their old names: each may be queued once more."
-                )
-            )
-        return sorted({cache.name, *named})
+        named = {found for job, _ in self.rewriter.changed.pairs() if (found := lock_store(job))}
+        return sorted({self.sites[0].settings.cache.name, *named})
+
+    def _require_locks_to_follow(self, allow: Collection[str]) -> None:
+        """Only a deploy is refused: the way back from a bad release stays open."""
+        cache, allowed = self.sites[0].settings.cache, set(map(class_key, allow))
+        jobs = () if cache.redis or cache.table else self.rewriter.changed.pairs()
+        locking = ((old, new) for old, new in jobs if lock_store(old) or b"debounceOwner" in old)
+        names = {job_name(old) for old, new in locking if job_name(old) != job_name(new)}
+        if not (stuck := sorted(name for name in names if class_key(name) not in allowed)):
+            return
+        cause = (
+            f"The keys of a {cache.driver} cache cannot be listed, so the locks of {stuck[0]} would "
+            "keep their old name, and each such job could be queued a second time."
+        )
+        if self.actor.action != "deploy":
+            self.fleet.emit(Notice(cause))
+            return
+        flags = " ".join(f"--allow {shlex.quote(name)}" for name in stuck)
+        fix = f"Deploy when none is waiting. If a second job does no harm, pass {flags}."
+        raise Refused(cause, fix=fix)
 
     @contextmanager
     def _worded(self) -> Iterator[None]:

@@ -260,7 +260,8 @@ def _require_hosts(posts: Sequence[Outpost], emit: Emit, action: str, *, needed:
                 state=f"The {action} is in force on the other hosts.",
                 fix=f"If no worker runs there, pass --skip-host {post.name}.",
             )
-        emit(Notice(f"{why} Any workers there hear the {action} through the cache."))
+        stays = " A safety hold there stays." * (action == "resume")
+        emit(Notice(f"{why} Any workers there hear the {action} through the cache.{stays}"))
 
 
 def _require_hearing(

@@ -65,7 +65,7 @@ class Rollout:
     def run(self) -> Outcome:
         wait_for_clear(self.rehearsal, self.pauses)
         self.hooks.run("before_pause")
-        self.renaming.prepare()
+        self.renaming.prepare(self.rehearsal.allow)
         if self.migrations.before_window:
             self._migrate_unpaused()
         let_workers_come_of_age(self.fleet, self.sites)
