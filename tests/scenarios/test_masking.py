@@ -284,3 +284,14 @@ def test_no_command_and_no_report_shows_a_secret(make_fleet):
     write(fleet.shop("host1") / "current/routes/console.php", f"<?php {throw}")
     for command in ("status", "doctor"):
         assert "Refused: ***" in shown_by(command)
+
+
+def test_an_error_inside_an_answer_is_masked(machine):
+    shutil.copytree(APP, machine.folder, dirs_exist_ok=True)
+    machine.write(".env", f"TOKEN={SECRET}")
+    machine.write("app/Jobs/Bad.php", "<?php throw new Exception('no '.env('TOKEN'));")
+    probe = machine.agent.probe("app", str(machine.folder))
+
+    [[*_, error]], _ = probe.ask("code", list, questions=[["class", "App\\Jobs\\Bad"]])
+
+    assert error == "Exception: no ***"

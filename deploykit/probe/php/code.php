@@ -18,7 +18,7 @@ function code_rows(array $questions): array
         try {
             $found[] = [$topic, $name, call_user_func(__NAMESPACE__.'\about_'.$topic, $name), null];
         } catch (\Throwable $error) {
-            $found[] = [$topic, $name, null, get_class($error).': '.$error->getMessage()];
+            $found[] = [$topic, $name, null, for_people(get_class($error).': '.$error->getMessage())];
         }
         // What the container would go on to make saves a round trip for each level.
         foreach (recipes_behind($topic, end($found)[2]) as $behind => $recipe) {

@@ -48,7 +48,7 @@ function count_parked(array $arguments): array
                 }
             }
         } catch (\Throwable $e) {
-            return $e->getMessage();
+            return for_people($e->getMessage());
         }
 
         return array_values($rows);

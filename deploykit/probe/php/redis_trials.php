@@ -21,7 +21,7 @@ function try_redis(array $arguments): object
                 ? with_redis($connection, fn ($redis) => array_map(fn ($node) => $node(...$words), redis_nodes($redis)))
                 : lua($connection, $script, [$key], $words);
         } catch (\Throwable $e) {
-            $failures[$number] = $e->getMessage();
+            $failures[$number] = for_people($e->getMessage());
         }
     }
 
@@ -36,7 +36,7 @@ function try_pause_poll(array $arguments): ?string
             (\Illuminate\Queue\Worker::$pausable ?? true) && app('queue')->getPausedQueues($connection, $queues);
         }
     } catch (\Throwable $e) {
-        return get_class($e).': '.$e->getMessage();
+        return for_people(get_class($e).': '.$e->getMessage());
     }
 
     return null;
