@@ -17,9 +17,10 @@ from deploykit.errors import Locked, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, Outcome, step
 from deploykit.playbook import Playbook
 from deploykit.releases.replies import script
+from deploykit.workflows.checking.coverage import Queue
+from deploykit.workflows.checking.stranding import require_served_again
 from deploykit.workflows.guarding import verdict
 from deploykit.workflows.guarding.guard import Guard, guarding
-from deploykit.workflows.guarding.hold import Hold
 from deploykit.workflows.guarding.tool import ToolRan
 from deploykit.workflows.hosts.fleet import Host, Live, live_on
 from deploykit.workflows.hosts.pauses import describe, list_pauses
@@ -53,6 +54,7 @@ class _Lease(msgspec.Struct, frozen=True):
     at: float
     state: str | None = None  # how the wait came to its end
     settled: Any = None
+    served: tuple[Queue, ...] = ()  # the queues that had a worker
 
 
 def begin(
@@ -71,7 +73,7 @@ def begin(
         run.lock()
         run.check(ref, allow, [], dead)
         hold = run.hold_queues()
-        replies = [s.host.agent.send(*_lend(hold, s, seconds, name)) for s in hold.sites]
+        replies = [s.host.agent.send(*_lend(run, s, seconds, name)) for s in hold.sites]
         for reply in replies:
             reply.result()
         run.recorded = False  # `end` writes the outcome
@@ -101,9 +103,10 @@ def end(
         return _verify(run, ended)
 
 
-def _lend(hold: Hold, site: Site, seconds: float, name: str | None) -> list[Step]:
+def _lend(run: Guard, site: Site, seconds: float, name: str | None) -> list[Step]:
+    hold = run.hold
+    assert hold and hold.opened
     plan, file = hold.plans[site], _file(site.host)
-    assert hold.opened
     facts = {
         "format": FORMAT,
         "actor": hold.actor,
@@ -111,6 +114,7 @@ def _lend(hold: Hold, site: Site, seconds: float, name: str | None) -> list[Step
         "seconds": seconds,
         "live": live_on(site.host),
         "workers": [(*kind, count) for kind, count in site.expected.items()],
+        "served": list(run.checked.service.lasting),
         "opened": time.monotonic() - hold.opened,
     }
 
@@ -188,6 +192,7 @@ def _verify(run: Guard, leases: dict[Host, _Lease]) -> Outcome:
     if still_paused := describe({key: value for key, value, _ in pauses}):
         run.fleet.emit(Notice(still_paused))
     verdict.require_sound(run.fleet, sites, {host: it.live for host, it in leases.items()})
+    require_served_again(run.fleet, sites, leases[sites[0].host].served)
     return run.outcome(hosts)
 
 

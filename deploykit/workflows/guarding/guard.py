@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import structs
@@ -27,13 +27,13 @@ from deploykit.releases.layout import Release
 from deploykit.spelling import workers_in_sight
 from deploykit.workflows.building.candidate import build_ref
 from deploykit.workflows.building.flushes import refuse_flushes
-from deploykit.workflows.checking import drift, preflight
+from deploykit.workflows.checking import preflight
 from deploykit.workflows.checking.gate_trial import require_working_gate
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.checking.redis_checks import require_fit_redis
 from deploykit.workflows.checking.rehearsal import Rehearsal, open_audit, rehearse
 from deploykit.workflows.checking.replaceable import require_replaceable_workers
-from deploykit.workflows.checking.stranding import require_nothing_stranded
+from deploykit.workflows.checking.stranding import require_nothing_stranded, require_still_served
 from deploykit.workflows.guarding import verdict
 from deploykit.workflows.guarding.hold import Hold
 from deploykit.workflows.guarding.tool import ToolRan, run_tool, scripts_named_in
@@ -177,7 +177,7 @@ class Guard:
         if ran.status:
             raise self._failure_of(ran)
         verdict.require_sound(fleet, hold.sites, self.before)
-        self._require_none_left_behind()
+        require_still_served(fleet, self.checked, foreign=True)
         if self.rehearsal:
             self.rehearsal.parking.account()
         hold.unseen.require_migration_undisturbed()
@@ -249,14 +249,6 @@ class Guard:
 
     def _require_none_stranded(self) -> None:
         require_nothing_stranded(self.checked)
-
-    def _require_none_left_behind(self) -> None:
-        """Only now can the new code say where it looks for jobs."""
-        checked, leader = self.checked, self.checked.leader
-        new = leader.host.agent.probe(CANDIDATE, leader.host.layout.current).settings
-        moves = drift.moves(leader.settings, new, checked.connections, leader.workers)
-        if found := list(moves):
-            require_nothing_stranded(replace(checked, moves=found))
 
     def _park_stragglers(self) -> DeploykitError | None:
         """Web requests have gone on queueing old payloads for as long as the tool ran. If some

@@ -14,6 +14,7 @@ from deploykit.transport import in_thread
 from deploykit.workflows.building.in_place import is_in_place
 from deploykit.workflows.building.prune import Pruning
 from deploykit.workflows.checking.rehearsal import Rehearsal
+from deploykit.workflows.checking.stranding import require_still_served
 from deploykit.workflows.hosts.fleet import at_once
 from deploykit.workflows.hosts.nudges import let_workers_come_of_age
 from deploykit.workflows.hosts.pauses import OperatorPauses, describe
@@ -237,6 +238,8 @@ class Rollout:
         if runs_commands:  # which may change either
             still_paused = in_thread(self.pauses.now)
             verify.look_at_all(sites)
+        with window.going_on():
+            require_still_served(fleet, checked)
         verify.report_leftovers(fleet, sites, name)
         with window.going_on():
             if text := describe(still_paused.result()):
