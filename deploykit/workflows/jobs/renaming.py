@@ -238,8 +238,8 @@ class Renaming:
         if not (stuck := sorted(name for name in names if class_key(name) not in allowed)):
             return
         cause = (
-            f"The keys of a {cache.driver} cache cannot be listed, so the locks of {stuck[0]} would "
-            "keep their old name, and each such job could be queued a second time."
+            f"The keys of a {cache.driver} cache cannot be listed, so the locks of {stuck[0]} "
+            "would keep their old name, and each such job could be queued a second time."
         )
         if self.actor.action != "deploy":
             self.fleet.emit(Notice(cause))
