@@ -70,6 +70,7 @@ class Plan:
     on_undo: Steps = ()  # before any worker is let go
     on_abandon: Steps = ()
     on_end: Steps = ()
+    last: Steps = ()  # after a commit; they may give up the lock, and take long
 
     def begin(self) -> list[Step]:
         return [self._if_left_alone(ABANDON), *self.on_begin]
@@ -162,6 +163,7 @@ class Plan:
             *self.resume(),
             steps.within(patience, *self.after_resume),
             *self.on_end,
+            *self.last,
         ]
 
     def _undo(self) -> list[Step]:

@@ -20,6 +20,7 @@ from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.parking import WayForward
 from deploykit.workflows.jobs.renames import for_recovery
 from deploykit.workflows.jobs.stragglers import finish_renames
+from deploykit.workflows.leftovers.replacing import left_behind
 from deploykit.workflows.rollback import refresh
 from deploykit.workflows.switching.session import Session, session
 
@@ -40,7 +41,7 @@ def recover(
     ) as run:
         with step(emit, "inspect") as inspecting:
             release = _rightful_release(run)
-            faults = [fault for site in run.sites for fault in _faults(site, release)]
+            faults = [fault for site in run.sites for fault in _faults(run, site, release)]
             inspecting.detail = f"release {release.name} should be live"
         renamed = for_recovery(run.sites, release)
         if not faults:
@@ -95,7 +96,7 @@ def _was_committed(run: Session, record: Record) -> bool:
     return False
 
 
-def _faults(site: Site, release: Release) -> Iterator[str]:
+def _faults(run: Session, site: Site, release: Release) -> Iterator[str]:
     host = site.host
     site.look_again()
     site.place_strangers()
@@ -117,6 +118,8 @@ def _faults(site: Site, release: Release) -> Iterator[str]:
         yield f"end the safety hold on {site.name}"
     elif site.expected - site.kept:
         yield f"wait for the workers that are missing on {site.name}"
+    elif site.works and (left := left_behind(run.fleet, site, release.name)):
+        yield f"replace the old code on {site.name}: {', '.join(left)}"
     elif host.agent.run(Script(f"test -e {BACKUP}", cwd=host.layout.current)).status == 0:
         yield f"remove the gate that was left on {site.name}"
 

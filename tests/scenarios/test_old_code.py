@@ -62,13 +62,24 @@ def test_a_rename_that_a_straggler_would_survive_wrongly_is_refused_without_relo
     assert (refused.exit_code, fleet.current("host1")) == (2, "1")
     assert "`reload`" in refused.json["error"]["fix"]
 
+
+def test_a_command_that_could_queue_a_harmed_job_stops_the_deploy_before_the_switch(make_fleet):
+    fleet = make_fleet(hosts=1, workers=0, files=bill("amount") | PRODUCERS)
     fleet.hold("command")
-    daemon = in_background(fleet.run, "host1", *LATE_COMMAND)
+    command = in_background(fleet.run, "host1", *LATE_COMMAND)
     wait_for((fleet.shop("host1") / "shared/storage/began-command").exists)
-    result = fleet.deploy(renames=RENAMES, reload=["true"], queue={"lease": 6})
+    fleet.commit(bill("total", "int $%s"))
+
+    for renames in (None, RENAMES):
+        refused = fleet.deploy(renames=renames, queue={"drain_timeout": 1})
+        assert (refused.exit_code, fleet.current("host1")) == (2, "1"), refused
+        assert "`artisan lab:late`" in refused.json["error"]["cause"]
+        assert BILL in refused.json["error"]["fix"]
+
+    allowed = fleet.deploy("--allow", BILL)
     fleet.let_go("command")
-    daemon.join()
-    assert (result.exit_code, "stop `artisan lab:late`" in result.stderr) == (0, True), result
+    command.join()
+    assert allowed.exit_code == 0, allowed
 
 
 def test_the_workers_stay_held_until_no_old_code_can_queue_a_job(make_fleet):
@@ -87,12 +98,15 @@ def test_the_workers_stay_held_until_no_old_code_can_queue_a_job(make_fleet):
     queue = {"let_finish": ["default"], "lease": 60}
     deploy = fleet.start(renames=RENAMES, reload=[RELOAD_FPM], queue=queue)
     deploy.wait_for_output("No job is left to finish")
+    deploy.wait_for_output("waiting for `artisan lab:late`")
+    assert not fleet.paused()
+    fleet.let_go("command")
     deploy.wait_for_output("...  drain")
     fleet.finish(long)
     deploy.wait_for_output("waiting for the old code to end")
-    for who, producer in zip(("request", "command"), producers, strict=True):
-        assert fleet.paused()
-        fleet.let_go(who)
+    assert fleet.paused()
+    fleet.let_go("request")
+    for producer in producers:
         producer.join()
 
     assert deploy.wait().exit_code == 0

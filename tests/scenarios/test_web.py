@@ -85,7 +85,7 @@ def test_other_processes_are_reloaded_or_reported(make_fleet):
     assert result.exit_code == 0, result
     assert "web reloaded on releases/2" in result.stderr
     assert "`artisan report:build` is running during the migrations" in result.stderr
-    assert f"old code: `artisan report:build` (pid {report.pid})" in result.stderr
+    assert f"finish on the old code: `artisan report:build` (pid {report.pid})" in result.stderr
     assert (fleet.shop("host1") / "shared/storage/chat-restarted").exists()
     assert fleet.cache.exists(f"{CACHE_PREFIX}illuminate:schedule:interrupt")
     assert fleet.supervisor_log("host1").count("exited:") == 2

@@ -23,8 +23,10 @@ from deploykit.workflows.checking.replaceable import require_replaceable_workers
 from deploykit.workflows.checking.stranding import require_nothing_stranded
 from deploykit.workflows.hosts.fleet import Fleet, at_once, in_parallel
 from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.jobs.old_code import check_silent_renames
+from deploykit.workflows.jobs.old_code import check_silent_renames, classes_at_risk
 from deploykit.workflows.jobs.parking import Parking, WayForward
+from deploykit.workflows.leftovers.replacing import Leftovers
+from deploykit.workflows.leftovers.sight import Sight
 from deploykit.workflows.switching.migrations import Migrations, find_pending
 
 
@@ -36,6 +38,7 @@ class Rehearsal:
     auditor: Audit
     parking: Parking
     action: str
+    leftovers: Leftovers
     allow: Sequence[str] = ()
     hazards: Sequence[str] = ()  # reasons why a running job may be missing from `reserved`
     silent: Sequence[Silent] = ()  # renames under which a straggler would run wrong, and not fail
@@ -48,6 +51,7 @@ class Rehearsal:
 
     def audit_held(self) -> None:
         """The same once the workers are held, which is the last chance to stop."""
+        self.leftovers.outwait_commands(held=True)
         self.parking.expect_stragglers()
         self.audit()
         self.parking.require_none_held()
@@ -104,6 +108,8 @@ def rehearse(
     migrates: bool,
     renames: Sequence[Renames] = (),
 ) -> Iterator[Rehearsal]:
+    sights = [Sight(it, fleet.playbook, release.name, action == "restart") for it in sites]
+    leftovers = Leftovers(fleet, sights)
     with ExitStack() as stack:
         with step(fleet.emit, "preflight") as checking:
             checked = stack.enter_context(preflight.check(fleet, sites, release))
@@ -122,12 +128,19 @@ def rehearse(
 
         migrations = Migrations(fleet, checked, release, pending)
         parking = Parking(fleet, checked, way, dry_run)
-        rehearsal = Rehearsal(fleet, checked, migrations, auditor, parking, action, allow)
+        rehearsal = Rehearsal(
+            fleet, checked, migrations, auditor, parking, action, leftovers, allow
+        )
         rehearsal.audit()
         rehearsal.silent = check_silent_renames(fleet, auditor.rewriter, action, allow)
         if checked.retry_after is not None and any(site.workers for site in sites):
             rehearsal.hazards = rehearsal.auditor.signal_hazards(checked.retry_after)
         require_replaceable_workers(checked, rehearsal.hazards)
+        if action != "guard":  # whose tool may restart anything
+            leftovers.require_replaceable(checked.candidate.settings.reload_commands)
+        leftovers.at_risk = classes_at_risk(auditor, rehearsal.silent, allow)
+        if not dry_run:
+            leftovers.outwait_commands()
         yield rehearsal
 
 

@@ -176,7 +176,8 @@ class Guard:
             fleet.emit(Notice(still_paused))
         if ran.status:
             raise self._failure_of(ran)
-        verdict.require_sound(fleet, hold.sites, self.before)
+        at_risk = self.rehearsal.leftovers.at_risk if self.rehearsal else ()
+        verdict.require_sound(fleet, hold.sites, self.before, at_risk)
         require_still_served(fleet, self.checked, foreign=True)
         if self.rehearsal:
             self.rehearsal.parking.account()

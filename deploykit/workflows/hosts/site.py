@@ -48,8 +48,7 @@ class Site:
     running: list[Artisan] = field(default_factory=list)
     expected: Counter[Kind] = field(default_factory=Counter)
     kinds_seen: set[Kind] = field(default_factory=set)  # of all its workers, Horizon's too
-    first_seen: set[int] = field(default_factory=set)  # the pids that ran before the window
-    launchers: set[int] = field(default_factory=set)  # and those of the workers' parents
+    launchers: set[int] = field(default_factory=set)  # the pids of the workers' parents
     launches: list[Launch] = field(default_factory=list)
     our_launches: set[Launch] = field(default_factory=set)
     had_scheduled_workers: bool = False
@@ -212,7 +211,7 @@ class Site:
     def strangers(self) -> list[Fault]:
         return [
             Fault(
-                f"The worker with pid {process.pid} on {self.name} belongs to another user and was "
+                f"Process {process.pid} on {self.name} belongs to another user and was "
                 "started by a relative path, so it cannot be told whether it is this app's.",
                 "Have its process manager give the full path to artisan.",
             )
@@ -220,7 +219,6 @@ class Site:
         ]
 
     def remember_who_runs(self) -> None:
-        self.first_seen = {process.pid for process in self.running}
         self.launchers = {worker.process.ppid for worker in self.managed}
 
     def expect_those_seen(self) -> None:

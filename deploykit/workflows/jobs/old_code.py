@@ -1,22 +1,18 @@
-"""Renames under which a straggler would run wrong without failing: there must then be none."""
+"""The jobs that old code must not queue late, since they would fail or run wrong."""
 
 import shlex
-import time
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
 
-from deploykit.agent import steps
-from deploykit.agent.client import processes
-from deploykit.errors import HostLost, Refused
-from deploykit.events import Notice, Progress
+from deploykit.audit.code import Code
+from deploykit.errors import Refused
+from deploykit.events import Notice
+from deploykit.renames.fitted import Fitted
 from deploykit.renames.silent import Silent, silent_harm, suspects
 from deploykit.spelling import class_key
+from deploykit.workflows.auditing.audit import Audit
 from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.hosts.fleet import Fleet
-from deploykit.workflows.hosts.site import Site
 
-_FPM_CHILD = "^php-fpm: pool "
-_BETWEEN = 0.05  # seconds
 _USE_RELOAD = (
     "Set `reload` to the command that reloads the web server's PHP. Or remove the line, and ship "
     "the shim that `deploykit fix --possible` writes."
@@ -45,48 +41,37 @@ def check_silent_renames(
     return found
 
 
-class OldCode:
-    """What runs between the switch and the reload: web requests, and the app's commands."""
+def classes_at_risk(auditor: Audit, silent: Sequence[Silent], allow: Collection[str]) -> set[str]:
+    """Those that old code must not queue after the resume, when nothing parks or renames them."""
+    rewriter = auditor.rewriter
+    names, live, target = rewriter.names, rewriter.live, rewriter.target
+    found = {*auditor.classes_at_risk, *(it.class_name for it in silent)}
+    if rewriter and live:
+        asked = _without(allow, {*suspects(names), *names.classes})
+        lost = rewriter.work_out(lambda name: _needs_renaming(name, names, live, target), asked)
+        found.update(name for name in asked if lost[name])
+    return found
 
-    def __init__(self, fleet: Fleet, sites: Sequence[Site], silent: Sequence[Silent]) -> None:
-        self._fleet, self._silent = fleet, silent
-        self._left: dict[Site, dict[int, str]] = {}
-        web = steps.processes(_FPM_CHILD)
-        looks = {it: (it.host.agent.send(web), it.host.agent.send(it.look())) for it in sites}
-        for site, (children, commands) in looks.items():
-            with suppress(HostLost):
-                site.saw(commands.result()[0])
-                others = [it for it in site.running if not (it in site.workers or it.of_horizon)]
-                self._left[site] = {it.pid: f"`artisan {it.command}`" for it in others}
-                if fleet.playbook.reload:  # which returns before the requests have ended
-                    self._left[site] |= {it.pid: "PHP-FPM" for it in processes(children)}
 
-    def outwait(self) -> None:
-        """Not for ever, since the workers are held and a daemon never ends."""
-        until = time.monotonic() + self._fleet.playbook.queue.lease / 3
-        while self._any_left() and time.monotonic() < until:
-            self._fleet.emit(Progress("waiting for the old code to end"))
-            time.sleep(_BETWEEN)
-        for site, left in self._left.items():
-            names = ", ".join(f"{name} (pid {pid})" for name, pid in _one_of_each(left).items())
-            text = f"On {site.name}: stop {names} if it runs the old code. {_harms(self._silent)}"
-            self._fleet.emit(Notice(text))
+def _needs_renaming(name: str, names: Fitted, live: Code, target: Code) -> bool:
+    old, new = live.find(name), target.find(name)
+    if old is None or new is None:
+        return old is not None and names.class_name(name) != name
+    keys = (it.key for it in old.properties if not (it.static or it.virtual))
+    moved = any(names.key(name, key) != key and key not in new.former_keys for key in keys)
+    return moved or any(names.case(name, case) != case for case in old.cases)
 
-    def _any_left(self) -> bool:
-        asked = {it: it.host.agent.send(steps.ended(left)) for it, left in self._left.items()}
-        for site, reply in asked.items():
-            for pid in list(self._left[site]) if reply.exception() else reply.result()[0]:
-                del self._left[site][pid]
-        self._left = {site: left for site, left in self._left.items() if left}
-        return bool(self._left)
+
+def _without(allow: Collection[str], names: Iterable[str]) -> list[str]:
+    allowed = {class_key(name) for name in allow}
+    return sorted(name for name in names if name.lower() not in allowed)
 
 
 def _not_allowed(rewriter: Rewriter, allow: Collection[str]) -> list[Silent]:
     names, live, target = rewriter.names, rewriter.live, rewriter.target
     if not (rewriter and live):
         return []
-    allowed = {class_key(name) for name in allow}
-    asked = [name for name in suspects(names) if name.lower() not in allowed]
+    asked = _without(allow, suspects(names))
     found = rewriter.work_out(lambda name: silent_harm(name, names, live, target), asked)
     return [it for name in asked if (it := found[name])]
 
@@ -95,7 +80,3 @@ def _harms(silent: Sequence[Silent]) -> str:
     first, more = silent[0], len(silent) - 1
     others = f" The like goes for {more} more." if more else ""
     return f"A late job with {first.class_name} would not fail, but {first.harm}.{others}"
-
-
-def _one_of_each(left: dict[int, str]) -> dict[str, int]:
-    return {name: pid for pid, name in left.items()}

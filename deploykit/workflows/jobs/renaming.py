@@ -24,7 +24,6 @@ from deploykit.renames import journal
 from deploykit.renames.journal import Entry, Kind
 from deploykit.renames.locks import DEBOUNCED, UNIQUE, lock_store
 from deploykit.renames.payloads import PLAIN
-from deploykit.renames.silent import Silent
 from deploykit.shell import Script
 from deploykit.spelling import class_key, count
 from deploykit.workflows.auditing.rewriter import Rewriter
@@ -32,7 +31,6 @@ from deploykit.workflows.hosts.busy import job_name
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.records import Actor, FailureMark, note
 from deploykit.workflows.hosts.site import Site, on_any_host
-from deploykit.workflows.jobs.old_code import OldCode
 from deploykit.workflows.jobs.pipeline import IN_FLIGHT
 
 _CHECK = (
@@ -51,13 +49,11 @@ class Renaming:
     release: str
     actor: Actor
     mark: FailureMark | None = None
-    silent: Sequence[Silent] = ()  # with these, no old code may outlast the last rewrite
     some_are_dead: bool = False  # by a person's word, so their reserved jobs may be rewritten
     journaled: int = field(default=0, init=False)  # jobs
     _alters: bool = field(default=False, init=False)  # whether the journal changes anything
     _caches: list[str] = field(default_factory=list, init=False)
     _batches: bool = field(default=False, init=False)
-    _old_code: OldCode | None = field(default=None, init=False)
     _walks: Iterator[int] = field(default_factory=numbers, init=False)
     _walked: int | None = field(default=None, init=False)  # all that it found is in the journal
 
@@ -92,8 +88,6 @@ class Renaming:
 
     def after_switch(self) -> None:
         self.rewriter.after_switch()
-        if self.silent:
-            self._old_code = OldCode(self.fleet, self.sites, self.silent)
         for old in sorted(self.rewriter.names.reused):
             text = f"The new release has {old} too, so from the switch on a job keeps that name."
             self.fleet.emit(Notice(text))
@@ -104,8 +98,6 @@ class Renaming:
         if not (self and able):
             return
         with step(self.fleet.emit, "rewrite") as rewriting:
-            if self._old_code:
-                self._old_code.outwait()
             self._add_unlisted(held=False)
             if error := on_any_host(able, self.follow):
                 raise NeedsAPerson(

@@ -24,6 +24,7 @@ from deploykit.workflows.hosts.records import Actor, note, note_once
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.parking import Parking
 from deploykit.workflows.jobs.renaming import Renaming
+from deploykit.workflows.leftovers.replacing import Leftovers
 from deploykit.workflows.switching.commit_home import record_for
 from deploykit.workflows.switching.hooks import Hooks
 from deploykit.workflows.switching.horizon import plan_horizon, replace_horizon
@@ -46,6 +47,7 @@ class Planner:
     parking: Parking
     renaming: Renaming
     stakes: Stakes
+    leftovers: Leftovers
 
     def plan(self, site: Site) -> Plan:
         host, actor, hooks = site.host, self.actor, self.hooks
@@ -74,6 +76,7 @@ class Planner:
             on_resume=[*held.on_resume, *horizon.let_go()],
             after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
             on_undo=[hold.lift(host.layout) for hold in early],
+            last=self.leftovers.when_alone(site),
             on_abandon=[
                 *self.renaming.discard(site),
                 *give_up(self.fleet, host, actor, self.release),

@@ -56,7 +56,6 @@ class Rollout:
             release.name,
             actor,
             renamed.mark,
-            rehearsal.silent,
             some_are_dead=bool(self.parking.way.dead),
         )
         self._stamp = renamed.stamp
@@ -131,6 +130,7 @@ class Rollout:
             self.parking,
             self.renaming,
             stakes,
+            self.rehearsal.leftovers,
         )
         self.window = Window(fleet, {site: planner.plan(site) for site in self.sites}, drain)
         return planner, self.window
@@ -175,6 +175,10 @@ class Rollout:
         for point in ("reload", "after_switch"):
             with window.going_on():
                 self.hooks.run(point, despite_lost_hosts=True)
+        with window.going_on():
+            switched = [site for site in self.sites if site not in window.unswitched]
+            silent = bool(self.rehearsal.silent)
+            self.rehearsal.leftovers.end_before_resume(switched, requests_too=silent)
         if moves_jobs:
             self._move_jobs(window)
         if unseen.suspected:
@@ -240,7 +244,8 @@ class Rollout:
             verify.look_at_all(sites)
         with window.going_on():
             require_still_served(fleet, checked)
-        verify.report_leftovers(fleet, sites, name)
+        with window.going_on():
+            self.rehearsal.leftovers.replace(sites)
         with window.going_on():
             if text := describe(still_paused.result()):
                 fleet.emit(Notice(text))

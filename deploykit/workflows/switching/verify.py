@@ -140,20 +140,6 @@ def look_at_all(sites: Sequence[Site]) -> None:
             site.saw(reply.result()[0])
 
 
-def report_leftovers(fleet: Fleet, sites: Sequence[Site], release: str) -> None:
-    """By the last look at each host."""
-    for site in (site for site in sites if not site.host.agent.lost):
-        old = [it for it in site.running if _on_old_code(site, it, release)]
-        if names := ", ".join(f"`artisan {it.command}` (pid {it.pid})" for it in old):
-            fleet.emit(Notice(f"On {site.name}: still running on old code: {names}."))
-
-
-def _on_old_code(site: Site, process: Artisan, release: str) -> bool:
-    if process.release is None:  # another user's: judged by whether it was there before
-        return process.pid in site.first_seen and process not in site.workers
-    return process.release != release
-
-
 def _slowness(site: Site) -> float:
     return site.restart_delay + (_HORIZON_START_SECONDS if site.expected[MASTER] else 0)
 
