@@ -11,7 +11,7 @@ from deploykit.doctor.findings import Diagnosis
 from deploykit.errors import DeploykitError
 from deploykit.events import Outcome, Output, Progress, StepEnded
 from deploykit.findings import FailedJobs, Finding, Report, Severity
-from deploykit.spelling import count
+from deploykit.spelling import count, workers_in_sight
 
 Width = int | None  # None: do not wrap
 
@@ -228,6 +228,10 @@ def summary(outcome: Outcome, seconds: float, width: Width) -> Iterator[Text]:
     yield from hanging(head, f"{release} in {duration(seconds)}.", width)
     names = [inert(host.host) for host in outcome.hosts]
     for name, host in zip(names, outcome.hosts, strict=True):
-        text = f"{count(host.workers, 'worker')} on {release_name(host.release)}"
+        text = f"{workers_in_sight(host.workers)} on {release_name(host.release)}"
         yield from hanging(Text(f"  {name.ljust(max(map(len, names)))}  "), text, width)
+    for where in outcome.unseen:
+        yield from hanging(
+            Text("  not verified  ", "yellow"), f"workers out of sight: {where}", width
+        )
     yield Text(f"The queues {held}.")

@@ -18,7 +18,6 @@ from deploykit.transport import in_thread
 T = TypeVar("T")
 
 PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20
-MAX_RESERVED = 1000  # far more than there are workers; the rest are reservations of the dead
 
 
 class _Row(msgspec.Struct, array_like=True, gc=False):
@@ -68,13 +67,6 @@ class DatabaseReader:
             while self._ready:
                 if (ready := self._ready.popleft()).payloads:
                     yield ready
-
-    def reserved(self) -> list[Page]:
-        groups = _grouped(self._ask("reserved_rows", list[_Row], limit=MAX_RESERVED))
-        return [
-            Page(self._label(queue), state, [row.payload for row in rows])
-            for queue, state, rows in groups
-        ]
 
     def count(self) -> int:
         return self._ask("count_rows", int)

@@ -18,9 +18,6 @@ class OpaqueReader:
     def unread(self) -> Iterator[Page]:
         return iter(())
 
-    def reserved(self) -> list[Page]:
-        return []
-
     def count(self) -> int:
         [name] = self.names
         try:

@@ -1,4 +1,4 @@
-"""What the audit and the drain need from a queue's store, and which stores to read."""
+"""What the audit needs from a queue's store, and which stores to read."""
 
 import time
 from collections import defaultdict
@@ -29,9 +29,6 @@ class QueueReader(Protocol):
 
     def unread(self) -> Iterator[Page]:
         """Every waiting job the first time; later, only those that have arrived since."""
-
-    def reserved(self) -> list[Page]:
-        """The jobs that workers hold now."""
 
     def count(self) -> int:
         """Pending, delayed and reserved jobs together."""

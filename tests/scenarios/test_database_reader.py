@@ -12,7 +12,6 @@ import pytest
 from deploykit.agent.client import Agent
 from deploykit.agent.plans import ABANDON, COMMIT, MIGRATING, OPEN, STORE, UNKNOWN, CommitRecord
 from deploykit.errors import Refused
-from deploykit.facts import Page
 from deploykit.local import LocalTransport
 from deploykit.probe.client import Probe
 from deploykit.queues import database as paging
@@ -88,7 +87,6 @@ def test_every_state_and_queue_is_read_and_nothing_is_changed(shop):
         ("database:mail", "reserved", [dead.encode()]),
         ("database:it's 100% é", "pending", [odd.encode()]),
     ]
-    assert shop.reader.reserved() == [Page("database:mail", "reserved", [dead.encode()])]
     assert shop.reader.count() == 4
     assert shop.sql("SELECT * FROM jobs ORDER BY id") == before
 

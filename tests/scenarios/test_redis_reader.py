@@ -166,8 +166,6 @@ def test_every_job_of_every_queue_is_read_whatever_the_names(db, valkey, readers
 
     assert {(page.queue, page.state): page.payloads for page in reader.unread()} == expected
     assert reader.count() == len(expected)
-    held = {(page.queue, page.state): page.payloads for page in reader.reserved()}
-    assert held == {where: each for where, each in expected.items() if where[1] == "reserved"}
     assert read(reader) == []
 
 
@@ -250,7 +248,7 @@ def test_a_user_who_cannot_write_can_read(db, valkey, readers):
     assert read(reader) == pushed[:2]
     db.rpush("shop-queues:new", pushed[2])
     assert read(reader) == pushed[2:]
-    assert (reader.count(), reader.reserved()) == (3, [])
+    assert reader.count() == 3
 
 
 @settings(derandomize=True, deadline=None, database=None)

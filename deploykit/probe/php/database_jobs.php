@@ -39,11 +39,6 @@ function any_row_reserved(array $arguments): bool
     return unless_error(LOCKED, true, fn () => read_jobs($arguments, false, $any, 1));
 }
 
-function reserved_rows(array $arguments): array
-{
-    return read_jobs($arguments, [], fn ($jobs) => job_rows($jobs()->whereNotNull('reserved_at')->limit($arguments['limit'])));
-}
-
 /**
  * A page of the rows whose ids are in `ranges`, which are inclusive and in order.
  *

@@ -36,9 +36,6 @@ for n = 2, 3 do
 end
 return count
 """
-_RESERVED = """
-return redis.call('TYPE', KEYS[2]).ok == 'zset' and redis.call('ZRANGE', KEYS[2], 0, -1) or {}
-"""
 
 
 class RedisReader:
@@ -70,10 +67,6 @@ class RedisReader:
             recent = recent and (self._watching or not self._is_deep())
             if recent and all(cursor.settled for cursor in self._cursors.values()):
                 return
-
-    def reserved(self) -> list[Page]:
-        held = self._ask_each_queue(_RESERVED)
-        return [Page(self._label(key), "reserved", jobs) for key, jobs in held.items() if jobs]
 
     def count(self) -> int:
         return sum(self._ask_each_queue(_COUNT).values())

@@ -73,7 +73,7 @@ class Rehearsal:
                 )
 
     def queues_at_risk(self) -> set[str]:
-        """Those with jobs that the last audit found harmed. Empty if it could not tell."""
+        """Those with jobs that the last audit found harmed, and that cannot be parked."""
         return {queue for it in self.report.findings if it.blocks() for queue in it.queues}
 
     def _mention_renames_in_vain(self) -> None:
@@ -177,5 +177,5 @@ def _mention_missing_workers(fleet: Fleet, checked: Checked) -> None:
     for site in checked.sites:
         now, then = site.kept.total(), site.workers_on_record.total()
         if now < then:
-            text = f"{count(now, 'worker')} running, where the last deploy saw {then}."
+            text = f"{workers_in_sight(now)}, where the last deploy saw {then}."
             fleet.emit(Notice(f"On {site.name}: {text}"))

@@ -16,7 +16,7 @@ from deploykit.events import Emit, Progress, step
 from deploykit.facts import Settings
 from deploykit.playbook import Playbook
 from deploykit.queues.reader import HOLD_NO_JOBS, with_members
-from deploykit.spelling import count
+from deploykit.spelling import count, workers_in_sight
 from deploykit.transport import in_thread
 from deploykit.workflows.checking import drift
 from deploykit.workflows.diagnosing.hosts import UNREADABLE, Answer, read_host, with_workers
@@ -34,7 +34,7 @@ def doctor(playbook: Playbook, *, skip_hosts: Sequence[str] = (), emit: Emit) ->
     with step(emit, "examine") as examining, outposts(playbook, skip_hosts, emit) as posts:
         system = _gather(playbook, posts, skip_hosts, emit)
         workers = sum(len(host.workers) for host in system.hosts)
-        examining.detail = f"{count(len(system.hosts), 'host')}, {count(workers, 'worker')}"
+        examining.detail = f"{count(len(system.hosts), 'host')}, {workers_in_sight(workers)}"
         return examine(system)
 
 

@@ -11,7 +11,7 @@ from deploykit.agent.guard import GONE
 from deploykit.agent.plans import STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, step
-from deploykit.spelling import count
+from deploykit.spelling import workers_in_sight
 from deploykit.workers.daemons import OCTANE_RELOAD
 from deploykit.workers.horizon import Replaced
 from deploykit.workflows.hosts.fleet import Fleet, Host, Live, in_parallel, live_on
@@ -58,7 +58,7 @@ def see_workers(
         except verify.CannotBoot as fault:
             fault.fix += f" {GO_BACK} If workers are down then: {verify.REVIVE}"
             raise
-        verifying.detail = count(sum(seen), "worker")
+        verifying.detail = workers_in_sight(sum(seen))
     fleet.require_every_host()
     return tuple(
         HostOutcome(host=site.name, release=site.host.survey.current, workers=workers)

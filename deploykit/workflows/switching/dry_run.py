@@ -24,11 +24,12 @@ def plan_in_words(
         yield from run("before_migrate")
         yield f"migrate on {sites[0].name}: {mask(', '.join(migrations.pending))}"
 
-    workers = count(sum(len(site.workers) for site in sites), "worker")
+    seen = sum(len(site.workers) for site in sites)
+    awaited = f"{count(seen, 'worker')} to exit" if seen else "any reserved job"
     yield from describe_wait(rehearsal, pauses)
     yield from run("before_pause")
     yield from migrate() if migrations.before_window else ()
-    yield f"pause the queues and wait for {workers} to exit"
+    yield f"pause the queues and wait for {awaited}"
     yield from migrate() if migrations.in_window else ()
     yield from run("before_switch")
     yield from rehearsal.parking.describe()

@@ -1,6 +1,5 @@
 """The sequence that deploy, rollback and recover share: from an audited release to a live one."""
 
-from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -9,7 +8,7 @@ from deploykit.agent.plans import ask_store
 from deploykit.errors import HostLost
 from deploykit.events import HostOutcome, Notice, Outcome, step
 from deploykit.releases.layout import Release
-from deploykit.spelling import count
+from deploykit.spelling import workers_in_sight
 from deploykit.transport import in_thread
 from deploykit.workflows.building.in_place import is_in_place
 from deploykit.workflows.building.prune import Pruning
@@ -190,24 +189,22 @@ class Rollout:
 
     def _move_jobs(self, window: Window) -> None:
         """Parks and renames. The workers of a queue on which that fails stay held."""
-        at_risk: list[Collection[str]] = []  # queues; an empty one stands for all
-
-        def attempt(work: Callable[[], None], queues: Callable[[], Collection[str]]) -> None:
-            with window.going_on():
-                try:
-                    work()
-                except Exception:
-                    at_risk.append(queues())
-                    raise
-
         rehearsal, parking = self.rehearsal, self.parking
         if rehearsal.may_have_stragglers:
-            attempt(rehearsal.judge_stragglers, rehearsal.queues_at_risk)
-        attempt(parking.finish, lambda: parking.marks.queues)
-        attempt(lambda: self.renaming.before_resume(window.unswitched), tuple)
-        queues = set().union(*at_risk) if all(at_risk) else ()
-        hold = partial(for_jobs_at_risk, actor=self.actor, queues=queues, park=parking.way.park)
-        window.jobs_are_seen_to(hold if at_risk else None)
+            with window.going_on():
+                rehearsal.judge_stragglers()
+        with window.going_on() as parked:
+            parking.finish()
+        with window.going_on() as renamed:
+            self.renaming.before_resume(window.unswitched)
+        queues = rehearsal.queues_at_risk()
+        if parked.ok and renamed.ok and not queues:
+            window.jobs_are_seen_to()
+            return
+        known = renamed.ok and (parked.ok or parking.marks.queues)
+        queues |= set(() if parked.ok else parking.marks.queues)
+        hold = partial(for_jobs_at_risk, actor=self.actor, park=parking.way.park)
+        window.jobs_are_seen_to(partial(hold, queues=queues if known else ()))
 
     def _verify(self, planner: Planner, window: Window) -> tuple[HostOutcome, ...]:
         fleet, checked, name = self.fleet, self.rehearsal.checked, self.release.name
@@ -223,14 +220,14 @@ class Rollout:
             prunes_next = prunes and not (runs_commands or fleet.playbook.health_url)
             meanwhile = self.pruning.look if prunes_next else None
             seen = verify.await_workers(fleet, working, name, window.drainer.finishing, meanwhile)
-            verifying.detail = f"{count(sum(seen.values()), 'worker')} on release {name}"
+            verifying.detail = f"{workers_in_sight(sum(seen.values()))} on release {name}"
         with window.going_on():
             reachable.result()
         looking_back.result()
         for site, reply in reloads:
             with suppress(HostLost):
                 for error in reply.result()[0]:
-                    fleet.emit(Notice(f"On {site.name}: a reload failed: {fleet.mask(error)}"))
+                    fleet.emit(Notice(f"On {site.name}: a reload failed: {error}"))
         with window.going_on():
             self.hooks.run("after_resume", despite_lost_hosts=True)
         with window.going_on():

@@ -23,6 +23,11 @@ _RECOVER = "Put that right, then run `deploykit recover`."
 
 
 @dataclass
+class Attempt:
+    ok: bool = False
+
+
+@dataclass
 class Window:
     fleet: Fleet
     plans: Mapping[Site, Plan]  # the leader's first
@@ -55,10 +60,12 @@ class Window:
                 self._resume()
 
     @contextmanager
-    def going_on(self) -> Iterator[None]:
+    def going_on(self) -> Iterator[Attempt]:
         """After the commit a failure is kept for the end, and the sequence goes on."""
+        attempt = Attempt()
         try:
-            yield
+            yield attempt
+            attempt.ok = True
         except DeploykitError as error:
             self.failures.append(error)
         except (StepFailed, ProbeError) as error:

@@ -10,15 +10,30 @@ import msgspec
 
 from deploykit.agent.client import ScriptFailed, StepFailed
 from deploykit.agent.gate import GATED
-from deploykit.errors import HostLost
+from deploykit.errors import DeploykitError, HostLost, Interrupted
 from deploykit.facts import CacheStore, QueueConnection, RedisServer, Settings
+from deploykit.findings import Report
 from deploykit.playbook import HostSpec, Playbook, Queue
 from deploykit.probe.client import Probe, ProbeError
+from deploykit.releases.layout import Release
 from deploykit.releases.survey import Survey, SurveyedRelease
 from deploykit.workers.table import SIGCONT_BIT
+from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.checking.preflight import Checked
+from deploykit.workflows.checking.rehearsal import Rehearsal
 from deploykit.workflows.hosts.fleet import Fleet, Host
+from deploykit.workflows.hosts.pauses import OperatorPauses
+from deploykit.workflows.hosts.records import Actor
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.jobs.parking import NO_WAY, Parking
+from deploykit.workflows.jobs.renames import Renamed
+from deploykit.workflows.leftovers.replacing import Leftovers
+from deploykit.workflows.leftovers.sight import Sight
+from deploykit.workflows.switching.failures import explain
+from deploykit.workflows.switching.hooks import Hooks
+from deploykit.workflows.switching.migrations import Migrations
+from deploykit.workflows.switching.planning import token
+from deploykit.workflows.switching.rollout import Rollout
 
 ROOT = "/var/www/shop"
 REDIS = RedisServer(host="127.0.0.1", port=6379, database=0, prefix="")
@@ -45,7 +60,7 @@ class Store:
 
     def __init__(self):
         self.log, self.reserved, self.record, self.paused = [], [], "missing", False
-        self.down, self.looks = False, 0
+        self.down, self.refuses, self.looks = False, set(), 0
         self.at_look = {}  # what happens just before the look of that number
 
     def reserve(self, name, queue="default", seconds_left=60):
@@ -54,7 +69,7 @@ class Store:
         self.reserved.append(job | {"seconds_left": seconds_left})
 
     def answer(self, host, question, arguments):
-        if self.down:
+        if self.down or question in self.refuses:
             raise ProbeError("Connection refused")
         match question:
             case "reserved_jobs":
@@ -70,8 +85,21 @@ class Store:
                 self.log.append(f"{host.name} restart")
                 for other in self.hosts:
                     other.hear_restart()
-            case "queue_counts" | "reservations" | "horizon_records":
+            case (
+                "queue_counts"
+                | "reservations"
+                | "count_marked"
+               
+                | "pending_migrations"
+            ):
                 return []
+            case "park_marked":
+                self.log.append(f"{host.name} park")
+                return True
+            case "count_parked":
+                return [[]]
+            case "settings":
+                return msgspec.to_builtins(settings())
             case "keep_pauses":
                 return {}
         return None
@@ -263,6 +291,39 @@ class World:
         site.settings, site.store = settings(pausable=pausable), agent.probe()
         site.look_again()
         return site
+
+    def rollout(self, *, migrations=(), harmed=False):
+        """Towards release 2. With `harmed`, a waiting job has to be parked."""
+        fleet, checked, actor = self.fleet, self.checked, Actor.now("rollback")
+        release = Release("2", "b" * 40)
+        auditor = SimpleNamespace(
+            rewriter=Rewriter((), checked.candidate),
+            run=lambda consider: self.log.append("deployer audit") or Report(),
+            classes_at_risk=frozenset({"App\\Jobs\\Export"} if harmed else ()),
+            may_harm_stragglers=harmed,
+        )
+        rehearsal = Rehearsal(
+            fleet,
+            checked,
+            Migrations(fleet, checked, release, list(migrations)),
+            auditor,
+            Parking(fleet, checked, NO_WAY, dry_run=False),
+            actor.action,
+            Leftovers(fleet, [Sight(site, fleet.playbook, "2") for site in self.sites]),
+        )
+        if harmed:
+            rehearsal.parking.marks.add("redis:default", "a", awaited=False)
+        rehearsal.audit()
+        pauses = OperatorPauses(self.sites[0], token(actor))
+        return Rollout(actor, release, rehearsal, Hooks(fleet, actor, release), pauses, Renamed())
+
+    def deploy(self, **how):
+        """Gives the outcome, or the error as a person would get it."""
+        rollout = self.rollout(**how)
+        try:
+            return rollout.run()
+        except (DeploykitError, Interrupted) as error:
+            return explain(error, self.fleet, rollout, [], dry_run=False)
 
     def happened(self, *kinds):
         return [entry for entry in self.log if entry.partition(" ")[2] in kinds]

@@ -13,11 +13,6 @@ from tests.unit.core.stand_ins import World
 MIGRATION, REWRITE = {"migration": True}, {"rewrites": 0}
 
 
-@pytest.fixture(autouse=True)
-def no_rest(monkeypatch):
-    monkeypatch.setattr(unseen, "LOOK_SECONDS", 0.001)
-
-
 def drain(world, **stakes):
     """Gives the drain, and its last word."""
     it, actor = Drain(world.fleet, world.checked, (), Stakes(**stakes)), Actor.now("deploy")

@@ -1,0 +1,10 @@
+import pytest
+
+from deploykit.workflows.hosts import pauses
+from deploykit.workflows.switching import unseen
+
+
+@pytest.fixture(autouse=True)
+def no_rest(monkeypatch):
+    monkeypatch.setattr(unseen, "LOOK_SECONDS", 0.001)
+    monkeypatch.setattr(pauses._ask_patiently.retry, "stop", lambda _: True)
