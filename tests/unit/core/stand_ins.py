@@ -21,6 +21,7 @@ from deploykit.workers.table import SIGCONT_BIT
 from deploykit.workflows.auditing.rewriter import Rewriter
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.checking.rehearsal import Rehearsal
+from deploykit.workflows.checking.service import Service
 from deploykit.workflows.hosts.fleet import Fleet, Host
 from deploykit.workflows.hosts.pauses import OperatorPauses
 from deploykit.workflows.hosts.records import Actor
@@ -283,6 +284,7 @@ class World:
         readers = [SimpleNamespace(names=["redis"], count=lambda: 0)]
         new_settings = {site: site.settings for site in self.sites}
         self.checked = Checked(self.sites, candidate, ["redis"], [], readers, new_settings, {})
+        self.checked.service = Service.of(self.sites)
 
     def _site(self, spec, agent, pausable):
         host = Host(spec, None, agent, lambda line: None)
