@@ -130,14 +130,15 @@ def test_every_kind_of_job_survives_and_a_rollback_restores_its_bytes(fleet):
 def test_nothing_changes_before_the_commit_and_a_spent_line_is_harmless(make_fleet):
     fleet = make_fleet(workers=1, files=FILES)
     fleet.artisan("host1", "lab:everything")
-    fleet.redis.zadd(f"{LATER}:reserved", {fleet.redis.rpop(LATER): 2**31})  # a dead worker's
+    fleet.redis.zadd(f"{LATER}:reserved", {(reserved := fleet.redis.rpop(LATER)): 2**31})
+    dead = ("--dead", json.loads(reserved)["uuid"])
     before = stored(fleet)
     commit_renames(fleet)
 
     plan = assert_ok(fleet.deploy("--dry-run", renames=RENAMES)).json["plan"]
     assert f"apply the renames to {len(before)} jobs" in plan
     assert_ok(fleet.start("audit", renames=RENAMES).wait())
-    assert fleet.deploy(renames=RENAMES, hooks={"before_switch": ["false"]}).exit_code == 4
+    assert fleet.deploy(*dead, renames=RENAMES, hooks={"before_switch": ["false"]}).exit_code == 4
     misspelt = fleet.deploy(renames=RENAMES | {r"App\Old\Bill": r"App\Fresh\Invoce"})
     assert (misspelt.exit_code, r"has no App\Fresh\Invoce" in misspelt.stderr) == (3, True)
     fleet.redis.execute_command("ACL", "SETUSER", "default", "-lset")
@@ -146,7 +147,7 @@ def test_nothing_changes_before_the_commit_and_a_spent_line_is_harmless(make_fle
     assert (refused.exit_code, "LSET" in refused.json["error"]["fix"]) == (2, True)
     assert (stored(fleet), journals(fleet)) == (before, [])
 
-    assert_ok(fleet.deploy(renames=RENAMES))
+    assert_ok(fleet.deploy(*dead, renames=RENAMES))
     [journal] = journals(fleet)
     head, *entries = map(json.loads, journal.read_text().splitlines())
     backed_up = {base64.b64decode(it[2]) for it in entries if it[0] == "job" and it[2:]}
@@ -155,11 +156,11 @@ def test_nothing_changes_before_the_commit_and_a_spent_line_is_harmless(make_fle
 
     # The old name comes back as another class, while the lines are still in the playbook.
     fleet.commit(every_kind.files(OLD) | every_kind.files(every_kind.NEW))
-    assert_ok(fleet.deploy(renames=RENAMES))
+    assert_ok(fleet.deploy(*dead, renames=RENAMES))
     fleet.redis.rpush(LATER, next(job for job in before if b"plain" in job))
     renamed = stored(fleet)
-    assert_ok(fleet.deploy(renames=RENAMES))
-    assert_ok(fleet.start("rollback", renames=RENAMES).wait())
+    assert_ok(fleet.deploy(*dead, renames=RENAMES))
+    assert_ok(fleet.start("rollback", *dead, renames=RENAMES).wait())
     assert (stored(fleet), journals(fleet)) == (renamed, [journal])
     fleet.redis.rpop(LATER)
     work_off(fleet)
