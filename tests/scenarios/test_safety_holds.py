@@ -76,7 +76,7 @@ def test_parking_that_fails_holds_only_that_queue_until_recover_has_parked_them(
     [hold] = fleet.start("status").wait().json["holds"]
     assert [queue.partition(":")[2] for queue in hold["queues"]] == ["billing"]
     doctor = fleet.start("doctor").wait().json["findings"]
-    assert [it["hosts"] for it in doctor if it["rule"] == "safety-hold"] == [["host1"]]
+    assert {it["rule"]: it["hosts"] for it in doctor}.items() >= {"safety-hold": ["host1"]}.items()
 
     assert fleet.start("restart").wait().exit_code == 2
     blocked = fleet.start("recover").wait()

@@ -54,7 +54,9 @@ def verdict(rule, *hosts, **facts):
 
 def test_the_manual_lists_every_check_and_a_scenario_plants_each():
     manual = (TESTS.parent / "docs/doctor.md").read_text()
-    scenarios = (TESTS / "scenarios/test_doctor.py").read_text()
+    scenarios = "".join(
+        (TESTS / f"scenarios/test_{name}.py").read_text() for name in ("doctor", "safety_holds")
+    )
 
     assert re.findall(r"^\| `([a-z-]+)` \|", manual, re.MULTILINE) == list(CHECKS)
     assert set(re.findall(r'"([a-z-]+)"(?:: \[|\])', scenarios)) >= set(CHECKS)
