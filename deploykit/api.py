@@ -99,6 +99,7 @@ def rollback(
     playbook: str | Path | None = None,
     *,
     to: str | None = None,
+    across_migrations: bool = False,
     dry_run: bool = False,
     park: Sequence[str] = (),
     allow: Sequence[str] = (),
@@ -113,6 +114,7 @@ def rollback(
         return rollback(
             load(playbook, None, None),
             to=to,
+            across_migrations=across_migrations,
             dry_run=dry_run,
             park=_names(park),
             allow=_names(allow),

@@ -3,9 +3,51 @@
 
 // deploykit gate, format 1. During a deploy this stands in for artisan, which is kept beside it
 // as .artisan.ungated. Queue workers wait here for as long as the lease file's time is in the
-// future or a safety hold covers them, and then become workers of the current release. Every
-// other command runs as usual. `deploykit status` shows a safety hold, and why it was left.
-// It stays in a release that is no longer current, so that no worker starts on old code.
+// future or a safety hold covers them, and then become workers of the current release. The
+// scheduler waits out a migration. Every other command runs as usual.
+// It stays in a release that is no longer current, so that no worker starts on old code, and
+// during a safety hold, whose cause `deploykit status` shows.
+
+$deploykitGate = json_decode(base64_decode('@SETTINGS@'), true);
+
+// Gives the artisan that is to run the scheduled tasks, unless that is this one.
+$deploykitLater = (static function (array $gate): ?string {
+    if (! in_array('schedule:run', $_SERVER['argv'] ?? [], true) || getenv('DEPLOYKIT_ID') === $gate['id']) {
+        return null;
+    }
+    [$due, $name] = [time(), (string) @file_get_contents('/proc/self/comm')];
+    for ($waited = false; $gate['tasks'] && @filemtime($gate['lease']) > time(); $waited = true) {
+        $waited || @file_put_contents('/proc/self/comm', $gate['name']);
+        usleep(20000);
+        clearstatcache();
+    }
+    $waited && @file_put_contents('/proc/self/comm', trim($name));
+    clearstatcache(true);
+    $release = realpath($gate['current']);
+    if (! $release || ! $waited && $release === __DIR__) {
+        return null;
+    }
+    if (in_array(getcwd(), [__DIR__, false], true)) {
+        chdir($release);
+    }
+    if (intdiv($due, 60) !== intdiv(time(), 60)) {
+        // Only the scheduler's question of what is due is asked in that minute. Tasks see the real time.
+        $asksWhatIsDue = fn (array $call) => preg_match(
+            '~Scheduling\\\\(\w*Event::(expressionPasses|filtersPass)|ScheduleRunCommand::__construct)|Scheduling/ManagesFrequencies~',
+            ($call['class'] ?? '')."::{$call['function']} ".($call['file'] ?? '')
+        );
+        require_once "$release/vendor/autoload.php";
+        Illuminate\Support\Carbon::setTestNow(
+            fn ($now) => array_filter(debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, 30), $asksWhatIsDue) ? $now->setTimestamp($due) : $now
+        );
+    }
+
+    return "$release/artisan";
+})($deploykitGate);
+if ($deploykitLater) {
+    require $deploykitLater;
+    exit;
+}
 
 (static function (array $gate): void {
     $arguments = array_slice($_SERVER['argv'] ?? [], 1);
@@ -48,6 +90,6 @@
     $shell = '[ "$(command -v "$1")" -ef "$0" ] || { shift; set -- "$0" "$@"; }; exec "$@" '.$close;
     pcntl_exec('/bin/sh', array_merge(['-c', $shell, PHP_BINARY], $command));
     exit(1);
-})(json_decode(base64_decode('@SETTINGS@'), true));
+})($deploykitGate);
 
 eval(preg_replace('~^.*?<\?php~s', '', base64_decode('@ORIGINAL@'), 1));

@@ -24,11 +24,14 @@ class Gate:
     id: str  # of the deploy, whose own hooks would wait here for ever
     launchers: str  # a pattern for the processes that may start a worker from their own release
     lingers: bool  # whether one is known to, even if it is not running just now
+    holds_tasks: bool = False  # whether `schedule:run` waits too
 
     def close(self) -> list[Step]:
         # The lease is kept in whole seconds, rounded up, and must not outlast `lease`.
         extend = steps.extend(self._lease_file, max(self.lease - 1, self.lease / 2))
-        text = wrapper(self.layout.state, self.layout.current, self.commands, self.id)
+        text = wrapper(
+            self.layout.state, self.layout.current, self.commands, self.id, tasks=self.holds_tasks
+        )
         return [
             extend,
             steps.every("gate", self.lease / 8, extend),
@@ -73,12 +76,13 @@ def holds_folder(state: str) -> str:
     return f"{state}/holds"
 
 
-def wrapper(state: str, current: str, commands: str, run_id: str) -> str:
+def wrapper(state: str, current: str, commands: str, run_id: str, *, tasks: bool = False) -> str:
     settings = {
         "lease": lease_file(state),
         "holds": holds_folder(state),
         "current": current,
         "commands": commands,
+        "tasks": tasks,
         "name": GATED,
         "id": run_id,
     }

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from deploykit.agent import steps
 from deploykit.agent.gate import GATED
-from deploykit.agent.plans import STORE_SECONDS, Plan, ask_store
-from deploykit.agent.steps import Step, Steps
+from deploykit.agent.plans import PATIENCE, Plan
+from deploykit.agent.steps import STORE_SECONDS, Step, Steps, ask_store
 
 ENDED, LAPSED = "ended", "lapsed"  # how a wait for the tool came to its end
 GONE = "gone"  # no worker was left outside the gate
-PATIENCE = 20  # in leases: the longest wait for a migration, and the watch for a late switch
 _FOLLOW_SECONDS = 0.02
 _LOADED_AT_BOOT = ("vendor/composer/installed.php", "bootstrap/cache/config.php")
 

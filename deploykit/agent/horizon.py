@@ -6,8 +6,7 @@ from importlib.resources import files
 from pathlib import PurePosixPath
 
 from deploykit.agent import steps
-from deploykit.agent.plans import STORE, ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import STORE, Step, ask_store
 
 SECONDS_TO_END = 10
 

@@ -1,49 +1,14 @@
 """One host's part in a switch, as steps that its agent can finish without us."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
-from deploykit.agent.steps import Step, Steps
+from deploykit.agent.record import ABANDON, COMMIT, HOLD, LAPSED, MIGRATING, CommitRecord
+from deploykit.agent.steps import Step, Steps, ask_store
 
-STORE = "store"  # the probe that reaches the cache and the queue that the live workers use
-CANDIDATE = "candidate"  # the probe of the release that is to go live
-STORE_SECONDS = 10
-COMMIT, ABANDON, OPEN, MIGRATING, UNKNOWN = "commit", "abandon", "open", "migrating", "missing"
-
-
-@dataclass(frozen=True)
-class CommitRecord:
-    """The one record, in the queue's store, that says whether a switch happens."""
-
-    id: str
-    connection: str
-    host: str  # who is asking
-
-    def create(self, hosts: Sequence[str]) -> Step:
-        return self._advance([UNKNOWN], OPEN, hosts=hosts)
-
-    def leave(self, hosts: Sequence[str] = ()) -> Step:
-        """Says that this host, or those, need it no more. The last one removes it from a table."""
-        return ask_store("leave_record", **vars(self), hosts=hosts)
-
-    def read(self) -> Step:
-        return self._advance([], OPEN)
-
-    def claim(self, seconds: float) -> Step:
-        """While this is renewed, no other host can decide."""
-        return self._advance([OPEN, MIGRATING], MIGRATING, claim=seconds)
-
-    def decide(self, wish: str, patience: float, *, outwait_locks: bool = False) -> Step:
-        """Gives the verdict of whoever came first, waiting out another host's migration."""
-        ask = self._advance([OPEN, MIGRATING], wish, outwait_locks=outwait_locks)
-        return steps.until(ask, COMMIT, ABANDON, UNKNOWN, failing_for=patience, otherwise="silent")
-
-    def _advance(self, sources: list[str], to: str, **more: Any) -> Step:
-        arguments = {"from": sources, "to": to, **vars(self), **more}
-        return ask_store("commit_record", **arguments)
+PATIENCE = 20  # in leases. While the store is down no job can run, so waiting costs nothing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +21,8 @@ class Plan:
     pause_in: Literal["redis", "table"] | None  # the cache that takes Laravel's pause, if any
     keeps_pause: bool = False  # sets it again after a flush, for the workers that no gate holds
     record: CommitRecord | None = None  # without one, the deployer's word is the verdict
+    migration: Literal["runs", "awaits"] | None = None  # this host's part in one
+    only_additions: Step | str = "other"  # its judgement of one that has failed
     before_switch: Steps = ()
     try_switch: Steps = ()  # fails now if the switch would fail after the commit
     prepare: Steps = ()  # on every host before any may commit
@@ -69,11 +36,22 @@ class Plan:
     on_resume: Steps = ()
     on_undo: Steps = ()  # before any worker is let go
     on_abandon: Steps = ()
+    on_success: Steps = ()  # like the next, only for a host that is left alone
+    on_failure: Steps = ()
     on_end: Steps = ()
     last: Steps = ()  # after a commit; they may give up the lock, and take long
 
     def begin(self) -> list[Step]:
-        return [self._if_left_alone(ABANDON), *self.on_begin]
+        verdict = self._verdict(ABANDON, PATIENCE * self.lease, outwait_locks=True)
+        return [self._when_alone_follow(verdict), *self.on_begin]
+
+    def before_commit(self) -> list[Step]:
+        """Once a migration may have begun, only its host can say that the old release goes on."""
+        if self.migration == "runs":
+            return [steps.when_alone(*self._declare_and_end(ABANDON)), *self.prepare]
+        if self.migration == "awaits":
+            return [self._when_alone_follow(self._migrations_verdict()), *self.prepare]
+        return list(self.prepare)
 
     def hold(self) -> list[Step]:
         """Keeps new workers and new jobs from starting. Sent again, it changes nothing."""
@@ -110,13 +88,35 @@ class Plan:
         """From the deployer, which has moved the jobs or failed to, so this host need not try."""
         return self._about_jobs(steps.rescue(*instead, otherwise=()))
 
-    def migrate(self, commands: Steps, *, then: str) -> Step:
-        """Once the commands have worked, an agent that is left alone wishes for `then`."""
-        run = [*commands, self._if_left_alone(then)]
+    def migrate(self, commands: Steps) -> Step:
+        """Gives MIGRATING, unless another host has given up first, and then nothing is run."""
+        failed = steps.branch(
+            self.only_additions,
+            additions=self._declare_and_end(ABANDON),
+            other=self._declare_and_end(HOLD),
+        )
+        run = [
+            steps.when_alone(failed),
+            *commands,
+            steps.when_alone(*self._declare_and_end(COMMIT)),
+        ]
         if self.record is None:
             return steps.branch(MIGRATING, migrating=run)
-        claim = self.record.claim(self.lease / 2)
-        return steps.branch(claim, migrating=[steps.every("claim", self.lease / 10, claim), *run])
+        renew = steps.every("claim", self.lease / 10, self.record.claim(self.lease / 2, again=True))
+        return steps.branch(self.record.claim(self.lease / 2), migrating=[renew, *run])
+
+    def declare(self, verdict: str) -> list[Step]:
+        """For the host that migrates. A store that is down is tried while the agent lasts."""
+        return [steps.when_alone(*self._declare_and_end(verdict)), *self._declare(verdict)]
+
+    def await_verdict(self) -> Step:
+        """For the others, when that host is out of our reach."""
+        return steps.branch(self._migrations_verdict())
+
+    def stay_held(self, hold: Steps, *, decided: bool) -> list[Step]:
+        """Ends the window on the old release, but leaves the safety hold."""
+        ending = self._stay_held() if decided else self._give_up()
+        return [steps.when_alone(*ending), steps.interrupt(), steps.attempt(*hold), self.let_go()]
 
     def commit(self, *, resume: bool) -> Step:
         """Gives the verdict; after a commit, the second result lists what the switch failed at."""
@@ -132,26 +132,33 @@ class Plan:
         ]
 
     def abandon(self) -> Step:
-        """Gives the verdict, which is `commit` if a migration's host got there first."""
+        """Gives the verdict, which is `commit` if another host got there first."""
         return steps.branch(self._verdict(ABANDON, self.lease))
 
     def undo(self) -> list[Step]:
         """For when the verdict cannot be `commit`."""
-        tell = [self.record.decide(ABANDON, 0.001)] if self.record else []
+        tell = [self.record.decide(ABANDON, 0)] if self.record else []
         return [steps.when_alone(*self._undo()), *self._back_to_work(), *tell]
 
-    def _if_left_alone(self, wish: str) -> Step:
-        # While the store is down no job can run either, so waiting longer costs nothing.
-        verdict = self._verdict(wish, 20 * self.lease, outwait_locks=True)
-        return steps.when_alone(
-            steps.branch(
-                verdict,
-                commit=[steps.attempt(*self._finish())],
-                abandon=[steps.attempt(*self._undo())],
-            ),
-            self.let_go(),
-            *self.on_end,
-        )
+    def _when_alone_follow(self, verdict: Step | str) -> Step:
+        endings = {it: [steps.attempt(*self._ending(it))] for it in (COMMIT, ABANDON, HOLD)}
+        return steps.when_alone(steps.branch(verdict, **endings), *self._give_up())
+
+    def _migrations_verdict(self) -> Step | str:
+        return self.record.follow(self.lease, PATIENCE * self.lease) if self.record else LAPSED
+
+    def _declare(self, verdict: str) -> list[Step]:
+        if self.record is None:
+            return []
+        patience = PATIENCE * self.lease if len(self.record.fleet) > 1 else 0
+        declared = self._about_verdict(self.record.declare(verdict, patience))
+        return [steps.stop("claim"), steps.within(self.lease / 8, declared)]
+
+    def _declare_and_end(self, verdict: str) -> list[Step]:
+        return [steps.attempt(*self._declare(verdict), *self._ending(verdict))]
+
+    def _ending(self, verdict: str) -> list[Step]:
+        return {COMMIT: self._finish, ABANDON: self._undo, HOLD: self._stay_held}[verdict]()
 
     def _finish(self) -> list[Step]:
         # A slow hook must not hold the queues, or the lock, past the lease.
@@ -162,12 +169,27 @@ class Plan:
             steps.within(patience, *self.after_switch),
             *self.resume(),
             steps.within(patience, *self.after_resume),
-            *self.on_end,
+            *self.on_success,
+            *self._end(),
             *self.last,
         ]
 
     def _undo(self) -> list[Step]:
-        return [*self._back_to_work(), *self.on_abandon, *self.on_end]
+        return [*self._back_to_work(), *self.on_failure, *self.on_abandon, *self._end()]
+
+    def _stay_held(self) -> list[Step]:
+        return [steps.interrupt(), self.let_go(), *self.on_failure, *self.on_abandon, *self._end()]
+
+    def _give_up(self) -> list[Step]:
+        """With no verdict, the release and any safety hold stay for `recover`."""
+        return [self.let_go(), *self.on_failure, *self._end()]
+
+    def _end(self) -> list[Step]:
+        """The others may still be waiting for a verdict that the store has yet to take."""
+        return [self._about_verdict(steps.attempt()), *self.on_end]
+
+    def _about_verdict(self, step: Step) -> Step:
+        return steps.once(f"{self.token} verdict", step)
 
     def _back_to_work(self) -> list[Step]:
         return [steps.interrupt(), steps.attempt(*self.on_undo), self.let_go()]
@@ -181,7 +203,3 @@ class Plan:
     def _on_pause_key(self, question: str) -> Step:
         question += "_in_table" if self.pause_in == "table" else ""
         return ask_store(question, token=self.token, seconds=self.lease)
-
-
-def ask_store(question: str, /, **arguments: Any) -> Step:
-    return steps.ask(STORE, question, STORE_SECONDS, **arguments)

@@ -8,6 +8,10 @@ from deploykit.shell import Script
 Step = dict[str, Any]
 Steps = Sequence[Step]
 
+STORE = "store"  # the probe that reaches the cache and the queue that the live workers use
+CANDIDATE = "candidate"  # the probe of the release that is to go live
+STORE_SECONDS = 10
+
 
 def when_alone(*steps: Step) -> Step:
     """What to attempt, and then end, at the end of input or after too long a silence."""
@@ -33,9 +37,14 @@ def rescue(*steps: Step, otherwise: Steps) -> Step:
     return {"do": "rescue", "steps": steps, "otherwise": otherwise}
 
 
-def persist(step: Step, done: object, seconds: float) -> Step:
+def expect(*steps: Step, like: str = ".*", unlike: str = "(?!)") -> Step:
+    """Gives the last step's value. It fails unless that, as text or JSON, fits the patterns."""
+    return {"do": "expect", "steps": steps, "pattern": f"(?!(?:{unlike})$)(?:{like})"}
+
+
+def persist(step: Step, *done: object, seconds: float) -> Step:
     """Repeats a step that works in slices. It rides out a failure for `seconds`, then fails."""
-    return until(step, done, failing_for=seconds, in_slices=True) | {"rethrow": True}
+    return until(step, *done, failing_for=seconds, in_slices=True) | {"rethrow": True}
 
 
 def until(
@@ -109,6 +118,10 @@ def ask(probe: str, question: str, seconds: float, /, **arguments: Any) -> Step:
         "seconds": seconds,
         "arguments": arguments,
     }
+
+
+def ask_store(question: str, /, **arguments: Any) -> Step:
+    return ask(STORE, question, STORE_SECONDS, **arguments)
 
 
 def lock(path: str, holder: str, seconds: float) -> Step:

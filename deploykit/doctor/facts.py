@@ -104,6 +104,7 @@ class Host:
     live: str | None = None
     commit: str | None = None
     broken: str | None = None  # why the live release does not boot
+    unhealthy: str | None = None  # what is wrong with `health_url`
     settings: Settings | None = None
     running: Sequence[Artisan] = ()
     workers: Sequence[Artisan] = ()  # Horizon's own included

@@ -29,6 +29,12 @@ def broken_release(system: System) -> Verdicts:
                 "Correct .env, or run `deploykit rollback`, or deploy a release that boots.",
                 host=host.name,
             )
+        elif host.unhealthy:
+            yield fault(
+                f"The live release boots, but {host.unhealthy}.",
+                "Look at the app's log. To go back, run `deploykit rollback`.",
+                host=host.name,
+            )
 
 
 def store_unreachable(system: System) -> Verdicts:

@@ -28,6 +28,7 @@ class Look(Struct, frozen=True, kw_only=True):
     """The queues at one moment."""
 
     reserved: tuple[Reservation, ...] = ()
+    waiting: dict[str, int] = {}  # for each queue; of a table, only in a thorough look
     next: dict[str, str] = {}  # for each queue in which jobs are ready, a mark of the first
     taken: tuple[str, ...] = ()  # the queues whose first job of the look before has gone
 
@@ -36,7 +37,8 @@ def in_every(looks: Sequence[Look]) -> Look:
     """Each host looks when its own workers have gone. What all of them saw is none of theirs."""
     first, *others = looks
     seen = [{job.key for job in look.reserved} for look in others]
-    return Look(reserved=tuple(it for it in first.reserved if all(it.key in keys for keys in seen)))
+    lasting = tuple(job for job in first.reserved if all(job.key in keys for keys in seen))
+    return Look(reserved=lasting, waiting=first.waiting)
 
 
 def may_be_running(look: Look, dead: Collection[str]) -> list[Reservation]:
@@ -54,3 +56,7 @@ def ended(before: Look, after: Look) -> list[Reservation]:
     """The jobs that were given up between the two looks, which a dead worker's never is."""
     still = {job.key for job in after.reserved}
     return [job for job in before.reserved if job.key not in still]
+
+
+def shrunk(before: Look, after: Look) -> set[str]:
+    return {queue for queue, jobs in before.waiting.items() if after.waiting.get(queue, 0) < jobs}

@@ -1,15 +1,20 @@
 """Deploy: build a ref, and take it live."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from deploykit.errors import Refused
 from deploykit.events import Emit, Outcome, step
 from deploykit.playbook import Playbook
+from deploykit.releases.layout import Release
 from deploykit.ssh.network import Network
 from deploykit.workflows.building.candidate import build_ref
 from deploykit.workflows.building.in_place import is_in_place
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.jobs.parking import WayForward
 from deploykit.workflows.jobs.renames import for_deploy
 from deploykit.workflows.rollback import roll_back_after
+from deploykit.workflows.switching.schema import behind_the_holds
 from deploykit.workflows.switching.session import session
 from deploykit.workflows.switching.verify import Unhealthy
 
@@ -40,10 +45,24 @@ def deploy(
     ) as run:
         release = build_ref(run, ref or playbook.ref)
         try:
-            outcome = run.go_live(release, migrates=True, renamed=for_deploy(playbook))
+            outcome = run.go_live(
+                release,
+                migrates=True,
+                renamed=for_deploy(playbook),
+                check=partial(_require_schema_mended, release),
+            )
         except Unhealthy as fault:
             roll_back_after(fault, run)
         if run.rollout and not dry_run and not is_in_place(run.fleet):
             with step(emit, "prune") as pruning:
                 pruning.detail = f"{run.rollout.pruning.run()} removed"
         return outcome
+
+
+def _require_schema_mended(release: Release, checked: Checked) -> None:
+    for migrated in behind_the_holds(checked, release, mends=True):
+        raise Refused(
+            f"{migrated.cause} It is still applied, and this release does not have it, so its "
+            "workers may not survive it either.",
+            fix="Deploy code that has that migration, or undo it first.",
+        )

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from deploykit.agent.gate import BACKUP
-from deploykit.agent.plans import ABANDON, COMMIT, CommitRecord
-from deploykit.errors import Refused
+from deploykit.agent.record import ABANDON, COMMIT, CommitRecord
+from deploykit.errors import NeedsAPerson, Refused
 from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
 from deploykit.playbook import Playbook
 from deploykit.probe.client import ProbeError
@@ -15,6 +16,7 @@ from deploykit.workers.comeback import census
 from deploykit.workflows.building import in_place
 from deploykit.workflows.building.build import rebuild
 from deploykit.workflows.building.candidate import build_ref
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.records import Record
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.parking import WayForward
@@ -22,7 +24,9 @@ from deploykit.workflows.jobs.renames import for_recovery
 from deploykit.workflows.jobs.stragglers import finish_renames
 from deploykit.workflows.leftovers.replacing import left_behind
 from deploykit.workflows.rollback import refresh
+from deploykit.workflows.switching.schema import behind_the_holds
 from deploykit.workflows.switching.session import Session, session
+from deploykit.workflows.switching.verify import Unhealthy, check_health
 
 
 def recover(
@@ -46,6 +50,7 @@ def recover(
         renamed = for_recovery(run.sites, release)
         if not faults:
             run.quiet = True
+            _require_health(run)
             if not finish_renames(run.fleet, run.sites, run.actor, renamed, dry_run=dry_run):
                 emit(Notice("Nothing to do: every host and worker is on that release."))
             return _as_found(run, release)
@@ -59,19 +64,38 @@ def recover(
             run.aim_at(release)
             _build_where_missing(run, release)
             refresh(run.fleet, release)
-        return run.go_live(release, migrates=False, renamed=renamed)
+        return run.go_live(
+            release, migrates=False, renamed=renamed, check=partial(_require_schema_undone, release)
+        )
+
+
+def _require_health(run: Session) -> None:
+    try:
+        check_health(run.fleet, run.sites)
+    except Unhealthy as fault:
+        fault.fix += " To go back, run `deploykit rollback`."
+        raise
+
+
+def _require_schema_undone(release: Release, checked: Checked) -> None:
+    for migrated in behind_the_holds(checked, release, mends=False):
+        cause = f"{migrated.cause} Release {release.name} may not survive that."
+        raise NeedsAPerson(cause, fix=migrated.ways_out)
 
 
 def _rightful_release(run: Session) -> Release:
-    """That of the last deploy that committed, unless another tool has switched the hosts since."""
+    """That of the last deploy that committed or migrated, unless another tool switched since."""
     hosts = run.fleet.hosts
     records = sorted((r for site in run.sites for r in site.records), key=lambda r: r.began)
     live = {host.survey.current for host in hosts}
     never_live = {r.name for host in hosts for r in host.survey.releases if not r.ever_live}
+    migrated = {record.id for record in records if record.migrated and record.state}
     decided = {record.id for record in records if record.verdict}
     for record in reversed(records):
         undecided = record.id not in decided
-        if record.verdict == COMMIT or (undecided and _was_committed(run, record)):
+        if record.verdict == COMMIT or (
+            undecided and (record.id in migrated or _was_committed(run, record))
+        ):
             if in_place.is_in_place(run.fleet):
                 return in_place.rightful_release(run.fleet, record)
             if record.release in live | never_live:

@@ -1,6 +1,7 @@
 """Rollback: the same sequence, audit included, towards an earlier release."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from deploykit.errors import Abandoned, DeploykitError, NeedsAPerson, Refused
@@ -12,11 +13,15 @@ from deploykit.releases.scripts import refresh_caches
 from deploykit.releases.survey import Survey
 from deploykit.workflows.building.candidate import build_ref
 from deploykit.workflows.building.in_place import commit_on, is_in_place, previous_commit
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.hosts.holds import describe_holds
 from deploykit.workflows.hosts.records import Actor
 from deploykit.workflows.jobs.parking import WayForward
 from deploykit.workflows.jobs.renames import for_rollback
 from deploykit.workflows.switching.failures import RolledBack
+from deploykit.workflows.switching.safety import for_schema
+from deploykit.workflows.switching.schema import crossed_by_rollback
 from deploykit.workflows.switching.session import Session, session
 from deploykit.workflows.switching.verify import REVIVE, CannotBoot, Unhealthy
 
@@ -25,6 +30,7 @@ def rollback(
     playbook: Playbook,
     *,
     to: str | None = None,
+    across_migrations: bool = False,
     dry_run: bool = False,
     allow: Sequence[str] = (),
     park: Sequence[str] = (),
@@ -43,10 +49,24 @@ def rollback(
         emit=emit,
     ) as run:
         release = _aim(run, to)
-        emit(Notice("A rollback does not undo migrations."))
         if not dry_run and not is_in_place(run.fleet):
             refresh(run.fleet, release)
-        return run.go_live(release, migrates=False, renamed=for_rollback(run.sites, release))
+        check = partial(_check_schema, emit, release, across_migrations)
+        return run.go_live(
+            release, migrates=False, renamed=for_rollback(run.sites, release), check=check
+        )
+
+
+def _check_schema(emit: Emit, release: Release, go_anyway: bool, checked: Checked) -> None:
+    names, harmful = crossed_by_rollback(checked, release)
+    if names:
+        emit(Notice(f"These migrations stay applied: {', '.join(names)}."))
+    if harmful and not go_anyway:
+        raise Refused(
+            f"{' '.join(it.cause for it in harmful)} A rollback does not undo that, and the "
+            "earlier release may not survive it.",
+            fix="Deploy a fix instead, or pass --across-migrations to roll back all the same.",
+        )
 
 
 def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
@@ -66,21 +86,31 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
     back = Session(
         fleet, Actor.now("rollback"), False, deploy.allow, deploy.skipped, way, quiet=True
     )
+    migrations = failed.migrations
+    harmful = migrations.started and migrations.outcome.judgement.harms
+    hold = partial(for_schema, actor=deploy.actor, migrated=migrations.outcome) if harmful else None
     try:
         with back.accounted_for():
             release = _aim(back, earlier)
             for site in back.sites:
                 site.expected |= next(it.expected for it in deploy.sites if it.host is site.host)
-            back.go_live(release, migrates=False, renamed=for_rollback(back.sites, release))
+            back.go_live(
+                release, migrates=False, renamed=for_rollback(back.sites, release), leaves=hold
+            )
     except DeploykitError as error:
         if not (back.rollout and back.rollout.window):
             failed.window.let_go()
         cause = "\n".join([f"{fault.cause} The rollback failed too: {error.cause}", *others])
         fix = error.fix if REVIVE in error.fix else f"{error.fix} If workers are down: {REVIVE}"
         raise RolledBack(NeedsAPerson(cause, state=error.state, fix=fix)) from None
-    state = f"Rolled back: release {earlier} is live again, and its workers were seen on it."
-    state += failed.migrations.aftermath() + failed.parking.put_back()
-    raise RolledBack(Abandoned("\n".join([fault.cause, *others]), state=state, fix=fault.fix))
+    holds = [hold(site) for site in back.sites] if hold else []
+    workers = f". {describe_holds(holds)}" if holds else ", and its workers were seen on it."
+    state = f"Rolled back: release {earlier} is live again{workers}"
+    state += migrations.aftermath() + failed.parking.put_back()
+    causes = [fault.cause, *others, *(it.cause for it in holds[:1])]
+    fixes = filter(None, [fault.fix, holds[0].fix if holds else migrations.how_to_undo()])
+    kind = NeedsAPerson if holds else Abandoned
+    raise RolledBack(kind("\n".join(causes), state=state, fix="\n".join(fixes)))
 
 
 def _aim(run: Session, wanted: str | None) -> Release:

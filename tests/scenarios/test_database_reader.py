@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from deploykit.agent.client import Agent
-from deploykit.agent.plans import ABANDON, COMMIT, MIGRATING, OPEN, STORE, UNKNOWN, CommitRecord
+from deploykit.agent.record import ABANDON, COMMIT, MIGRATING, OPEN, UNKNOWN, CommitRecord
+from deploykit.agent.steps import STORE
 from deploykit.errors import Refused
 from deploykit.local import LocalTransport
 from deploykit.probe.client import Probe

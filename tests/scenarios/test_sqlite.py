@@ -3,7 +3,7 @@
 import pytest
 
 from deploykit.agent.client import Agent
-from deploykit.agent.plans import STORE, ask_store
+from deploykit.agent.steps import STORE, ask_store
 from deploykit.local import LocalTransport
 from tests.lab import apps, stores, wait_for
 from tests.scenarios.test_parked_stores import jobs, park, parked

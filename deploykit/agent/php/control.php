@@ -63,25 +63,39 @@ function branch(object $step, int $request): \Generator
     return [$value, $results];
 }
 
+function expect(object $step, int $request): \Generator
+{
+    $results = yield from perform($step->steps, $request);
+    $text = is_string($value = end($results)) ? $value : encode($value);
+    if (! preg_match("~^$step->pattern$~sD", $text)) {
+        throw new Failure("unexpected answer: $text");
+    }
+
+    return $value;
+}
+
 /** Repeats a step until it gives a wanted value, or has thrown for `seconds` on end. */
 function until(object $step, int $request): \Generator
 {
-    for ($worked = now(); now() - $worked < $step->seconds; yield from pause($rest)) {
+    for ($failingSince = null; ; yield from pause($rest)) {
         try {
             [$value] = yield from perform([$step->step], $request);
             if (in_array($value, $step->among, true)) {
                 return $value;
             }
-            [$worked, $rest] = [now(), $step->in_slices ? 0 : 0.05];
+            [$failingSince, $rest] = [null, $step->in_slices ? 0 : 0.05];
         } catch (Failure $e) {
-            $rest = 0.05;
+            [$failingSince, $rest] = [$failingSince ?? now(), 0.05];
+            if (now() - $failingSince < $step->seconds) {
+                continue;
+            }
+            if (isset($step->rethrow)) {
+                throw $e;
+            }
+
+            return $step->otherwise;
         }
     }
-    if (isset($step->rethrow, $e)) {
-        throw $e;
-    }
-
-    return $step->otherwise;
 }
 
 function poll(object $step, int $request): \Generator

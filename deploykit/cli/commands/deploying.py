@@ -55,6 +55,7 @@ def deploy(
 @command(
     PLAYBOOK,
     Flag("to", "RELEASE", "A name in releases/. Default: the previous good one."),
+    Flag("across-migrations", None, "Go on, though a later migration did more than add."),
     DRY_RUN,
     PARK,
     ALLOW,
@@ -65,6 +66,7 @@ def rollback(
     emit: Emit,
     playbook: str | None,
     to: str | None,
+    across_migrations: bool,
     dry_run: bool,
     park: list[str],
     allow: list[str],
@@ -82,6 +84,7 @@ def rollback(
     return rollback(
         loaded,
         to=to,
+        across_migrations=across_migrations,
         dry_run=dry_run,
         allow=allow,
         park=park,

@@ -43,7 +43,7 @@ def status(now: "Status", width: Width) -> Iterator[Text]:
     yield from _section("Lock", [lock + since if lock else "free"], width)
     deploys = [
         f"{moment(it.at)[:16]}  {it.action} of {it.release} ({it.commit[:7]}): "
-        f"{it.outcome or 'not ended'}, by {it.who}"
+        f"{it.outcome or 'not ended'}{f' ({it.result})' if it.result else ''}, by {it.who}"
         for it in now.deploys
     ]
     yield from _section("Deploys", deploys or ["none on record"], width)

@@ -37,6 +37,7 @@ function advance_key(array $arguments): string
         if claimed or not string.find(ARGV[2], record.state, 1, true) then return record.state end
         record = {format = 1, state = to}
         if ARGV[4] ~= '' then record.host, record.expires = host, now + ARGV[4] end
+        redis.call('del', KEYS[1]) -- a full server lets a script go on once it has begun to write
         redis.call('set', KEYS[1], cjson.encode(record), 'ex', 30 * 86400)
         return to
         LUA;
@@ -54,8 +55,9 @@ function advance_row(array $arguments): string
     if (! in_array($state, $from, true)) {
         return $state;
     }
+    $claim = fn (int $beat) => isset($arguments['claim']) ? ['host' => $host, 'seconds' => $arguments['claim'], 'beat' => $beat] : [];
     if (! $row) {
-        $payload = record_payload(['state' => $to, 'hosts' => $arguments['hosts']], $queue);
+        $payload = record_payload(['state' => $to, 'hosts' => $arguments['hosts']] + $claim(1), $queue);
         $never = 2 ** 31 - 1;
         $new = ['queue' => $queue, 'payload' => $payload, 'attempts' => 0, 'available_at' => $never, 'created_at' => time()];
         on_jobs($connection, true, 8, fn ($table) => $table()->insert($new));
@@ -63,14 +65,13 @@ function advance_row(array $arguments): string
         return $to;
     }
 
-    return change_record($connection, $row, function (array $record) use ($from, $to, $host, $arguments) {
+    return change_record($connection, $row, function (array $record) use ($from, $to, $host, $claim) {
         $claimed = ($record['host'] ?? $host) !== $host && ! claim_has_lapsed($record);
         if ($claimed || ! in_array($record['state'], $from, true)) {
             return $record;
         }
-        $claim = ['host' => $host, 'seconds' => $arguments['claim'] ?? 0, 'beat' => ($record['beat'] ?? 0) + 1];
 
-        return ['state' => $to, 'hosts' => $record['hosts']] + ($claim['seconds'] ? $claim : []);
+        return ['state' => $to, 'hosts' => $record['hosts']] + $claim(($record['beat'] ?? 0) + 1);
     });
 }
 

@@ -113,16 +113,30 @@ function worker_commands(): array
 function pending_migrations(): array
 {
     $migrator = app('migrator');
-    $names = array_keys($migrator->getMigrationFiles(array_merge($migrator->paths(), [database_path('migrations')])));
+    $names = own_migrations();
     $dumps = array_map('basename', glob(database_path('schema/*-schema.*')) ?: []);
     $sqlite = sqlite_file((string) config('database.default'));
     if (! $names && ! $dumps) {
         return [];
     }
-    app('db')->purge(); // the last answer may be from before a long migration
     if ($sqlite && ! is_file($sqlite) || ! $migrator->repositoryExists()) {
         return $names ?: $dumps;
     }
 
     return array_values(array_diff($names, $migrator->getRepository()->getRan()));
+}
+
+/** The migrations that have run, and that this release has no file for. */
+function foreign_migrations(): array
+{
+    $migrator = app('migrator');
+    $sqlite = sqlite_file((string) config('database.default'));
+    $ran = $sqlite && ! is_file($sqlite) || ! $migrator->repositoryExists() ? [] : $migrator->getRepository()->getRan();
+
+    return array_values(array_diff($ran, own_migrations()));
+}
+
+function own_migrations(): array
+{
+    return array_keys(app('migrator')->getMigrationFiles(array_merge(app('migrator')->paths(), [database_path('migrations')])));
 }

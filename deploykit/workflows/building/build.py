@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, processes, ran
-from deploykit.agent.plans import CANDIDATE
+from deploykit.agent.steps import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
 from deploykit.releases import env_reads, in_place

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from deploykit.agent.plans import CANDIDATE
+from deploykit.agent.steps import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Notice
 from deploykit.facts import QueueConnection, Settings

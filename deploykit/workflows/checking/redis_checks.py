@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deploykit.agent import steps
-from deploykit.agent.plans import CANDIDATE, ask_store
+from deploykit.agent.steps import CANDIDATE, ask_store
 from deploykit.errors import Refused
 from deploykit.events import Notice
 from deploykit.facts import RedisServer, Settings

@@ -22,6 +22,7 @@ from deploykit.workflows.checking.redis_checks import require_fit_redis
 from deploykit.workflows.checking.replaceable import require_replaceable_workers
 from deploykit.workflows.checking.stranding import require_nothing_stranded
 from deploykit.workflows.hosts.fleet import Fleet, at_once, in_parallel
+from deploykit.workflows.hosts.records import Actor
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.old_code import check_silent_renames, classes_at_risk
 from deploykit.workflows.jobs.parking import Parking, WayForward
@@ -101,13 +102,14 @@ def rehearse(
     sites: list[Site],
     release: Release,
     *,
-    action: str,
+    actor: Actor,
     dry_run: bool,
     allow: Sequence[str],
     way: WayForward,
     migrates: bool,
     renames: Sequence[Renames] = (),
 ) -> Iterator[Rehearsal]:
+    action = actor.action
     sights = [Sight(it, fleet.playbook, release.name, action == "restart") for it in sites]
     leftovers = Leftovers(fleet, sights)
     with ExitStack() as stack:
@@ -126,7 +128,7 @@ def rehearse(
             checking.detail = f"{workers_in_sight(workers)}, {count(len(pending), 'migration')}"
         _mention_missing_workers(fleet, checked)
 
-        migrations = Migrations(fleet, checked, release, pending)
+        migrations = Migrations(fleet, checked, release, pending, actor)
         parking = Parking(fleet, checked, way, dry_run)
         rehearsal = Rehearsal(
             fleet, checked, migrations, auditor, parking, action, leftovers, allow

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec import Struct, structs
 
-from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import ask_store
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.events import Notice
 from deploykit.facts import QueueConnection

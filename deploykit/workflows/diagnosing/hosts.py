@@ -11,18 +11,20 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
-from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import ask_store
 from deploykit.doctor.facts import AppExtras, Host, RedisNode
 from deploykit.errors import DeploykitError, HostLost
 from deploykit.probe.client import ProbeError, without_query
 from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.replies import said, script
+from deploykit.transport import in_thread
 from deploykit.workers import table
 from deploykit.workers.table import Artisan
 from deploykit.workflows.building.flushes import shared_connection
 from deploykit.workflows.hosts.fleet import live_on
 from deploykit.workflows.hosts.outposts import Outpost
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.switching.verify import health_fault, serving
 
 T = TypeVar("T")
 
@@ -74,8 +76,12 @@ def read_host(post: Outpost, in_use: Sequence[str], salt: str) -> Host:
         holds=[(f"{it.covers}. {it.cause}", it.fix) for it in post.holds],
         deploying=post.holder is not None and post.holder.action != "Deployer run",
     )
+    playbook = post.fleet.playbook
+    serves = site.host.spec in serving(playbook.hosts) and site.works
+    health = in_thread(health_fault, post.fleet, site.host) if serves else None
     if site.has_settings:
         _ask_the_app(post, host, in_use, salt)
+    host.unhealthy = health.result() if health else None
     if not machine.exception():
         output = machine.result()[0]["output"]
         host.cron = [command for (command,) in said(output, "cron")]

@@ -11,8 +11,7 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.guard import ENDED, LAPSED, await_unlock, detach, end_file, feed
-from deploykit.agent.plans import CANDIDATE, STORE
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import CANDIDATE, STORE, Step
 from deploykit.errors import Locked, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, Outcome, step
 from deploykit.playbook import Playbook

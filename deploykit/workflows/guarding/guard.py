@@ -9,8 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from deploykit.agent.client import StepFailed
-from deploykit.agent.plans import CANDIDATE
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import CANDIDATE, Step
 from deploykit.errors import (
     Abandoned,
     DeploykitError,
@@ -129,7 +128,7 @@ class Guard:
                 fleet,
                 looking.sites,
                 self.audited,
-                action="guard",
+                actor=self.actor,
                 dry_run=False,
                 allow=allow,
                 way=NO_WAY,
@@ -181,7 +180,7 @@ class Guard:
         require_still_served(fleet, self.checked, foreign=True)
         if self.rehearsal:
             self.rehearsal.parking.account()
-        hold.unseen.require_migration_undisturbed()
+        hold.unseen.require_no_loss()
         return self.outcome(hosts)
 
     def outcome(self, hosts: tuple[HostOutcome, ...]) -> Outcome:

@@ -8,8 +8,8 @@ from typing import Any
 
 from deploykit.agent import steps
 from deploykit.agent.guard import GuardPlan, detach, processes_of
-from deploykit.agent.plans import CANDIDATE, Plan, ask_store
-from deploykit.agent.steps import Step, Steps
+from deploykit.agent.plans import Plan
+from deploykit.agent.steps import CANDIDATE, Step, Steps, ask_store
 from deploykit.errors import HostLost, Refused
 from deploykit.events import step
 from deploykit.releases.replies import script
@@ -88,7 +88,7 @@ class Hold:
                 found[site] = close_on(site)
 
         with step(self.fleet.emit, "resume"):
-            self.unseen.watch_migration()
+            self.unseen.watch()
             with suppress(Refused):  # they are read again, once the queues flow
                 self.pauses.now()  # the tool's last act may have been a flush
             in_parallel(unless_lost, self.sites)

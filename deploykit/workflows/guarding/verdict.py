@@ -8,7 +8,7 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.guard import GONE
-from deploykit.agent.plans import STORE_SECONDS
+from deploykit.agent.steps import STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, step
 from deploykit.spelling import workers_in_sight
@@ -88,9 +88,9 @@ def require_sound(
         raise NeedsAPerson("The hosts were left on different code.", fix=GO_BACK)
     leftovers = Leftovers(fleet, [_sight(fleet, site) for site in sites])
     leftovers.at_risk = at_risk if moved else ()
-    if url := fleet.playbook.health_url:
+    if fleet.playbook.health_url:
         with step(fleet.emit, "health"):
-            verify.check_health(fleet, sites, url)
+            verify.check_health(fleet, sites)
     leftovers.replace(sites)
     fleet.require_every_host()
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from deploykit.agent import steps
-from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import ask_store
 from deploykit.errors import Refused
 from deploykit.probe.client import ProbeError
 from deploykit.workflows.hosts.site import Site

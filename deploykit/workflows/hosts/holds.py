@@ -14,7 +14,7 @@ from deploykit.agent.steps import Step
 from deploykit.releases.layout import Layout
 from deploykit.workflows.hosts.records import FORMAT, Actor
 
-Reason = Literal["switch", "jobs"]
+Reason = Literal["switch", "jobs", "schema"]
 
 
 class SafetyHold(msgspec.Struct, frozen=True, kw_only=True):

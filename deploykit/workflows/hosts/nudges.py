@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from deploykit.agent import steps
-from deploykit.agent.plans import ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import Step, ask_store
 from deploykit.events import step
 from deploykit.workers.fitness import is_supervised
 from deploykit.workers.table import Artisan

@@ -9,8 +9,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 
 from deploykit.agent import steps
 from deploykit.agent.client import Agent
-from deploykit.agent.plans import ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import Step, ask_store
 from deploykit.errors import Refused
 from deploykit.probe.client import ProbeError, without_query
 from deploykit.workers.table import Artisan

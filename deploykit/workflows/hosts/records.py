@@ -68,6 +68,13 @@ class Record(msgspec.Struct, frozen=True):
     workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count
     renames: list[dict[str, str]] = []  # as they were applied, one set after another
     failure_mark: FailureMark | None = None  # only with renames
+    migrations: list[str] = []  # that were pending
+    migrating: bool = False  # this host began them,
+    migrated: bool = False  # and they all succeeded
+    applied: list[str] = []  # these three are their `Judgement`
+    partial: str | None = None
+    harms: list[str] | None = None
+    result: str | None = None  # `success` or `failure`, as found by a host that was left alone
 
 
 def note(layout: Layout, actor: Actor, **facts: Any) -> Step:
@@ -86,12 +93,12 @@ def outcome_of(error: Exception) -> str:
 
 
 def read_recent(layout: Layout) -> Script:
-    """Also the last that renamed something, which a rollback needs however many came after."""
+    """Also the last that renamed or migrated, which a rollback needs however many came after."""
     folder = shlex.quote(f"{layout.state}/records")
     return Script(
         f"cd {folder} 2>/dev/null || exit 0\n"
         f"{{ ls -t | head -n {_RECENT}; ls -t | tail -n +{_RECENT + 1} | head -n 1000 |"
-        f" xargs -r grep -l '\"failure_mark\":' | head -n {_RECENT}; }} |"
+        f" xargs -r grep -l -e '\"failure_mark\":' -e '\"migrations\":' | head -n {_RECENT}; }} |"
         ' while read -r name; do cat "./$name"; printf "\\f"; done'
     )
 

@@ -13,7 +13,7 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
-from deploykit.agent.plans import STORE, ask_store
+from deploykit.agent.steps import STORE, ask_store
 from deploykit.errors import HostLost
 from deploykit.facts import Process, Settings
 from deploykit.probe.client import Probe, ProbeError

@@ -14,8 +14,7 @@ from typing import Any
 import msgspec
 
 from deploykit.agent import steps
-from deploykit.agent.plans import CANDIDATE, STORE, STORE_SECONDS
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import CANDIDATE, STORE, STORE_SECONDS, Step
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.probe.client import ProbeError, without_query
 from deploykit.workflows.checking.preflight import Checked
@@ -106,7 +105,7 @@ class Marks:
         def through(probe: str) -> Step:
             ask = steps.ask(probe, "park_marked", STORE_SECONDS, **self._on(site), stamp=self.stamp)
             return steps.once(
-                f"{self._run} park {probe}", steps.persist(ask, True, self._lease / 3)
+                f"{self._run} park {probe}", steps.persist(ask, True, seconds=self._lease / 3)
             )
 
         return list(map(through, [STORE, CANDIDATE] if self._checked.arrivals else [STORE]))

@@ -10,7 +10,7 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.client import ANSWER_SECONDS, Agent
-from deploykit.agent.plans import STORE
+from deploykit.agent.steps import STORE
 from deploykit.probe.client import Probe
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from deploykit.agent.plans import COMMIT
+from deploykit.agent.record import COMMIT
 from deploykit.errors import Refused
 from deploykit.playbook import Playbook
 from deploykit.releases.layout import Release

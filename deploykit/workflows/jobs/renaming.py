@@ -14,8 +14,7 @@ from typing import Any
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
-from deploykit.agent.plans import ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import Step, ask_store
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.events import Notice, Progress, step
 from deploykit.probe.client import ProbeError, without_query
@@ -138,7 +137,7 @@ class Renaming:
     def _follow(self, site: Site, *, held: bool) -> Step:
         """It rides out a short failure of the store, and then fails with the store's message."""
         work = ask_store("follow_journal", **self._where(site, held))
-        return steps.persist(work, "done", 2 * self.fleet.playbook.queue.lease)
+        return steps.persist(work, "done", seconds=2 * self.fleet.playbook.queue.lease)
 
     def discard(self, site: Site) -> list[Step]:
         return [steps.remove(self._path(site))] if self else []

@@ -11,7 +11,7 @@ from datetime import datetime
 from functools import cache, partial
 from typing import NamedTuple
 
-from deploykit.agent.plans import COMMIT
+from deploykit.agent.record import COMMIT
 from deploykit.audit.aside import identify, subject
 from deploykit.audit.shapes import Shape
 from deploykit.audit.strays import stray_values

@@ -12,8 +12,7 @@ from uuid import uuid4
 
 from deploykit.agent import steps
 from deploykit.agent.daemons import keep_trying
-from deploykit.agent.plans import ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import Step, ask_store
 from deploykit.errors import HostLost, NeedsAPerson, Refused
 from deploykit.events import Notice, Progress, step
 from deploykit.releases.layout import Release

@@ -7,7 +7,7 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply
-from deploykit.agent.plans import STORE
+from deploykit.agent.steps import STORE
 from deploykit.facts import QueueConnection, Settings, untagged
 from deploykit.probe.client import ProbeError, without_query
 from deploykit.queues.reader import HOLD_NO_JOBS, with_members

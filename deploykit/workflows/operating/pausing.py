@@ -9,7 +9,7 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
-from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import ask_store
 from deploykit.errors import HostLost, Interrupted, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, step
 from deploykit.playbook import Playbook

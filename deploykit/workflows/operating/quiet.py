@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 
 from deploykit.agent import steps
-from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import ask_store
 from deploykit.errors import NeedsAPerson
 from deploykit.events import Emit, Progress, step
 from deploykit.playbook import Playbook

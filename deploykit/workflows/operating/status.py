@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from deploykit.agent.client import StepFailed
-from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import ask_store
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Parked
 from deploykit.playbook import Playbook
@@ -67,6 +67,7 @@ class Deploy(Struct, frozen=True, kw_only=True):
     who: str
     at: str  # in UTC, as ISO 8601
     outcome: str | None  # None while it runs, or if its host went down
+    result: str | None = None  # success or failure, as hosts that were left alone found it
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -212,6 +213,7 @@ def _caveats(readers: Sequence[Outpost], overview: Overview) -> Iterator[str]:
 
 def _deploys(records: Sequence[Record]) -> tuple[Deploy, ...]:
     """Each host has a copy of a record. One that was there to the end knows the outcome."""
+    failed = {it.id for it in records if it.result == "failure"}
     fullest = {it.id: it for it in sorted(records, key=lambda it: (bool(it.outcome), it.at))}
     return tuple(
         Deploy(
@@ -221,6 +223,7 @@ def _deploys(records: Sequence[Record]) -> tuple[Deploy, ...]:
             who=it.who,
             at=_utc(it.began),
             outcome=it.outcome,
+            result="failure" if it.id in failed else it.result,
         )
         for it in sorted(fullest.values(), key=lambda it: -it.began)[:RECENT_DEPLOYS]
     )

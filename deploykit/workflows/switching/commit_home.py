@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from deploykit.agent import steps
-from deploykit.agent.plans import OPEN, UNKNOWN, CommitRecord
+from deploykit.agent.record import OPEN, UNKNOWN, CommitRecord
 from deploykit.errors import Refused
 from deploykit.facts import QueueConnection
 from deploykit.queues.reader import not_read
@@ -33,16 +33,17 @@ def create_record(checked: Checked, record_id: str) -> str | None:
     return home or next(_spare_homes(checked, record_id), None)
 
 
-def record_for(site: Site, record_id: str, connection: str) -> CommitRecord:
-    return CommitRecord(record_id, connection, f"{site.name}:{site.host.layout.root}")
+def record_for(site: Site, checked: Checked, record_id: str, connection: str) -> CommitRecord:
+    names = {it: f"{it.name}:{it.host.layout.root}" for it in checked.sites}
+    return CommitRecord(record_id, connection, names[site], list(names.values()))
 
 
 def _create(checked: Checked, record_id: str, connection: str, *, keep: bool = True) -> bool:
     """False if a migration has yet to make the table. Otherwise every host must see the record."""
     leader, *others = checked.sites
-    hosts = [record_for(site, record_id, connection).host for site in checked.sites]
-    record, what = record_for(leader, record_id, connection), f"the queue connection '{connection}'"
-    created = leader.host.agent.send(record.create(hosts))
+    record = record_for(leader, checked, record_id, connection)
+    what = f"the queue connection '{connection}'"
+    created = leader.host.agent.send(record.create())
     early = steps.poll(record.read(), OPEN, _HEAD_START)  # sent along, to save a round trip
     glimpses = {site: site.host.agent.send(early) for site in others}
     with reaching(leader, what):
@@ -58,7 +59,7 @@ def _create(checked: Checked, record_id: str, connection: str, *, keep: bool = T
         shared = True
     finally:
         if not (shared and keep):
-            leader.host.agent.send(steps.attempt(record.leave(hosts))).exception()
+            leader.host.agent.send(steps.attempt(record.leave(for_all=True))).exception()
     return True
 
 

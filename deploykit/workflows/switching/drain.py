@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 from deploykit.agent import steps
 from deploykit.agent.gate import GATED
-from deploykit.agent.plans import ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import Step, ask_store
 from deploykit.errors import Abandoned
 from deploykit.events import Progress
 from deploykit.facts import QueueConnection
 from deploykit.workers.fitness import is_deaf, why_not_signal
 from deploykit.workers.reservations import Look
 from deploykit.workers.table import Artisan, worker_pattern
+from deploykit.workers.tasks import running_tasks
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.busy import describe_busy, may_run
 from deploykit.workflows.hosts.fleet import Fleet
@@ -67,10 +67,13 @@ class Drain:
             remaining = [
                 (site, worker) for site in self.checked.sites for worker in self._old(site)
             ]
-            if looks and not remaining:
+            tasks = "" if remaining else self._wait_for_tasks()
+            if looks and not (remaining or tasks):
                 return list(looks.values())
             reserved = next((look.reserved for look in looks.values()), ())
-            waiting_for = describe_busy(remaining, reserved) if remaining else "a locked jobs table"
+            waiting_for = (
+                describe_busy(remaining, reserved) if remaining else tasks or "a locked jobs table"
+            )
             self.fleet.emit(Progress(f"waiting for {waiting_for}"))
             if time.monotonic() > deadline:
                 timeout = self.fleet.playbook.queue.drain_timeout
@@ -108,6 +111,16 @@ class Drain:
             if look := as_look(queues):
                 looks[site] = look
         return looks if len(looks) == len(sites) else {}
+
+    def _wait_for_tasks(self) -> str:
+        """Names the scheduled tasks that a migration waits for, after giving them a moment."""
+        sites = self.checked.sites if self.stakes.migration else ()
+        tasks = [(site, task) for site in sites for task in running_tasks(site.running)]
+        for site in {site for site, _ in tasks}:  # or tasks that repeat would fill their minute
+            site.host.agent.send(steps.attempt(ask_store("interrupt_schedule")))
+        time.sleep(ROUND_SECONDS / 3 if tasks else 0)
+        named = ", ".join(f"{site.name} pid {task.pid}" for site, task in tasks[:4])
+        return named and f"a scheduled task ({named})"
 
     def _must_tell(self, site: Site) -> bool:
         """Each signal also ends the workers that no gate holds, and a manager soon gives those up.

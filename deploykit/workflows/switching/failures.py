@@ -15,8 +15,10 @@ from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.hosts.holds import SafetyHold, describe_holds
 from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.switching.rollout import Rollout
-from deploykit.workflows.switching.window import Window, undecided
+from deploykit.workflows.switching.safety import RECOVER
+from deploykit.workflows.switching.window import Window
 
+_AS_THEY_WERE = ", and the queues are as they were."
 _WHEN_BACK = "When it is back, run `deploykit recover`."
 
 
@@ -42,8 +44,8 @@ def explain(
         return error.error
     if rollout and window and window.committed:
         return _after_commit(error, rollout, window)
-    if window and not window.abandoned:
-        return undecided(error.cause)
+    if rollout and is_undecided(rollout):
+        return _undecided(error, rollout)
 
     disturbed = bool(window or (rollout and rollout.migrations.started))
     kind = type(error)
@@ -58,12 +60,40 @@ def explain(
         state += ". " + " ".join(filter(None, [describe_holds(holds), *map(_may_be_held, lost)]))
         kind = NeedsAPerson if kind is Abandoned or window else kind
     else:
-        state += (
-            ", and the queues are as they were." if window else "; the queues were never paused."
-        )
+        state += _AS_THEY_WERE if window else "; the queues were never paused."
     state += rollout.migrations.aftermath() if rollout else ""
-    fixes = [error.fix, *(hold.fix for hold in holds), *[_WHEN_BACK] * bool(lost)]
-    return kind(error.cause, fix=_each_once(fixes), state=state, output=error.output)
+    own = [hold for hold in holds if rollout and hold.id == rollout.actor.id]
+    causes = [error.cause, *(hold.cause for hold in own)]
+    undo = rollout.migrations.how_to_undo() if rollout and not own else ""
+    fixes = [error.fix, undo, *(hold.fix for hold in holds), *[_WHEN_BACK] * bool(lost)]
+    if window and (loss := window.drainer.unseen.loss):
+        kind, causes, fixes = NeedsAPerson, [*causes, loss.cause], [*fixes, loss.fix]
+        state = state.replace(_AS_THEY_WERE, ".")
+    return kind(_each_once(causes), fix=_each_once(fixes), state=state, output=error.output)
+
+
+def is_undecided(rollout: Rollout) -> bool:
+    """Whether we are leaving while the hosts have yet to settle how the run ends."""
+    window = rollout.window
+    return rollout.migrations.running or bool(window and not (window.committed or window.abandoned))
+
+
+def _undecided(error: DeploykitError, rollout: Rollout) -> NeedsAPerson:
+    migrations = rollout.migrations
+    if migrations.started and not migrations.in_window and not rollout.window:
+        state = "Nothing was switched. The migrations go on, and the old release stays."
+    elif migrations.started:
+        state = (
+            "The hosts finish alone. If the migrations succeed, every host switches. If not, the "
+            "old release stays, under a safety hold unless they only added things."
+        )
+    else:
+        state = (
+            "Whether the deploy was committed could not be read from here. Each host holds its "
+            "workers until it can read the verdict, and then follows it."
+        )
+    fix = "When the store and the hosts answer, and the lock is free, run `deploykit recover`."
+    return NeedsAPerson(error.cause, state=state, fix=fix)
 
 
 def as_error(cause: BaseException) -> DeploykitError:
@@ -92,7 +122,7 @@ def _after_commit(error: DeploykitError, rollout: Rollout, window: Window) -> Ne
             it.fix = _WHEN_BACK
         elif isinstance(it, Abandoned) and it not in window.failures:
             it.fix = "It was too late to stop. Run `deploykit recover` to see the workers back."
-    fixes = [*(it.fix for it in errors), *(it.fix for it in holds if it.reason != "switch")]
+    fixes = [*(it.fix for it in errors), *(it.fix for it in holds if it.fix != RECOVER)]
     return NeedsAPerson(
         _each_once([it.cause for it in errors]),
         state=f"{'; '.join(states)}. {queues}",

@@ -32,13 +32,16 @@ class Hooks:
     fleet: Fleet
     actor: Actor
     release: Release | None = None  # until the ref is resolved
+    after_failure: bool = False  # the run takes back a deploy, so however it ends is no success
 
     def at(self, point: str) -> Sequence[Hook]:
         playbook = self.fleet.playbook
         hooks: Sequence[Hook] = getattr(playbook if point == "reload" else playbook.hooks, point)
         return hooks
 
-    def run(self, point: str, *, despite_lost_hosts: bool = False) -> bool:
+    def run(
+        self, point: str, *, despite_lost_hosts: bool = False, only_local: bool = False
+    ) -> bool:
         """Runs the hooks one after another, each on its hosts at once. False if there are none."""
         if not self.at(point):
             return False
@@ -50,7 +53,7 @@ class Hooks:
                     self.fleet.require_every_host()
                 if hook.local:
                     self._run_here(point, hook)
-                else:
+                elif not only_local:
                     self._run_on_hosts(point, number, hook)
         return True
 

@@ -6,8 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from deploykit.agent.horizon import HorizonPlan
-from deploykit.agent.plans import CANDIDATE
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import CANDIDATE, Step
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.workers.horizon import Replaced
 from deploykit.workers.table import HORIZON_OVERSEERS, worker_pattern

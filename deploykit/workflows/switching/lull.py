@@ -10,8 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from deploykit.agent import steps
-from deploykit.agent.plans import ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import Step, ask_store
 from deploykit.events import Progress, step
 from deploykit.facts import untagged
 from deploykit.probe.client import ProbeError

@@ -1,28 +1,31 @@
 """Which migrations are pending, and running them on the leader."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, astuple, dataclass
+from functools import cached_property
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
-from deploykit.agent.plans import CANDIDATE
-from deploykit.agent.steps import Step
-from deploykit.errors import Abandoned, HostLost
+from deploykit.agent.steps import CANDIDATE, Step
+from deploykit.errors import Abandoned, HostLost, Interrupted, Refused
 from deploykit.events import Notice
-from deploykit.probe.client import ProbeError
 from deploykit.releases.layout import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import command
+from deploykit.schema.judging import Judgement
 from deploykit.shell import Script
 from deploykit.workers.table import ancestors
 from deploykit.workflows.checking.preflight import Checked, reaching
 from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.workflows.hosts.records import Actor, note
+from deploykit.workflows.switching.schema import Migrated, read_judgement
+from deploykit.workflows.switching.statements import observed_migrate, only_additions_step
 
-_DEFAULT = "php artisan migrate --force --no-interaction"
 _LOOK_SECONDS = 0.25
+_CUSTOM = "migrate.run"  # stands for the playbook's own commands, whose text may hold a secret
 _AGENT = "// deploykit agent"  # in its command line
 
 
@@ -32,8 +35,11 @@ class Migrations:
     checked: Checked
     release: Release
     pending: list[str]  # their names, or the playbook's own commands
+    actor: Actor
     started: bool = False
     done: bool = False
+    _reply: Reply | None = None
+    _interrupted: bool = False
 
     @property
     def in_window(self) -> bool:
@@ -43,49 +49,116 @@ class Migrations:
     def before_window(self) -> bool:
         return bool(self.pending) and not self.in_window
 
+    @property
+    def names(self) -> list[str]:
+        """For the record."""
+        return [_CUSTOM] if self.pending and self._is_custom else self.pending
+
+    @property
+    def running(self) -> bool:
+        return self._reply is not None and not self._reply.done()
+
+    @property
+    def only_additions(self) -> Step | str:
+        """How a host that is left alone judges them."""
+        layout = self.checked.leader.host.layout
+        return "other" if self._is_custom else only_additions_step(layout, self.actor.id)
+
     def steps(self) -> list[Step]:
-        host, playbook = self.checked.leader.host, self.fleet.playbook
-        self.started = True
+        host, playbook, actor = self.checked.leader.host, self.fleet.playbook, self.actor
+        where = host.layout, self.release, host.spec
+        scripts = (
+            [command(*where, text, playbook.env) for text in playbook.migrate.run or ()]
+            if self._is_custom
+            else [observed_migrate(*where, playbook.env, actor.id)]
+        )
         return [
-            steps.run(
-                command(host.layout, self.release, host.spec, text, playbook.env),
-                stream=True,
-                check=True,
-                interruptible=False,
-            )
-            for text in playbook.migrate.run or [_DEFAULT]
+            keep_release(actor),
+            note(host.layout, actor, migrations=self.names, migrating=True, **self._foregone),
+            *(steps.run(it, stream=True, check=True, interruptible=False) for it in scripts),
+            note(host.layout, actor, migrated=True),
         ]
 
     def wait_for(self, reply: Reply, watch: Callable[[], None] = lambda: None) -> None:
-        """Meanwhile it names the app's other running commands, which the pause does not stop."""
+        """Meanwhile it names the app's other running commands, which nothing holds."""
+        self._reply, self.started = reply, True
         named: set[tuple[str, str]] = set()
         while not reply.done():
-            self._name_bystanders(named)
-            wait([reply], _LOOK_SECONDS)
-            watch()
+            with self._riding_out_a_signal():
+                self._name_bystanders(named)
+                wait([reply], _LOOK_SECONDS)
+                watch()
         try:
             reply.result()
         except StepFailed as error:
             raise Abandoned(
                 f"The migrations failed on {self.checked.leader.name}.",
-                fix="Correct the migration. If it stopped half-way, put its tables right first.",
+                fix="Correct the migration.",
                 output=last_lines(str(error)),
             ) from error
+
+    def succeeded(self) -> None:
         self.done = True
-        self._require_one_database()
+        with suppress(HostLost, Refused):  # neither is a reason to turn back now
+            self._require_one_database()
+
+    @cached_property
+    def outcome(self) -> Migrated:
+        """Once they have ended. It goes into each host's record. Raises HostLost."""
+        leader = self.checked.leader.host
+        if self._is_custom:
+            judgement = Judgement(harms=tuple(self._foregone["harms"]))
+        else:
+            judgement = read_judgement(leader, self.actor.id)
+        for host in self.fleet.hosts:
+            facts = {"migrations": self.names, **asdict(judgement)}
+            host.agent.send(note(host.layout, self.actor, **facts), ordered=True)
+        return Migrated(leader, self.release, judgement)
 
     def aftermath(self) -> str:
         """What a deploy that did not go through has left in the database."""
         if not self.started:
             return ""
-        if self.fleet.playbook.migrate.run is not None:
+        if self._is_custom:
             how = "have run" if self.done else "were started, and may have been applied in part"
             return f" The migration commands {how}; deploykit does not undo them."
-        with suppress(ProbeError, HostLost):
-            left = self.checked.candidate.ask("pending_migrations", list[str])
-            applied = ", ".join(name for name in self.pending if name not in left)
-            return f" Migrations applied and not undone: {applied or 'none'}."
+        with suppress(HostLost):
+            applied, partial, _ = astuple(self.outcome.judgement)
+            half = f" {partial} was applied in part." if partial else ""
+            return f"{half} Migrations applied and not undone: {', '.join(applied) or 'none'}."
         return " Some migrations may have been applied: see `php artisan migrate:status`."
+
+    def how_to_undo(self) -> str:
+        """For migrations that leave no safety hold, which would say so itself."""
+        with suppress(HostLost):
+            if self.started and (undo := self.outcome.undo):
+                return f"To undo what was applied, run on {self.checked.leader.name}:\n{undo}"
+        return ""
+
+    @property
+    def _is_custom(self) -> bool:
+        return self.fleet.playbook.migrate.run is not None
+
+    @property
+    def _foregone(self) -> dict[str, list[str]]:
+        """`before_pause` is the playbook's word that old code survives its own commands."""
+        unseen = ["is a command of the playbook's own, whose statements cannot be seen"]
+        return {"harms": unseen if self.in_window else []} if self._is_custom else {}
+
+    @contextmanager
+    def _riding_out_a_signal(self) -> Iterator[None]:
+        try:
+            yield
+        except Interrupted as signal:
+            if self._interrupted:
+                raise
+            self._interrupted = True
+            text = (
+                f"{signal} came too late to stop the migrations. If they succeed, the deploy goes "
+                "on, since the old release may not survive them. Interrupt again to leave now; "
+                "the hosts then finish without this machine."
+            )
+            self.fleet.emit(Notice(text))
 
     def _require_one_database(self) -> None:
         """Until a table of jobs exists, no commit record can show that the hosts share it."""
@@ -116,6 +189,15 @@ class Migrations:
                     named.add((site.name, other.command))
                     text = f"`artisan {other.command}` is running during the migrations."
                     self.fleet.emit(Notice(f"On {site.name}: {text}"))
+
+
+def keep_release(actor: Actor) -> Step:
+    """Only the release that has the migrations can undo them, so `discard_once` must not run."""
+    return discard_once(actor, steps.attempt())
+
+
+def discard_once(actor: Actor, discard: Step) -> Step:
+    return steps.once(f"{actor.id} discard", discard)
 
 
 def find_pending(fleet: Fleet, checked: Checked, release: Release) -> list[str]:

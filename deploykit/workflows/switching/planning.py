@@ -2,13 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
-from deploykit.agent.plans import CANDIDATE, Plan, ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.plans import Plan
+from deploykit.agent.steps import CANDIDATE, Step, ask_store
 from deploykit.releases import in_place, scripts
 from deploykit.releases.deployer import log_release
 from deploykit.releases.layout import BAD_RELEASE, Release
@@ -25,9 +26,11 @@ from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.parking import Parking
 from deploykit.workflows.jobs.renaming import Renaming
 from deploykit.workflows.leftovers.replacing import Leftovers
+from deploykit.workflows.switching.alone import conclude_alone
 from deploykit.workflows.switching.commit_home import record_for
 from deploykit.workflows.switching.hooks import Hooks
 from deploykit.workflows.switching.horizon import plan_horizon, replace_horizon
+from deploykit.workflows.switching.migrations import Migrations, discard_once
 from deploykit.workflows.switching.safety import for_jobs_at_risk, until_switched
 from deploykit.workflows.switching.unseen import Stakes, pause_in
 
@@ -48,20 +51,25 @@ class Planner:
     renaming: Renaming
     stakes: Stakes
     leftovers: Leftovers
+    migrations: Migrations
+    leaves: Callable[[Site], SafetyHold] | None  # a hold that is to outlast the switch
 
     def plan(self, site: Site) -> Plan:
         host, actor, hooks = site.host, self.actor, self.hooks
         releases = [*site.releases_in_use, self.release.name]
         held = holding_plan(self.fleet, site, actor, releases, self.stakes)
-        early = self._early_holds(site)
+        holds = [*self._early_holds(site), *([self.leaves(site)] if self.leaves else [])]
+        part: Literal["runs", "awaits"] = "runs" if site is self.checked.leader else "awaits"
         lease, gate, connection = held.lease, held.gate, self.home
         horizon, stamp = plan_horizon(self.fleet, site, actor.id), self.parking.stamp_to_put_back
         return replace(
             held,
-            record=record_for(site, actor.id, connection) if connection else None,
+            record=record_for(site, self.checked, actor.id, connection) if connection else None,
+            migration=part if self.stakes.migration else None,
+            only_additions=self.migrations.only_additions,
             before_switch=hooks.steps_for(host, "before_switch"),
             try_switch=[steps.try_link(f"{host.layout.root}/current.next")],
-            prepare=[hold.leave(host.layout) for hold in early],
+            prepare=[hold.leave(host.layout) for hold in holds],
             switch=[
                 *(horizon.let_go() if host.layout.in_place else ()),
                 *self._switch(site, gate),
@@ -75,12 +83,17 @@ class Planner:
             on_begin=[note(host.layout, actor, state="held", connection=connection, stamp=stamp)],
             on_resume=[*held.on_resume, *horizon.let_go()],
             after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
-            on_undo=[hold.lift(host.layout) for hold in early],
+            on_undo=[hold.lift(host.layout) for hold in holds],
             last=self.leftovers.when_alone(site),
             on_abandon=[
                 *self.renaming.discard(site),
                 *give_up(self.fleet, host, actor, self.release),
             ],
+            on_success=[
+                conclude_alone(hooks, site, self._switched(site, gate)),
+                *([_discard(self.fleet, host, self.release)] if host.layout.in_place else []),
+            ],
+            on_failure=[conclude_alone(hooks, site, None)],
             on_end=[
                 steps.within(
                     lease / 8,
@@ -90,7 +103,6 @@ class Planner:
                 ),
                 *self.parking.at_end(site),
                 note_once(host.layout, actor, "outcome", outcome="unattended"),
-                *([_discard(self.fleet, host, self.release)] if host.layout.in_place else []),
             ],
         )
 
@@ -121,17 +133,22 @@ class Planner:
         """Where the old code would do harm if the deploy went on, and this host did not switch."""
         at_risk = len(self.checked.sites) > 1 or self.stakes.migration or site.host.layout.in_place
         switches = site.live not in (None, self.release.name)
-        return [until_switched(site, self.actor, self.release)] if at_risk and switches else []
+        hold = until_switched(site, self.actor, self.release, migrates=self.stakes.migration)
+        return [hold] if at_risk and switches else []
 
     def _move_jobs(self, site: Site, gate: Gate) -> list[Step]:
-        """Not by a host whose switch has failed: that step, which runs once, then fails again."""
+        """Not by a host whose switch has failed."""
         move = [*self.parking.before_resume(site), *self.renaming.follow(site)]
+        return [self._switched(site, gate), *move] if move else []
+
+    def _switched(self, site: Site, gate: Gate) -> Step:
+        """The step runs once, so a second time it only says whether it worked."""
         name = f"{self.actor.id} switch"
-        switch = [it for it in self._switch(site, gate) if it.get("name") == name]
-        return [*switch, *move] if move else []
+        return next(it for it in self._switch(site, gate) if it.get("name") == name)
 
     def _leave(self, site: Site) -> list[Step]:
-        return [record_for(site, self.actor.id, self.home).leave()] if self.home else []
+        home = self.home
+        return [record_for(site, self.checked, self.actor.id, home).leave()] if home else []
 
     def _switch(self, site: Site, gate: Gate) -> Sequence[Step]:
         layout, actor = site.host.layout, self.actor
@@ -174,7 +191,16 @@ def holding_plan(
     return Plan(
         token=token(actor),
         lease=lease,
-        gate=Gate(layout, tuple(gated), commands, lease, actor.id, ARTISAN, site.relative),
+        gate=Gate(
+            layout,
+            tuple(gated),
+            commands,
+            lease,
+            actor.id,
+            ARTISAN,
+            site.relative,
+            stakes.migration,
+        ),
         pause_in=pause_in(site.settings, stakes),
         keeps_pause=stakes.all_must_end,
         on_hold=plan_horizon(fleet, site, actor.id).hold(),
@@ -188,11 +214,12 @@ def token(actor: Actor) -> str:
 
 def give_up(fleet: Fleet, host: Host, actor: Actor, release: Release) -> list[Step]:
     """Ends what is running, and removes the release if this deploy built it."""
+    discard = discard_once(actor, _discard(fleet, host, release))
     built_here = all(release.name != known.name for known in host.survey.releases)
     return [
         steps.interrupt(),
         *([] if release.scratch else [note(host.layout, actor, verdict="abandon")]),
-        *([_discard(fleet, host, release)] if built_here or host.layout.in_place else []),
+        *([discard] if built_here or host.layout.in_place else []),
     ]
 
 

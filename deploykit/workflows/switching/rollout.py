@@ -1,10 +1,11 @@
 """The sequence that deploy, rollback and recover share: from an audited release to a live one."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from deploykit.agent import steps
-from deploykit.agent.plans import ask_store
+from deploykit.agent.steps import ask_store
 from deploykit.errors import HostLost
 from deploykit.events import HostOutcome, Notice, Outcome, step
 from deploykit.releases.layout import Release
@@ -15,9 +16,11 @@ from deploykit.workflows.building.prune import Pruning
 from deploykit.workflows.checking.rehearsal import Rehearsal
 from deploykit.workflows.checking.stranding import require_still_served
 from deploykit.workflows.hosts.fleet import at_once
+from deploykit.workflows.hosts.holds import SafetyHold
 from deploykit.workflows.hosts.nudges import let_workers_come_of_age
 from deploykit.workflows.hosts.pauses import OperatorPauses, describe
 from deploykit.workflows.hosts.records import Actor, note
+from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.jobs.clearing import wait_for_clear
 from deploykit.workflows.jobs.renames import Renamed
 from deploykit.workflows.jobs.renaming import Renaming, rewritable
@@ -42,6 +45,7 @@ class Rollout:
         hooks: Hooks,
         pauses: OperatorPauses,
         renamed: Renamed,
+        leaves: Callable[[Site], SafetyHold] | None = None,  # a hold that outlasts the switch
     ) -> None:
         self.actor, self.release, self.rehearsal = actor, release, rehearsal
         self.hooks, self.pauses = hooks, pauses
@@ -57,7 +61,7 @@ class Rollout:
             renamed.mark,
             some_are_dead=bool(self.parking.way.dead),
         )
-        self._stamp = renamed.stamp
+        self._stamp, self._leaves = renamed.stamp, leaves
         self.pruning = Pruning(self.fleet)
         self.window: Window | None = None
 
@@ -83,9 +87,12 @@ class Rollout:
 
         with window.going_on():
             self.parking.account()
+        with window.going_on():
+            if self.migrations.started:
+                window.drainer.unseen.require_none_beside(self.migrations.outcome)
         hosts = self._verify(planner, window)
         unseen = window.drainer.unseen.account()
-        window.require_no_failure()
+        window.require_no_failure(meant=list(map(self._leaves, self.sites)) if self._leaves else ())
         return Outcome(
             action=self.actor.action,
             release=self.release.name,
@@ -130,16 +137,17 @@ class Rollout:
             self.renaming,
             stakes,
             self.rehearsal.leftovers,
+            self.migrations,
+            self._leaves,
         )
         self.window = Window(fleet, {site: planner.plan(site) for site in self.sites}, drain)
         return planner, self.window
 
     def _run_hooks_in(self, window: Window, point: str) -> None:
         """Hooks take time, and may disturb the hold. Once the schema has changed we go forward."""
-        if self.hooks.run(point):
+        if self.hooks.run(point, despite_lost_hosts=window.migrated) and not window.migrated:
             window.drain()
-            if not (self.migrations.in_window and self.migrations.done):
-                self.rehearsal.audit_held()
+            self.rehearsal.audit_held()
 
     def _migrate_unpaused(self) -> None:
         self.hooks.run("before_migrate")
@@ -147,6 +155,7 @@ class Rollout:
             host = self.sites[0].host
             reply = host.agent.send(*self.migrations.steps(), ordered=True, on_line=host.print)
             self.migrations.wait_for(reply)
+            self.migrations.succeeded()
 
     def _migrate(self, window: Window) -> None:
         self.renaming.before_commit()  # the host that migrates may commit without us
@@ -160,7 +169,8 @@ class Rollout:
             watch = [steps.every("restart", 0.02, ask_store("keep_restart"))] if pids else []
             noted = note(site.host.layout, self.actor, finishing=pids)
             site.host.agent.send(noted, *watch, ordered=True)
-        self.renaming.before_commit()
+        with window.going_on() if window.migrated else nullcontext():
+            self.renaming.before_commit()
         moves_jobs = self.rehearsal.may_have_stragglers or self.renaming or self.parking.marks
         has_hooks = self.hooks.at("reload") or self.hooks.at("after_switch")
         unseen = window.drainer.unseen
@@ -168,7 +178,7 @@ class Rollout:
             window.switch(resume=not (moves_jobs or has_hooks or unseen.suspected))
             switching.detail = f"release {self.release.name}"
         with window.going_on():
-            unseen.require_migration_undisturbed()
+            unseen.require_no_loss()
         with window.going_on():
             self.renaming.after_switch()
         for point in ("reload", "after_switch"):
@@ -233,9 +243,9 @@ class Rollout:
         with window.going_on():
             if self.renaming and working:
                 put_right(self.renaming, self.rehearsal.auditor, self._stamp)
-        if url := fleet.playbook.health_url:
+        if fleet.playbook.health_url:
             with step(fleet.emit, "health"):
-                verify.check_health(fleet, sites, url)
+                verify.check_health(fleet, sites)
         if runs_commands:  # which may change either
             still_paused = in_thread(self.pauses.now)
             verify.look_at_all(sites)

@@ -11,20 +11,28 @@ from deploykit.releases.layout import Release
 from deploykit.workflows.hosts.holds import SafetyHold, new_hold
 from deploykit.workflows.hosts.records import Actor
 from deploykit.workflows.hosts.site import Site
+from deploykit.workflows.switching.schema import Migrated
+
+RECOVER = "Run `deploykit recover`."
 
 
-def until_switched(site: Site, actor: Actor, release: Release) -> SafetyHold:
+def until_switched(site: Site, actor: Actor, release: Release, *, migrates: bool) -> SafetyHold:
     """Written before the commit, since a host that then fails may be unable to write anything."""
-    name = (
-        f"commit {release.commit[:10]}" if site.host.layout.in_place else f"release {release.name}"
+    in_place = site.host.layout.in_place
+    name = f"commit {release.commit[:10]}" if in_place else f"release {release.name}"
+    what = (
+        f"migrations of {name} may have run"
+        if migrates
+        else f"{actor.action} of {name} may have gone ahead"
     )
-    return new_hold(
-        actor,
-        "switch",
-        site.name,
-        f"The {actor.action} of {name} may have gone ahead, and this host did not switch to it.",
-        "Run `deploykit recover`.",
-    )
+    cause = f"The {what}, and this host did not switch to it."
+    return new_hold(actor, "schema" if migrates else "switch", site.name, cause, RECOVER)
+
+
+def for_schema(site: Site, actor: Actor, migrated: Migrated) -> SafetyHold:
+    """`actor` ran the migrations. This takes the place of its `until_switched`."""
+    cause = f"{migrated.cause} The older release that is live may not survive that."
+    return new_hold(actor, "schema", site.name, cause, migrated.ways_out)
 
 
 def for_jobs_at_risk(

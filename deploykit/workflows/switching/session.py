@@ -1,6 +1,6 @@
 """One run on a fleet: its lock, its record and its outcome hooks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +24,7 @@ from deploykit.ssh.network import Network
 from deploykit.transport import in_thread
 from deploykit.workflows.building.flushes import guard_build_command, refuse_flushes
 from deploykit.workflows.building.in_place import report_kept_files
+from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.checking.rehearsal import rehearse
 from deploykit.workflows.hosts.fleet import Fleet, Host, connected, hosts_without
 from deploykit.workflows.hosts.holds import SafetyHold
@@ -33,7 +34,8 @@ from deploykit.workflows.hosts.records import Actor, note_once, outcome_of
 from deploykit.workflows.hosts.site import Site, inspect
 from deploykit.workflows.jobs.parking import NO_WAY, WayForward
 from deploykit.workflows.jobs.renames import NOTHING_RENAMED, Renamed
-from deploykit.workflows.switching.failures import as_error, explain
+from deploykit.workflows.switching.alone import concluded
+from deploykit.workflows.switching.failures import as_error, explain, is_undecided
 from deploykit.workflows.switching.hooks import Hooks
 from deploykit.workflows.switching.planning import give_up, token
 from deploykit.workflows.switching.rollout import Rollout
@@ -51,7 +53,7 @@ class Session:
     rollout: Rollout | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self.hooks = Hooks(self.fleet, self.actor)
+        self.hooks = Hooks(self.fleet, self.actor, after_failure=self.quiet)
         self._looked = in_thread(self._look)  # while the code is being fetched
 
     @property
@@ -90,21 +92,30 @@ class Session:
         return guard_build_command(site, self.fleet.playbook, release, command)
 
     def go_live(
-        self, release: Release, *, migrates: bool, renamed: Renamed = NOTHING_RENAMED
+        self,
+        release: Release,
+        *,
+        migrates: bool,
+        renamed: Renamed = NOTHING_RENAMED,
+        check: Callable[[Checked], None] = lambda _: None,  # of the schema
+        leaves: Callable[[Site], SafetyHold] | None = None,
     ) -> Outcome:
         sites, pauses = self._looked.result()
         with rehearse(
             self.fleet,
             sites,
             release,
-            action=self.actor.action,
+            actor=self.actor,
             dry_run=self.dry_run,
             allow=self.allow,
             way=self.way,
             migrates=migrates,
             renames=renamed.stages,
         ) as rehearsal:
-            self.rollout = Rollout(self.actor, release, rehearsal, self.hooks, pauses, renamed)
+            check(rehearsal.checked)
+            self.rollout = Rollout(
+                self.actor, release, rehearsal, self.hooks, pauses, renamed, leaves
+            )
             return self.rollout.dry_run() if self.dry_run else self.rollout.run()
 
     @contextmanager
@@ -128,6 +139,12 @@ class Session:
         if self.dry_run:
             return
         rollout = self.rollout
+        if rollout and is_undecided(rollout):  # the hosts conclude it themselves
+            with suppress(Abandoned):
+                self.hooks.run(point, despite_lost_hosts=True, only_local=True)
+            return
+        for host in self.fleet.hosts if rollout else ():
+            host.agent.send(concluded(self.actor), ordered=True)
         if rollout and self.fleet.hosts[0].layout.in_place:
             report_kept_files(self.fleet, self.actor.id)
         if self.hooks.release:

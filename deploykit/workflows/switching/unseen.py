@@ -11,19 +11,27 @@ from typing import Literal
 import msgspec
 
 from deploykit.agent import steps
-from deploykit.agent.plans import ask_store
-from deploykit.agent.steps import Step
+from deploykit.agent.steps import Step, ask_store
 from deploykit.errors import Abandoned, HostLost, NeedsAPerson
 from deploykit.events import Notice, Progress
 from deploykit.facts import Settings, untagged
 from deploykit.probe.client import ProbeError
 from deploykit.spelling import count, span
-from deploykit.workers.reservations import Look, Reservation, begun, ended, in_every, may_be_running
+from deploykit.workers.reservations import (
+    Look,
+    Reservation,
+    begun,
+    ended,
+    in_every,
+    may_be_running,
+    shrunk,
+)
 from deploykit.workflows.checking.preflight import Checked
 from deploykit.workflows.hosts.busy import describe_jobs
 from deploykit.workflows.hosts.fleet import Fleet
 from deploykit.workflows.jobs.renaming import rewritable
 from deploykit.workflows.switching.lull import may_finish
+from deploykit.workflows.switching.schema import Migrated
 
 LOOK_SECONDS = 0.05
 HEED_SECONDS = 3  # a worker that was past its look for the pause takes one more job within this
@@ -65,7 +73,8 @@ class Unseen:
     _queues: dict[str, set[str]] = field(default_factory=dict)  # to look at, by connection
     _served: set[tuple[str, str]] = field(default_factory=set)  # by the workers in sight
     _ended: int = 0  # jobs
-    _disturbed: set[str] = field(default_factory=set)  # queues, during the migration
+    _disturbed: set[str] = field(default_factory=set)  # queues that jobs left during the hold
+    _gone: int = 0
     _looked_at: float = 0
 
     @property
@@ -133,17 +142,38 @@ class Unseen:
             self.fleet.emit(Notice(text))
         return found
 
-    def watch_migration(self) -> None:
+    def watch(self, *, only_if: bool = True) -> None:
+        """While the queues are held, no job should leave them."""
         with suppress(ProbeError, HostLost):
-            self._disturbed |= self._look_again()
+            before = self.last
+            if only_if and (taken := self._look_again() | shrunk(before, self.last)):
+                fewer = sum(before.waiting.values()) - sum(self.last.waiting.values())
+                if gone := max(fewer, len(taken & begun(before, self.last))):
+                    self._gone, self._disturbed = self._gone + gone, self._disturbed | taken
 
-    def require_migration_undisturbed(self) -> None:
-        if self._disturbed:
+    @property
+    def loss(self) -> NeedsAPerson | None:
+        """What `watch` has found."""
+        if not self._gone:
+            return None
+        return NeedsAPerson(
+            f"At least {count(self._gone, 'job')} left {_listed(self._disturbed)} while every "
+            "worker in sight was held.",
+            fix="If a migration or a hook cleared the store, or it restarted empty, queue them "
+            "again. If not, a worker is out of sight, and may have failed them. "
+            + _BRING_INTO_SIGHT,
+        )
+
+    def require_no_loss(self) -> None:
+        if loss := self.loss:
+            raise loss
+
+    def require_none_beside(self, migrated: Migrated) -> None:
+        if self.worked and migrated.judgement.harms:
             raise NeedsAPerson(
-                f"Jobs left {_listed(self._disturbed)} during the migrations, though every worker "
-                "in sight was held.",
-                fix="Look through the failed jobs. If no migration removed them, a worker is out "
-                f"of sight. {_BRING_INTO_SIGHT}",
+                f"{migrated.cause} A worker that is out of sight takes jobs from "
+                f"{_listed(self.worked)}, and may still run the old code.",
+                fix="Take it to the new release at once, and look through the failed jobs.",
             )
 
     def look_back(self) -> None:
@@ -192,7 +222,6 @@ class Unseen:
 
     def _look_again(self) -> set[str]:
         """The workers in sight are held, so any change proves another. Gives where it took one."""
-        self.fleet.require_every_host()
         if (now := self._ask(thorough=True)) is None:
             return set()  # the table is locked, so no job can be taken either
         before, self.last, self._looked_at = self.last, now, time.monotonic()
@@ -214,6 +243,7 @@ class Unseen:
         return not may_finish(connection, queue, self.stakes.let_finish)
 
     def _still_waiting(self, jobs: Sequence[Reservation], deadline: float) -> None:
+        self.fleet.require_every_host()
         playbook, longest = self.fleet.playbook, max(job.seconds_left for job in jobs)
         what = f"{describe_jobs(jobs)}, which no worker in sight is running"
         if time.monotonic() > deadline:

@@ -4,14 +4,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 import msgspec
 
 from deploykit.agent import steps
-from deploykit.agent.plans import CANDIDATE, STORE_SECONDS
+from deploykit.agent.steps import CANDIDATE, STORE_SECONDS, Step
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import Notice, Progress
+from deploykit.playbook import HostSpec
 from deploykit.spelling import count
 from deploykit.workers import horizon
 from deploykit.workers.comeback import Comeback, census
@@ -122,16 +124,34 @@ def require_queues_reachable(checked: Checked, sites: Sequence[Site]) -> None:
                 )
 
 
-def check_health(fleet: Fleet, sites: Sequence[Site], url: str) -> None:
-    hosts = [site.host for site in sites if not site.host.agent.lost]
-    web = [host for host in hosts if "web" in host.spec.roles] or hosts
-    for host, answer in zip(web, fleet.each(lambda host: _fetch(host, url), web), strict=True):
-        if answer is not None:
-            parts = urlsplit(url)  # its query or password may be a secret
-            raise Unhealthy(
-                f"On {host.name}, the health check {parts.hostname}{parts.path} failed: {answer}.",
-                fix="Look at the app's log on that host.",
-            )
+def check_health(fleet: Fleet, sites: Sequence[Site]) -> None:
+    up = [site.host for site in sites if not site.host.agent.lost]
+    hosts = [host for host in up if host.spec in serving([it.spec for it in up])]
+    for host, fault in zip(hosts, fleet.each(partial(health_fault, fleet), hosts), strict=True):
+        if fault:
+            raise Unhealthy(f"On {host.name}, {fault}.", fix="Look at the app's log on that host.")
+
+
+def health_fault(fleet: Fleet, host: Host) -> str | None:
+    """What is wrong with `health_url`, as that host sees it."""
+    url = fleet.playbook.health_url
+    if not url or (answer := _fetch(host, url)) is None:
+        return None
+    parts = urlsplit(url)  # its query or password may be a secret
+    return f"the health check {parts.hostname}{parts.path} failed: {answer}"
+
+
+def health_steps(fleet: Fleet, host: Host) -> list[Step]:
+    """The same for a host that is left alone. They fail unless the site answers."""
+    url = fleet.playbook.health_url
+    if not (url and host.spec in serving([it.spec for it in fleet.hosts])):
+        return []
+    healthy = steps.expect(steps.fetch(url, _HEALTH_SECONDS), like="2[0-9][0-9]")
+    return [steps.persist(healthy, *map(str, range(200, 300)), seconds=_HEALTH_TRIES - 1)]
+
+
+def serving(hosts: Sequence[HostSpec]) -> Sequence[HostSpec]:
+    return [host for host in hosts if "web" in host.roles] or hosts
 
 
 def look_at_all(sites: Sequence[Site]) -> None:

@@ -86,13 +86,7 @@ class Store:
                 self.log.append(f"{host.name} restart")
                 for other in self.hosts:
                     other.hear_restart()
-            case (
-                "queue_counts"
-                | "reservations"
-                | "count_marked"
-               
-                | "pending_migrations"
-            ):
+            case "queue_counts" | "reservations" | "count_marked" | "pending_migrations":
                 return []
             case "park_marked":
                 self.log.append(f"{host.name} park")
@@ -307,7 +301,7 @@ class World:
         rehearsal = Rehearsal(
             fleet,
             checked,
-            Migrations(fleet, checked, release, list(migrations)),
+            Migrations(fleet, checked, release, list(migrations), actor),
             auditor,
             Parking(fleet, checked, NO_WAY, dry_run=False),
             actor.action,
