@@ -15,6 +15,7 @@ from deploykit.workers.comeback import census
 from deploykit.workflows.auditing.audit import Audit
 from deploykit.workflows.auditing.blocked import require_runnable
 from deploykit.workflows.building.flushes import commands_after_the_build, refuse_flushes
+from deploykit.workflows.building.flushing_migrations import refuse_flushing_migrations
 from deploykit.workflows.checking import preflight
 from deploykit.workflows.checking.gate_trial import require_working_gate
 from deploykit.workflows.checking.preflight import Checked
@@ -122,6 +123,7 @@ def rehearse(
                 lambda: _refuse_flushing_hooks(fleet, checked, release),
                 lambda: find_pending(fleet, checked, release) if migrates else [],
             )
+            refuse_flushing_migrations(fleet.playbook, checked, pending)
             preflight.require_lasting_database(checked, fleet.playbook.shared, bool(pending))
             preflight.require_cache_table(checked, bool(pending))
             workers = sum(census(site.workers).total() for site in sites)
