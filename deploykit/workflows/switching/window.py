@@ -167,7 +167,7 @@ class Window:
             site.host.agent.send(plan.jobs_are_seen_to(*instead), ordered=True)
 
     def require_no_failure(self, *, meant: Collection[SafetyHold] = ()) -> None:
-        """Raises the first. Whoever explains it adds the others. Some holds may be `meant` to stay."""
+        """Raises the first, and `explain` adds the others. Some holds may be `meant` to stay."""
         self.fleet.require_every_host()
         for failure in self.failures:
             raise failure
