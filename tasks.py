@@ -29,12 +29,21 @@ def demo(context):
     in_the_lab(context, show)
 
 
-@task(help={"deploys": "How many. Default: 100.", "seed": "Picks the faults. Default: 1."})
-def chaos(context, deploys=100, seed=1):
+@task(
+    help={
+        "deploys": "How many. Default: 100.",
+        "seed": "Picks the faults. Default: 1.",
+        "store": "Of the queue and the cache: redis or database. Default: redis.",
+    }
+)
+def chaos(context, deploys=100, seed=1, store="redis"):
     """Deploy under load again and again, each time with a random fault at a random moment."""
     from tests.lab.chaos import run
+    from tests.lab.ground import STORES
 
-    in_the_lab(context, lambda root: run(root, deploys, seed))
+    if store not in STORES:
+        raise Exit(f"--store is one of: {', '.join(STORES)}.")
+    in_the_lab(context, lambda root: run(root, deploys, seed, store))
 
 
 @task(

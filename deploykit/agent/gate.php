@@ -4,7 +4,7 @@
 // deploykit gate, format 1. During a deploy this stands in for artisan, which is kept beside it
 // as .artisan.ungated. Queue workers wait here for as long as the lease file's time is in the
 // future or a safety hold covers them, and then become workers of the current release. The
-// scheduler waits out a migration. Every other command runs as usual.
+// scheduler waits out a migration, and a hold that one has left. Every other command runs as usual.
 // It stays in a release that is no longer current, so that no worker starts on old code, and
 // during a safety hold, whose cause `deploykit status` shows.
 
@@ -16,9 +16,15 @@ $deploykitLater = (static function (array $gate): ?string {
         return null;
     }
     [$due, $name] = [time(), (string) @file_get_contents('/proc/self/comm')];
-    for ($waited = false; $gate['tasks'] && @filemtime($gate['lease']) > time(); $waited = true) {
+    $leased = fn () => $gate['tasks'] && @filemtime($gate['lease']) > time();
+    $held = fn () => preg_grep('/-schema\.json$/D', @scandir($gate['holds']) ?: []);
+    for ($waited = false; ($soon = $leased()) || $held(); $waited = true) {
+        if (! $soon && time() > $due + 3600) { // or each minute would add a process, without end
+            fwrite(STDERR, "A safety hold has kept these tasks waiting for an hour, so they are skipped. See `deploykit status`.\n");
+            exit(1);
+        }
         $waited || @file_put_contents('/proc/self/comm', $gate['name']);
-        usleep(20000);
+        usleep($soon ? 20000 : 200000);
         clearstatcache();
     }
     $waited && @file_put_contents('/proc/self/comm', trim($name));
@@ -45,6 +51,7 @@ $deploykitLater = (static function (array $gate): ?string {
     return "$release/artisan";
 })($deploykitGate);
 if ($deploykitLater) {
+    $deploykitOpen = fopen($deploykitLater, 'r'); // which shows the process table its release
     require $deploykitLater;
     exit;
 }

@@ -1,6 +1,6 @@
 """Variations on the lab's app, as files to commit."""
 
-from tests.lab.repository import job_source
+from tests.lab.repository import job_source, migration
 
 STORAGE = "/var/www/shop/shared/storage"
 RUNS_A_WORKER = "in_array('queue:work', $_SERVER['argv'] ?? [])"
@@ -38,3 +38,20 @@ def job(name, first=""):
 def waiting_hook(name):
     """A hook that says when it has started, and ends when `fleet.let_go(name)` is called."""
     return f"echo {name} is waiting; while [ -e {STORAGE}/hold-{name} ]; do sleep 0.02; done"
+
+
+def billing(column):
+    """A job, Bill, that fails unless the table `bills` has this column."""
+    return job("Bill", f"\\DB::table('bills')->max('bills.{column}');")
+
+
+def bills_table(column="amount"):
+    """The same, with the migration that makes the table."""
+    create = f"Schema::create('bills', fn ($t) => $t->integer('{column}'));"
+    return billing(column) | migration(0, then=create)
+
+
+def rename_column(old="amount", new="total"):
+    """PHP for a migration. It can be run again after it was cut off."""
+    rename = f"Schema::table('bills', fn ($t) => $t->renameColumn('{old}', '{new}'))"
+    return f"Schema::hasColumn('bills', '{old}') && {rename};"

@@ -5,21 +5,24 @@ import random
 import statistics
 from collections import Counter
 
-from tests.lab.faults import CELLS, kill_deployer, silence_every_link
-from tests.lab.trial import LEASE, proving_ground
+from tests.lab.faults import kill_deployer, pick, silence_every_link
+from tests.lab.ground import LEASE, proving_ground
+from tests.lab.trial import trial
 
-_ALWAYS_SHOWN = ("jobs lost", "jobs ran twice", "jobs failed", "left paused", "did not settle")
+_ALWAYS_SHOWN = (
+    "jobs lost", "jobs ran twice", "jobs failed", "left paused", "holds not told", "did not settle",
+)  # fmt: skip
 
 
-def run(root, deploys, seed):
+def run(root, deploys, seed, store):
     results = []
     with contextlib.ExitStack() as stack:
         ground = None
         for number in range(1, deploys + 1):
-            ground = ground or stack.enter_context(proving_ground(root))
-            chance = random.Random(f"{seed} {number}")
-            cell = chance.choice(CELLS)
-            verdict = ground.trial(cell, chance)
+            ground = ground or stack.enter_context(proving_ground(root, store))
+            chance = random.Random(f"{seed} {store} {number}")
+            cell = pick(chance)
+            verdict = trial(ground, cell, chance)
             results.append((cell, verdict))
             print(f"{number:>4} {cell!s:<38} {_line(verdict)}", flush=True)
             if verdict.broken:
@@ -33,8 +36,9 @@ def run(root, deploys, seed):
 
 def _line(verdict):
     where = "new" if verdict.switched else "old"
-    held = "BROKEN" if verdict.broken else "ok"
-    return f"exit {verdict.exit_code!s:>2}, {where} release, {verdict.jobs:>3} jobs: {held}"
+    notes = ", held" * verdict.held + ", a worker out of sight" * verdict.out_of_sight
+    kept = "BROKEN" if verdict.broken else "ok"
+    return f"exit {verdict.exit_code!s:>2}, {where} release, {verdict.jobs:>3} jobs{notes}: {kept}"
 
 
 def _summary(results, seed):
@@ -44,9 +48,11 @@ def _summary(results, seed):
     yield f"{len(results)} deploys, seed {seed}; {sum(v.switched for v in verdicts)} switched"
     yield f"faults: {_counts(cell.fault.__name__ for cell, _ in results)}"
     yield f"exit codes: {_counts(str(verdict.exit_code) for verdict in verdicts)}"
+    yield f"with a worker out of sight: {sum(verdict.out_of_sight for verdict in verdicts)}"
+    yield f"safety holds left: {sum(verdict.held for verdict in verdicts)}"
     yield f"jobs: {sum(verdict.jobs for verdict in verdicts)}"
     yield from (f"{what}: {count}" for what, count in broken.items())
-    yield f"jobs interrupted on the struck host or Redis: {sum(v.in_flight for v in verdicts)}"
+    yield f"jobs interrupted on the struck host or store: {sum(v.in_flight for v in verdicts)}"
     alone = [
         verdict.seconds_to_flow
         for cell, verdict in results

@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 
+from tests.lab.databases import SqlError
 from tests.lab.fleet import DEPLOY_PATH, Fleet
 from tests.lab.history import FailedJob
 from tests.lab.jobs import Queues, id_in, payload
@@ -59,19 +60,31 @@ def insert(sql, payloads, queue="default", table="jobs", **columns):
 
 
 class TableQueues(Queues):
+    REFUSALS = (SqlError,)
+
     def __init__(self, sql):
         super().__init__(None)
         self._sql = sql
 
     def push(self, count=1, ms=0, queue="default", job="Stamp", ids=None):
         ids = ids or [self.new_id() for _ in range(count)]
-        insert(self._sql, [payload(job, number, ms, queue) for number in ids], queue)
+        try:
+            insert(self._sql, [payload(job, number, ms, queue) for number in ids], queue)
+        except SqlError:
+            self.doubtful += ids
+            raise
         self.pushed += ids
         return ids
 
     def pending(self, queue="default"):
         waiting = "SELECT count(*) FROM jobs WHERE queue = ? AND reserved_at IS NULL"
         return self._sql(waiting, queue)[0][0]
+
+    def clear(self, queue):
+        self._sql("DELETE FROM jobs WHERE queue = ?", queue)
+
+    def drop_reservations(self):
+        self._sql("DELETE FROM jobs WHERE reserved_at > 0")
 
     def reserved_payloads(self):
         return [job for [job] in self._sql("SELECT payload FROM jobs WHERE reserved_at > 0")]
@@ -117,6 +130,13 @@ class DatabaseFleet(Fleet):
             FailedJob(json.loads(job)["displayName"], queue, error.partition("\n")[0], id_in(job))
             for job, queue, error in self.sql("SELECT payload, queue, exception FROM failed_jobs")
         ]
+
+    def forget_failed_jobs(self):
+        self.sql("DELETE FROM failed_jobs")
+
+    def paused(self):
+        pauses = "SELECT 1 FROM cache WHERE cache.key LIKE '%queues:paused' AND expiration > ?"
+        return bool(self.sql(pauses, int(time.time())))
 
     def records(self):
         """The commit records in the jobs table."""

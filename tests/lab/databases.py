@@ -18,14 +18,16 @@ ENGINES = ("sqlite", "mariadb", "pgsql")
 PACKAGES = ("dash", "mariadb-server-core", "postgresql", "util-linux")
 
 _CLIENT = r"""
-$pdo = new PDO(...json_decode($argv[1]));
+$connect = fn () => new PDO(...json_decode($argv[1]));
+$pdo = $connect();
 echo "{}\n";
 while ($line = fgets(STDIN)) {
     [$sql, $values] = json_decode($line);
     try {
-        ($query = $pdo->prepare($sql))->execute($values);
+        ($query = ($pdo ??= $connect())->prepare($sql))->execute($values);
         echo json_encode(['rows' => $query->fetchAll(PDO::FETCH_NUM)]), "\n";
     } catch (PDOException $e) {
+        $pdo = preg_match('/gone away|Lost connection/', $e->getMessage()) ? null : $pdo;
         echo json_encode(['error' => $e->getMessage()]), "\n";
     }
 }"""
@@ -44,6 +46,7 @@ class Databases:
 
     def __init__(self, root):
         self._root, self._ports, self._names = root, {}, itertools.count(1)
+        self._commands, self._servers = {}, {}
 
     def __enter__(self):
         self._cleanup = contextlib.ExitStack()
@@ -64,15 +67,16 @@ class Databases:
             hand_over(file.parent)
             return Database(self._root, engine, str(file))
         if engine not in self._ports:
-            self._ports[engine] = self._start(engine)
+            self._set_up(engine)
+            self.start(engine)
         first = "postgres" if engine == "pgsql" else ""
         with Database(self._root, engine, first, self._ports[engine]).connect() as sql:
             sql(f"CREATE DATABASE {name}")
         return Database(self._root, engine, name, self._ports[engine])
 
-    def _start(self, engine):
+    def _set_up(self, engine):
         servers, data = ensure_servers(), self._dir / engine
-        port = self._cleanup.enter_context(reserved_port())
+        port = self._ports[engine] = self._cleanup.enter_context(reserved_port())
         data.mkdir(mode=0o700)
         hand_over(data, group_writes=False)
         user = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups", "--pdeathsig=KILL"]
@@ -86,14 +90,20 @@ class Databases:
         else:
             argv = ["/usr/sbin/mariadbd", "--no-defaults", f"--datadir={data}", f"--port={port}"]
             argv += ["--bind-address=127.0.0.1", f"--socket={data}/socket", "--skip-grant-tables"]
-            argv += ["--innodb-flush-log-at-trx-commit=0", "--innodb-log-file-size=16M"]
-        argv = ["env", "LC_ALL=C", *in_root(servers, *user, *argv)]
-        server = Server(argv, self._dir / f"{engine}.log")
+            argv += ["--innodb-flush-log-at-trx-commit=2", "--innodb-log-file-size=16M"]
+        self._commands[engine] = ["env", "LC_ALL=C", *in_root(servers, *user, *argv)]
+
+    def kill(self, engine):
+        self._servers[engine].kill()
+
+    def start(self, engine):
+        """Starts its server, again after `kill`, on the same port and data."""
+        port = self._ports[engine]
+        server = self._servers[engine] = Server(self._commands[engine], self._dir / f"{engine}.log")
         self._cleanup.callback(server.kill)
         first = Database(self._root, engine, "postgres" if engine == "pgsql" else "", port)
         server.wait_for_port(port)
         server.wait_until(first.answers, f"{engine} to answer")
-        return port
 
 
 class Database:

@@ -1,17 +1,20 @@
 """The fault matrix: which deploys there are, their steps, and what can strike them."""
 
 import signal
+import threading
 import time
 from dataclasses import dataclass
 
-# A full deploy has a migration, hooks and a health check. A plain one has none, so each host
-# switches and resumes in one go. A blocked one meets a job that it would break, queued after its
-# first audit.
+from tests.lab.ground import LEASE
+
+# A full deploy has hooks, a health check, and a migration that renames the jobs' column. A plain
+# one has none, so each host switches and resumes in one go. A blocked one meets a job that it would
+# break, queued after its first audit.
 _START = ("lock", "build", "preflight", "audit")
 STEPS = {
     "full": (
-        *_START, "drain", "audit-2", "migrate", "hooks", "drain-2", "switch", "hooks-2", "audit-3",
-        "resume", "verify", "hooks-3", "health", "prune",
+        *_START, "drain", "audit-2", "migrate", "hooks", "switch", "hooks-2", "audit-3", "resume",
+        "verify", "hooks-3", "health", "prune",
     ),
     "plain": (*_START, "drain", "audit-2", "switch", "verify", "prune"),
     "blocked": (*_START, "hooks", "drain", "audit-2", "abandon"),
@@ -20,32 +23,63 @@ STEPS = {
 _SECONDS = {"build": 0.6, "preflight": 0.4, "drain": 0.4, "migrate": 0.7, "verify": 0.4}
 
 
-def kill_deployer(fleet, deploy, host, chance):
+# A fault may give a function, which ends it once the hosts have settled the deploy.
+def kill_deployer(ground, deploy, host, chance):
     deploy.signal(signal.SIGKILL)
 
 
-def silence_every_link(fleet, deploy, host, chance):
-    for name in fleet.hosts:
-        fleet.link(name).silence()
+def press_ctrl_c(ground, deploy, host, chance):
+    deploy.signal(signal.SIGINT)
 
 
-def silence_one_link(fleet, deploy, host, chance):
-    fleet.link(host).silence()
+def silence_every_link(ground, deploy, host, chance):
+    for name in ground.fleet.hosts:
+        ground.fleet.link(name).silence()
 
 
-def lose_host(fleet, deploy, host, chance):
-    if chance.random() < 0.5:  # a power cut, not a reboot: nobody is told
-        fleet.link(host).silence()
-    fleet.power_off(host)
+def silence_one_link(ground, deploy, host, chance):
+    ground.fleet.link(host).silence()
 
 
-def restart_redis(fleet, deploy, host, chance):
-    fleet.valkey.kill()
+def lose_host(ground, deploy, host, chance):
+    if chance.random() < 0.5:  # a power cut: nobody is told
+        ground.fleet.link(host).silence()
+    ground.fleet.power_off(host)
+
+
+def reboot_host(ground, deploy, host, chance):
+    ground.fleet.power_off(host)
+    ground.fleet.power_on(host)
+
+
+def restart_store(ground, deploy, host, chance):
+    ground.store.kill()
     time.sleep(chance.uniform(0, 1))  # the length of the outage
-    fleet.valkey.start()
+    ground.store.start()
+    return ground.restart_given_up_workers
 
 
-FAULTS = (kill_deployer, silence_every_link, silence_one_link, lose_host, restart_redis)
+def outlast_the_lease(ground, deploy, host, chance):
+    ground.store.kill()
+    outage = threading.Timer(LEASE + chance.uniform(1, 3), ground.store.start)
+    outage.start()
+
+    def end():
+        outage.join()
+        ground.restart_given_up_workers()
+
+    return end
+
+
+def fill_store(ground, deploy, host, chance):
+    ground.store.fill()
+    return ground.store.free
+
+
+OF_A_HOST = (lose_host, reboot_host)
+OUTAGES = (restart_store, outlast_the_lease)
+OF_THE_DEPLOYER = (kill_deployer, press_ctrl_c, silence_every_link, silence_one_link)
+FAULTS = (*OF_THE_DEPLOYER, *OF_A_HOST, *OUTAGES, fill_store)
 
 
 @dataclass(frozen=True)
@@ -70,8 +104,13 @@ CELLS = tuple(
 )
 
 
-def sample(chance, each):
-    """For every fault, some cells from the pause onwards, where the most is at stake."""
+def sample(chance):
+    """For every fault, a cell from the pause onwards, where the most is at stake."""
     late = [cell for cell in CELLS if cell.step not in _START]
-    by_fault = ([cell for cell in late if cell.fault is fault] for fault in FAULTS)
-    return [cell for cells in by_fault for cell in chance.sample(cells, each)]
+    return [chance.choice([cell for cell in late if cell.fault is fault]) for fault in FAULTS]
+
+
+def pick(chance):
+    """Any cell. One in four is in a migration, which is one step of many."""
+    migrating = chance.random() < 0.25
+    return chance.choice([cell for cell in CELLS if (cell.step == "migrate") == migrating])

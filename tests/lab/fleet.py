@@ -14,6 +14,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import sqlite3
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -261,6 +262,16 @@ class Fleet:
 
         wait_for(lambda: held() == workers, what=f"{workers} held workers on {host}")
 
+    def holds(self, host):
+        """The names of its safety holds' files."""
+        return sorted(it.name for it in self.shop(host).glob(".deploykit/holds/*.json"))
+
+    def start_worker_out_of_sight(self, host):
+        """On the host's files but not among its processes, as in a container."""
+        work = f"php {DEPLOY_PATH}/current/artisan queue:work --sleep=0.2"
+        loop = f"while :; do {work}; sleep 0.2; done"
+        return self.launch(*(it for it in self.command(host, "sh", "-c", loop) if it != "--pid"))
+
     def worker_pids(self, host):
         return sorted(self.host(host).workers())
 
@@ -337,6 +348,10 @@ class Fleet:
         wanted = None if ids is None else set(ids)
         starts = [run.start for run in self.runs() if wanted is None or run.id in wanted]
         return history.longest_gap(starts, since, until)
+
+    def forget_failed_jobs(self):
+        with contextlib.closing(sqlite3.connect(self.database, 60)) as database, database:
+            database.execute("DELETE FROM failed_jobs")
 
     def harm(self, ids):
         return history.harm(

@@ -23,6 +23,8 @@ end"""
 
 
 class Queues:
+    REFUSALS = (redis.ConnectionError, redis.OutOfMemoryError)
+
     def __init__(self, client):
         self.pushed = []  # every id that Valkey acknowledged
         self.doubtful = []  # ids whose push met a dead Valkey: they may or may not be queued
@@ -49,13 +51,13 @@ class Queues:
         """Pushes a job `every` seconds, or with `backlog` tops the queue up to that length.
 
         Yields the growing list of ids. A callable `job` is asked for the class name each time.
-        Rides out a Valkey restart, and stops after `limit` seconds at the latest.
+        Rides out a store that is down or full, and stops after `limit` seconds at the latest.
         """
         ids, stop, deadline = [], threading.Event(), time.monotonic() + limit
 
         def produce():
             while not stop.is_set() and time.monotonic() < deadline:
-                with contextlib.suppress(redis.ConnectionError):
+                with contextlib.suppress(*self.REFUSALS):
                     count = max(0, backlog - self.pending(queue)) if backlog else 1
                     ids.extend(self.push(count, ms, queue, job() if callable(job) else job))
                 stop.wait(every)
@@ -69,6 +71,12 @@ class Queues:
 
     def pending(self, queue="default"):
         return self._redis.llen(QUEUE_PREFIX + queue)
+
+    def clear(self, queue):
+        self._redis.delete(QUEUE_PREFIX + queue, f"{QUEUE_PREFIX}{queue}:notify")
+
+    def drop_reservations(self):
+        self._redis.delete(f"{QUEUE_PREFIX}default:reserved")
 
     def reserved(self):
         """How many jobs are reserved, on all queues."""

@@ -12,7 +12,11 @@ return new class extends Illuminate\\Database\\Migrations\\Migration
 {
     public function up(): void
     {
-        App\\Stamps::work(%d, %d, 'migrations');
+        %s
+    }
+
+    public function down(): void
+    {
         %s
     }
 };
@@ -54,7 +58,10 @@ def job_source(name):
     return (APP / "app/Jobs/Stamp.php").read_text().replace("class Stamp", f"class {name}")
 
 
-def migration(number, ms=0, then=""):
-    """The files of a migration that is stamped as `number`, takes `ms`, then runs some PHP."""
+def migration(number, ms=0, then="", down=""):
+    """The files of a migration that is stamped as `number`, takes `ms`, then runs some PHP.
+
+    Number 0 is not stamped, so it can run where there is no storage."""
     name = f"database/migrations/2000_01_01_{number:06}_step_{number}.php"
-    return {name: _MIGRATION % (number, ms, then)}
+    stamp = f"App\\Stamps::work({number}, {ms}, 'migrations');\n        " if number else ""
+    return {name: _MIGRATION % (stamp + then, down)}

@@ -3,27 +3,31 @@
 A seeded sample runs by default. --all-faults runs every cell, and --fault-seed varies them.
 """
 
+import itertools
 import random
 
 import pytest
 
 from tests.lab.faults import CELLS, STEPS, sample
-from tests.lab.trial import proving_ground, steps_in
+from tests.lab.ground import STORES, proving_ground, steps_in
+from tests.lab.trial import trial
 
 
 def pytest_generate_tests(metafunc):
     if "cell" in metafunc.fixturenames:
         option = metafunc.config.getoption
-        cells = CELLS if option("all_faults") else sample(random.Random(option("fault_seed")), 2)
-        metafunc.parametrize("cell", cells, ids=str)
+        sampled = zip(sample(random.Random(option("fault_seed"))), itertools.cycle(STORES))
+        cases = itertools.product(CELLS, STORES) if option("all_faults") else sampled
+        metafunc.parametrize(("cell", "queue_store"), list(cases), ids=str)
 
 
 @pytest.fixture
-def ground(root):
-    with proving_ground(root) as ground:
+def ground(root, queue_store):
+    with proving_ground(root, queue_store) as ground:
         yield ground
 
 
+@pytest.mark.parametrize("queue_store", STORES)
 def test_the_matrix_has_every_step_that_a_deploy_takes(ground):
     for kind, steps in STEPS.items():
         deploy, folder = ground.start(kind)
@@ -35,7 +39,7 @@ def test_the_matrix_has_every_step_that_a_deploy_takes(ground):
 
 
 def test_the_promises_hold(ground, cell, pytestconfig):
-    verdict = ground.trial(cell, random.Random(f"{pytestconfig.getoption('fault_seed')} {cell}"))
+    verdict = trial(ground, cell, random.Random(f"{pytestconfig.getoption('fault_seed')} {cell}"))
 
     assert not verdict.broken, f"{verdict.host}\n{verdict.explain()}"
     assert verdict.jobs > 0

@@ -50,6 +50,7 @@ class Site:
     kinds_seen: set[Kind] = field(default_factory=set)  # of all its workers, Horizon's too
     launchers: set[int] = field(default_factory=set)  # the pids of the workers' parents
     launches: list[Launch] = field(default_factory=list)
+    ever_gated: set[int] = field(default_factory=set)  # pids, which go on in the new release
     our_launches: set[Launch] = field(default_factory=set)
     had_scheduled_workers: bool = False
     startsecs: float = 1  # the longest in Supervisor's files
@@ -183,6 +184,7 @@ class Site:
         if self.host.layout.in_place:
             self.processes = [as_release(it, root) for it in self.processes]
         self.running = table.artisans(self.processes, root, self.launches)
+        self.ever_gated |= {it.pid for it in self.running if it.gated}
 
     def look_again(self) -> None:
         self.saw(self.host.agent.send(self.look()).result()[0])

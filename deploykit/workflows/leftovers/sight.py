@@ -41,7 +41,6 @@ class Sight:
     restart_delay: float = field(default=0, init=False)  # the longest, of the daemons' managers
     _switched_at: float = field(default=math.inf, init=False)  # by the host's clock
     _owed: Counter[str] = field(default_factory=Counter, init=False)  # daemons, by their commands
-    _gated: set[int] = field(default_factory=set, init=False)  # they go on in the new release
     _pool: list[Process] = field(default_factory=list, init=False)  # PHP-FPM's children
 
     def __post_init__(self) -> None:
@@ -175,12 +174,11 @@ class Sight:
         times = next(said(switched["output"], "switched"), [])
         self._switched_at = max(map(float, filter(None, times)), default=0) - _CLOCK_ERROR
         self._pool = msgspec.convert(pool, list[Process])
-        self._gated.update(it.pid for it in self.site.running if it.gated)
         self.site.saw(rows)
         self.expect_back()
 
     def _is_old(self, it: Artisan) -> bool:
-        if it.gated or it.pid in self._gated:
+        if it.pid in self.site.ever_gated:
             return False
         if it.release and (it.release != self.release or not self.new_config):
             return it.release != self.release

@@ -185,7 +185,7 @@ class Drain:
 
     def _timed_out(self, remaining: Sequence[tuple[Site, Artisan]], what: str) -> Abandoned:
         playbook = self.fleet.playbook
-        fix = f"Let the job finish, or raise `drain_timeout` in {playbook.file}."
+        fix = f"Let it finish, or raise `drain_timeout` in {playbook.file}."
         if any(is_deaf(site.settings) or site.is_stale(worker) for site, worker in remaining):
             fix += (
                 " These workers may not hear the restart signal, and are stopped only while idle:"
@@ -193,10 +193,10 @@ class Drain:
             )
         if any(worker.of_horizon for _, worker in remaining):
             fix += " `let_finish` does not apply to Horizon's workers."
-        elif playbook.queue.let_finish and not self.let_finish:
+        elif remaining and playbook.queue.let_finish and not self.let_finish:
             fix += " `let_finish` does not apply while a migration is pending,"
             fix += " or while a job that missed its rename would run wrong."
-        elif not playbook.queue.let_finish:
+        elif remaining and not playbook.queue.let_finish:
             fix += " Jobs of the queues in `let_finish` may end on the old release."
         return Abandoned(f"The drain was still waiting {what}.", fix=fix)
 
