@@ -3,6 +3,7 @@
 from tests.lab.repository import job_source, migration
 
 STORAGE = "/var/www/shop/shared/storage"
+TASK = 77  # the id that the task of `scheduling` is stamped with
 RUNS_A_WORKER = "in_array('queue:work', $_SERVER['argv'] ?? [])"
 
 
@@ -45,13 +46,31 @@ def billing(column):
     return job("Bill", f"\\DB::table('bills')->max('bills.{column}');")
 
 
-def bills_table(column="amount"):
+def bills_table(column="amount", then=""):
     """The same, with the migration that makes the table."""
     create = f"Schema::create('bills', fn ($t) => $t->integer('{column}'));"
-    return billing(column) | migration(0, then=create)
+    return billing(column) | migration(0, then=create + then)
 
 
 def rename_column(old="amount", new="total"):
     """PHP for a migration. It can be run again after it was cut off."""
     rename = f"Schema::table('bills', fn ($t) => $t->renameColumn('{old}', '{new}'))"
     return f"Schema::hasColumn('bills', '{old}') && {rename};"
+
+
+def renaming_release(number=1, then=""):
+    """Its migration renames the column that Bill needs, can be undone, and then runs some PHP."""
+    back = rename_column("total", "amount")
+    return billing("total") | migration(number, then=rename_column() + then, down=back)
+
+
+def scheduling(cron=None):
+    """An app with a scheduled task, which leaves the time that it sees in storage/clock. With no
+    `cron` expression, storage/due has it."""
+    when = repr(cron) if cron else "file_get_contents(storage_path('due'))"
+    return booting_with(f"""
+        $this->callAfterResolving(Illuminate\\Console\\Scheduling\\Schedule::class, fn ($schedule) =>
+            $schedule->call(function () {{
+                file_put_contents(storage_path('clock'), now()->getTimestamp());
+                App\\Stamps::work({TASK});
+            }})->cron({when}));""")

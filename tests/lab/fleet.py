@@ -262,6 +262,34 @@ class Fleet:
 
         wait_for(lambda: held() == workers, what=f"{workers} held workers on {host}")
 
+    def start_held_migration(self, number=1, **keys):
+        """Starts a deploy, and returns it once that migration runs. It does until `let_go`."""
+        self.hold(number)
+        deploy = self.start(**keys)
+        deploy.wait_until(lambda: number in [it.id for it in self.runs("migrations")])
+        return deploy
+
+    def start_scheduler(self, host, until=None):
+        """Starts `schedule:run` as cron would, and returns it once it waits in the gate."""
+
+        def held():
+            return any(it.held and "schedule:run" in it.argv for it in processes().values())
+
+        processes = self.host(host).processes
+        cron = self.launch(
+            *self.command(host, "php", f"{DEPLOY_PATH}/current/artisan", "schedule:run")
+        )
+        cron.wait_until(until or held, "the scheduler to start")
+        return cron
+
+    def wait_until_left_alone(self):
+        """Until no host that is up runs an agent."""
+
+        def agents(host):
+            return [it for it in host.processes().values() if "// deploykit agent" in str(it.argv)]
+
+        wait_for(lambda: not any(map(agents, self._hosts.values())), what="the agents to end")
+
     def holds(self, host):
         """The names of its safety holds' files."""
         return sorted(it.name for it in self.shop(host).glob(".deploykit/holds/*.json"))

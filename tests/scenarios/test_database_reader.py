@@ -213,8 +213,8 @@ def test_two_checkouts_are_audited_against_the_table(shop, php, tmp_path):
     assert (finding["count"], finding["queues"]) == (2, ["database:default"])
 
 
-def records(name="1"):
-    return CommitRecord(name, "database", "a"), CommitRecord(name, "database", "b")
+def records(name="1", hosts="ab"):
+    return [CommitRecord(name, "database", host, list(hosts)) for host in hosts]
 
 
 def do(shop, step):
@@ -224,7 +224,7 @@ def do(shop, step):
 def test_the_first_verdict_wins_and_the_last_host_removes_the_record(shop):
     a, b = records()
     assert do(shop, b.decide(COMMIT, 5)) == UNKNOWN
-    assert do(shop, a.create(["a", "b"])) == OPEN
+    assert do(shop, a.create()) == OPEN
     assert (shop.reader.count(), read(shop.reader)) == (0, [])
     assert shop.probe.ask("queue_size", int, connection="database", queues=["default"]) == 0
     assert do(shop, a.decide(COMMIT, 5)) == COMMIT
@@ -235,8 +235,8 @@ def test_the_first_verdict_wins_and_the_last_host_removes_the_record(shop):
 
 
 def test_a_commit_removes_the_records_of_earlier_deploys_to_that_host(shop):
-    (lost, _), (other_app, _), (a, _) = records("1"), records("2"), records("3")
-    for step in (lost.create(["a", "b"]), other_app.create(["c"]), a.create(["a"])):
+    (lost, _), [other_app], [a] = records("1"), records("2", "c"), records("3", "a")
+    for step in (lost.create(), other_app.create(), a.create()):
         do(shop, step)
     do(shop, a.decide(COMMIT, 5))
     do(shop, a.leave())
@@ -245,7 +245,7 @@ def test_a_commit_removes_the_records_of_earlier_deploys_to_that_host(shop):
 
 def test_a_claim_does_not_lapse_while_a_lock_keeps_it_from_being_renewed(shop):
     a, b = records()
-    do(shop, a.create(["a", "b"]))
+    do(shop, a.create())
     assert do(shop, a.claim(0.4)) == MIGRATING
     one_try = b.decide(ABANDON, 5, outwait_locks=True)["step"]
     assert do(shop, one_try) == MIGRATING

@@ -102,10 +102,14 @@ def test_a_dead_workers_job_delays_only_a_migration_until_it_is_declared_dead(fl
 
 def test_no_migration_runs_beside_a_worker_that_cannot_be_held(database_fleet):
     fleet = database_fleet("sqlite", workers=1, files=SQLITE_FOR_SEVERAL_WRITERS)
+    held = job_on_host2(fleet)
     fleet.commit(fleet.migration(1))
 
     with fleet.producing(every=0.05, ms=5):
-        result = fleet.deploy(**LISTED)
+        deploy = fleet.start(**LISTED)
+        deploy.wait_for_output(WAITING)
+        fleet.finish(held)
+        result = deploy.wait()
 
     assert result.exit_code == 4, result
     assert "out of sight takes jobs from database:default" in result.json["error"]["cause"]
@@ -125,7 +129,7 @@ def test_a_job_that_an_idle_unseen_worker_takes_during_a_migration_is_reported(m
     result = deploy.wait()
 
     assert result.exit_code == 6, result
-    assert "Jobs left redis:default during the migrations" in result.json["error"]["cause"]
+    assert "At least 1 job left redis:default" in result.json["error"]["cause"]
 
 
 def test_a_job_on_a_skipped_host_is_not_renamed_while_it_runs(make_fleet):

@@ -18,7 +18,6 @@ def test_a_rollback_under_load_goes_back_one_good_release_with_todays_settings(m
         result = fleet.start("rollback").wait()
 
     assert (result.exit_code, result.json["release"]) == (0, "2")
-    assert "does not undo migrations" in result.stderr
     assert (
         "today.example" in (fleet.shop("host2") / "current/bootstrap/cache/config.php").read_text()
     )

@@ -1,7 +1,7 @@
 """Pauses that people have set. A deploy keeps them, even when the cache is flushed or moves."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 import msgspec
@@ -111,7 +111,8 @@ class OperatorPauses:
         # so there the first look has found them all.
         self._watch = agent, check
         if (head_start.looked if on_redis else watching).exception():
-            self.now()
+            with suppress(Refused):  # preflight may know the cause; `now` comes again after it
+                self.now()
 
     def last_look(self, agent: Agent) -> list[Step]:
         """For an agent that is about to end, since a hook may have flushed them just now."""

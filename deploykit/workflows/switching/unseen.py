@@ -35,7 +35,7 @@ from deploykit.workflows.switching.schema import Migrated
 
 LOOK_SECONDS = 0.05
 HEED_SECONDS = 3  # a worker that was past its look for the pause takes one more job within this
-RESPAWN_SECONDS = 2  # the restart signal has just ended it, so its absence proves nothing yet
+RESPAWN_SECONDS = 3  # the restart signal has just ended it, so its absence proves nothing yet
 _MOST_BLOCKED = 200  # workers that may wait in Redis on one queue
 _MOST_NAMED = 20
 _BRING_INTO_SIGHT = (
