@@ -43,7 +43,7 @@ def waiting_hook(name):
 
 def billing(column):
     """A job, Bill, that fails unless the table `bills` has this column."""
-    return job("Bill", f"\\DB::table('bills')->max('bills.{column}');")
+    return job("Bill", f"app('db')->table('bills')->max('bills.{column}');")
 
 
 def bills_table(column="amount", then=""):
@@ -69,8 +69,8 @@ def scheduling(cron=None):
     `cron` expression, storage/due has it."""
     when = repr(cron) if cron else "file_get_contents(storage_path('due'))"
     return booting_with(f"""
-        $this->callAfterResolving(Illuminate\\Console\\Scheduling\\Schedule::class, fn ($schedule) =>
-            $schedule->call(function () {{
+        $this->callAfterResolving(Illuminate\\Console\\Scheduling\\Schedule::class, fn ($it) =>
+            $it->call(function () {{
                 file_put_contents(storage_path('clock'), now()->getTimestamp());
                 App\\Stamps::work({TASK});
             }})->cron({when}));""")

@@ -96,6 +96,12 @@ class Databases:
     def kill(self, engine):
         self._servers[engine].kill()
 
+    def restart(self, engine):
+        """Cleanly. A new MariaDB survives `kill` only after this."""
+        self._servers[engine].process.terminate()
+        self._servers[engine].process.wait()
+        self.start(engine)
+
     def start(self, engine):
         """Starts its server, again after `kill`, on the same port and data."""
         port = self._ports[engine]

@@ -21,8 +21,9 @@ from pathlib import Path
 
 from tests.lab import history, repository
 from tests.lab.deployer import DEPLOYKIT, Running, toml
-from tests.lab.host import Host, hand_over, keygen
+from tests.lab.host import Host, Process, hand_over, keygen
 from tests.lab.jobs import CACHE_PREFIX, PAUSE_KEY, QUEUE_PREFIX, RESTART_KEY, Queues
+from tests.lab.processes import parents
 from tests.lab.root import ensure_root
 from tests.lab.support import APP, DEPLOY_PATH, settings, wait_for, write
 from tests.lab.systemd import boot_with_systemd
@@ -273,12 +274,10 @@ class Fleet:
         """Starts `schedule:run` as cron would, and returns it once it waits in the gate."""
 
         def held():
-            return any(it.held and "schedule:run" in it.argv for it in processes().values())
+            return any(Process(pid).held for pid, up in parents().items() if up == cron.process.pid)
 
-        processes = self.host(host).processes
-        cron = self.launch(
-            *self.command(host, "php", f"{DEPLOY_PATH}/current/artisan", "schedule:run")
-        )
+        artisan = f"{DEPLOY_PATH}/current/artisan"
+        cron = self.launch(*self.command(host, "php", artisan, "schedule:run"))
         cron.wait_until(until or held, "the scheduler to start")
         return cron
 

@@ -64,7 +64,9 @@ def proving_ground(root, store):
             server = _Valkey(fleet)
         else:
             servers = stack.enter_context(Databases(root))
-            fleet = stack.enter_context(DatabaseFleet(root, servers.create("mariadb"), **_OPTIONS))
+            database = servers.create("mariadb")
+            servers.restart("mariadb")
+            fleet = stack.enter_context(DatabaseFleet(root, database, **_OPTIONS))
             server = _MariaDB(fleet, servers)
         health = stack.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Healthy))
         in_background(health.serve_forever, 0.05)

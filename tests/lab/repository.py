@@ -8,6 +8,8 @@ from tests.lab.support import APP, write
 
 _MIGRATION = """<?php
 
+use Illuminate\\Support\\Facades\\Schema;
+
 return new class extends Illuminate\\Database\\Migrations\\Migration
 {
     public function up(): void

@@ -138,3 +138,9 @@ def test_hosts_that_do_not_share_the_database_are_noticed(database_fleet, first)
     assert "host2 and host1 do not share the queue connection 'database'" in result.stderr
     assert {fleet.current(host) for host in fleet.hosts} == {None if first else "1"}
     assert fleet.records() == []
+
+
+def test_a_cache_table_that_is_missing_holds_no_pause(make_fleet):
+    fleet = make_fleet(hosts=1, workers=0, env={"CACHE_STORE": "database"})
+
+    assert "could not be read" not in fleet.deploy().stderr

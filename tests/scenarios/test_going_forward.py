@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from deploykit.cli.signals import ECHO_SECONDS
 from tests.lab import apps
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
 from tests.lab.support import wait_for
@@ -44,6 +45,7 @@ def test_a_second_signal_leaves_the_hosts_to_finish(fleet):
     bills = fleet.push(20, job="Bill")
     deploy.signal(signal.SIGINT)
     deploy.wait_for_output("Interrupt again")
+    time.sleep(ECHO_SECONDS)  # a signal that comes sooner is taken for a copy of the first
 
     deploy.signal(signal.SIGINT)
     result = deploy.wait()

@@ -182,10 +182,8 @@ def test_a_rollback_names_the_migrations_and_stops_at_those_that_did_more_than_a
         assert refused.exit_code == 2, refused
         assert "renames bills.amount" in refused.json["error"]["cause"]
         assert "--across-migrations" in refused.json["error"]["fix"]
-    assert (
-        fleet.start("rollback", "--to", "1", "--across-migrations", "--dry-run").wait().exit_code
-        == 0
-    )
+    anyway = fleet.start("rollback", "--to", "1", "--across-migrations", "--dry-run").wait()
+    assert anyway.exit_code == 0
 
     fleet.artisan("host1", "migrate:rollback", "--force", "--step=1")
     assert fleet.start("rollback", "--to", "1").wait().exit_code == 0

@@ -59,7 +59,9 @@ function add_pauses(array $arguments): void
 function pause_values(array $keys): array
 {
     // One key at a time, since a server in cluster mode refuses to read several slots at once.
-    return array_filter(cache()->getStore() instanceof RedisStore ? array_combine($keys, array_map([cache(), 'get'], $keys)) : cache()->many($keys));
+    $read = fn () => cache()->getStore() instanceof RedisStore ? array_combine($keys, array_map([cache(), 'get'], $keys)) : cache()->many($keys);
+
+    return array_filter(unless_error(NO_TABLE, [], $read));
 }
 
 /** Every pause that is set, a deploy's too: its key, its value if that is text, and the seconds left. */

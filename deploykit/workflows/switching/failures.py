@@ -37,6 +37,7 @@ def explain(
     holds: Sequence[SafetyHold],
     *,
     dry_run: bool,
+    recovering: bool = False,
 ) -> DeploykitError:
     """`holds` are those that the hosts had at the start."""
     error, window = as_error(cause), rollout.window if rollout else None
@@ -65,7 +66,8 @@ def explain(
     own = [hold for hold in holds if rollout and hold.id == rollout.actor.id]
     causes = [error.cause, *(hold.cause for hold in own)]
     undo = rollout.migrations.how_to_undo() if rollout and not own else ""
-    fixes = [error.fix, undo, *(hold.fix for hold in holds), *[_WHEN_BACK] * bool(lost)]
+    ways_out = [hold.fix for hold in holds if not (recovering and hold.fix == RECOVER)]
+    fixes = [error.fix, undo, *ways_out, *[_WHEN_BACK] * bool(lost)]
     if window and (loss := window.drainer.unseen.loss):
         kind, causes, fixes = NeedsAPerson, [*causes, loss.cause], [*fixes, loss.fix]
         state = state.replace(_AS_THEY_WERE, ".")

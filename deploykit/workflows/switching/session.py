@@ -124,7 +124,8 @@ class Session:
         try:
             yield
         except (DeploykitError, Interrupted, StepFailed, ProbeError, MemoryError) as cause:
-            error = explain(cause, self.fleet, self.rollout, self.holds, dry_run=self.dry_run)
+            how = {"dry_run": self.dry_run, "recovering": self.actor.action == "recover"}
+            error = explain(cause, self.fleet, self.rollout, self.holds, **how)
             self._conclude("on_failure", outcome_of(error))
             raise error from None
         self._conclude("on_success", "success")
