@@ -1,5 +1,10 @@
 """Migrations run once, with no job running."""
 
+import tomllib
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import urlopen
+
 import pytest
 
 from tests.lab import apps
@@ -94,3 +99,18 @@ def test_a_harmed_job_that_is_queued_during_the_migration_is_parked(make_fleet):
     assert (fleet.pending(), fleet.failed_jobs()) == (0, [])
     assert [it["class"] for it in result.json["findings"] if it["count"]] == ["App\\Jobs\\Retired"]
     fleet.assert_all_on("2")
+
+
+def test_the_manuals_hooks_put_the_site_in_maintenance_mode_for_the_migration(make_fleet):
+    manual = (Path(__file__).parents[2] / "docs/migrations.md").read_text()
+    keys = tomllib.loads(manual.split("```toml")[1].split("```")[0])
+    fleet = make_fleet(hosts=1, workers=1, web=True)
+    fleet.commit(fleet.migration(1))
+
+    deploy = fleet.start_held_migration(**keys, health_url=fleet.urls["host1"])
+    with pytest.raises(HTTPError, match="503"):
+        urlopen(fleet.urls["host1"])
+    fleet.let_go(1)
+
+    assert deploy.wait().exit_code == 0
+    fleet.assert_jobs_unharmed(fleet.push())
