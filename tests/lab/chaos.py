@@ -1,12 +1,11 @@
 """What `invoke chaos` runs: many deploys on one fleet, each struck by a random fault."""
 
-import contextlib
 import random
 import statistics
 from collections import Counter
 
 from tests.lab.faults import kill_deployer, pick, silence_every_link
-from tests.lab.ground import LEASE, proving_ground
+from tests.lab.ground import LEASE, Grounds
 from tests.lab.trial import trial
 
 _ALWAYS_SHOWN = (
@@ -16,19 +15,15 @@ _ALWAYS_SHOWN = (
 
 def run(root, deploys, seed, store):
     results = []
-    with contextlib.ExitStack() as stack:
-        ground = None
+    with Grounds(root) as grounds:
         for number in range(1, deploys + 1):
-            ground = ground or stack.enter_context(proving_ground(root, store))
             chance = random.Random(f"{seed} {store} {number}")
             cell = pick(chance)
-            verdict = trial(ground, cell, chance)
+            verdict = trial(grounds, store, cell, chance)
             results.append((cell, verdict))
             print(f"{number:>4} {cell!s:<38} {_line(verdict)}", flush=True)
             if verdict.broken:
                 print(verdict.explain(), flush=True)
-                stack.close()  # so that one fault is not counted again in the next deploy
-                ground = None
     print("", *_summary(results, seed), sep="\n")
     failures = sum(bool(verdict.broken) for _, verdict in results)
     assert not failures, f"A promise was broken in {failures} of {deploys} deploys."

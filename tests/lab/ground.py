@@ -57,7 +57,7 @@ class _Healthy(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def proving_ground(root, store):
+def _proving_ground(root, store):
     with contextlib.ExitStack() as stack:
         if store == "redis":
             fleet = stack.enter_context(Fleet(root, durable=True, **_OPTIONS))
@@ -72,6 +72,21 @@ def proving_ground(root, store):
         in_background(health.serve_forever, 0.05)
         stack.callback(health.shutdown)
         yield Ground(fleet, server, f"http://127.0.0.1:{health.server_port}/")
+
+
+class Grounds(contextlib.ExitStack):
+    """Keeps one ground at a time, for as long as the same store is asked for."""
+
+    def __init__(self, root):
+        super().__init__()
+        self._root, self._kept = root, {}
+
+    def on(self, store):
+        if store not in self._kept:
+            self.close()
+            self._kept[store] = self.enter_context(_proving_ground(self._root, store))
+            self.callback(self._kept.clear)
+        return self._kept[store]
 
 
 class Ground:

@@ -36,13 +36,15 @@ class Verdict:
         return "".join(f"{what}: {evidence}\n" for what, evidence in self.broken) + self.output
 
 
-def trial(ground, cell, chance):
-    one = _Trial(ground, cell, chance)
+def trial(grounds, store, cell, chance):
+    one = _Trial(grounds.on(store), cell, chance)
     try:
         one.run()
     except (AssertionError, TimeoutError) as problem:
         one.verdict.require(False, "did not settle", f"{problem}\n{one.describe()}")
     one.verdict.output = "\n".join(command.output for command in one.commands)
+    if one.verdict.broken:
+        grounds.close()  # so that one fault is not counted again in the next trial
     return one.verdict
 
 
