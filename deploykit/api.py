@@ -139,8 +139,8 @@ def audit(
 
     It judges either a playbook's ref or artifact, or the checkouts `live` and `candidate`.
     """
-    from deploykit.workflows.auditing.audit_local import audit_checkouts
-    from deploykit.workflows.auditing.audit_remote import audit_ref
+    from deploykit.workflows.auditing.local import audit_checkouts
+    from deploykit.workflows.auditing.remote import audit_ref
 
     with _running(on_event) as emit:
         if live is None and candidate is None:

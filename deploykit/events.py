@@ -88,14 +88,14 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 
 @dataclass
-class Step:
+class RunningStep:
     detail: str = ""
 
 
 @contextmanager
-def step(emit: Emit, name: str) -> Iterator[Step]:
+def step(emit: Emit, name: str) -> Iterator[RunningStep]:
     """Announces and times a step. Steps do not nest."""
-    running, started, ok = Step(), time.monotonic(), False
+    running, started, ok = RunningStep(), time.monotonic(), False
     emit(StepStarted(name))
     try:
         yield running

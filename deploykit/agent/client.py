@@ -16,10 +16,10 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.secrets import keep_secrets
 from deploykit.agent.steps import Step
+from deploykit.app.client import BootFailed, Probe, ProbeDied, ProbeError, php_sources
 from deploykit.errors import DeploykitError, HostLost, Refused
 from deploykit.facts import Process
 from deploykit.memory import out_of_memory
-from deploykit.probe.client import BootFailed, Probe, ProbeDied, ProbeError, php_sources
 from deploykit.shell import Ran, Script
 from deploykit.transport import Pipe, Transport, in_background
 
@@ -119,7 +119,7 @@ class Agent:
                 "do": "configure",
                 "patience": lease / 3,
                 "probeCommand": _PROBE,
-                "probeSources": php_sources("deploykit.probe"),
+                "probeSources": php_sources("deploykit.app"),
             },
             keep_secrets(folders, variables or {}),
         )

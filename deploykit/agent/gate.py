@@ -8,7 +8,7 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.steps import Step
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 
 GATED = "deploykit-gate"  # the process name of a worker that waits in it
 BACKUP = ".artisan.ungated"
@@ -17,7 +17,7 @@ ORIGINAL = "@ORIGINAL@"  # where the wrapper takes the code of artisan, in base6
 
 @dataclass(frozen=True)
 class Gate:
-    layout: Layout
+    paths: SitePaths
     releases: tuple[str, ...]  # each one that a worker could start from
     commands: str  # a pattern for the artisan commands that wait
     lease: float
@@ -30,7 +30,7 @@ class Gate:
         # The lease is kept in whole seconds, rounded up, and must not outlast `lease`.
         extend = steps.extend(self._lease_file, max(self.lease - 1, self.lease / 2))
         text = wrapper(
-            self.layout.state, self.layout.current, self.commands, self.id, tasks=self.holds_tasks
+            self.paths.state, self.paths.current, self.commands, self.id, tasks=self.holds_tasks
         )
         return [
             extend,
@@ -44,8 +44,8 @@ class Gate:
     def open(self) -> list[Step]:
         """An old release keeps the wrapper if a loop or a scheduler may start a worker there."""
         spare = {
-            "holds": holds_folder(self.layout.state),
-            "current": self.layout.current,
+            "holds": holds_folder(self.paths.state),
+            "current": self.paths.current,
             "always": self.lingers,
             "while": self.launchers,
             "unless": GATED,
@@ -61,10 +61,10 @@ class Gate:
 
     @property
     def _lease_file(self) -> str:
-        return lease_file(self.layout.state)
+        return lease_file(self.paths.state)
 
     def _scripts(self) -> list[tuple[str, str]]:
-        folders = map(self.layout.release, self.releases)
+        folders = map(self.paths.release, self.releases)
         return [(f"{folder}/artisan", f"{folder}/{BACKUP}") for folder in folders]
 
 

@@ -64,7 +64,7 @@ class GuardPlan:
         announce = ask_store("announce_migration", id=run_id, seconds=grace)
         return {
             "do": "linger",
-            "end": end_file(self.plan.gate.layout.state, run_id),
+            "end": end_file(self.plan.gate.paths.state, run_id),
             "seconds": seconds,
             "grace": grace,
             "longest": PATIENCE * self.plan.lease,
@@ -96,7 +96,7 @@ class GuardPlan:
         gate = self.plan.gate
         return {
             "do": "keep_watch",
-            "lock": f"{gate.layout.state}/lock",
+            "lock": f"{gate.paths.state}/lock",
             "seconds": PATIENCE * self.plan.lease,
             "changed": self._changed(),
             "steps": [
@@ -109,7 +109,7 @@ class GuardPlan:
         }
 
     def _turn_to_current(self) -> list[Step]:
-        current = self.plan.gate.layout.current
+        current = self.plan.gate.paths.current
         return [self._follow(), steps.start_probe(self.candidate, current, {})]
 
     def _replace(self) -> Step:
@@ -129,14 +129,14 @@ class GuardPlan:
     def _follow(self, commit: str | None = None) -> Step:
         gate = self.plan.gate
         wrap = next(step for step in gate.close() if step["do"] == "wrap")
-        return {"do": "follow", "current": gate.layout.current, "commit": commit, "wrap": wrap}
+        return {"do": "follow", "current": gate.paths.current, "commit": commit, "wrap": wrap}
 
     def _unfollow(self) -> Step:
         unwrap = next(step for step in self.plan.gate.open() if step["do"] == "unwrap")
         return {"do": "unfollow", "unwrap": unwrap}
 
     def _changed(self) -> Step:
-        return {"do": "changed", "current": self.plan.gate.layout.current, "files": _LOADED_AT_BOOT}
+        return {"do": "changed", "current": self.plan.gate.paths.current, "files": _LOADED_AT_BOOT}
 
 
 def end_file(state: str, run_id: str) -> str:

@@ -19,7 +19,7 @@ from typing import IO
 
 from deploykit.artifact.entries import LONGEST_PATH, Entry, Kind, Unfit, checked, is_left_out
 from deploykit.errors import Refused
-from deploykit.releases.layout import REVISION
+from deploykit.releases.paths import REVISION
 
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 _TYPES = {"folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE, "hard link": tarfile.LNKTYPE}

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from deploykit.audit.code import ClassFacts, Code
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts, Code
+from deploykit.audit.payloads.problems import short
 from deploykit.php import tails, tree
 from deploykit.php.source import Source
 

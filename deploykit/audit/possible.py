@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from deploykit.audit import shapes
-from deploykit.audit.code import ClassFacts, Code, Property
-from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, handler_of
-from deploykit.audit.lookups import as_queued
-from deploykit.audit.payloads import MODEL_IDENTIFIER
-from deploykit.audit.restoring import way_of
-from deploykit.audit.shapes import Held, Part, Shape, an_object
+from deploykit.audit.analysis.entries import CHANNEL_METHODS, MAILABLE, handler_of
+from deploykit.audit.classes.code import ClassFacts, Code, Property
+from deploykit.audit.classes.lookups import as_queued
+from deploykit.audit.classes.restoring import way_of
+from deploykit.audit.payloads import shapes
+from deploykit.audit.payloads.parsing import MODEL_IDENTIFIER
+from deploykit.audit.payloads.shapes import Held, Part, Shape, an_object
 from deploykit.php.types import BUILTIN, SCALARS, alternatives
 
 _SHOULD_QUEUE = "Illuminate\\Contracts\\Queue\\ShouldQueue"

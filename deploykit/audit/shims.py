@@ -8,14 +8,14 @@ from itertools import product
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from deploykit.audit.code import Code
-from deploykit.audit.lookups import FINDER, WRITER, former_key, model_class
-from deploykit.audit.marking import MarkedKey
-from deploykit.audit.payloads import items_of
-from deploykit.audit.problems import ValueTest
-from deploykit.audit.restoring import Slot, restore, static_behind
+from deploykit.audit.classes.code import Code
+from deploykit.audit.classes.lookups import FINDER, WRITER, former_key, model_class
+from deploykit.audit.classes.restoring import Slot, restore, static_behind
+from deploykit.audit.payloads.marking import MarkedKey
+from deploykit.audit.payloads.parsing import items_of
+from deploykit.audit.payloads.problems import ValueTest
+from deploykit.audit.payloads.shapes import Instance, Model, Part, Root, Shape, Unreadable
 from deploykit.audit.rules.types import admits, fetched
-from deploykit.audit.shapes import Instance, Model, Part, Root, Shape, Unreadable
 from deploykit.findings import Finding, Severity
 from deploykit.php.unserialize import Value
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
-from deploykit.audit.code import Code, Property
-from deploykit.audit.problems import Problem
-from deploykit.audit.restoring import Restored
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Instance, Shape
+from deploykit.audit.classes.code import Code, Property
+from deploykit.audit.classes.restoring import Restored
+from deploykit.audit.payloads.problems import Problem
+from deploykit.audit.payloads.shapes import Instance, Shape
+from deploykit.audit.rules.context import RuleContext
 from deploykit.findings import Severity
 from deploykit.php.unserialize import unmangle
 
 
-class _Scene(Scene):
+class _Scene(RuleContext):
     def in_question(self, before: Restored | None, after: Restored) -> Iterable[str]:
         return [heir.name for heir in _heirs(after)]
 

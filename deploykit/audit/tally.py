@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from deploykit.audit.problems import Problem
+from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.rules.ways import way_forward
 from deploykit.findings import Finding, Severity
 from deploykit.spelling import class_key

@@ -5,11 +5,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from deploykit.audit.code import Code, NotYetKnown
-from deploykit.audit.problems import Problem, ValueTest
+from deploykit.audit.classes.code import Code, NotYetKnown
+from deploykit.audit.payloads.problems import Problem, ValueTest
+from deploykit.audit.payloads.shapes import Shape
 from deploykit.audit.rules import RULES, WHOLE_SHAPE_RULES
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Shape
+from deploykit.audit.rules.context import RuleContext
 from deploykit.findings import Severity
 from deploykit.php.unserialize import Object
 
@@ -59,11 +59,13 @@ class Verdict:
 
 def judge(shape: Shape, candidate: Code, live: Code | None) -> Verdict:
     """Raises NotYetKnown after noting every fact that it can tell it will need."""
-    found = _apply_rules(Scene(shape, candidate, live))
+    found = _apply_rules(RuleContext(shape, candidate, live))
     found += live.left_behind(shape) if live else []
     if not found or live is None:
         return Verdict(found, [])
-    return Verdict(found, list(filter(live.can_excuse, _apply_rules(Scene(shape, live, live)))))
+    return Verdict(
+        found, list(filter(live.can_excuse, _apply_rules(RuleContext(shape, live, live))))
+    )
 
 
 def on_failure_only(problems: Iterable[Problem]) -> list[Problem]:
@@ -73,8 +75,8 @@ def on_failure_only(problems: Iterable[Problem]) -> list[Problem]:
     ]
 
 
-def _apply_rules(scene: Scene) -> list[Problem]:
-    rules: list[Callable[[Scene], Iterable[Problem]]] = [*WHOLE_SHAPE_RULES]
+def _apply_rules(scene: RuleContext) -> list[Problem]:
+    rules: list[Callable[[RuleContext], Iterable[Problem]]] = [*WHOLE_SHAPE_RULES]
     rules += [partial(rule, part) for part in scene.shape for rule in RULES[type(part)]]
     found: list[Problem] = []
     complete = True

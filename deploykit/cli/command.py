@@ -163,6 +163,9 @@ class Command(Task[Any]):
         return UsageError(cause, fix=f"Did you mean --{guess}?" if guess else fix)
 
 
+COMMANDS: list[Command] = []  # all that have been defined
+
+
 def command(
     *flags: Flag,
     switches: bool = True,
@@ -172,4 +175,9 @@ def command(
 ) -> Callable[[Body], Command]:
     """With `reports`, which --allow implies, its findings can go to a CI service."""
     reports = reports or any(flag.name == "allow" for flag in flags)
-    return lambda body: Command(body, flags, Manner(switches, view, blocked), reports)
+
+    def define(body: Body) -> Command:
+        COMMANDS.append(Command(body, flags, Manner(switches, view, blocked), reports))
+        return COMMANDS[-1]
+
+    return define

@@ -10,7 +10,7 @@ from deploykit.cli.screen import Screen
 from deploykit.errors import UsageError
 
 if TYPE_CHECKING:
-    from deploykit.starter.wishes import Ask
+    from deploykit.init.wishes import Ask
 
 
 def asker() -> "Ask | None":

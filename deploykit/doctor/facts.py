@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from deploykit.facts import Process, QueueConnection, Settings, untagged
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 from deploykit.workers.managers import Launch
 from deploykit.workers.table import Artisan, ancestors, parse
 
@@ -81,7 +81,7 @@ class Queue:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pause:
+class PauseFacts:
     """One that a person has set, with no end."""
 
     queue: str | None  # "connection:queue"; None for all
@@ -98,9 +98,9 @@ class Stray:
 
 
 @dataclass(kw_only=True, eq=False)
-class Host:
+class HostFacts:
     name: str
-    layout: Layout
+    paths: SitePaths
     live: str | None = None
     commit: str | None = None
     broken: str | None = None  # why the live release does not boot
@@ -147,7 +147,7 @@ class Host:
 class Pool:
     """A worker, or one of Horizon's supervisors, which stands for all that it may start."""
 
-    host: Host
+    host: HostFacts
     artisan: Artisan
 
     @property
@@ -203,13 +203,13 @@ class Pool:
 
 @dataclass(kw_only=True)
 class System:
-    hosts: Sequence[Host]
+    hosts: Sequence[HostFacts]
     down: dict[str, tuple[str, str]] = field(default_factory=dict)  # host -> cause and fix
     skipped: Sequence[str] = ()  # the hosts that were left out
     in_use: Sequence[str] = ()  # queue connections
     queues: Sequence[Queue] | None = None
     uncounted: Sequence[str] = ()  # connections whose queues cannot be listed
-    pauses: Sequence[Pause] | None = None
+    pauses: Sequence[PauseFacts] | None = None
     strays: Sequence[Stray] | None = None
     jobs: Jobs | None = None
     schedule: Sequence[str] | None = None  # its `queue:` commands
@@ -228,7 +228,7 @@ class System:
         return len(self.hosts) + len(self.unseen)
 
     @property
-    def booted(self) -> list[tuple[Host, Settings]]:
+    def booted(self) -> list[tuple[HostFacts, Settings]]:
         return [(host, host.settings) for host in self.hosts if host.settings]
 
     @property
@@ -236,7 +236,7 @@ class System:
         lines = [*(self.schedule or ()), *(line for host in self.hosts for line in host.cron)]
         return [_as_if_running(line) for line in lines]
 
-    def connections(self) -> Iterator[tuple[Host, QueueConnection]]:
+    def connections(self) -> Iterator[tuple[HostFacts, QueueConnection]]:
         """Those in use that hold jobs themselves, as each host has them."""
         for host, settings in self.booted:
             for name in self.in_use:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from deploykit.doctor.facts import Host, RedisNode, System
+from deploykit.doctor.facts import HostFacts, RedisNode, System
 from deploykit.doctor.findings import MID_DEPLOY, Verdicts, fault
 from deploykit.facts import CacheStore, QueueConnection, Settings
 
@@ -19,7 +19,7 @@ def broken_release(system: System) -> Verdicts:
     for host in system.hosts:
         if host.live is None:
             yield fault(
-                f"No release is live in {host.layout.root}.",
+                f"No release is live in {host.paths.root}.",
                 "Check `path` in the playbook, or run `deploykit deploy`.",
                 host=host.name,
             )
@@ -42,7 +42,7 @@ def store_unreachable(system: System) -> Verdicts:
         for store, said in host.unreachable.items():
             yield fault(
                 f"The app cannot use {store}: {said}",
-                f"Check that server, and its settings in {host.layout.shared}/.env.",
+                f"Check that server, and its settings in {host.paths.shared}/.env.",
                 host=host.name,
             )
 
@@ -68,7 +68,7 @@ def hosts_disagree(system: System) -> Verdicts:
         )
 
 
-def _terms(host: Host, settings: Settings, in_use: Sequence[str]) -> dict[str, str]:
+def _terms(host: HostFacts, settings: Settings, in_use: Sequence[str]) -> dict[str, str]:
     terms = {
         "the default queue connection": settings.default_connection,
         "the cache": f"{_store(settings.cache, host.cache_nodes)}, keys '{settings.cache.prefix}'",

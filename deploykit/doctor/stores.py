@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from deploykit.doctor.facts import RedisNode, System
 from deploykit.doctor.findings import Unchecked, Verdicts, fault, roughly, warning
 from deploykit.spelling import count
-from deploykit.workers.fitness import PRIVATE_CACHES, is_deaf
+from deploykit.workers.fitness import PRIVATE_CACHES, ignores_restart
 
 NEARLY_FULL = 0.9
 _SHARED_STORE = "Set CACHE_STORE to redis or database, on a server that all hosts share."
@@ -96,7 +96,7 @@ def cache_without_signals(system: System) -> Verdicts:
         if not settings.restartable:
             problem = f"The app has switched off the workers' polling, {deaf} no worker."
             fix = "Do not call Queue::withoutInterruptionPolling() or set Worker::$restartable."
-        elif is_deaf(settings):
+        elif ignores_restart(settings):
             problem = f"The cache driver is {cache.driver}, {deaf} no worker."
             fix = _SHARED_STORE
         elif cache.driver == "file" and system.size > 1:

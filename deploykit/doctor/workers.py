@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from deploykit.doctor.facts import Host, System
+from deploykit.doctor.facts import HostFacts, System
 from deploykit.doctor.findings import (
     MID_DEPLOY,
     Diagnosis,
@@ -57,7 +57,7 @@ def old_code(system: System) -> Verdicts:
             releases = sorted({worker.release for worker in old if worker.release})
             seen = f"on release {', '.join(releases)}" if releases else "from before it went live"
             commit = (host.commit or "")[:10]
-            live = f"Commit {commit}" if host.layout.in_place else f"Release {host.live}"
+            live = f"Commit {commit}" if host.paths.in_place else f"Release {host.live}"
             yield fault(
                 f"{live} is live, but there is old code in {_processes(old)} {seen}.",
                 _restart(host),
@@ -73,7 +73,7 @@ def stale_config(system: System) -> Verdicts:
         if host.bad_env:
             yield fault(
                 f"Only the config cache keeps the app up. It does not boot on .env: {host.bad_env}",
-                f"Correct {host.layout.shared}/.env, then run `deploykit restart`.",
+                f"Correct {host.paths.shared}/.env, then run `deploykit restart`.",
                 host=host.name,
             )
         elif keys := host.uncached_keys:
@@ -125,16 +125,16 @@ def _starts(system: System, *, pinned: bool) -> Verdicts:
                 yield unseen_manager(title, host.name)
 
 
-def _start_faults(host: Host, title: str, process: Artisan, pinned: bool) -> list[Diagnosis]:
+def _start_faults(host: HostFacts, title: str, process: Artisan, pinned: bool) -> list[Diagnosis]:
     pcntl = host.settings is None or host.settings.pcntl
     return [
         fault(f"{title} {it.cause}.", it.fix, host=host.name)
-        for it in faults_of_its_start(process, host.layout, pcntl=pcntl)
+        for it in faults_of_its_start(process, host.paths, pcntl=pcntl)
         if it.pinned == pinned
     ]
 
 
-def _meant_to_stay(host: Host) -> Iterator[tuple[str, Artisan]]:
+def _meant_to_stay(host: HostFacts) -> Iterator[tuple[str, Artisan]]:
     yield from (("Horizon", master) for master in host.masters)
     plain = [pool for pool in host.pools if not pool.artisan.of_horizon]
     yield from ((pool.title, pool.artisan) for pool in plain if not pool.artisan.short_lived)
@@ -145,6 +145,6 @@ def _processes(workers: Sequence[Artisan]) -> str:
     return f"{count(len(workers), 'worker')} (pid {pids}{', ...' if workers[5:] else ''})"
 
 
-def _restart(host: Host) -> str:
+def _restart(host: HostFacts) -> str:
     command = "horizon:terminate" if host.masters else "queue:restart"
     return f"Run `deploykit restart`, or `php artisan {command}` on that host."

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from deploykit.loader import values
 from deploykit.loader.values import Invalid, Reader, list_of, typed, wrong_type
 from deploykit.playbook import Hook, Hooks, HostSpec, Migrate, Playbook, Queue
-from deploykit.renames.table import BadRename, Renames
+from deploykit.renames.table import BadRename, RenameTable
 from deploykit.spelling import nearest
 
 Keys = Mapping[str, Reader[Any]]
@@ -174,7 +174,7 @@ def renames(value: object, key: str) -> dict[str, str]:
         values.text(old, key)
         values.text(new, f"{key}.{old}")
     try:
-        return Renames.parse(table).lines()
+        return RenameTable.parse(table).lines()
     except BadRename as bad:
         raise Invalid(f"`{key}` {bad.problem}", bad.fix) from None
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from deploykit.app.client import Probe, ProbeError, without_query
 from deploykit.errors import Refused
 from deploykit.facts import JobState, Page, QueueConnection
-from deploykit.probe.client import Probe, ProbeError, without_query
 from deploykit.queues.database_ids import UnreadIds
 from deploykit.queues.seen import Seen
 from deploykit.transport import in_thread

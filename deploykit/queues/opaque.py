@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from deploykit.app.client import Probe, ProbeError
 from deploykit.errors import Refused
 from deploykit.facts import Page, QueueConnection
-from deploykit.probe.client import Probe, ProbeError
 
 
 class OpaqueReader:

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
+from deploykit.app.client import Probe
 from deploykit.errors import Refused
 from deploykit.facts import Page, QueueConnection, RedisServer, Settings, Table
-from deploykit.probe.client import Probe
 from deploykit.queues.database import DatabaseReader
 from deploykit.queues.opaque import OpaqueReader
 from deploykit.queues.redis.client import Client
@@ -182,3 +182,7 @@ def _place(server: RedisServer) -> object:
     host = server.host.lower().strip("[]")
     host = "localhost" if host in ("127.0.0.1", "::1") else host
     return host, server.port, server.database, server.prefix
+
+
+def rewritable(readers: Iterable[QueueReader]) -> list[str]:
+    return [reader.names[0] for reader in readers if not not_read([reader])]

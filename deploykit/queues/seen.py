@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from deploykit.audit.envelopes import OBJECT_HANDLER, read_heads
+from deploykit.audit.payloads.envelopes import OBJECT_HANDLER, read_heads
 from deploykit.facts import Head
 
 Jobs = tuple[list[bytes], list[Head | None]]

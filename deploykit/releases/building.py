@@ -6,7 +6,7 @@ from deploykit.playbook import HostSpec, Playbook
 from deploykit.releases import env_reads
 from deploykit.releases.deployer import CLAIM_NAME
 from deploykit.releases.git import EXPORT, Repository
-from deploykit.releases.layout import BAD_RELEASE, REVISION, UNRELEASED, VIEWS, Layout, Release
+from deploykit.releases.paths import BAD_RELEASE, REVISION, UNRELEASED, VIEWS, Release, SitePaths
 from deploykit.releases.permissions import set_permissions
 from deploykit.releases.processes import DESCRIBE_HOST
 from deploykit.releases.recipe import DESCRIBE
@@ -62,28 +62,28 @@ chmod go+rx "$folder"
 """
 
 
-def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook) -> Script:
+def prepare(paths: SitePaths, release: Release, spec: HostSpec, playbook: Playbook) -> Script:
     """Puts the code and the shared paths in place, and reports what decides the next steps."""
     repository = Repository(playbook.repository)
-    code = unpack(layout, release) if release.artifact else repository.functions(layout) + EXPORT
+    code = unpack(paths, release) if release.artifact else repository.functions(paths) + EXPORT
     parts = [READABLE, "" if release.scratch else CLAIM_NAME, _CREATE, code, _STAMP]
     parts += [link_shared(playbook.shared, scratch=release.scratch), DESCRIBE, DESCRIBE_HOST]
     parts += [env_reads.describe()] if playbook.build is None else []
     return script(
         "".join(parts),
         playbook.env | repository.env,
-        folder=layout.folder(release),
+        folder=paths.folder(release),
         commit=release.commit,
-        root=layout.root,
-        releases=layout.releases,
-        shared=layout.shared,
-        current=layout.current,
+        root=paths.root,
+        releases=paths.releases,
+        shared=paths.shared,
+        current=paths.current,
         php=spec.php,
     )
 
 
 def finish(
-    layout: Layout, release: Release, playbook: Playbook, users: Iterable[str], *, new_env: bool
+    paths: SitePaths, release: Release, playbook: Playbook, users: Iterable[str], *, new_env: bool
 ) -> Script:
     """Checks what was built and, unless it is scratch, opens it to the web user."""
     parts = [READABLE, CHECK_VITE]
@@ -96,10 +96,10 @@ def finish(
         ]
     return script(
         "".join(parts),
-        releases=layout.releases,
-        shared=layout.shared,
-        current=layout.current,
-        folder=layout.folder(release),
+        releases=paths.releases,
+        shared=paths.shared,
+        current=paths.current,
+        folder=paths.folder(release),
         named=playbook.web_user or "",
         new_env="yes" if new_env else "",
     )

@@ -1,7 +1,7 @@
 """Rebuilding the live release's config cache aside, where it can be judged before it goes live."""
 
 from deploykit.playbook import HostSpec
-from deploykit.releases.layout import APPLIED, Layout, Release
+from deploykit.releases.paths import APPLIED, Release, SitePaths
 from deploykit.releases.replies import script
 from deploykit.releases.scripts import command
 from deploykit.shell import Script
@@ -41,22 +41,22 @@ mv -f "$cache.next" "$cache"
 """
 
 
-def aside(layout: Layout, run_id: str) -> str:
-    return f"{_private(layout)}/config-{run_id}.php"
+def aside(paths: SitePaths, run_id: str) -> str:
+    return f"{_private(paths)}/config-{run_id}.php"
 
 
-def prepare(layout: Layout, release: Release, *, dry_run: bool) -> Script:
+def prepare(paths: SitePaths, release: Release, *, dry_run: bool) -> Script:
     return script(
-        _PRIVATE + (_UP_TO_DATE if layout.in_place and not dry_run else ""),
-        private=_private(layout),
-        state=layout.state,
-        folder=layout.folder(release),
-        update=layout.update(release),
+        _PRIVATE + (_UP_TO_DATE if paths.in_place and not dry_run else ""),
+        private=_private(paths),
+        state=paths.state,
+        folder=paths.folder(release),
+        update=paths.update(release),
     )
 
 
 def build(
-    layout: Layout,
+    paths: SitePaths,
     release: Release,
     spec: HostSpec,
     env: dict[str, str],
@@ -65,13 +65,13 @@ def build(
 ) -> Script:
     """Says `cached` and the live cache's path, if there is one. Fails if the app does not boot."""
     text = script(_BUILD, cache=cache or "bootstrap/cache/config.php", aside=to, php=spec.php).text
-    ready = command(Layout(layout.path), release, spec, text, env)
-    return Script(ready.text, layout.release(release.name), ready.env)
+    ready = command(SitePaths(paths.path), release, spec, text, env)
+    return Script(ready.text, paths.release(release.name), ready.env)
 
 
 def install(new: str, cache: str) -> Script:
     return script(_INSTALL, aside=new, cache=cache)
 
 
-def _private(layout: Layout) -> str:
-    return f"{layout.state}/private"
+def _private(paths: SitePaths) -> str:
+    return f"{paths.state}/private"

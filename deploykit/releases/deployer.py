@@ -2,7 +2,7 @@
 
 import json
 
-from deploykit.releases.layout import UNRELEASED, Layout
+from deploykit.releases.paths import UNRELEASED, SitePaths
 from deploykit.releases.replies import assignments
 from deploykit.shell import Script
 
@@ -34,15 +34,15 @@ fi
 """
 
 
-def lock_file(layout: Layout) -> str:
-    return f"{layout.root}/.dep/deploy.lock"
+def lock_file(paths: SitePaths) -> str:
+    return f"{paths.root}/.dep/deploy.lock"
 
 
-def log_release(layout: Layout, name: str, *, user: str, target: str) -> Script:
+def log_release(paths: SitePaths, name: str, *, user: str, target: str) -> Script:
     """Does nothing on a host that Deployer never used, or if the release is in the log."""
     entry = {"release_name": name, "user": user, "target": target}
     values = assignments(
-        log=f"{layout.root}/.dep/releases_log",
+        log=f"{paths.root}/.dep/releases_log",
         key=f'"release_name":{json.dumps(name)}',
         rest=json.dumps(entry, separators=(",", ":")).removeprefix("{"),
     )

@@ -6,7 +6,7 @@ from hashlib import sha256
 from urllib.parse import unquote
 
 from deploykit.errors import Refused
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 from deploykit.releases.replies import assignments, said, script
 from deploykit.releases.survey import release_number
 from deploykit.shell import Script
@@ -39,9 +39,9 @@ class Repository:
                 fix="Write each `/` in the password as %2F.",
             )
 
-    def functions(self, layout: Layout) -> str:
+    def functions(self, paths: SitePaths) -> str:
         """Shell functions for this repository. A changed URL gets a mirror of its own."""
-        mirror = f"{layout.mirrors}/{sha256(self.url.encode()).hexdigest()[:16]}"
+        mirror = f"{paths.mirrors}/{sha256(self.url.encode()).hexdigest()[:16]}"
         return assignments(url=self.url, origin=self.origin, mirror=mirror) + _FUNCTIONS
 
 
@@ -160,7 +160,7 @@ fi
 """
 
 
-def fetch_ref(layout: Layout, repository: Repository, ref: str) -> Script:
+def fetch_ref(paths: SitePaths, repository: Repository, ref: str) -> Script:
     """Brings the mirror up to date, and says what `ref` may mean and which names are taken."""
     if _NOT_A_REF.search(ref):
         raise Refused(
@@ -168,18 +168,18 @@ def fetch_ref(layout: Layout, repository: Repository, ref: str) -> Script:
             fix="Give one of those, or HEAD, as --ref or as `ref` in the playbook.",
         )
     return script(
-        repository.functions(layout) + _RESOLVE + _TAKEN,
+        repository.functions(paths) + _RESOLVE + _TAKEN,
         repository.env,
         ref=ref,
         hex=ref.lower() if _COMMIT.fullmatch(ref) else "",
-        root=layout.root,
-        releases=layout.releases,
-        switches=layout.switches,
+        root=paths.root,
+        releases=paths.releases,
+        switches=paths.switches,
     )
 
 
-def taken_names(layout: Layout) -> Script:
-    return script(_TAKEN, root=layout.root, releases=layout.releases, switches=layout.switches)
+def taken_names(paths: SitePaths) -> Script:
+    return script(_TAKEN, root=paths.root, releases=paths.releases, switches=paths.switches)
 
 
 def chosen_commit(output: str, repository: Repository, ref: str) -> str:

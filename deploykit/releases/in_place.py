@@ -11,7 +11,7 @@ from deploykit.playbook import HostSpec, Playbook
 from deploykit.releases import env_reads
 from deploykit.releases.building import CHECK_VITE
 from deploykit.releases.git import Repository
-from deploykit.releases.layout import APPLIED, VIEWS, Layout, Release
+from deploykit.releases.paths import APPLIED, VIEWS, Release, SitePaths
 from deploykit.releases.recipe import DESCRIBE
 from deploykit.releases.replies import said, script
 from deploykit.releases.scripts import ERASE, READABLE
@@ -151,40 +151,43 @@ USE_RELEASES = (
 )
 
 
-def prepare(layout: Layout, release: Release, spec: HostSpec, playbook: Playbook) -> Script:
+def prepare(paths: SitePaths, release: Release, spec: HostSpec, playbook: Playbook) -> Script:
     """Checks the commit out aside, with what the live checkout holds besides its own commit."""
-    repository, paths = Repository(playbook.repository), shared_paths(playbook.shared)
-    parts = [repository.functions(layout), join(["set", "--", *(f":!{path}" for path in paths)])]
+    repository, kept_paths = Repository(playbook.repository), shared_paths(playbook.shared)
+    parts = [
+        repository.functions(paths),
+        join(["set", "--", *(f":!{path}" for path in kept_paths)]),
+    ]
     if release.scratch:
         links = borrow_shared(playbook.shared)
     else:
-        links = _LINK + "\n".join(join(["share", path]) for path in paths)
+        links = _LINK + "\n".join(join(["share", path]) for path in kept_paths)
     reads = env_reads.describe() if playbook.build is None else ""
     text = "".join([*parts, _CHECK_OUT, links, _READY, DESCRIBE, reads])
-    return _script(text, layout, release, spec.php, playbook.env | repository.env)
+    return _script(text, paths, release, spec.php, playbook.env | repository.env)
 
 
-def finish(layout: Layout, release: Release, php: str) -> Script:
-    return _script(CHECK_VITE + ("" if release.scratch else _STAGE), layout, release, php)
+def finish(paths: SitePaths, release: Release, php: str) -> Script:
+    return _script(CHECK_VITE + ("" if release.scratch else _STAGE), paths, release, php)
 
 
-def update(layout: Layout, release: Release, php: str, *, action: str, run_id: str) -> Script:
+def update(paths: SitePaths, release: Release, php: str, *, action: str, run_id: str) -> Script:
     """Running it again changes nothing."""
-    return _script(_UPDATE, layout, release, php, action=action, kept=kept(layout, run_id))
+    return _script(_UPDATE, paths, release, php, action=action, kept=kept(paths, run_id))
 
 
-def discard(layout: Layout, release: Release) -> Script:
-    return script(ERASE + _DISCARD, state=layout.state, update=layout.update(release))
+def discard(paths: SitePaths, release: Release) -> Script:
+    return script(ERASE + _DISCARD, state=paths.state, update=paths.update(release))
 
 
-def kept(layout: Layout, run_id: str) -> str:
+def kept(paths: SitePaths, run_id: str) -> str:
     """Where a file goes that was edited on the host, and then replaced."""
-    return f"{layout.state}/kept/{run_id}"
+    return f"{paths.state}/kept/{run_id}"
 
 
-def read_history(layout: Layout) -> Script:
+def read_history(paths: SitePaths) -> Script:
     text = 'say history "$(git -C "$root" log --walk-reflogs -n 200 --format="%H %gs" HEAD)"'
-    return script(text, root=layout.root)
+    return script(text, root=paths.root)
 
 
 def previous_commit(output: str) -> str | None:
@@ -204,7 +207,7 @@ def previous_commit(output: str) -> str | None:
 
 def _script(
     text: str,
-    layout: Layout,
+    paths: SitePaths,
     release: Release,
     php: str,
     env: dict[str, str] | None = None,
@@ -217,13 +220,13 @@ def _script(
         program=program.removeprefix("<?php"),
         php=php,
         commit=release.commit,
-        root=layout.root,
-        current=layout.root,
-        shared=layout.root,
-        state=layout.state,
-        folder=layout.folder(release),
-        update=layout.update(release),
-        unfinished=f"{layout.state}/updating",
+        root=paths.root,
+        current=paths.root,
+        shared=paths.root,
+        state=paths.state,
+        folder=paths.folder(release),
+        update=paths.update(release),
+        unfinished=f"{paths.state}/updating",
         use_releases=USE_RELEASES,
         **values,
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shlex import join
 
 from deploykit import facts
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 from deploykit.releases.processes import DESCRIBE_HOST, Process, read_table
 from deploykit.releases.replies import said, script
 from deploykit.releases.scripts import ERASE
@@ -71,17 +71,17 @@ cd /
 """
 
 
-def inspect(layout: Layout) -> Script:
+def inspect(paths: SitePaths) -> Script:
     """Read-only. Its output is for both parse_survey and parse_usage."""
     usage = script(
         DESCRIBE_HOST + _INSPECT,
-        releases=layout.releases,
-        root=layout.root,
-        current=layout.current,
-        switches=layout.switches,
-        scratch=layout.scratch,
+        releases=paths.releases,
+        root=paths.root,
+        current=paths.current,
+        switches=paths.switches,
+        scratch=paths.scratch,
     )
-    return Script(usage.text + survey(layout).text)
+    return Script(usage.text + survey(paths).text)
 
 
 def parse_usage(output: str, rows: Iterable[facts.Process], current: str | None) -> Usage | None:
@@ -149,11 +149,11 @@ def _live_at_start(process: Process, found: Survey, terms: Sequence[Term]) -> se
     return names
 
 
-def remove(layout: Layout, folders: Iterable[str]) -> Script:
+def remove(paths: SitePaths, folders: Iterable[str]) -> Script:
     return script(
         ERASE + join(["set", "--", *folders]) + _REMOVE,
-        releases=layout.releases,
-        current=layout.current,
-        mirrors=layout.mirrors,
-        trash=f"{layout.state}/trash",
+        releases=paths.releases,
+        current=paths.current,
+        mirrors=paths.mirrors,
+        trash=f"{paths.state}/trash",
     )

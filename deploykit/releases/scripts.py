@@ -3,7 +3,7 @@
 from hashlib import sha256
 
 from deploykit.playbook import HostSpec
-from deploykit.releases.layout import APPLIED, UNRELEASED, VIEWS, Layout, Release
+from deploykit.releases.paths import APPLIED, UNRELEASED, VIEWS, Release, SitePaths
 from deploykit.releases.replies import assignments
 from deploykit.shell import Script
 
@@ -97,38 +97,38 @@ unset root
 READABLE = "umask go+rx\n"  # the web server must read the code, whatever the login's umask
 
 
-def switch(layout: Layout, release: Release) -> Script:
+def switch(paths: SitePaths, release: Release) -> Script:
     """Points `current` at the release in one rename. Running it again changes nothing."""
     values = assignments(
         name=release.name,
-        folder=layout.release(release.name),
-        current=layout.current,
-        switches=layout.switches,
+        folder=paths.release(release.name),
+        current=paths.current,
+        switches=paths.switches,
     )
     return Script(values + _SWITCH)
 
 
-def discard(layout: Layout, release: Release) -> Script:
+def discard(paths: SitePaths, release: Release) -> Script:
     """Removes the release, unless it is current."""
-    values = assignments(folder=layout.folder(release), current=layout.current)
+    values = assignments(folder=paths.folder(release), current=paths.current)
     return Script(values + ERASE + _DISCARD)
 
 
-def refresh_caches(layout: Layout, release: Release, php: str) -> Script:
+def refresh_caches(paths: SitePaths, release: Release, php: str) -> Script:
     """Rebuilds the release's config cache from today's .env, if it and the live one have one."""
-    values = assignments(php=php, current=layout.current)
-    return Script(values + _OWN_VIEWS + _REFRESH, cwd=layout.folder(release))
+    values = assignments(php=php, current=paths.current)
+    return Script(values + _OWN_VIEWS + _REFRESH, cwd=paths.folder(release))
 
 
 def command(
-    layout: Layout, release: Release, spec: HostSpec, text: str, env: dict[str, str]
+    paths: SitePaths, release: Release, spec: HostSpec, text: str, env: dict[str, str]
 ) -> Script:
     """A user's command, run in the release, where `php` and `composer` use the host's PHP."""
-    prelude = assignments(root=layout.root) + _ONCE_APPLIED if layout.in_place else ""
+    prelude = assignments(root=paths.root) + _ONCE_APPLIED if paths.in_place else ""
     prelude += READABLE + _OWN_VIEWS
     if spec.php != "php":
-        folder = f"{layout.state}/bin/{sha256(spec.php.encode()).hexdigest()[:12]}"
+        folder = f"{paths.state}/bin/{sha256(spec.php.encode()).hexdigest()[:12]}"
         prelude += assignments(php=spec.php, bin=folder) + _HOST_PHP
     # Without this, Composer run as root silently leaves out the app's plugins.
     env = {"COMPOSER_ALLOW_SUPERUSER": "1"} | env
-    return Script(f"{prelude}{text}\n", cwd=layout.folder(release), env=env)
+    return Script(f"{prelude}{text}\n", cwd=paths.folder(release), env=env)

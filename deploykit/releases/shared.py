@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from shlex import join
 
 from deploykit.errors import Refused
-from deploykit.releases.layout import INHERITED, REVISION, VIEWS
+from deploykit.releases.paths import INHERITED, REVISION, VIEWS
 
 # A build rewrites these, so sharing one would change the live release under its feet.
 _PER_RELEASE = ("artisan", "vendor", REVISION, "bootstrap/cache/config.php", VIEWS)

@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 
 from deploykit.errors import Refused
-from deploykit.releases.layout import ARTIFACT, BAD_RELEASE, IN_PLACE, REVISION, UNRELEASED, Layout
+from deploykit.releases.paths import (
+    ARTIFACT,
+    BAD_RELEASE,
+    IN_PLACE,
+    REVISION,
+    UNRELEASED,
+    SitePaths,
+)
 from deploykit.releases.replies import last_lines, said, script
 from deploykit.shell import Script
 
@@ -75,9 +82,9 @@ say root "${{root%/}}$missing"
 """
 
 
-def survey(layout: Layout) -> Script:
-    layout = Layout(layout.path)  # whichever kind of site it was taken for
-    return script(_SURVEY, root=layout.root, releases=layout.releases, current=layout.current)
+def survey(paths: SitePaths) -> Script:
+    paths = SitePaths(paths.path)  # whichever kind of site it was taken for
+    return script(_SURVEY, root=paths.root, releases=paths.releases, current=paths.current)
 
 
 def parse_survey(output: str) -> Survey:

@@ -1,6 +1,6 @@
 """Code from an artifact that was uploaded to the host."""
 
-from deploykit.releases.layout import ARTIFACT, Layout, Release
+from deploykit.releases.paths import ARTIFACT, Release, SitePaths
 from deploykit.releases.replies import assignments
 
 _UNPACK = rf"""
@@ -14,10 +14,10 @@ echo "1 $digest" > "$folder/{ARTIFACT}"
 """
 
 
-def upload_path(layout: Layout, release: Release) -> str:
-    return f"{layout.state}/uploads/{release.name}.tar.gz"
+def upload_path(paths: SitePaths, release: Release) -> str:
+    return f"{paths.state}/uploads/{release.name}.tar.gz"
 
 
-def unpack(layout: Layout, release: Release) -> str:
+def unpack(paths: SitePaths, release: Release) -> str:
     """Shell that needs $folder."""
-    return assignments(upload=upload_path(layout, release), digest=release.artifact) + _UNPACK
+    return assignments(upload=upload_path(paths, release), digest=release.artifact) + _UNPACK

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from deploykit.renames.table import Renames
+from deploykit.renames.table import RenameTable
 
 FORMAT = 1
 FOLDER = ".deploykit/renames"  # in the release that the jobs were rewritten for
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     new: bytes
 
 
-def header(stages: Sequence[Renames]) -> str:
+def header(stages: Sequence[RenameTable]) -> str:
     return _line({"format": FORMAT, "renames": [stage.lines() for stage in stages]})
 
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from deploykit.audit.code import (
+from deploykit.audit.classes.code import (
     AppFacts,
     ClassFacts,
     Code,
@@ -17,13 +17,13 @@ from deploykit.audit.code import (
     Recipe,
     Unloadable,
 )
-from deploykit.audit.problems import Problem, short
-from deploykit.audit.shapes import Closure, Instance, Shape
+from deploykit.audit.payloads.problems import Problem, short
+from deploykit.audit.payloads.shapes import Closure, Instance, Shape
 from deploykit.findings import Severity
 from deploykit.php.unserialize import text, unmangle
+from deploykit.renames.applicable import ApplicableRenames
 from deploykit.renames.closures import names_in_code
 from deploykit.renames.edits import apply
-from deploykit.renames.fitted import Fitted
 from deploykit.renames.seals import Seals
 from deploykit.renames.serialized import Serialized
 
@@ -34,7 +34,7 @@ _PROPERTY = re.compile(r"->\s*(\w+)\b(?!\s*\()")
 class RenamedLive(Code):
     """Its source text keeps the old names, so a class answers to both."""
 
-    def __init__(self, live: Code, names: Fitted) -> None:
+    def __init__(self, live: Code, names: ApplicableRenames) -> None:
         super().__init__(live.name, live.sources)
         self.known, self.wanted = live.known, live.wanted
         self._live, self._names = live, names

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from deploykit.audit.code import NotYetKnown
+from deploykit.audit.classes.code import NotYetKnown
 
 Request = tuple[str, tuple[bytes, ...]]
 

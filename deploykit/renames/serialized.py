@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Protocol
 
-from deploykit.audit.code import NotYetKnown
-from deploykit.audit.payloads import MODEL_IDENTIFIER
+from deploykit.audit.classes.code import NotYetKnown
+from deploykit.audit.payloads.parsing import MODEL_IDENTIFIER
 from deploykit.php.spans import Counted, Span, named_in
 from deploykit.php.unserialize import MAX_CUSTOM_DEPTH, UnserializeError, is_name
 from deploykit.renames.closures import names_in_code

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from deploykit.audit.code import Code, Property
+from deploykit.audit.classes.code import Code, Property
 from deploykit.audit.possible import possible_shapes
 from deploykit.audit.verdicts import judge
 from deploykit.findings import Severity
-from deploykit.renames.fitted import Fitted
+from deploykit.renames.applicable import ApplicableRenames
 
 
 class Silent(NamedTuple):
@@ -15,7 +15,7 @@ class Silent(NamedTuple):
     reused: bool = False  # then the jobs of the two releases cannot be told apart
 
 
-def suspects(names: Fitted) -> list[str]:
+def suspects(names: ApplicableRenames) -> list[str]:
     """The live classes that the audit has met, or that a line names."""
     named = {it for stage in names.stages for it in stage.classes if not it.endswith("\\")}
     for stage in names.stages:
@@ -24,7 +24,7 @@ def suspects(names: Fitted) -> list[str]:
     return sorted({*named, *names.owners, *(it.partition("::")[0] for it in names.reused)})
 
 
-def silent_harm(name: str, names: Fitted, live: Code, target: Code) -> Silent | None:
+def silent_harm(name: str, names: ApplicableRenames, live: Code, target: Code) -> Silent | None:
     """Raises NotYetKnown."""
     old, new = live.find(name), target.find(name)
     if old is None or new is None or new.kind not in ("class", "enum"):

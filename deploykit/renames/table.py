@@ -23,7 +23,7 @@ class BadRename(ValueError):
 
 
 @dataclass(frozen=True)
-class Renames:
+class RenameTable:
     """Taken at their word. `Fitted` follows only those that suit a release."""
 
     classes: Mapping[str, str] = field(default_factory=dict)  # a namespace ends in a backslash
@@ -31,7 +31,7 @@ class Renames:
     backwards: bool = field(default=False, compare=False)  # they take back what a deploy did
 
     @classmethod
-    def parse(cls, lines: Mapping[str, str], *, checked: bool = True) -> "Renames":
+    def parse(cls, lines: Mapping[str, str], *, checked: bool = True) -> "RenameTable":
         """Raises BadRename. A member's class may go by its old name or its new one."""
         classes: dict[str, str] = {}
         members: dict[tuple[str, str], str] = {}
@@ -55,8 +55,8 @@ class Renames:
     def lines(self) -> dict[str, str]:
         return {**self.classes, **{"::".join(old): new for old, new in self.members.items()}}
 
-    def reversed(self) -> "Renames":
-        return Renames(
+    def reversed(self) -> "RenameTable":
+        return RenameTable(
             {new: old for old, new in self.classes.items()},
             {(owner, new): old for (owner, old), new in self.members.items()},
             backwards=True,
@@ -128,26 +128,26 @@ class Renames:
             if new in forward:
                 raise _chain(old, new, forward[new])
         for old, new in self.classes.items():
-            others = Renames({it: to for it, to in self.classes.items() if it != old})
+            others = RenameTable({it: to for it, to in self.classes.items() if it != old})
             if "\\" in new and self._passes_on(others, old, new):
                 raise _chain(old, new, others.class_name(new))
             if self._passes_on(others.reversed(), new, old):
                 raise _chain(others.reversed().class_name(old), old, new)
 
     @staticmethod
-    def _passes_on(others: "Renames", old: str, new: str) -> bool:
+    def _passes_on(others: "RenameTable", old: str, new: str) -> bool:
         """Whether a line leads into a namespace that moves, from outside it."""
         return others.class_name(new) != new and others.class_name(old) == old
 
 
-def last_name(stages: Iterable[Renames], name: str, member: str = "") -> str:
+def last_name(stages: Iterable[RenameTable], name: str, member: str = "") -> str:
     """Of a class or one of its members, after one stage and then the next."""
     for stage in stages:
         name, member = stage.class_name(name), stage.member([name], member)
     return f"{name}::{member}" if member else name
 
 
-def reused_name(stages: Sequence[Renames]) -> str | None:
+def reused_name(stages: Sequence[RenameTable]) -> str | None:
     """One that the stages take from one thing, and leave on another."""
     moves = {}
     for stage in stages:

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from deploykit.audit.problems import short
+from deploykit.audit.payloads.problems import short
 from deploykit.audit.shims import comment_on
 from deploykit.findings import Finding
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair, as_text
 from deploykit.repairs.statics import TAKE_REFERENCES
-from deploykit.repairs.workshop import Workshop
 
 _PLAIN = r"[\w.-]+"  # a key that needs no escaping
 _KEY = rf"""\[\s*['"]({_PLAIN})['"]\s*\]"""
@@ -32,7 +32,7 @@ _TESTED_AFTER = re.compile(r"(?i)(\bempty\s*\(|@)[\s(]*$")
 _TESTED_BEFORE = re.compile(r"(\[(\[[^][]*\]|[^][])*\]|\??->\w+|[\s)]|//.*|/\*.*?\*/)*+\?\?")
 
 
-def read_old_keys(name: str, field: str, shop: Workshop) -> str:
+def read_old_keys(name: str, field: str, shop: RepairContext) -> str:
     """A key counts as renamed where the code does the same with the new one as with the old."""
     lacking = [
         it
@@ -59,7 +59,7 @@ def read_old_keys(name: str, field: str, shop: Workshop) -> str:
     return f"In {short(name)}::${field}, {renamed}. Each read falls back on the old key."
 
 
-def _former_keys(paths: list[str], lacking: list[Finding], shop: Workshop) -> dict[str, str]:
+def _former_keys(paths: list[str], lacking: list[Finding], shop: RepairContext) -> dict[str, str]:
     in_live = {path for path, _ in shop.live.files.lines(rf"{_KEY}|get\(")}
     old_paths = [path for path in paths if path in in_live]
     now = {path: as_text(shop.draft.own(path)) for path in paths}
@@ -117,7 +117,7 @@ def _by_use(lines: list[str]) -> dict[tuple[str, ...], str]:
 
 
 def _fall_back(
-    path: str, lines: set[str], former: dict[str, str], holder: str, shop: Workshop
+    path: str, lines: set[str], former: dict[str, str], holder: str, shop: RepairContext
 ) -> None:
     source = shop.draft.own(path)
     for line in reversed(list(re.finditer(rb"[^\r\n]+", source))):

@@ -4,20 +4,20 @@ import re
 
 from tree_sitter import Node
 
-from deploykit.audit.code import ClassFacts
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts
+from deploykit.audit.payloads.problems import short
 from deploykit.audit.shims import comment_on
 from deploykit.php.source import Source, walk
 from deploykit.repairs.casenames import reader_of
 from deploykit.repairs.classfile import code_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair, as_text
 from deploykit.repairs.literals import literal
-from deploykit.repairs.workshop import Workshop
 
 _TESTS = ("===", "!==", "==", "!=", "!")
 
 
-def read_old_values(name: str, field: str, shop: Workshop) -> str:
+def read_old_values(name: str, field: str, shop: RepairContext) -> str:
     """Only if the value goes nowhere but into that enum, so that no code can tell the two apart."""
     _, job = shop.both(name)
     text = shop.draft.own(job.file)
@@ -48,7 +48,7 @@ def read_old_values(name: str, field: str, shop: Workshop) -> str:
     return f"{short(name)}::${field} may still hold the old value of {cases}."
 
 
-def _enum_named(spelled: str, text: bytes, shop: Workshop) -> str:
+def _enum_named(spelled: str, text: bytes, shop: RepairContext) -> str:
     aliased = re.search(rf"\bas\s+{re.escape(spelled)}\s*[;,}}]", as_text(text))
     ending = "\\" + spelled.lstrip("\\")
     match [it for it in shop.candidate.files.classes() if f"\\{it}".endswith(ending)]:
@@ -91,7 +91,7 @@ def _stays_a_case(case: Node | None, root: Node, *, is_variable: bool = False) -
     )
 
 
-def _other_user(field: str, conversions: int, job: ClassFacts, shop: Workshop) -> str | None:
+def _other_user(field: str, conversions: int, job: ClassFacts, shop: RepairContext) -> str | None:
     read = rf"->\s*{field}\b(?!\s*(\(|=(?![=>])))"
     paths = job.own_files()
     for path, source in zip(paths, shop.candidate.files.sources(paths), strict=True):

@@ -2,17 +2,17 @@
 
 import re
 
-from deploykit.audit.code import ClassFacts
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts
+from deploykit.audit.payloads.problems import short
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import as_text
-from deploykit.repairs.workshop import Workshop
 
 _FETCH = r"""\??->{0}\b(?!\s*(?:\(|=[^=>]))"""
 _READ = rf"""(\$?\w*)(?:\([^()]*\)|\))?\s*{_FETCH}|(?:pluck|array_column|data_get)\(.*\b{{0}}['"]"""
 _QUEUED = r"Should(Queue|Broadcast)|Queueable|SerializesModels"
 
 
-def reader_of(member: str, enum: ClassFacts, shop: Workshop) -> str | None:
+def reader_of(member: str, enum: ClassFacts, shop: RepairContext) -> str | None:
     """A file that may. It errs towards yes."""
     files, spelled = shop.candidate.files, rf"\b{re.escape(short(enum.name))}\b"
     mentions = files.lines(spelled)
@@ -33,7 +33,7 @@ def reader_of(member: str, enum: ClassFacts, shop: Workshop) -> str | None:
     return None
 
 
-def _is_another_class(receiver: str, path: str, enum: ClassFacts, shop: Workshop) -> bool:
+def _is_another_class(receiver: str, path: str, enum: ClassFacts, shop: RepairContext) -> bool:
     [source] = shop.candidate.files.sources([path])
     types = re.findall(rf"\b([A-Z]\w*)\s+\${receiver.lstrip('$')}\b", as_text(source))
     its_own = set(map(short, (enum.name, *enum.interfaces)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from deploykit.audit.code import NotYetKnown
+from deploykit.audit.classes.code import NotYetKnown
 from deploykit.findings import Finding
 from deploykit.repairs import (
     array_keys,
@@ -20,17 +20,17 @@ from deploykit.repairs import (
     spreads,
     widening,
 )
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.successors import most_telling
-from deploykit.repairs.workshop import Workshop
 
-Attempt = Callable[[Workshop], str]
+Attempt = Callable[[RepairContext], str]
 
 _WITHOUT_DEFAULT = ("unset-property", "added-property", "changed-default", "renamed-property")
 _WITHOUT_A_PLACE = ("unwritable-property", "unreadable-property")
 
 
-def repair(finding: Finding, shop: Workshop) -> str | CannotRepair:
+def repair(finding: Finding, shop: RepairContext) -> str | CannotRepair:
     """Changes the draft and says how, or leaves it as it was."""
     reasons, files = list[CannotRepair](), dict(shop.draft.files)
     for attempt in _attempts(finding, shop):
@@ -44,7 +44,7 @@ def repair(finding: Finding, shop: Workshop) -> str | CannotRepair:
     return most_telling(reasons)
 
 
-def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
+def _attempts(finding: Finding, shop: RepairContext) -> Iterator[Attempt]:
     name, rule, subject = finding.class_name or "", finding.rule, finding.subject
 
     def either(shim: Attempt, line: Attempt) -> list[Attempt]:
@@ -98,7 +98,7 @@ def _attempts(finding: Finding, shop: Workshop) -> Iterator[Attempt]:
         yield partial(registered.keep_view, name, subject)
 
 
-def _lost_class(finding: Finding, shop: Workshop) -> str | None:
+def _lost_class(finding: Finding, shop: RepairContext) -> str | None:
     """A stale classmap makes a missing class unloadable, and a closure may ask for one."""
     name = finding.class_name or ""
     if finding.rule == "missing-class":

@@ -2,20 +2,20 @@
 
 import re
 
-from deploykit.audit.code import ClassFacts
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts
+from deploykit.audit.payloads.problems import short
 from deploykit.audit.shims import mark
 from deploykit.php.source import Source
 from deploykit.repairs import successors
 from deploykit.repairs.classfile import ClassFile, child
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair, as_text, is_vendor
-from deploykit.repairs.workshop import Workshop
 
 BOOTSTRAP = "bootstrap/app.php"
 _PREAMBLE = ("php_tag", "comment", "declare_statement", "namespace_use_declaration")
 
 
-def keep_old_name(name: str, shop: Workshop) -> str:
+def keep_old_name(name: str, shop: RepairContext) -> str:
     successor = successors.of_class(name, shop)
     new, old = shop.candidate.code.find(successor.name), shop.live.code.find(name)
     if new is None or new.file is None:
@@ -37,14 +37,14 @@ def keep_old_name(name: str, shop: Workshop) -> str:
     return f"{name} is now {new.name} ({successor.because}). The old name stays, as {how}."
 
 
-def _can_hold_a_shim(path: str, name: str, new: ClassFacts, shop: Workshop) -> bool:
+def _can_hold_a_shim(path: str, name: str, new: ClassFacts, shop: RepairContext) -> bool:
     """Laravel would take a file among the listeners or commands for one more of them."""
     discovered = re.search(r"/(Listeners|Commands)/", path)
     taken = shop.draft.get(path) is not None or path.lower() == (new.file or "").lower()
     return path.endswith(f"/{short(name)}.php") and not (is_vendor(path) or discovered or taken)
 
 
-def _in_its_file(name: str, new: ClassFacts, path: str, shop: Workshop) -> str:
+def _in_its_file(name: str, new: ClassFacts, path: str, shop: RepairContext) -> str:
     [model] = shop.candidate.files.sources([new.file or ""])
     namespace, _, old = name.rpartition("\\")
     target = short(new.name) if new.name.rpartition("\\")[0] == namespace else f"\\{new.name}"
@@ -70,7 +70,7 @@ def _in_its_file(name: str, new: ClassFacts, path: str, shop: Workshop) -> str:
     return how
 
 
-def _is_known_by(name: str, new: ClassFacts, shop: Workshop) -> bool:
+def _is_known_by(name: str, new: ClassFacts, shop: RepairContext) -> bool:
     """Once it is loaded: it has an alias in its own file, or only its letter case has changed."""
     [source] = shop.candidate.files.sources([new.file or ""])
     aliased = re.search(rf"class_alias\([^;]*\b{re.escape(short(name))}\b", as_text(source))
@@ -83,7 +83,7 @@ def _is_locked_by_name(facts: ClassFacts, source: bytes) -> bool:
     return bool(debounced) or facts.is_a("Illuminate\\Contracts\\Queue\\ShouldBeUnique")
 
 
-def _at_boot(name: str, new: ClassFacts, shop: Workshop) -> str:
+def _at_boot(name: str, new: ClassFacts, shop: RepairContext) -> str:
     text = shop.draft.own(BOOTSTRAP)
     if mark(name).encode() in text:
         raise CannotRepair

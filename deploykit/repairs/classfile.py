@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from deploykit.audit.code import ClassFacts
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts
+from deploykit.audit.payloads.problems import short
 from deploykit.php.lowering import spelling
 from deploykit.php.source import Source, walk
 from deploykit.repairs.draft import CannotRepair, Draft, as_text

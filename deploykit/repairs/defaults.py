@@ -4,20 +4,20 @@ import re
 
 from tree_sitter import Node
 
-from deploykit.audit.code import ClassFacts, Property
-from deploykit.audit.constructors import given_by_constructor
-from deploykit.audit.problems import short
+from deploykit.audit.analysis.constructors import given_by_constructor
+from deploykit.audit.classes.code import ClassFacts, Property
+from deploykit.audit.payloads.problems import short
 from deploykit.php.source import walk
 from deploykit.repairs.classfile import ClassFile, child, code_of, field, members, name_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair, as_text
 from deploykit.repairs.keys import declaring
 from deploykit.repairs.literals import literal
-from deploykit.repairs.workshop import Workshop
 
 _COMPUTED = ("call_expression", "creation_expression", "variable_name", "function")
 
 
-def declare_default(name: str, property_name: str, shop: Workshop) -> str:
+def declare_default(name: str, property_name: str, shop: RepairContext) -> str:
     before, after = shop.both(name)
     old, found = then_and_now(property_name, before, after)
     if found is None or found.static or found.hooks or (old and old.default is None):
@@ -54,13 +54,15 @@ def then_and_now(
     return before.property(name), after.property(name)
 
 
-def is_tested_for(found: Property, facts: ClassFacts, shop: Workshop) -> bool:
+def is_tested_for(found: Property, facts: ClassFacts, shop: RepairContext) -> bool:
     read = rf"->{re.escape(found.name)}\b(?![-(\[])"
     test = re.compile(rf"\b(isset|empty)\s*\([^()]*{read}|{read}\s*\?\?")
     return any(test.search(as_text(it)) for it in shop.candidate.files.sources(facts.own_files()))
 
 
-def _what_new_jobs_get(found: Property, facts: ClassFacts, file: ClassFile, shop: Workshop) -> str:
+def _what_new_jobs_get(
+    found: Property, facts: ClassFacts, file: ClassFile, shop: RepairContext
+) -> str:
     """When the constructor is told nothing about it."""
     if found.promoted:
         written = file.declared(f"${found.name}").child_by_field_name("default_value")
@@ -121,7 +123,7 @@ def _set_default(file: ClassFile, found: Property, facts: ClassFacts, value: str
     file.start_constructor_with(f"$this->{found.name} = {present or 'null'};")
 
 
-def _unfreeze(file: ClassFile, facts: ClassFacts, shop: Workshop) -> None:
+def _unfreeze(file: ClassFile, facts: ClassFacts, shop: RepairContext) -> None:
     """A readonly property can have no default, so the class's modifier goes to the others."""
     if facts.parents or shop.has_subclasses(facts):
         raise CannotRepair(f"{file.name} and its relatives are readonly, and so take no default.")

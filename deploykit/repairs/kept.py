@@ -1,16 +1,16 @@
 """Puts back what a class has lost, and what waiting jobs still need."""
 
-from deploykit.audit.code import ClassFacts
-from deploykit.audit.fingerprints import changed_method
-from deploykit.audit.problems import short
-from deploykit.audit.restoring import way_of
+from deploykit.audit.analysis.fingerprints import changed_method
+from deploykit.audit.classes.code import ClassFacts
+from deploykit.audit.classes.restoring import way_of
+from deploykit.audit.payloads.problems import short
 from deploykit.audit.shims import mark
 from deploykit.repairs.classfile import ClassFile, child
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.defaults import is_tested_for
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.keys import MISPLACED, set_visibility
 from deploykit.repairs.literals import literal
-from deploykit.repairs.workshop import Workshop
 
 _QUEUE_TRAITS = (
     "Illuminate\\Bus\\Batchable",
@@ -19,7 +19,7 @@ _QUEUE_TRAITS = (
 )
 
 
-def declare_again(name: str, property_name: str, shop: Workshop) -> str:
+def declare_again(name: str, property_name: str, shop: RepairContext) -> str:
     before, after = shop.both(name)
     old = before.property(property_name)
     if old is None or after.property(property_name):
@@ -42,7 +42,7 @@ def declare_again(name: str, property_name: str, shop: Workshop) -> str:
     return f"{short(after.name)} declares ${old.name} again: {why}."
 
 
-def show_again(name: str, property_name: str, shop: Workshop) -> str:
+def show_again(name: str, property_name: str, shop: RepairContext) -> str:
     old, new = (facts.property(property_name) for facts in shop.both(name))
     if not (old and new) or new.static or old.visibility in (new.visibility, "private"):
         raise CannotRepair
@@ -53,7 +53,7 @@ def show_again(name: str, property_name: str, shop: Workshop) -> str:
     return f"{short(after.name)}::${old.name} is {old.visibility} again: waiting jobs read it."
 
 
-def use_traits_again(name: str, shop: Workshop) -> str:
+def use_traits_again(name: str, shop: RepairContext) -> str:
     before, after = shop.both(name)
     lost = [it for it in _QUEUE_TRAITS if it in before.traits and it not in after.traits]
     if not lost:
@@ -63,7 +63,7 @@ def use_traits_again(name: str, shop: Workshop) -> str:
     return f"{short(after.name)} uses {traits} again, for the chains and batches that are waiting."
 
 
-def make_concrete(name: str, shop: Workshop) -> str:
+def make_concrete(name: str, shop: RepairContext) -> str:
     """Only with all of its code in place: a subclass may have taken over the work."""
     before, after = shop.both(name)
     if after.kind != "abstract class":

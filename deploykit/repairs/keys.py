@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 
-from deploykit.audit import former
-from deploykit.audit.code import ClassFacts, Property
-from deploykit.audit.problems import short
-from deploykit.audit.restoring import SERIALIZES_MODELS, restore, way_of
-from deploykit.audit.shapes import Held, Instance
+from deploykit.audit.classes import former
+from deploykit.audit.classes.code import ClassFacts, Property
+from deploykit.audit.classes.restoring import SERIALIZES_MODELS, restore, way_of
+from deploykit.audit.payloads.problems import short
+from deploykit.audit.payloads.shapes import Held, Instance
 from deploykit.audit.shims import mark
 from deploykit.php.types import SCALARS, alternatives
 from deploykit.repairs import statics, successors
 from deploykit.repairs.classfile import ClassFile, child, code_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair
-from deploykit.repairs.workshop import Workshop
 
 MISPLACED = ("unset-property", "added-property", "lost-value", "renamed-property")
 
 
-def take_former_keys(name: str, shop: Workshop) -> str:
+def take_former_keys(name: str, shop: RepairContext) -> str:
     """For all of the class's properties at once: a later job may hold one that none holds now."""
     before, after = shop.both(name)
     if "custom" in (way_of(before), way_of(after)) or after.is_a("Serializable"):
@@ -53,7 +53,7 @@ def take_former_keys(name: str, shop: Workshop) -> str:
 
 
 def _unshare(
-    old: Property, new: Property, before: ClassFacts, after: ClassFacts, shop: Workshop
+    old: Property, new: Property, before: ClassFacts, after: ClassFacts, shop: RepairContext
 ) -> tuple[str, str]:
     """The key under which each job has its own value again, and how."""
     file, files = declaring(new, after, shop), dict(shop.draft.files)
@@ -68,7 +68,7 @@ def _unshare(
     return new.key, ", and is no longer static, as jobs would share one value"
 
 
-def convert_scalars(name: str, property_name: str, shop: Workshop) -> str:
+def convert_scalars(name: str, property_name: str, shop: RepairContext) -> str:
     """As SerializesModels would. The audit still refuses each value that would not survive it."""
     before, after = shop.both(name)
     types = [it.type for facts in (before, after) if (it := facts.property(property_name))]
@@ -92,12 +92,12 @@ def strays(name: str, before: ClassFacts, after: ClassFacts) -> Iterator[Propert
     return (it for it in stored if it.key in left_over)
 
 
-def _is_still_read(old: Property, before: ClassFacts, shop: Workshop) -> bool:
+def _is_still_read(old: Property, before: ClassFacts, shop: RepairContext) -> bool:
     """As it was, so its value has to stay where it is."""
     return old.name in shop.properties_with(("unreadable-property",), before.name)
 
 
-def declaring(found: Property, facts: ClassFacts, shop: Workshop) -> ClassFile:
+def declaring(found: Property, facts: ClassFacts, shop: RepairContext) -> ClassFile:
     """The class, parent or trait in which a property is written."""
     for name in dict.fromkeys([found.owner, *facts.traits]):
         holder = shop.candidate.code.find(name)
@@ -109,7 +109,7 @@ def declaring(found: Property, facts: ClassFacts, shop: Workshop) -> ClassFile:
 
 
 def _heir(
-    old: Property, before: ClassFacts, after: ClassFacts, shop: Workshop
+    old: Property, before: ClassFacts, after: ClassFacts, shop: RepairContext
 ) -> tuple[Property, str]:
     new = after.property(old.name, old.owner)
     if _is_still_read(old, before, shop) and not (new and new.static):
@@ -128,7 +128,9 @@ def _heir(
     return new, how
 
 
-def set_visibility(found: Property, visibility: str, facts: ClassFacts, shop: Workshop) -> None:
+def set_visibility(
+    found: Property, visibility: str, facts: ClassFacts, shop: RepairContext
+) -> None:
     file = declaring(found, facts, shop)
     node = file.member(f"${found.name}")
     node = node.parent if node and node.type == "property_element" else node
@@ -136,7 +138,7 @@ def set_visibility(found: Property, visibility: str, facts: ClassFacts, shop: Wo
         file.replace(modifier, visibility)
 
 
-def _write_hook(keys: dict[str, str], facts: ClassFacts, shop: Workshop) -> None:
+def _write_hook(keys: dict[str, str], facts: ClassFacts, shop: RepairContext) -> None:
     file = ClassFile.of(facts, shop.draft)
     inherited = facts.method("__unserialize")
     then: former.Then

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from deploykit.audit.problems import short
+from deploykit.audit.payloads.problems import short
 from deploykit.php.lowering import spelling
 from deploykit.php.source import walk
 from deploykit.repairs.classfile import declaration, members, methods, name_of
-from deploykit.repairs.workshop import Workshop
+from deploykit.repairs.context import RepairContext
 
 Bag = Counter[object]
 _WORDS = ("name", "string_content", "integer", "float")
@@ -70,7 +70,7 @@ def leaders(scores: Mapping[str, float]) -> list[str]:
     return sorted(name for name, score in scores.items() if score > best - CLOSE)
 
 
-def callers_follow(shop: Workshop, old: str, new: str) -> bool:
+def callers_follow(shop: RepairContext, old: str, new: str) -> bool:
     """Whether a file that used the old name now uses the new one, among the same words."""
     old, new = short(old), short(new)
     declares = re.compile(r"\s*(\w+\s+)*(class|enum|use)\s")
@@ -87,7 +87,7 @@ def callers_follow(shop: Workshop, old: str, new: str) -> bool:
 
 
 def reads_follow(
-    shop: Workshop,
+    shop: RepairContext,
     old: str,
     new: str,
     masks: set[str],

@@ -3,20 +3,20 @@
 import re
 import tomllib
 
-from deploykit.renames.table import BadRename, Renames
+from deploykit.renames.table import BadRename, RenameTable
 from deploykit.repairs import keys, successors
 from deploykit.repairs.casenames import reader_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair, styled
-from deploykit.repairs.workshop import Workshop
 
 _TABLE = re.compile(rb"""^[ \t]*\[\s*['"]?renames['"]?\s*\][^\r\n]*""", re.MULTILINE)
 
 
-def rename_class(name: str, shop: Workshop) -> str:
+def rename_class(name: str, shop: RepairContext) -> str:
     return _add({name: successors.of_class(name, shop)}, shop)
 
 
-def rename_case(name: str, case: str, shop: Workshop) -> str:
+def rename_case(name: str, case: str, shop: RepairContext) -> str:
     before, after = shop.both(name)
     successor = successors.of_case(case, before, after, shop)
     if successor and (path := reader_of("name", after, shop)):
@@ -27,7 +27,7 @@ def rename_case(name: str, case: str, shop: Workshop) -> str:
     return _add({f"{name}::{case}": successor} if successor else {}, shop)
 
 
-def rename_properties(name: str, shop: Workshop) -> str:
+def rename_properties(name: str, shop: RepairContext) -> str:
     before, after = shop.both(name)
     lines = {}
     for old in keys.strays(name, before, after):
@@ -55,7 +55,7 @@ def with_lines(playbook: bytes, lines: dict[str, str]) -> bytes:
     return playbook + styled(f"{gap}[renames]{written}\n", like=playbook)
 
 
-def _add(found: dict[str, successors.Successor], shop: Workshop) -> str:
+def _add(found: dict[str, successors.Successor], shop: RepairContext) -> str:
     lines = {old: successor.name for old, successor in found.items()}
     if not lines:
         raise CannotRepair
@@ -69,7 +69,7 @@ def _add(found: dict[str, successors.Successor], shop: Workshop) -> str:
         present = read_lines(text)
         if lines.keys() & present.keys():
             raise CannotRepair
-        Renames.parse(present | lines)
+        RenameTable.parse(present | lines)
         if read_lines(changed := with_lines(text, lines)) != present | lines:
             raise ValueError
     except BadRename as bad:

@@ -2,21 +2,21 @@
 
 import re
 
-from deploykit.audit.code import ClassFacts, Method
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts, Method
+from deploykit.audit.payloads.problems import short
 from deploykit.audit.shims import mark
 from deploykit.repairs import successors
 from deploykit.repairs.casenames import reader_of
 from deploykit.repairs.classfile import ClassFile, child, code_of, field, name_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair
-from deploykit.repairs.workshop import Workshop
 
 _RUN = ("Illuminate\\Contracts\\Queue\\ShouldQueue", "Illuminate\\Console\\Command")
 # No payload spells these, so new jobs need them as much as old ones.
 _CONVENTIONS = re.compile(r"handle|__invoke|send|broadcastOn|to[A-Z]\w*")
 
 
-def keep_method(name: str, called: str, shop: Workshop) -> str:
+def keep_method(name: str, called: str, shop: RepairContext) -> str:
     """`called` is how waiting jobs spell it, which for a model may be a scope or an attribute."""
     before, after = shop.both(name)
     word = called.replace("_", "")
@@ -60,7 +60,7 @@ def keep_method(name: str, called: str, shop: Workshop) -> str:
     )
 
 
-def keep_parameters(name: str, called: str, shop: Workshop) -> str:
+def keep_parameters(name: str, called: str, shop: RepairContext) -> str:
     """For a queued closure that passes its arguments by name."""
     before, after = shop.both(name)
     old, new = before.method(called), after.method(called)
@@ -86,7 +86,7 @@ def keep_parameters(name: str, called: str, shop: Workshop) -> str:
     return f"{short(name)}::{new.name}() takes {names} by that name again."
 
 
-def keep_relation(path: str, file: str | None, shop: Workshop) -> str:
+def keep_relation(path: str, file: str | None, shop: RepairContext) -> str:
     """`file` is that of the model at which the path breaks off."""
     was, now = shop.live.files.classes(), shop.candidate.files.classes()
     for name in (it for it in was if now.get(it, file) == file):  # it may have been renamed too
@@ -98,7 +98,7 @@ def keep_relation(path: str, file: str | None, shop: Workshop) -> str:
     raise CannotRepair
 
 
-def keep_case(name: str, case: str, shop: Workshop) -> str:
+def keep_case(name: str, case: str, shop: RepairContext) -> str:
     before, after = shop.both(name)
     if case not in before.cases or case in after.cases:
         raise CannotRepair
@@ -130,7 +130,7 @@ def keep_case(name: str, case: str, shop: Workshop) -> str:
     return f"{short(name)} has the case {case} again."
 
 
-def _require_no_lost_branch(name: str, case: str, shop: Workshop) -> None:
+def _require_no_lost_branch(name: str, case: str, shop: RepairContext) -> None:
     """With the case back but its `match` arm gone, the job would still fail."""
     spelled = rf"\b({re.escape(short(name))}|self|static)::{re.escape(case)}\b"
     branch = rf"(case\s+|[=!]==?\s*)[\w\\]*{spelled}|{spelled}\s*([=!]=|(,[\w\\:,\s]*)?=>)"
@@ -141,17 +141,19 @@ def _require_no_lost_branch(name: str, case: str, shop: Workshop) -> None:
         )
 
 
-def _listens(facts: ClassFacts, shop: Workshop) -> bool:
+def _listens(facts: ClassFacts, shop: RepairContext) -> bool:
     return facts.name in shop.live.code.app().listeners or "\\Listeners\\" in facts.name
 
 
-def _is_injected(old: Method, facts: ClassFacts, shop: Workshop) -> bool:
+def _is_injected(old: Method, facts: ClassFacts, shop: RepairContext) -> bool:
     """A job's or a command's own handler, whose parameters the container fills."""
     runs_itself = "Illuminate\\Bus\\Queueable" in facts.traits or any(map(facts.is_a, _RUN))
     return old.name in ("handle", "__invoke") and runs_itself and not _listens(facts, shop)
 
 
-def _require_same_parameters(old: Method, new: Method, facts: ClassFacts, shop: Workshop) -> None:
+def _require_same_parameters(
+    old: Method, new: Method, facts: ClassFacts, shop: RepairContext
+) -> None:
     """The audit cannot see through `...$arguments`."""
     for was, now in zip(old.parameters, new.parameters, strict=False):
         alias = shop.candidate.code.find(was.service) if was.service else None
@@ -161,7 +163,7 @@ def _require_same_parameters(old: Method, new: Method, facts: ClassFacts, shop: 
         raise CannotRepair(f"{short(facts.name)}::{new.name}() needs more arguments.")
 
 
-def _make_public(method: Method, facts: ClassFacts, shop: Workshop) -> str:
+def _make_public(method: Method, facts: ClassFacts, shop: RepairContext) -> str:
     file = _declaring(method, facts, shop)
     modifier = child(file.method(method.name), "visibility_modifier")
     if modifier is None or method.visibility == "public":
@@ -170,7 +172,7 @@ def _make_public(method: Method, facts: ClassFacts, shop: Workshop) -> str:
     return f"{short(facts.name)}::{method.name}() is public again."
 
 
-def _declaring(method: Method, facts: ClassFacts, shop: Workshop) -> ClassFile:
+def _declaring(method: Method, facts: ClassFacts, shop: RepairContext) -> ClassFile:
     holders = filter(None, map(shop.candidate.code.find, [method.owner, *facts.traits]))
     for holder in (it for it in holders if it.file == method.file):
         file = ClassFile.of(holder, shop.draft)

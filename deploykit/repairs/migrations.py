@@ -3,10 +3,10 @@
 import re
 from datetime import UTC, datetime
 
-from deploykit.audit import lookups
-from deploykit.audit.code import ModelFacts
+from deploykit.audit.classes import lookups
+from deploykit.audit.classes.code import ModelFacts
+from deploykit.repairs.context import RepairContext, Side
 from deploykit.repairs.draft import CannotRepair, as_text
-from deploykit.repairs.workshop import Side, Workshop
 
 FOLDER = "database/migrations"
 _RENAMING = """\
@@ -67,7 +67,7 @@ _WRITES_ROWS = re.compile(
 )
 
 
-def column_now(was: ModelFacts, now: ModelFacts, shop: Workshop) -> str | None:
+def column_now(was: ModelFacts, now: ModelFacts, shop: RepairContext) -> str | None:
     """The one that holds the old key's values once the migrations have run, if any does."""
     tables, code = {was.table, now.table}, shop.candidate.code
     if not lookups.removes_column(tables, was.key, code):
@@ -83,7 +83,7 @@ def column_now(was: ModelFacts, now: ModelFacts, shop: Workshop) -> str | None:
     return None
 
 
-def rewriting(columns: set[str], owners: set[str], shop: Workshop) -> str | None:
+def rewriting(columns: set[str], owners: set[str], shop: RepairContext) -> str | None:
     """One of this release that assigns to a column, and names one of those tables or models."""
     name = f"({'|'.join(columns)})"
     in_php = rf"""['"]{name}['"]\s*=>|->{name}\s*=(?![=>])|crement\(\s*['"]{name}['"]"""
@@ -94,7 +94,7 @@ def rewriting(columns: set[str], owners: set[str], shop: Workshop) -> str | None
     return None
 
 
-def copy_old_ids(was: ModelFacts, now: ModelFacts, like: bytes, shop: Workshop) -> str:
+def copy_old_ids(was: ModelFacts, now: ModelFacts, like: bytes, shop: RepairContext) -> str:
     """Pairs them with the new keys just before they are dropped. Gives the table that does."""
     pending, old = _pending(shop), was.key
     dropping = re.compile(rf"""dropColumn\(\s*\[?[^)]*['"]{old}['"][^)]*\)""")
@@ -120,7 +120,7 @@ def copy_old_ids(was: ModelFacts, now: ModelFacts, like: bytes, shop: Workshop) 
     return copy
 
 
-def rename_table(old: str, now: ModelFacts, like: bytes, shop: Workshop) -> None:
+def rename_table(old: str, now: ModelFacts, like: bytes, shop: RepairContext) -> None:
     ending = f"_rename_{old}_to_{now.table}.php"
     if any(path.endswith(ending) for path in shop.draft.files):
         raise CannotRepair
@@ -128,19 +128,19 @@ def rename_table(old: str, now: ModelFacts, like: bytes, shop: Workshop) -> None
     shop.draft.create(f"{FOLDER}/{_stamp(shop)}{ending}", text, like=like)
 
 
-def may_create(table: str, shop: Workshop) -> bool:
+def may_create(table: str, shop: RepairContext) -> bool:
     """Any migration that names it may be the one."""
     lines = shop.candidate.files.lines(rf"\b{table}\b", FOLDER)
     return any(path.startswith(FOLDER) for path, _ in lines)
 
 
-def moving_rows(table: str, shop: Workshop) -> list[str]:
+def moving_rows(table: str, shop: RepairContext) -> list[str]:
     """Those of this release after which the table may no longer be what it was."""
     pending = _pending(shop).items()
     return [at for at, up in pending if _names(table, up) or _WRITES_ROWS.search(up)]
 
 
-def _pending(shop: Workshop) -> dict[str, str]:
+def _pending(shop: RepairContext) -> dict[str, str]:
     """Those that the deploy will run, in order, less their down()."""
     paths = sorted(_paths(shop.candidate) - _paths(shop.live))
     sources = zip(paths, shop.candidate.files.sources(paths), strict=True)
@@ -159,7 +159,7 @@ def _schema(model: ModelFacts) -> str:
     return f"Schema::connection('{model.connection}')->" if model.connection else "Schema::"
 
 
-def _stamp(shop: Workshop) -> str:
+def _stamp(shop: RepairContext) -> str:
     """Migrations run in the order of their names, and one may be dated in the future."""
     now = datetime.now(UTC).strftime("%Y_%m_%d_%H%M%S")
     paths = _paths(shop.candidate)

@@ -2,16 +2,16 @@
 
 import re
 
-from deploykit.audit import lookups
-from deploykit.audit.code import ClassFacts, ModelFacts
-from deploykit.audit.marking import MarkedKey, mark_for
-from deploykit.audit.problems import short
+from deploykit.audit.classes import lookups
+from deploykit.audit.classes.code import ClassFacts, ModelFacts
+from deploykit.audit.payloads.marking import MarkedKey, mark_for
+from deploykit.audit.payloads.problems import short
 from deploykit.audit.rules.models import KEY, KEYS, TABLE
 from deploykit.audit.shims import mark
 from deploykit.repairs import migrations, relations
 from deploykit.repairs.classfile import ClassFile
+from deploykit.repairs.context import RepairContext, Side
 from deploykit.repairs.draft import CannotRepair, as_text
-from deploykit.repairs.workshop import Side, Workshop
 
 _PIVOT = "Illuminate\\Database\\Eloquent\\Relations\\Concerns\\AsPivot"
 _RESTORING = "Illuminate\\Queue\\SerializesAndRestoresModelIdentifiers"
@@ -21,7 +21,7 @@ _HANDLES_IDS = (
 )
 
 
-def keep_lookup(name: str, changed: str, shop: Workshop) -> str:
+def keep_lookup(name: str, changed: str, shop: RepairContext) -> str:
     if changed not in (KEY, KEYS, TABLE):
         raise CannotRepair
     before, after, was, now = _both(name, shop)
@@ -51,7 +51,7 @@ def keep_lookup(name: str, changed: str, shop: Workshop) -> str:
     return _tell_by_mark(former, where, before, after, shop)
 
 
-def _tell_by_type(former: lookups.FormerKey, facts: ClassFacts, shop: Workshop) -> str:
+def _tell_by_type(former: lookups.FormerKey, facts: ClassFacts, shop: RepairContext) -> str:
     file, held = ClassFile.of(facts, shop.draft), _a(former.id_type)
     file.add_method(
         f"// {mark(f'{facts.name}::{lookups.FINDER}()')}\n"
@@ -70,7 +70,7 @@ def _tell_by_type(former: lookups.FormerKey, facts: ClassFacts, shop: Workshop) 
 
 
 def _tell_by_mark(
-    former: MarkedKey, where: str, before: ClassFacts, after: ClassFacts, shop: Workshop
+    former: MarkedKey, where: str, before: ClassFacts, after: ClassFacts, shop: RepairContext
 ) -> str:
     file = ClassFile.of(after, shop.draft)
     if shop.has_subclasses(after):
@@ -97,7 +97,7 @@ def _tell_by_mark(
     )
 
 
-def _reach_old_rows(name: str, shop: Workshop) -> str:
+def _reach_old_rows(name: str, shop: RepairContext) -> str:
     _, after, was, now = _both(name, shop)
     old, new, model = was.table, now.table, short(after.name)
     if was.connection != now.connection:
@@ -124,7 +124,7 @@ def _reach_old_rows(name: str, shop: Workshop) -> str:
     )
 
 
-def _stay_on_old_table(name: str, shop: Workshop) -> str:
+def _stay_on_old_table(name: str, shop: RepairContext) -> str:
     """Only if nothing copies the rows: what a job then wrote to the old table would be lost."""
     before, after, was, now = _both(name, shop)
     _require_plain_ids(before, after, shop)
@@ -149,7 +149,7 @@ def _stay_on_old_table(name: str, shop: Workshop) -> str:
     return _tell_by_mark(former, where, before, after, shop)
 
 
-def _both(name: str, shop: Workshop) -> tuple[ClassFacts, ClassFacts, ModelFacts, ModelFacts]:
+def _both(name: str, shop: RepairContext) -> tuple[ClassFacts, ClassFacts, ModelFacts, ModelFacts]:
     before, after = (it.code.find(it.code.app().morph_map.get(name, name)) for it in shop.releases)
     if not (before and after and before.model and after.model):
         raise CannotRepair
@@ -158,11 +158,11 @@ def _both(name: str, shop: Workshop) -> tuple[ClassFacts, ClassFacts, ModelFacts
     return before, after, before.model, after.model
 
 
-def _aliases(facts: ClassFacts, shop: Workshop) -> list[str]:
+def _aliases(facts: ClassFacts, shop: RepairContext) -> list[str]:
     return [alias for alias, it in shop.candidate.code.app().morph_map.items() if it == facts.name]
 
 
-def _require_plain_ids(before: ClassFacts, after: ClassFacts, shop: Workshop) -> None:
+def _require_plain_ids(before: ClassFacts, after: ClassFacts, shop: RepairContext) -> None:
     model = short(after.name)
     if lookups.former_key(after, shop.candidate.code):
         raise CannotRepair(
@@ -187,7 +187,7 @@ def _transforms_key(facts: ClassFacts, release: Side) -> bool:
     )
 
 
-def _sorts_by_key(shop: Workshop) -> bool:
+def _sorts_by_key(shop: RepairContext) -> bool:
     """With the very calls that the finder answers."""
     facts = shop.candidate.code.find(_RESTORING)
     method = facts.method("restoreCollection") if facts else None
@@ -213,7 +213,7 @@ def _users(table: str, release: Side) -> list[str]:
     return users
 
 
-def _text(facts: ClassFacts, shop: Workshop) -> bytes:
+def _text(facts: ClassFacts, shop: RepairContext) -> bytes:
     return shop.draft.own(facts.file)
 
 

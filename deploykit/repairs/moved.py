@@ -5,19 +5,19 @@ from itertools import takewhile
 
 from tree_sitter import Node
 
-from deploykit.audit.code import ClassFacts
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts
+from deploykit.audit.payloads.problems import short
 from deploykit.audit.shims import LACKING, comment_on
 from deploykit.findings import Finding
 from deploykit.repairs.classfile import ClassFile, code_of, declaration, field, methods, name_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair
-from deploykit.repairs.workshop import Workshop
 
 _ASSIGNMENT = re.compile(r"\$this->(\w+)\s*=\s*(.+);", re.DOTALL)
 _PROPERTY_SET_BY = {"view": "view", "markdown": "markdown", "text": "textView"}
 
 
-def repeat_moved_calls(finding: Finding, shop: Workshop) -> str:
+def repeat_moved_calls(finding: Finding, shop: RepairContext) -> str:
     """Only if the constructor makes every call that build() lost, so that nothing is left out."""
     name = finding.class_name or ""
     before, after = shop.both(name)
@@ -48,7 +48,7 @@ def repeat_moved_calls(finding: Finding, shop: Workshop) -> str:
     return f"{short(name)}::build() does for waiting mail what the constructor now does."
 
 
-def repeat_moved_assignments(name: str, wanted: str, shop: Workshop) -> str:
+def repeat_moved_assignments(name: str, wanted: str, shop: RepairContext) -> str:
     """Only those that opened handle(), so that nothing had run before them."""
     before, after = shop.both(name)
     file, old = ClassFile.of(after, shop.draft), _live_methods(before, after, shop)
@@ -76,7 +76,7 @@ def repeat_moved_assignments(name: str, wanted: str, shop: Workshop) -> str:
     return f"{short(name)}::handle() sets ${wanted} for waiting jobs, as the constructor now does."
 
 
-def _live_methods(before: ClassFacts, after: ClassFacts, shop: Workshop) -> dict[str, Node]:
+def _live_methods(before: ClassFacts, after: ClassFacts, shop: RepairContext) -> dict[str, Node]:
     """A subclass may have a constructor of its own."""
     if before.file is None or shop.has_subclasses(after):
         raise CannotRepair

@@ -2,19 +2,19 @@
 
 import re
 
-from deploykit.audit.code import CommandFacts
+from deploykit.audit.classes.code import CommandFacts
 from deploykit.audit.shims import mark
 from deploykit.repairs import successors
 from deploykit.repairs.classfile import ClassFile, code_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.likeness import leaders, text_likeness
 from deploykit.repairs.literals import literal
-from deploykit.repairs.workshop import Workshop
 
 _PLAIN = r"[\w:.-]+"  # these names come from payloads, and go into code and paths
 
 
-def keep_command(name: str, shop: Workshop) -> str:
+def keep_command(name: str, shop: RepairContext) -> str:
     old = shop.live.code.command(name)
     if not (isinstance(old, CommandFacts) and old.handler and re.fullmatch(_PLAIN, name)):
         raise CannotRepair
@@ -33,7 +33,7 @@ def keep_command(name: str, shop: Workshop) -> str:
     return f"{file.name} answers to {name} again, as an alias."
 
 
-def keep_view(mailable: str, view: str, shop: Workshop) -> str:
+def keep_view(mailable: str, view: str, shop: RepairContext) -> str:
     _, after = shop.both(mailable)
     old, path = shop.live.code.view(view), f"resources/views/{view.replace('.', '/')}.blade.php"
     if old is None or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", view) or shop.draft.get(path):
@@ -50,7 +50,7 @@ def keep_view(mailable: str, view: str, shop: Workshop) -> str:
     raise CannotRepair
 
 
-def keep_morph_alias(alias: str, shop: Workshop) -> str:
+def keep_morph_alias(alias: str, shop: RepairContext) -> str:
     """After the new alias, because Laravel writes the first one that a model has."""
     model = shop.live.code.app().morph_map[alias]
     if shop.candidate.code.find(model) is None:

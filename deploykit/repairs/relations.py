@@ -2,10 +2,10 @@
 
 import re
 
-from deploykit.audit.code import ClassFacts
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts
+from deploykit.audit.payloads.problems import short
+from deploykit.repairs.context import Side
 from deploykit.repairs.draft import as_text
-from deploykit.repairs.workshop import Side
 
 _RELATING = r"(?i)->\s*((has|morph)(One|Many)\w*|belongsTo\w*|morphTo\w*|morphedByMany)\s*\("
 _ELOQUENT = "/Illuminate/Database/"

@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from tree_sitter import Node
 
-from deploykit.audit.code import ClassFacts, Code, Method
-from deploykit.audit.idioms import DISPATCHES
-from deploykit.audit.problems import short
+from deploykit.audit.analysis.idioms import DISPATCHES
+from deploykit.audit.classes.code import ClassFacts, Code, Method
+from deploykit.audit.payloads.problems import short
 from deploykit.audit.shims import comment_on
 from deploykit.findings import Finding
 from deploykit.php.source import Source, walk
 from deploykit.repairs.array_keys import ARRAY
 from deploykit.repairs.classfile import code_of, name_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair
-from deploykit.repairs.workshop import Workshop
 
 Callee = tuple[str | None, str]  # the short name of its class if the call gives that, and its own
 
 
-def rename_keys(finding: Finding, shop: Workshop) -> str:
+def rename_keys(finding: Finding, shop: RepairContext) -> str:
     """At the call, since new jobs need the parameters as they are."""
     if finding.file is None or finding.array_key or not finding.dropped_keys:
         raise CannotRepair
@@ -69,7 +69,7 @@ def _callee(call: Node) -> Callee:
     return None, method
 
 
-def _new_names(callee: Callee, shop: Workshop) -> dict[str, str]:
+def _new_names(callee: Callee, shop: RepairContext) -> dict[str, str]:
     """By the old ones. Any method of that name may be the one, so all that changed must agree."""
     owner, method = callee
     files = dict(shop.candidate.files.lines(rf"\bfunction\s+{re.escape(method)}\s*\("))

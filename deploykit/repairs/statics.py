@@ -8,15 +8,15 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from deploykit.audit.code import ClassFacts, Property
-from deploykit.audit.problems import short
-from deploykit.audit.restoring import stand_in_for
+from deploykit.audit.classes.code import ClassFacts, Property
+from deploykit.audit.classes.restoring import stand_in_for
+from deploykit.audit.payloads.problems import short
 from deploykit.php.source import Source, walk
 from deploykit.php.types import alternatives
 from deploykit.repairs.classfile import KINDS, ClassFile, child, code_of, field, members, name_of
+from deploykit.repairs.context import RepairContext
 from deploykit.repairs.draft import CannotRepair
 from deploykit.repairs.literals import literal
-from deploykit.repairs.workshop import Workshop
 
 _RELATIVE = ("self", "static", "parent")
 _FUNCTIONS = ("method_declaration", "anonymous_function", "arrow_function", "anonymous_class")
@@ -29,7 +29,7 @@ _BY_REFERENCE = re.compile(rf"(?i)\\?{TAKE_REFERENCES}")
 _A_REFERENCE = r"(?<!&)&\s*(\.\.\.)?\$"
 
 
-def make_instance(found: Property, file: ClassFile, facts: ClassFacts, shop: Workshop) -> None:
+def make_instance(found: Property, file: ClassFile, facts: ClassFacts, shop: RepairContext) -> None:
     """Only if no code could tell: nothing else reaches it, and no job leaves a value in it."""
     variable = f"${found.name}"
     declaration = file.declared(variable).parent
@@ -58,7 +58,7 @@ def keep_beside(
     new: Property,
     file: ClassFile,
     facts: ClassFacts,
-    shop: Workshop,
+    shop: RepairContext,
     *,
     omits_default: bool,
 ) -> str | None:
@@ -96,7 +96,9 @@ def keep_beside(
     return name
 
 
-def _others_only_set(variable: str, file: ClassFile, facts: ClassFacts, shop: Workshop) -> bool:
+def _others_only_set(
+    variable: str, file: ClassFile, facts: ClassFacts, shop: RepairContext
+) -> bool:
     lines = shop.candidate.files.lines(rf"::\s*{re.escape(variable)}\b")
     for path in {path for path, _ in lines} - {file.path}:
         accesses = list(_accesses(shop.draft.own(path), variable))  # none are found in a view
@@ -112,7 +114,7 @@ def _is_assigned(access: Node) -> bool:
     return bool(outer and outer.type == "assignment_expression" and field(outer, "left") == access)
 
 
-def _is_plain_read(access: Node, file: ClassFile, shop: Workshop) -> bool:
+def _is_plain_read(access: Node, file: ClassFile, shop: RepairContext) -> bool:
     """isset() takes no other expression, and nor does whatever takes a reference."""
     calls = (it.child_by_field_name("function") for it in _ancestors(access))
     if "isset" in (code_of(it).lower() for it in calls):
@@ -130,12 +132,12 @@ def _is_plain_read(access: Node, file: ClassFile, shop: Workshop) -> bool:
     )
 
 
-def _calls(method: str, facts: ClassFacts, shop: Workshop) -> bool:
+def _calls(method: str, facts: ClassFacts, shop: RepairContext) -> bool:
     call = re.compile(rf"(?i)(::|->)\s*{method}\s*\(".encode())
     return any(call.search(it) for it in shop.candidate.files.sources(facts.own_files()))
 
 
-def _users(variable: str, file: ClassFile, facts: ClassFacts, shop: Workshop) -> Iterator[str]:
+def _users(variable: str, file: ClassFile, facts: ClassFacts, shop: RepairContext) -> Iterator[str]:
     """The files that may mean this property, and not another of its name."""
     spelled = re.escape(variable)
     lines = shop.candidate.files.lines(rf"(::\s*|\bstatic\b[^;(]*){spelled}\b")

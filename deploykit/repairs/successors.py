@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from shlex import quote
 from typing import NamedTuple
 
-from deploykit.audit.code import ClassFacts, Method, Property
-from deploykit.audit.problems import short
+from deploykit.audit.classes.code import ClassFacts, Method, Property
+from deploykit.audit.payloads.problems import short
 from deploykit.php.source import Source, walk
 from deploykit.repairs.classfile import declaration, members, name_of
+from deploykit.repairs.context import RepairContext, Side
 from deploykit.repairs.draft import CannotRepair, is_vendor
 from deploykit.repairs.likeness import (
     Bag,
@@ -20,7 +21,6 @@ from deploykit.repairs.likeness import (
     overlap,
     reads_follow,
 )
-from deploykit.repairs.workshop import Side, Workshop
 
 # Two unrelated jobs share much, so likeness alone has to be high.
 ALIKE, WITH_EVIDENCE = 0.8, 0.4
@@ -43,7 +43,7 @@ def most_telling(reasons: Sequence[CannotRepair]) -> CannotRepair:
     return max([CannotRepair(), *reasons], key=lambda it: (isinstance(it, Unsure), bool(str(it))))
 
 
-def of_class(name: str, shop: Workshop) -> Successor:
+def of_class(name: str, shop: RepairContext) -> Successor:
     if chosen := shop.wishes.new_name(name):
         if shop.candidate.code.find(chosen) is None:
             raise Unsure(f"--rename names {chosen}, but the checkout has no such class.")
@@ -86,7 +86,9 @@ def of_class(name: str, shop: Workshop) -> Successor:
     raise _doubt(name, [*best, *by_git], "Its\\NewName")
 
 
-def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor:
+def of_property(
+    old: Property, before: ClassFacts, after: ClassFacts, shop: RepairContext
+) -> Successor:
     was, now = ({it.name for it in facts.properties} for facts in (before, after))
     added = now - was
     subject = f"{before.name}::${old.name}"
@@ -108,7 +110,7 @@ def of_property(old: Property, before: ClassFacts, after: ClassFacts, shop: Work
     raise _doubt(subject, [f"${it}" for it in best or sorted(added)], "")
 
 
-def of_method(old: Method, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor:
+def of_method(old: Method, before: ClassFacts, after: ClassFacts, shop: RepairContext) -> Successor:
     if chosen := shop.chosen(f"{old.name}()", before, after):
         if (found := after.method(chosen.removesuffix("()"))) is None:
             raise Unsure(f"--rename names {chosen}, but {after.name} has no such method.")
@@ -127,7 +129,9 @@ def of_method(old: Method, before: ClassFacts, after: ClassFacts, shop: Workshop
     raise _doubt(f"{before.name}::{old.name}()", [f"{it}()" for it in best], "")
 
 
-def of_case(case: str, before: ClassFacts, after: ClassFacts, shop: Workshop) -> Successor | None:
+def of_case(
+    case: str, before: ClassFacts, after: ClassFacts, shop: RepairContext
+) -> Successor | None:
     """None if it was removed."""
     if chosen := shop.chosen(case, before, after):
         if chosen not in after.cases:
@@ -158,7 +162,7 @@ def package_of(facts: ClassFacts) -> str:
     return "/".join(parts[:-1][:3]) if is_vendor(facts.file or "") else "app"
 
 
-def _evidence(old: ClassFacts, new: str, path: str, shop: Workshop) -> str:
+def _evidence(old: ClassFacts, new: str, path: str, shop: RepairContext) -> str:
     if short(old.name).lower() == short(new).lower():
         return "it has the same short name"
     if callers_follow(shop, old.name, new):
@@ -166,7 +170,9 @@ def _evidence(old: ClassFacts, new: str, path: str, shop: Workshop) -> str:
     return "git sees a rename" if shop.wishes.moved.get(old.file or "") == path else ""
 
 
-def _new_getters(before: ClassFacts, after: ClassFacts, shop: Workshop) -> dict[str, list[str]]:
+def _new_getters(
+    before: ClassFacts, after: ClassFacts, shop: RepairContext
+) -> dict[str, list[str]]:
     """By property, the new methods that do nothing but return it, or call another that does."""
     returned: dict[str, str] = {}
     for key, method in after.methods.items():

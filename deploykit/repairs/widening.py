@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
 
-from deploykit.audit.code import ClassFacts, Property
+from deploykit.audit.classes.code import ClassFacts, Property
 from deploykit.audit.shims import WIDENED, mark
 from deploykit.php.source import Source
 from deploykit.repairs.classfile import ClassFile, child, code_of, field, name_of
+from deploykit.repairs.context import RepairContext, Side
 from deploykit.repairs.defaults import assigned, then_and_now, unpromote
 from deploykit.repairs.draft import CannotRepair
-from deploykit.repairs.workshop import Side, Workshop
 
 _PACKAGE_VERSION = r"'pretty_version' => 'v?[\d.]+'"
 
 
-def take_any_type(name: str, property_name: str, shop: Workshop) -> str:
+def take_any_type(name: str, property_name: str, shop: RepairContext) -> str:
     before, after = shop.both(name)
     old, new = then_and_now(property_name, before, after)
     if not (old and new) or new.static or new.hooks or new.type in (None, "mixed"):
@@ -58,7 +58,7 @@ def _declaration(file: ClassFile, variable: str) -> Node:
 
 
 def _is_typed_by_constructor(
-    found: Property, facts: ClassFacts, file: ClassFile, shop: Workshop
+    found: Property, facts: ClassFacts, file: ClassFile, shop: RepairContext
 ) -> bool:
     """So that new jobs get the same conversions and refusals without the property's type."""
     constructor = facts.method("__construct")
@@ -72,7 +72,7 @@ def _is_typed_by_constructor(
     return passes_on and types.get(found.name) == found.type and len(writes) == (not found.promoted)
 
 
-def _may_be_shared(found: Property, facts: ClassFacts, shop: Workshop) -> bool:
+def _may_be_shared(found: Property, facts: ClassFacts, shop: RepairContext) -> bool:
     """A relative may declare it too, and a package may read its type."""
     above = list(filter(None, map(shop.candidate.code.find, (*facts.parents, *facts.traits))))
     return shop.has_subclasses(facts) or any(
@@ -81,7 +81,9 @@ def _may_be_shared(found: Property, facts: ClassFacts, shop: Workshop) -> bool:
     )
 
 
-def _changed_files(old: Property, new: Property, file: ClassFile, shop: Workshop) -> Iterator[str]:
+def _changed_files(
+    old: Property, new: Property, file: ClassFile, shop: RepairContext
+) -> Iterator[str]:
     """The class's own comes first, which saves reading the whole app."""
     names = {old.name: new.name}
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from deploykit.facts import Process
-from deploykit.releases.layout import IN_PLACE
+from deploykit.releases.paths import IN_PLACE
 
 
 def as_release(process: Process, root: str) -> Process:

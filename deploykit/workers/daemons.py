@@ -9,7 +9,7 @@ from itertools import dropwhile
 from deploykit.agent.daemons import terminate
 from deploykit.agent.steps import Step
 from deploykit.facts import Process
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 from deploykit.workers.fitness import Fault, is_manager, pinned_script
 from deploykit.workers.managers import Launch
 from deploykit.workers.table import ENDLESS, OCTANE, Artisan, ancestors
@@ -116,13 +116,12 @@ def out_of_sight(launches: Sequence[Launch], running: Sequence[Artisan], root: s
     ]
 
 
-def unreplaceable(daemon: Daemon, layout: Layout, commands: Sequence[str]) -> Fault | None:
+def unreplaceable(daemon: Daemon, paths: SitePaths, commands: Sequence[str]) -> Fault | None:
     """`commands` are the playbook's, which run on its host after the switch."""
     if script := pinned_script(daemon.artisan):
         return Fault(
             f"is started from {script}, so it would come back on the old release",
-            f"Have its process manager run `php {layout.current}/artisan "
-            f"{daemon.artisan.command}`.",
+            f"Have its process manager run `php {paths.current}/artisan {daemon.artisan.command}`.",
         )
     return None if may_restart_daemons(commands) else daemon.obstacle
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from deploykit.facts import Process, Settings
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 from deploykit.workers.table import HORIZON, Artisan, release_in
 
 _MANAGERS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|pm2|monit", re.IGNORECASE)
@@ -22,15 +22,15 @@ class Fault:
 
 
 def faults(
-    worker: Artisan, settings: Settings, layout: Layout, hazards: Sequence[str]
+    worker: Artisan, settings: Settings, paths: SitePaths, hazards: Sequence[str]
 ) -> Iterator[Fault]:
     if worker.short_lived:
         return
     if worker.command == HORIZON or not worker.of_horizon:
-        yield from faults_of_its_start(worker, layout, pcntl=settings.pcntl)
+        yield from faults_of_its_start(worker, paths, pcntl=settings.pcntl)
     if worker.command == HORIZON:
         return
-    if is_deaf(settings) and (reason := why_not_signal(worker, settings, hazards)):
+    if ignores_restart(settings) and (reason := why_not_signal(worker, settings, hazards)):
         yield Fault(
             f"does not hear `queue:restart`, and cannot be sent a signal instead: {reason}",
             "Use a cache store that processes share, such as Redis, and do not call "
@@ -38,8 +38,8 @@ def faults(
         )
 
 
-def faults_of_its_start(worker: Artisan, layout: Layout, *, pcntl: bool) -> Iterator[Fault]:
-    through_current = f"`php {layout.current}/artisan {worker.command}`"
+def faults_of_its_start(worker: Artisan, paths: SitePaths, *, pcntl: bool) -> Iterator[Fault]:
+    through_current = f"`php {paths.current}/artisan {worker.command}`"
     if script := pinned_script(worker):
         yield Fault(
             f"is started from {script}, so it would come back on the old release",
@@ -61,7 +61,7 @@ def faults_of_its_start(worker: Artisan, layout: Layout, *, pcntl: bool) -> Iter
     # while that release is kept, for which pruning must be able to see who uses it.
     cut_off = not pcntl and _launcher_sits_in_a_release(worker)
     if (
-        not layout.in_place
+        not paths.in_place
         and _started_by_a_shell(worker)
         and (cut_off or not worker.ours_to_signal)
     ):
@@ -110,7 +110,7 @@ def is_supervised(worker: Artisan) -> bool:
     return parent is not None and "supervisord" in " ".join(parent.argv)
 
 
-def is_deaf(settings: Settings) -> bool:
+def ignores_restart(settings: Settings) -> bool:
     return not settings.restartable or settings.cache.driver in PRIVATE_CACHES
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from deploykit.workers.table import HORIZON, Kind
 
 
-class Record(Struct, frozen=True):
+class HorizonRecord(Struct, frozen=True):
     name: str
     pid: int
     paused: bool
@@ -21,7 +21,7 @@ class Replaced(Struct, frozen=True):
     unpaused: list[str]  # roles whose pause could not be set again
 
 
-def owed(records: Sequence[Record], masters: int) -> Counter[Kind]:
+def owed(records: Sequence[HorizonRecord], masters: int) -> Counter[Kind]:
     """Worker counts vary, so each supervisor owes one worker, unless it is paused."""
     known = [record for record in records if not record.role]
     paused = {record.name for record in records if record.paused}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from deploykit.facts import Process
-from deploykit.workers.horizon import Record
+from deploykit.workers.horizon import HorizonRecord
 from deploykit.workers.managers import Launch, launches_of
 from deploykit.workers.table import HORIZON, ancestors, parse
 
@@ -18,7 +18,7 @@ _SECONDS_TO_REGISTER = 10
 class Evidence:
     live: str  # the live release's folder
     launches: Sequence[Launch]
-    horizon: Sequence[Record] | None  # None if the app's records could not be read
+    horizon: Sequence[HorizonRecord] | None  # None if the app's records could not be read
     has_horizon: bool
     configured_at: float
 

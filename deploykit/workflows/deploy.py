@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from functools import partial
 
+from deploykit.backlog.parking import WayForward
+from deploykit.backlog.rename_history import for_deploy
 from deploykit.errors import Refused
 from deploykit.events import Emit, Outcome, step
+from deploykit.fleet.facts import FleetFacts
+from deploykit.layouts.checkout import is_in_place
 from deploykit.playbook import Playbook
-from deploykit.releases.layout import Release
+from deploykit.releases.paths import Release
+from deploykit.rollout.candidate import build_ref
+from deploykit.rollout.migrating.schema import behind_the_holds
+from deploykit.rollout.run import start_run
+from deploykit.rollout.verify import Unhealthy
 from deploykit.ssh.network import Network
-from deploykit.workflows.building.candidate import build_ref
-from deploykit.workflows.building.in_place import is_in_place
-from deploykit.workflows.checking.preflight import Checked
-from deploykit.workflows.jobs.parking import WayForward
-from deploykit.workflows.jobs.renames import for_deploy
 from deploykit.workflows.rollback import roll_back_after
-from deploykit.workflows.switching.schema import behind_the_holds
-from deploykit.workflows.switching.session import session
-from deploykit.workflows.switching.verify import Unhealthy
 
 
 def deploy(
@@ -33,7 +33,7 @@ def deploy(
     network: Network | None = None,
 ) -> Outcome:
     way = WayForward(park, wait_for_clear, dead)
-    with session(
+    with start_run(
         playbook,
         "deploy",
         dry_run=dry_run,
@@ -59,8 +59,8 @@ def deploy(
         return outcome
 
 
-def _require_schema_mended(release: Release, checked: Checked) -> None:
-    for migrated in behind_the_holds(checked, release, mends=True):
+def _require_schema_mended(release: Release, facts: FleetFacts) -> None:
+    for migrated in behind_the_holds(facts, release, mends=True):
         raise Refused(
             f"{migrated.cause} It is still applied, and this release does not have it, so its "
             "workers may not survive it either.",

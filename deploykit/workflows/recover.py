@@ -6,27 +6,27 @@ from functools import partial
 
 from deploykit.agent.gate import BACKUP
 from deploykit.agent.record import ABANDON, COMMIT, CommitRecord
+from deploykit.app.client import ProbeError
+from deploykit.backlog.parking import WayForward
+from deploykit.backlog.rename_history import for_recovery
+from deploykit.backlog.stragglers import finish_renames
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
+from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.records import RunRecord
+from deploykit.fleet.site import Site
+from deploykit.layouts import checkout as in_place
+from deploykit.layouts.build import rebuild
 from deploykit.playbook import Playbook
-from deploykit.probe.client import ProbeError
-from deploykit.releases.layout import Release
+from deploykit.pools.leftovers.replacing import left_behind
+from deploykit.releases.paths import Release
+from deploykit.rollout.candidate import build_ref
+from deploykit.rollout.migrating.schema import behind_the_holds
+from deploykit.rollout.run import Run, start_run
+from deploykit.rollout.verify import Unhealthy, check_health
 from deploykit.shell import Script
 from deploykit.workers.comeback import census
-from deploykit.workflows.building import in_place
-from deploykit.workflows.building.build import rebuild
-from deploykit.workflows.building.candidate import build_ref
-from deploykit.workflows.checking.preflight import Checked
-from deploykit.workflows.hosts.records import Record
-from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.jobs.parking import WayForward
-from deploykit.workflows.jobs.renames import for_recovery
-from deploykit.workflows.jobs.stragglers import finish_renames
-from deploykit.workflows.leftovers.replacing import left_behind
 from deploykit.workflows.rollback import refresh
-from deploykit.workflows.switching.schema import behind_the_holds
-from deploykit.workflows.switching.session import Session, session
-from deploykit.workflows.switching.verify import Unhealthy, check_health
 
 
 def recover(
@@ -40,7 +40,7 @@ def recover(
     emit: Emit,
 ) -> Outcome:
     way = WayForward(park, dead=dead)
-    with session(
+    with start_run(
         playbook, "recover", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
         with step(emit, "inspect") as inspecting:
@@ -69,7 +69,7 @@ def recover(
         )
 
 
-def _require_health(run: Session) -> None:
+def _require_health(run: Run) -> None:
     try:
         check_health(run.fleet, run.sites)
     except Unhealthy as fault:
@@ -77,13 +77,13 @@ def _require_health(run: Session) -> None:
         raise
 
 
-def _require_schema_undone(release: Release, checked: Checked) -> None:
-    for migrated in behind_the_holds(checked, release, mends=False):
+def _require_schema_undone(release: Release, facts: FleetFacts) -> None:
+    for migrated in behind_the_holds(facts, release, mends=False):
         cause = f"{migrated.cause} Release {release.name} may not survive that."
         raise NeedsAPerson(cause, fix=migrated.ways_out)
 
 
-def _rightful_release(run: Session) -> Release:
+def _rightful_release(run: Run) -> Release:
     """That of the last deploy that committed or migrated, unless another tool switched since."""
     hosts = run.fleet.hosts
     records = sorted((r for site in run.sites for r in site.records), key=lambda r: r.began)
@@ -108,7 +108,7 @@ def _rightful_release(run: Session) -> Release:
     return Release(newest.name, newest.commit or "")
 
 
-def _was_committed(run: Session, record: Record) -> bool:
+def _was_committed(run: Run, record: RunRecord) -> bool:
     """Asks the store about a deploy whose hosts all stopped before they heard the verdict."""
     leader = run.sites[0]
     if not (leader.works and record.connection):
@@ -120,7 +120,7 @@ def _was_committed(run: Session, record: Record) -> bool:
     return False
 
 
-def _faults(run: Session, site: Site, release: Release) -> Iterator[str]:
+def _faults(run: Run, site: Site, release: Release) -> Iterator[str]:
     host = site.host
     site.look_again()
     site.place_strangers()
@@ -130,7 +130,7 @@ def _faults(run: Session, site: Site, release: Release) -> Iterator[str]:
         yield f"build it again under a new name, since {site.name} has another {release.name}"
     if _lacks(site, release):
         yield f"build release {release.name} on {site.name}"
-    if host.layout.in_place and (commit := in_place.commit_on(host)) != release.commit:
+    if host.paths.in_place and (commit := in_place.commit_on(host)) != release.commit:
         yield f"update {site.name} from commit {commit[:10]} to {release.commit[:10]}"
     elif site.live != release.name:
         yield f"switch {site.name} from release {site.live or 'none'}"
@@ -144,7 +144,7 @@ def _faults(run: Session, site: Site, release: Release) -> Iterator[str]:
         yield f"wait for the workers that are missing on {site.name}"
     elif site.works and (left := left_behind(run.fleet, site, release.name)):
         yield f"replace the old code on {site.name}: {', '.join(left)}"
-    elif host.agent.run(Script(f"test -e {BACKUP}", cwd=host.layout.current)).status == 0:
+    elif host.agent.run(Script(f"test -e {BACKUP}", cwd=host.paths.current)).status == 0:
         yield f"remove the gate that was left on {site.name}"
 
 
@@ -155,14 +155,14 @@ def _lacks(site: Site, release: Release) -> bool:
 def _has_impostor(site: Site, release: Release) -> bool:
     """A host that was away may have the name on other code, or on a build that was cut short."""
     built = any(it.release == release.name and it.state for it in site.records)
-    return not site.host.layout.in_place and any(
+    return not site.host.paths.in_place and any(
         (known.commit or "") != release.commit or not (known.ever_live or built)
         for known in site.host.survey.releases
         if known.name == release.name
     )
 
 
-def _build_anew(run: Session, release: Release) -> Release:
+def _build_anew(run: Run, release: Release) -> Release:
     if run.fleet.playbook.artifact or not release.commit:
         raise Refused(
             f"The hosts have different code as release {release.name}.",
@@ -171,15 +171,15 @@ def _build_anew(run: Session, release: Release) -> Release:
     return build_ref(run, release.commit)
 
 
-def _build_where_missing(run: Session, release: Release) -> None:
+def _build_where_missing(run: Run, release: Release) -> None:
     if hosts := [
-        site.host for site in run.sites if _lacks(site, release) or site.host.layout.in_place
+        site.host for site in run.sites if _lacks(site, release) or site.host.paths.in_place
     ]:
         with step(run.fleet.emit, "build"):
             rebuild(run.fleet, release, hosts, run.guard_build)
 
 
-def _as_found(run: Session, release: Release) -> Outcome:
+def _as_found(run: Run, release: Release) -> Outcome:
     hosts = tuple(
         HostOutcome(host=site.name, release=site.live, workers=census(site.workers).total())
         for site in run.sites

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from deploykit.agent import steps
+from deploykit.backlog.parking import WayForward
 from deploykit.errors import Refused
 from deploykit.events import Emit, Outcome, step
+from deploykit.fleet.hosts import Fleet, in_parallel, live_on
+from deploykit.fleet.site import Site
 from deploykit.playbook import Hooks, Playbook
 from deploykit.releases import config_cache
-from deploykit.releases.layout import Release
+from deploykit.releases.paths import Release
 from deploykit.releases.replies import last_lines, said
+from deploykit.rollout.run import Run, start_run
+from deploykit.rollout.safety import require_no_hold
 from deploykit.spelling import count
-from deploykit.workflows.hosts.fleet import Fleet, in_parallel, live_on
-from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.jobs.parking import WayForward
-from deploykit.workflows.switching.safety import require_no_hold
-from deploykit.workflows.switching.session import Session, session
 
 
 def restart(
@@ -31,7 +31,7 @@ def restart(
     """Runs no hooks but `reload`, since no code changes."""
     playbook = replace(playbook, hooks=Hooks(), renames={})
     way = WayForward(dead=dead)
-    with session(
+    with start_run(
         playbook, "restart", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
         release = _live_release(run.fleet)
@@ -59,22 +59,22 @@ def _live_release(fleet: Fleet) -> Release:
     return Release(str(first[0].release), first[0].commit or "")
 
 
-def _stage(run: Session, site: Site, release: Release) -> bool:
+def _stage(run: Run, site: Site, release: Release) -> bool:
     """Makes the live code on today's .env the candidate. False if the config is not cached."""
-    host, layout = site.host, site.host.layout
-    aside = config_cache.aside(layout, run.actor.id)
+    host, paths = site.host, site.host.paths
+    aside = config_cache.aside(paths, run.actor.id)
     cache = site.settings.config_file if site.works and site.settings.config_cached else None
-    site.candidate_folder = layout.release(release.name)
-    build = config_cache.build(layout, release, host.spec, run.fleet.playbook.env, cache, aside)
+    site.candidate_folder = paths.release(release.name)
+    build = config_cache.build(paths, release, host.spec, run.fleet.playbook.env, cache, aside)
     *_, ran = host.agent.send(
-        steps.run(config_cache.prepare(layout, release, dry_run=run.dry_run), check=True),
+        steps.run(config_cache.prepare(paths, release, dry_run=run.dry_run), check=True),
         steps.receive(aside, b""),  # which has it removed when the agent ends
         steps.run(build),
     ).result()
     if ran["status"]:
         raise Refused(
             f"On {host.name}, the app does not boot with today's .env.",
-            fix=f"Correct {layout.shared}/.env, then run `deploykit restart` again.",
+            fix=f"Correct {paths.shared}/.env, then run `deploykit restart` again.",
             output=last_lines(ran["output"]),
         )
     for (path,) in said(ran["output"], "cached"):

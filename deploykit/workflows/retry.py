@@ -7,20 +7,20 @@ from typing import NamedTuple
 import msgspec
 
 from deploykit.agent.client import StepFailed
-from deploykit.audit.aside import identify
+from deploykit.audit.parking_policy import identify
+from deploykit.backlog.parked import IdleJob, Portion, begin_requeue, home_of, idle_jobs
+from deploykit.backlog.pipeline import IN_FLIGHT, Pipeline
+from deploykit.backlog.runnable import Obstacle, Runnable
 from deploykit.errors import Abandoned, Interrupted, Refused
 from deploykit.events import Emit, Notice, Progress, step
 from deploykit.facts import untagged
+from deploykit.fleet.hosts import Fleet, connected, hosts_without
+from deploykit.fleet.lock import lock
+from deploykit.fleet.records import Actor
+from deploykit.fleet.site import Site, inspect
 from deploykit.playbook import Playbook
+from deploykit.rollout.failures import as_error
 from deploykit.spelling import class_key, count, nearest
-from deploykit.workflows.hosts.fleet import Fleet, connected, hosts_without
-from deploykit.workflows.hosts.lock import lock
-from deploykit.workflows.hosts.records import Actor
-from deploykit.workflows.hosts.site import Site, inspect
-from deploykit.workflows.jobs.parked import IdleJob, Portion, begin_requeue, home_of, idle_jobs
-from deploykit.workflows.jobs.pipeline import IN_FLIGHT, Pipeline
-from deploykit.workflows.jobs.runnable import Obstacle, Runnable
-from deploykit.workflows.switching.failures import as_error
 
 _NO_HOME = Obstacle(
     "unsupported-queue",

@@ -4,26 +4,26 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
+from deploykit.backlog.parking import WayForward
+from deploykit.backlog.rename_history import for_rollback
 from deploykit.errors import Abandoned, DeploykitError, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, Outcome, step
+from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.holds import describe_holds
+from deploykit.fleet.hosts import Fleet
+from deploykit.fleet.records import Actor
+from deploykit.layouts.checkout import commit_on, is_in_place, previous_commit
 from deploykit.playbook import Playbook
-from deploykit.releases.layout import Release
+from deploykit.releases.paths import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import refresh_caches
 from deploykit.releases.survey import Survey
-from deploykit.workflows.building.candidate import build_ref
-from deploykit.workflows.building.in_place import commit_on, is_in_place, previous_commit
-from deploykit.workflows.checking.preflight import Checked
-from deploykit.workflows.hosts.fleet import Fleet
-from deploykit.workflows.hosts.holds import describe_holds
-from deploykit.workflows.hosts.records import Actor
-from deploykit.workflows.jobs.parking import WayForward
-from deploykit.workflows.jobs.renames import for_rollback
-from deploykit.workflows.switching.failures import RolledBack
-from deploykit.workflows.switching.safety import for_schema
-from deploykit.workflows.switching.schema import crossed_by_rollback
-from deploykit.workflows.switching.session import Session, session
-from deploykit.workflows.switching.verify import REVIVE, CannotBoot, Unhealthy
+from deploykit.rollout.candidate import build_ref
+from deploykit.rollout.failures import RolledBack
+from deploykit.rollout.migrating.schema import crossed_by_rollback
+from deploykit.rollout.run import Run, start_run
+from deploykit.rollout.safety import for_schema
+from deploykit.rollout.verify import REVIVE, CannotBoot, Unhealthy
 
 
 def rollback(
@@ -39,7 +39,7 @@ def rollback(
     emit: Emit,
 ) -> Outcome:
     way = WayForward(park, dead=dead)
-    with session(
+    with start_run(
         playbook,
         "rollback",
         dry_run=dry_run,
@@ -57,8 +57,8 @@ def rollback(
         )
 
 
-def _check_schema(emit: Emit, release: Release, go_anyway: bool, checked: Checked) -> None:
-    names, harmful = crossed_by_rollback(checked, release)
+def _check_schema(emit: Emit, release: Release, go_anyway: bool, facts: FleetFacts) -> None:
+    names, harmful = crossed_by_rollback(facts, release)
     if names:
         emit(Notice(f"These migrations stay applied: {', '.join(names)}."))
     if harmful and not go_anyway:
@@ -69,7 +69,7 @@ def _check_schema(emit: Emit, release: Release, go_anyway: bool, checked: Checke
         )
 
 
-def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
+def roll_back_after(fault: Unhealthy, deploy: Run) -> NoReturn:
     """Takes back a deploy whose release does not work, and raises the account of both."""
     fleet, failed = deploy.fleet, deploy.rollout
     before = {site.live for site in deploy.sites}
@@ -83,9 +83,7 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
     earlier = commit_on(fleet.hosts[0])[:12] if is_in_place(fleet) else before.pop()
     fleet.each(lambda host: host.look())
     way = WayForward(dead=deploy.way.dead)
-    back = Session(
-        fleet, Actor.now("rollback"), False, deploy.allow, deploy.skipped, way, quiet=True
-    )
+    back = Run(fleet, Actor.now("rollback"), False, deploy.allow, deploy.skipped, way, quiet=True)
     migrations = failed.migrations
     harmful = migrations.started and migrations.outcome.judgement.harms
     hold = partial(for_schema, actor=deploy.actor, migrated=migrations.outcome) if harmful else None
@@ -113,7 +111,7 @@ def roll_back_after(fault: Unhealthy, deploy: Session) -> NoReturn:
     raise RolledBack(kind("\n".join(causes), state=state, fix="\n".join(fixes)))
 
 
-def _aim(run: Session, wanted: str | None) -> Release:
+def _aim(run: Run, wanted: str | None) -> Release:
     """A checkout keeps no earlier release, so its earlier commit is built again."""
     if is_in_place(run.fleet):
         return build_ref(run, wanted or previous_commit(run.fleet))
@@ -151,7 +149,7 @@ def refresh(fleet: Fleet, release: Release) -> None:
     """The release's config cache may be from before .env last changed. A live one is left alone."""
     with step(fleet.emit, "config") as refreshing:
         hosts = [host for host in fleet.hosts if host.survey.current != release.name]
-        runs = fleet.each(lambda h: h.run(refresh_caches(h.layout, release, h.spec.php)), hosts)
+        runs = fleet.each(lambda h: h.run(refresh_caches(h.paths, release, h.spec.php)), hosts)
         for host, ran in zip(hosts, runs, strict=True):
             if ran.status:
                 raise Refused(

@@ -7,9 +7,9 @@ import tomllib
 from typing import NamedTuple
 
 from deploykit.agent.client import Agent
+from deploykit.backlog.payload_rewriter import PayloadRewriter
 from deploykit.local import LocalTransport
-from deploykit.renames.table import Renames
-from deploykit.workflows.auditing.rewriter import Rewriter
+from deploykit.renames.table import RenameTable
 from tests.conformance import auditor, crowd, store, worker
 from tests.conformance.apps import DATABASE, laid_out, queued, read, write
 from tests.conformance.case import Case
@@ -92,7 +92,7 @@ def _apply_renames(apps):
     client = apps.valkey.client(0)
     with Agent.start(LocalTransport(), host="lab", php=str(apps.php), login=False) as agent:
         after, before = (agent.probe(app.name, str(app)) for app in (apps.after, apps.before))
-        rewriter = Rewriter(Renames.parse(lines), after, before)
+        rewriter = PayloadRewriter(RenameTable.parse(lines), after, before)
         for key in (it for it in client.keys("*queues:*") if not it.endswith(b":notify")):
             if client.type(key) == b"list":
                 for index, job in enumerate(rewriter.rewrite(client.lrange(key, 0, -1))):

@@ -1,8 +1,8 @@
 """An app's files may be far larger than those of the cases."""
 
-from deploykit.audit import renamed_keys
-from deploykit.audit.origins import Demand, Origin, Site
-from deploykit.audit.problems import Place
+from deploykit.audit.analysis import renamed_keys
+from deploykit.audit.analysis.origins import CodeSite, Demand, Origin
+from deploykit.audit.payloads.problems import Place
 from deploykit.php.source import parse_closure
 from tests.conformance import auditor
 from tests.conformance.case import load_cases
@@ -23,7 +23,7 @@ def test_code_is_walked_once_for_each_key_and_not_for_each_pair(monkeypatch):
     def reading(prefix):
         keys = [f"{prefix}{n}" for n in range(10)]
         body = "".join(f"{prefix}($this->data['{key}'] ?? 0);" for key in keys)
-        site = Site(Place(), parse_closure(f"function () {{ {body} }}".encode()))
+        site = CodeSite(Place(), parse_closure(f"function () {{ {body} }}".encode()))
         return {Demand(Origin("Job", "data"), "key", (key,), firm=False): site for key in keys}
 
     walked, new = [], reading("new_")

@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from deploykit.workflows.auditing.audit_local import audit_checkouts
+from deploykit.workflows.auditing.local import audit_checkouts
 from tests.conformance.apps import queued
 from tests.conformance.case import load_cases
 

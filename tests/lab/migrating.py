@@ -8,9 +8,9 @@ from pathlib import Path
 from deploykit.agent.client import Agent
 from deploykit.local import LocalTransport
 from deploykit.playbook import HostSpec
-from deploykit.releases.layout import Layout, Release
+from deploykit.releases.paths import Release, SitePaths
+from deploykit.rollout.migrating import statements
 from deploykit.schema.judging import Judgement, judge
-from deploykit.workflows.switching import statements
 from tests.lab.support import APP, write
 
 HERE = HostSpec(host="here", path="/")
@@ -44,8 +44,8 @@ class Run:
 class Migrating:
     def __init__(self, agent, folder, files):
         self.agent, self._runs = agent, 0
-        self.layout, self.release = Layout(str(folder)), Release("1", "")
-        self.app = Path(self.layout.folder(self.release))
+        self.paths, self.release = SitePaths(str(folder)), Release("1", "")
+        self.app = Path(self.paths.folder(self.release))
         shutil.copytree(APP, self.app, ignore=shutil.ignore_patterns("migrations"))
         for name, text in ({"config/database.php": _DATABASES} | files).items():
             write(self.app / name, text)
@@ -69,14 +69,14 @@ class Migrating:
         run_id, spec = f"run{self._runs}", HERE
         env = self.env(database) | variables
         ran = self.agent.run(
-            statements.observed_migrate(self.layout, self.release, spec, env, run_id)
+            statements.observed_migrate(self.paths, self.release, spec, env, run_id)
         )
         return Run(ran.status, ran.output, *self.read(run_id))
 
     def read(self, run_id):
         text, alone = self.agent.send(
-            statements.read_statements(self.layout, run_id),
-            statements.only_additions_step(self.layout, run_id),
+            statements.read_statements(self.paths, run_id),
+            statements.only_additions_step(self.paths, run_id),
         ).result()
         judgement = judge(statements.parse_statements(text))
         assert alone == "other" or not judgement.harms, "a host alone would have missed a harm"

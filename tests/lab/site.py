@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from deploykit.agent.client import Agent
 from deploykit.events import Notice
+from deploykit.fleet.hosts import Fleet, Host
+from deploykit.layouts.build import build, resolve
+from deploykit.layouts.prune import Pruning
 from deploykit.local import LocalTransport
 from deploykit.playbook import HostSpec, Playbook
 from deploykit.releases import scripts
-from deploykit.workflows.building.build import build, resolve
-from deploykit.workflows.building.prune import Pruning
-from deploykit.workflows.hosts.fleet import Fleet, Host
 from tests.lab.repository import Repository
 from tests.lab.support import APP, write
 
@@ -73,7 +73,7 @@ class Site:
         return release
 
     def folder(self, release):
-        return self.path / self.host.layout.folder(release)
+        return self.path / self.host.paths.folder(release)
 
     def run(self, script):
         ran = self.host.run(script)
@@ -81,7 +81,7 @@ class Site:
         return ran.output
 
     def switch(self, release):
-        self.run(scripts.switch(self.host.layout, release))
+        self.run(scripts.switch(self.host.paths, release))
         return release
 
     def deploy(self, ref="main", **keys):

@@ -47,7 +47,7 @@ def test_a_broken_listener_stops_nothing(monkeypatch, caplog):
         emit(api.Notice("two"))
         return api.Report(jobs=len(allow))
 
-    monkeypatch.setattr("deploykit.workflows.auditing.audit_local.audit_checkouts", audit_checkouts)
+    monkeypatch.setattr("deploykit.workflows.auditing.local.audit_checkouts", audit_checkouts)
     report = api.audit(live="a", candidate="b", allow="App\\Job", on_event=lambda _: 1 / 0)
     assert report.jobs == 1
     assert caplog.messages == ["on_event failed"] * 2

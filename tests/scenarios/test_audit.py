@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import pytest
 
 from deploykit.agent.client import Agent
+from deploykit.app.client import Probe
+from deploykit.backlog.audit import Audit
 from deploykit.local import LocalTransport
-from deploykit.probe.client import Probe
 from deploykit.queues.reader import open_readers
-from deploykit.workflows.auditing.audit import Audit
 from tests.conformance import store
 from tests.conformance.apps import DATABASE, queued, read, run_script, write
 from tests.conformance.auditor import DEPLOYKIT

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from deploykit.audit import sorter
-from deploykit.workflows.auditing import sorting
-from deploykit.workflows.auditing.audit_local import audit_checkouts
+from deploykit.audit.matching import sorter
+from deploykit.backlog import sorting
+from deploykit.workflows.auditing.local import audit_checkouts
 from tests.benchmarks import audit_jobs, contents
 from tests.lab.jobs import QUEUE_PREFIX
 

@@ -152,7 +152,7 @@ def test_php_and_composer_mean_the_hosts_php_in_every_command(site, tmp_path):
     spec = HostSpec(host="here", path=str(site.path), php=str(php))
     text = "php one; sh -c 'php two'; composer three"
 
-    output = site.run(scripts.command(site.host.layout, site.build(), spec, text, {}))
+    output = site.run(scripts.command(site.host.paths, site.build(), spec, text, {}))
 
     assert [line.split()[-1] for line in output.splitlines() if line[:4] == "ran "] == [
         "one", "two", "three",

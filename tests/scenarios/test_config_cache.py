@@ -65,5 +65,5 @@ def test_a_site_without_a_cache_gets_none_from_a_build_or_a_rollback(site):
     assert cached(site, earlier) and not cached(site, release)
     assert list(site.folder(release).glob("bootstrap/cache/routes*.php"))
 
-    site.run(scripts.refresh_caches(site.host.layout, earlier, "php"))
+    site.run(scripts.refresh_caches(site.host.paths, earlier, "php"))
     assert not cached(site, earlier)

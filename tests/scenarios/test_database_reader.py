@@ -12,9 +12,9 @@ import pytest
 from deploykit.agent.client import Agent
 from deploykit.agent.record import ABANDON, COMMIT, MIGRATING, OPEN, UNKNOWN, CommitRecord
 from deploykit.agent.steps import STORE
+from deploykit.app.client import Probe
 from deploykit.errors import Refused
 from deploykit.local import LocalTransport
-from deploykit.probe.client import Probe
 from deploykit.queues import database as paging
 from deploykit.queues import database_ids
 from deploykit.queues.reader import open_readers

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from deploykit.errors import Refused
+from deploykit.fleet.hosts import in_parallel
+from deploykit.layouts.build import build
 from deploykit.transport import in_thread
-from deploykit.workflows.building.build import build
-from deploykit.workflows.hosts.fleet import in_parallel
 from tests.lab.repository import Repository
 from tests.lab.support import wait_for, write
 

@@ -176,7 +176,7 @@ def checkout(site):
 
 def apply(site, release, action="deploy"):
     return site.host.run(
-        in_place.update(site.host.layout, release, site.host.spec.php, action=action, run_id="r")
+        in_place.update(site.host.paths, release, site.host.spec.php, action=action, run_id="r")
     )
 
 
@@ -252,7 +252,7 @@ def test_an_update_that_fails_puts_the_files_back(checkout):
 
 def test_each_rollback_goes_one_commit_further_back(checkout):
     def previous():
-        return in_place.previous_commit(checkout.run(in_place.read_history(checkout.host.layout)))
+        return in_place.previous_commit(checkout.run(in_place.read_history(checkout.host.paths)))
 
     commits = [git(checkout.path, "rev-parse", "HEAD")]
     for text in ("2", "3"):

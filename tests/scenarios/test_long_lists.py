@@ -8,7 +8,7 @@ from importlib.resources import files
 
 import pytest
 
-from deploykit.probe.client import ProbeDied
+from deploykit.app.client import ProbeDied
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry
 from tests.lab import apps
@@ -218,7 +218,7 @@ def test_the_tightest_cgroup_limit_is_the_room_for_a_copy(
     for folder, most in {"": "max", "system": "900", "system/redis": "5000"}.items():
         write(tmp_path / top / folder / limit, f"{most}\n")
         write(tmp_path / top / folder / "memory.stat", f"file 700\n{used} 200\n")
-    source = files("deploykit.probe") / "php/walks_room.php"
+    source = files("deploykit.app") / "php/walks_room.php"
     code = "require $argv[1]; echo Deploykit\\Probe\\room_in_cgroups($argv[2], $argv[3]);"
 
     room = subprocess.check_output(

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from deploykit.agent import steps
 from deploykit.agent.client import Agent
+from deploykit.app.client import ProbeError
+from deploykit.fleet.hosts import Fleet, Host
 from deploykit.local import LocalTransport
 from deploykit.playbook import HostSpec, Playbook
-from deploykit.probe.client import ProbeError
 from deploykit.releases.replies import said, script
 from deploykit.shell import Script
 from deploykit.workflows.guarding.tool import run_tool
-from deploykit.workflows.hosts.fleet import Fleet, Host
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.support import APP, wait_for, write
 

@@ -1,6 +1,6 @@
 """A job that old code queues late must never run without a renamed value."""
 
-from deploykit.audit.former import TRAITS_METHOD, hook
+from deploykit.audit.classes.former import TRAITS_METHOD, hook
 from tests.lab import apps, wait_for
 from tests.lab.every_kind import said
 from tests.lab.support import DEPLOY_PATH, in_background

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import pytest
 
-from deploykit.audit.aside import identify
+from deploykit.app.client import ProbeError
+from deploykit.audit.parking_policy import identify
+from deploykit.backlog.parked import begin_requeue, idle_jobs, list_parked, requeue
+from deploykit.backlog.pipeline import Pipeline
 from deploykit.errors import Refused
 from deploykit.local import LocalTransport
-from deploykit.probe.client import ProbeError
 from deploykit.queues.reader import open_readers
-from deploykit.workflows.jobs.parked import begin_requeue, idle_jobs, list_parked, requeue
-from deploykit.workflows.jobs.pipeline import Pipeline
 from tests.lab import apps, stores
 from tests.lab.jobs import payload
 

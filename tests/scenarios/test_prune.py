@@ -66,7 +66,7 @@ def test_the_current_release_is_never_removed_and_a_name_is_never_reused(site):
     site.switch(first)
 
     for release in (first, second):
-        site.run(scripts.discard(site.host.layout, release))
+        site.run(scripts.discard(site.host.paths, release))
 
     assert site.releases() == ["1"]
     assert site.deploy().name == "3"

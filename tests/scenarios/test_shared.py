@@ -132,7 +132,7 @@ def test_a_scratch_build_changes_nothing_that_is_live(site):
     assert (contents(site.shared), contents(site.path / "releases")) == before
     assert (site.folder(release) / "storage/oauth-public.key").read_text() == "key\n"
     assert site.folder(release).stat().st_mode & 0o077 == 0
-    site.run(scripts.discard(site.host.layout, release))
+    site.run(scripts.discard(site.host.paths, release))
     assert not site.folder(release).exists()
 
 
@@ -146,7 +146,7 @@ def test_a_rollback_caches_todays_settings_as_privately_as_before(site):
     (site.shared / ".env").chmod(0o600)
     release = site.deploy(build=("php artisan config:cache",))
     cache = site.current / "bootstrap/cache/config.php"
-    refresh = scripts.refresh_caches(site.host.layout, release, "php")
+    refresh = scripts.refresh_caches(site.host.paths, release, "php")
 
     write(site.shared / ".env", "APP_NAME=Renamed\n")
     site.run(refresh)

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deploykit.rollout.migrating.statements import observer_settings
 from deploykit.schema import log, plain
 from deploykit.schema.changes import UNJUDGED
-from deploykit.workflows.switching.statements import observer_settings
 from tests.lab.migrating import migrating
 from tests.lab.processes import spawn
 from tests.lab.support import write
@@ -37,7 +37,7 @@ while ($line = fgets(STDIN)) {
 @pytest.fixture(scope="module")
 def verdict(php, tmp_path_factory):
     """Gives the harms of a text that ran, what a host alone says, and the log."""
-    argv = [php, "-r", _READER, files("deploykit.workflows.switching") / "observer/sql.php"]
+    argv = [php, "-r", _READER, files("deploykit.rollout.migrating") / "observer/sql.php"]
     with (
         migrating(tmp_path_factory.mktemp("shop"), php) as app,
         spawn(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as reader,
@@ -54,7 +54,7 @@ def verdict(php, tmp_path_factory):
                 log.Outcome((1,), "done"),
             ]
             lines = msgspec.json.Encoder().encode_lines(records).decode()
-            write(Path(app.layout.state, "migrations/made-up"), lines)
+            write(Path(app.paths.state, "migrations/made-up"), lines)
             text, judgement, alone = app.read("made-up")
             return judgement.harms, alone, text
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from deploykit.agent.gate import Gate
-from deploykit.releases.layout import APPLIED, Layout
+from deploykit.releases.paths import APPLIED, SitePaths
 from deploykit.releases.scripts import command
 from deploykit.schema.changes import UNJUDGED
 from tests.lab import versions
@@ -199,7 +199,7 @@ def test_a_schema_dump_cannot_be_judged_even_if_its_loading_fails(php, databases
 
 
 def test_the_log_is_small_and_private_and_only_the_last_are_kept(app, sqlite):
-    logs = Path(app.layout.state, "migrations")
+    logs = Path(app.paths.state, "migrations")
     for n in range(25):
         write(logs / f"old{n}", "")
         os.utime(logs / f"old{n}", (n, n))
@@ -226,7 +226,7 @@ def test_a_log_that_is_missing_or_damaged_is_a_harm(app, sqlite):
     unsynced = "".join(lines[:-1]).replace('"synced":true', '"synced":false')
     newer = text.replace('"format":1', '"format":2')
     for damaged in ("", lines[0], text[:-5], text + text, newer, unsynced):
-        write(Path(app.layout.state, "migrations/damaged"), damaged)
+        write(Path(app.paths.state, "migrations/damaged"), damaged)
         assert app.read("damaged")[1].harms, damaged
     assert app.read("missing")[1].harms
 
@@ -234,7 +234,7 @@ def test_a_log_that_is_missing_or_damaged_is_a_harm(app, sqlite):
 def test_it_prints_and_exits_as_artisan_does(app, sqlite):
     observed = app.run(sqlite, f"echo json_encode($_SERVER['argv']); {THROW}")
     text = "php artisan migrate --force --no-interaction"
-    usual = app.agent.run(command(app.layout, app.release, HERE, text, app.env(sqlite)))
+    usual = app.agent.run(command(app.paths, app.release, HERE, text, app.env(sqlite)))
 
     def words(output):
         return [word for word in output.split() if word.strip(".") and not word.endswith("ms")]
@@ -270,10 +270,10 @@ def test_any_artisan_migrates_behind_the_gate_of_a_checkout(
 ):
     files = {"artisan": f"<?php {artisan}", "own.php": "<?php function __() {}"}
     with migrating(tmp_path, php, files) as app:
-        app.layout = Layout(str(app.app), in_place=True)
-        Path(app.layout.folder(app.release)).mkdir(parents=True)
-        Path(app.layout.update(app.release), APPLIED).touch()
-        gate = Gate(app.layout, ("1",), "queue:work", 60, "id", "none", lingers=False)
+        app.paths = SitePaths(str(app.app), in_place=True)
+        Path(app.paths.folder(app.release)).mkdir(parents=True)
+        Path(app.paths.update(app.release), APPLIED).touch()
+        gate = Gate(app.paths, ("1",), "queue:work", 60, "id", "none", lingers=False)
         app.agent.send(*gate.close()).result()
         run = app.run(databases.create("sqlite"), SHOP)
     assert (run.status, run.judgement.harms) == (0, harms), run

@@ -5,10 +5,10 @@ from functools import partial
 
 import pytest
 
+from deploykit.backlog.parked import idle_jobs, requeue
+from deploykit.fleet.records import FailureMark
 from deploykit.queues import database as paging
 from deploykit.queues.reader import open_readers
-from deploykit.workflows.hosts.records import FailureMark
-from deploykit.workflows.jobs.parked import idle_jobs, requeue
 from tests.lab import apps
 from tests.lab.database_fleet import insert
 from tests.lab.databases import ENGINES

@@ -8,12 +8,17 @@ import json
 import random
 import re
 
-from deploykit.audit import payloads
-from deploykit.audit.alike import Alike, Judged
-from deploykit.audit.envelopes import OBJECT_HANDLER, read_decrypted, read_heads, read_payload
-from deploykit.audit.kinds import by_kind
-from deploykit.audit.shapes import Sealed
-from deploykit.workflows.auditing.sorting import Sorting
+from deploykit.audit.matching.alike import Alike, Judged
+from deploykit.audit.matching.kinds import by_kind
+from deploykit.audit.payloads import parsing as payloads
+from deploykit.audit.payloads.envelopes import (
+    OBJECT_HANDLER,
+    read_decrypted,
+    read_heads,
+    read_payload,
+)
+from deploykit.audit.payloads.shapes import Sealed
+from deploykit.backlog.sorting import Sorting
 
 # Every key that the full parse knows, so that one which it comes to read is tried here too.
 KEYS = sorted(

@@ -1,7 +1,7 @@
 import pytest
 
-from deploykit.audit.blade import as_method
-from deploykit.audit.code import Code, Question
+from deploykit.audit.analysis.blade import as_method
+from deploykit.audit.classes.code import Code, Question
 from deploykit.php import tree
 
 

@@ -7,9 +7,9 @@ from collections import defaultdict
 
 import pytest
 
-from deploykit.audit.envelopes import OBJECT_HANDLER, read_payload
-from deploykit.audit.repeats import spell_out_cases
-from deploykit.audit.trees import OPENING, level
+from deploykit.audit.matching.repeats import spell_out_cases
+from deploykit.audit.matching.trees import OPENING, level
+from deploykit.audit.payloads.envelopes import OBJECT_HANDLER, read_payload
 from tests.unit.made_up_jobs import (
     NATIVE,
     TRAPS,

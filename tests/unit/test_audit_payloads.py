@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import deploykit.audit
-from deploykit.audit import shapes
-from deploykit.audit.envelopes import read_payload
+from deploykit.audit.payloads import shapes
+from deploykit.audit.payloads.envelopes import read_payload
 
 HANDLER = "Illuminate\\Queue\\CallQueuedHandler@call"
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)

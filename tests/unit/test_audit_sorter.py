@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from deploykit.audit import kinds, sorter
-from deploykit.audit.envelopes import OBJECT_HANDLER
-from deploykit.audit.sorter import Sorter
+from deploykit.audit.matching import kinds, sorter
+from deploykit.audit.matching.sorter import Sorter
+from deploykit.audit.payloads.envelopes import OBJECT_HANDLER
+from deploykit.backlog.sorting import WORTH_A_PROCESS, Sorting
 from deploykit.facts import Page
-from deploykit.workflows.auditing.sorting import WORTH_A_PROCESS, Sorting
 from tests.unit.made_up_jobs import Makers, in_full, pairs, sort, string
 
 

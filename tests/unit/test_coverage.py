@@ -11,8 +11,8 @@ from deploykit.facts import (
     RedisServer,
     Settings,
 )
+from deploykit.workers.coverage import Stores, forwarded_away, popped
 from deploykit.workers.table import Artisan, parse
-from deploykit.workflows.checking.coverage import Stores, forwarded_away, popped
 
 
 def app(*, host="redis", cluster=False, default="redis", horizon=None, **redis):

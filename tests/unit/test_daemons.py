@@ -3,7 +3,7 @@
 import pytest
 
 from deploykit.facts import Process
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 from deploykit.workers import table
 from deploykit.workers.daemons import Way, bystanders, daemons, out_of_sight, unreplaceable
 from deploykit.workers.managers import parse_managers
@@ -94,7 +94,7 @@ def test_what_ends_by_itself_is_never_signalled(daemon):
 )
 def test_what_we_cannot_restart_is_left_to_a_reload_that_could(daemon, cause):
     def fault(*commands):
-        return unreplaceable(daemon, Layout(ROOT), commands)
+        return unreplaceable(daemon, SitePaths(ROOT), commands)
 
     assert cause in fault().cause
     assert fault("sudo service php8.4-fpm reload && php artisan octane:reload") == fault()
@@ -103,7 +103,7 @@ def test_what_we_cannot_restart_is_left_to_a_reload_that_could(daemon, cause):
 
 def test_no_reload_helps_a_daemon_that_is_started_from_a_release():
     daemon = found("schedule:work", artisan=f"php {ROOT}/releases/7/artisan")
-    assert "come back on the old" in unreplaceable(daemon, Layout(ROOT), ["./restart"]).cause
+    assert "come back on the old" in unreplaceable(daemon, SitePaths(ROOT), ["./restart"]).cause
 
 
 def test_the_scheduler_is_stopped_only_when_the_next_will_be_up_for_the_full_minute():

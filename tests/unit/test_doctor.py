@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from deploykit.doctor.checks import CHECKS, examine
-from deploykit.doctor.facts import Host, Job, Jobs, Pause, Queue, RedisNode, Stray, System
+from deploykit.doctor.facts import HostFacts, Job, Jobs, PauseFacts, Queue, RedisNode, Stray, System
 from deploykit.facts import CacheStore, Process, QueueConnection, RedisServer, Settings
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 from deploykit.workers.managers import parse_managers
 from deploykit.workers.table import Artisan, parse
 
@@ -39,8 +39,8 @@ def host(*commands, stopwaitsecs=10, **facts):
         process = Process(pid=pid, ppid=2, name="php", argv=argv, started=0)
         running.append(Artisan(process, *parse(process), "1", launches))
     workers = [it for it in running if it.command == "queue:work"]
-    usual = {"name": "web1", "layout": Layout("/srv/shop"), "live": "1", "settings": SETTINGS}
-    return Host(running=running, workers=workers, **usual | facts)
+    usual = {"name": "web1", "layout": SitePaths("/srv/shop"), "live": "1", "settings": SETTINGS}
+    return HostFacts(running=running, workers=workers, **usual | facts)
 
 
 def verdict(rule, *hosts, **facts):
@@ -165,9 +165,11 @@ def test_what_may_be_meant_is_a_warning():
     old = [Queue(connection="redis", name="default", pending=1, waited=3600)]
     strays = [Stray(place="staging's", idle=True)]
 
-    assert verdict("forgotten-pause", pauses=[Pause(queue=None)]) == "warning"
-    assert verdict("forgotten-pause", pauses=[Pause(queue=None, age=5)], queues=old) == "warning"
-    assert verdict("forgotten-pause", pauses=[Pause(queue=None)], queues=old) == "breaks"
+    assert verdict("forgotten-pause", pauses=[PauseFacts(queue=None)]) == "warning"
+    assert (
+        verdict("forgotten-pause", pauses=[PauseFacts(queue=None, age=5)], queues=old) == "warning"
+    )
+    assert verdict("forgotten-pause", pauses=[PauseFacts(queue=None)], queues=old) == "breaks"
     down = {"in_maintenance": True}
     assert verdict("forgotten-pause", host("queue:work", **down), pauses=[]) == "warning"
     assert verdict("forgotten-pause", host("queue:work", **down), pauses=[], queues=old) == "breaks"

@@ -1,6 +1,6 @@
 import pytest
 
-from deploykit.workflows.building.flushes import composer_commands, first_flush
+from deploykit.layouts.flushes import composer_commands, first_flush
 
 
 @pytest.mark.parametrize(

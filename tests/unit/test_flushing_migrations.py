@@ -1,6 +1,6 @@
 import pytest
 
-from deploykit.workflows.building.flushing_migrations import ANY, flushes_in
+from deploykit.rollout.checks.flushing_migrations import ANY, flushes_in
 
 CACHE = [("store", None)]
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deploykit.facts import Process
-from deploykit.workers.horizon import Record, owed
+from deploykit.workers.horizon import HorizonRecord, owed
 from deploykit.workers.managers import launches_of, parse_managers
 from deploykit.workers.placing import ELSEWHERE, Evidence
 from deploykit.workers.table import artisans
@@ -97,7 +97,7 @@ def test_the_config_places_a_worker_only_when_it_leaves_no_doubt(conf, folder):
 def test_horizons_records_place_its_master_and_through_it_the_rest():
     master = process("php", "artisan", "horizon", pid=5)
     child = process("php", "artisan", "horizon:work", "--supervisor=w-abcd:main", parent=master)
-    ours = [Record("w-abcd", 5, paused=False, role="")]
+    ours = [HorizonRecord("w-abcd", 5, paused=False, role="")]
 
     assert folder_of(child, horizon=ours) == LIVE
     assert folder_of(child) == folder_of(child, has_horizon=False) == ELSEWHERE
@@ -113,8 +113,8 @@ def test_a_worker_that_cron_started_is_not_expected_back():
 
 
 def test_each_planned_supervisor_that_is_not_paused_owes_a_worker():
-    master = Record("w-abcd", 5, paused=False, role="", plan=("main", "mail"))
-    mail = Record("w-abcd:mail", 6, paused=True, role="mail")
+    master = HorizonRecord("w-abcd", 5, paused=False, role="", plan=("main", "mail"))
+    mail = HorizonRecord("w-abcd:mail", 6, paused=True, role="mail")
 
     assert owed([master, mail], masters=1) == {("horizon", "main"): 1}
     assert owed([], masters=1)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from deploykit.errors import Refused
 from deploykit.events import Notice, Output, Progress, StepEnded
+from deploykit.fleet.hosts import Fleet
 from deploykit.masking import Mask, starred
 from deploykit.playbook import Playbook
-from deploykit.workflows.hosts.fleet import Fleet
 
 quickly = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deploykit.audit.aside import identify
+from deploykit.audit.parking_policy import identify
+from deploykit.backlog.parked import renewed
+from deploykit.backlog.rewrite_spool import RewriteSpool
 from deploykit.spelling import span
-from deploykit.workflows.jobs.parked import renewed
-from deploykit.workflows.jobs.rewritten import Rewritten
 
 
 def after(failed=True, **fields):
@@ -56,7 +56,7 @@ def test_a_span_is_written_as_the_flags_take_it():
 
 def test_rewritten_jobs_are_found_again_after_they_have_left_memory():
     pairs = {b"old %d" % n * (n + 1): b"new %d" % n for n in range(200)}
-    kept = Rewritten(in_memory=100)
+    kept = RewriteSpool(in_memory=100)
     for old, new in pairs.items():
         kept.add({old: new})
         assert kept.get(b"old 0") == b"new 0"
@@ -70,7 +70,7 @@ def test_rewritten_jobs_are_found_again_after_they_have_left_memory():
 def test_a_full_disk_is_reported_once_and_in_words():
     script = """if True:
         import resource
-        from deploykit.workflows.jobs.rewritten import Refused, Rewritten
+        from deploykit.backlog.rewrite_spool import Refused, Rewritten
         resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
         kept = Rewritten(in_memory=100)
         try:

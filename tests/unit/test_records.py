@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deploykit.workflows.hosts.records import parse_records
+from deploykit.fleet.records import parse_records
 
 # As version 1 writes it. Every later version must read this.
 FORMAT_1 = """\

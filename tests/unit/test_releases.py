@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from deploykit.errors import Refused
 from deploykit.releases.failures import explain
 from deploykit.releases.git import Repository, fetch_ref, next_name
-from deploykit.releases.layout import Layout
+from deploykit.releases.paths import SitePaths
 from deploykit.releases.permissions import WebUsers, find_web_users
 from deploykit.releases.processes import Process
 from deploykit.releases.pruning import Term, Usage, in_use, parse_usage, surplus
@@ -76,7 +76,7 @@ def test_a_new_name_is_above_every_hosts_numbers():
 @pytest.mark.parametrize("ref", ["", "-v", "--upload-pack=x", "+main", "a b", "a:b", "*", "main~1"])
 def test_what_is_no_ref_never_reaches_git(ref):
     with pytest.raises(Refused, match="not the name of a branch"):
-        fetch_ref(Layout("/srv/shop"), Repository("/srv/repo"), ref)
+        fetch_ref(SitePaths("/srv/shop"), Repository("/srv/repo"), ref)
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from deploykit.renames import journal
 from deploykit.renames.payloads import Payloads
 from deploykit.renames.seals import Seals
-from deploykit.renames.table import BadRename, Renames
+from deploykit.renames.table import BadRename, RenameTable
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
-RENAMES = Renames.parse(
+RENAMES = RenameTable.parse(
     {
         r"App\Jobs\Bill": r"App\Billing\InvoiceÜber",
         "App\\Old\\": "Lib\\",
@@ -196,7 +196,7 @@ def test_values_nested_as_deep_as_php_allows_are_rewritten():
     ],
 )
 def test_the_most_exact_line_counts(lines, name, expected):
-    assert Renames.parse(lines).class_name(name) == expected
+    assert RenameTable.parse(lines).class_name(name) == expected
 
 
 @pytest.mark.parametrize(
@@ -221,7 +221,7 @@ def test_the_most_exact_line_counts(lines, name, expected):
 )
 def test_lines_that_cannot_be_followed_both_ways_are_refused(lines, problem):
     with pytest.raises(BadRename) as refused:
-        Renames.parse(lines)
+        RenameTable.parse(lines)
 
     assert problem in refused.value.problem
 

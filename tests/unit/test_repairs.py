@@ -4,7 +4,7 @@ import tomllib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deploykit.audit import former
+from deploykit.audit.classes import former
 from deploykit.repairs.lines import with_lines
 
 names = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,5}", fullmatch=True)

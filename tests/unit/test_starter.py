@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from deploykit.init import drafts
+from deploykit.init.apps import App, likely
+from deploykit.init.origins import Refs, choose_ref, parse_refs, without_credentials
+from deploykit.init.servers import Seen, may_sudo, server
 from deploykit.loader import load_playbook
 from deploykit.releases.replies import MARK
 from deploykit.releases.survey import Survey
-from deploykit.starter import drafts
-from deploykit.starter.apps import App, likely
-from deploykit.starter.origins import Refs, choose_ref, parse_refs, without_credentials
-from deploykit.starter.servers import Seen, may_sudo, server
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.projects import Terminal, run_in
 

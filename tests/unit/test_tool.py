@@ -14,7 +14,7 @@ RUN_TOOL = """
 import sys
 from deploykit.playbook import Playbook
 from deploykit.cli.signals import Interruptions
-from deploykit.workflows.hosts.fleet import Fleet
+from deploykit.fleet.hosts import Fleet
 from deploykit.workflows.guarding.tool import run_tool
 playbook = Playbook(file=None, hosts=(), env={"TOKEN": "a-secret"})
 with Interruptions() as interruptions:

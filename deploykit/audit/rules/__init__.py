@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from deploykit.audit import shapes
-from deploykit.audit.problems import Problem
+from deploykit.audit.payloads import shapes
+from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.rules import (
     classes,
     commands,
@@ -17,9 +17,9 @@ from deploykit.audit.rules import (
     restoration,
     types,
 )
-from deploykit.audit.scene import Scene
+from deploykit.audit.rules.context import RuleContext
 
-RULES: dict[type, tuple[Callable[[Any, Scene], Iterator[Problem]], ...]] = {
+RULES: dict[type, tuple[Callable[[Any, RuleContext], Iterator[Problem]], ...]] = {
     shapes.Instance: (
         classes.object_class,
         properties.unset_property,

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from deploykit.audit.code import ClassFacts, Unloadable
-from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Case, Closure, Handler, Instance
+from deploykit.audit.classes.code import ClassFacts, Unloadable
+from deploykit.audit.payloads.problems import UNTIL_RUN, Place, Problem, short
+from deploykit.audit.payloads.shapes import Case, Closure, Handler, Instance
+from deploykit.audit.rules.context import RuleContext
 from deploykit.findings import Severity
 
 
-def object_class(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def object_class(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """An object of a missing class is only harmless if no property takes it any more."""
     found = scene.code.load(instance.name)
     if problem := absent(instance.name, scene):
@@ -19,7 +19,7 @@ def object_class(instance: Instance, scene: Scene) -> Iterator[Problem]:
         yield unrestorable(instance.name, found, reason)
 
 
-def enum_case(case: Case, scene: Scene) -> Iterator[Problem]:
+def enum_case(case: Case, scene: RuleContext) -> Iterator[Problem]:
     """PHP refuses the whole payload when one enum case in it no longer exists."""
     facts = scene.code.find(case.name)
     if problem := absent(case.name, scene):
@@ -38,13 +38,13 @@ def enum_case(case: Case, scene: Scene) -> Iterator[Problem]:
         )
 
 
-def closure_scope(closure: Closure, scene: Scene) -> Iterator[Problem]:
+def closure_scope(closure: Closure, scene: RuleContext) -> Iterator[Problem]:
     """A closure is bound to the class that defined it as soon as it is unserialized."""
     if closure.scope and (problem := absent(closure.scope, scene)):
         yield problem
 
 
-def absent(name: str, scene: Scene) -> Problem | None:
+def absent(name: str, scene: RuleContext) -> Problem | None:
     """Why a worker could not load this class, if it could not."""
     found = scene.code.load(name)
     if isinstance(found, Unloadable):
@@ -92,7 +92,7 @@ def _refusal(instance: Instance, facts: ClassFacts) -> str | None:
     return None
 
 
-def _loaded_with_another(name: str, facts: ClassFacts, scene: Scene) -> bool:
+def _loaded_with_another(name: str, facts: ClassFacts, scene: RuleContext) -> bool:
     """It shares a file with a class that the worker loads for this payload anyway."""
     names = {part.name for part in scene.shape if isinstance(part, Instance | Handler)} - {name}
     others = filter(None, map(scene.code.find, names))

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from deploykit.audit.code import CommandFacts, Unloadable
-from deploykit.audit.entries import handler_of
-from deploykit.audit.problems import UNTIL_RUN, Place, Problem
+from deploykit.audit.analysis.entries import handler_of
+from deploykit.audit.classes.code import CommandFacts, Unloadable
+from deploykit.audit.payloads.problems import UNTIL_RUN, Place, Problem
+from deploykit.audit.payloads.shapes import Command
 from deploykit.audit.rules.classes import unloadable
 from deploykit.audit.rules.container import injected_method, unresolvable, why_not_made
+from deploykit.audit.rules.context import RuleContext
 from deploykit.audit.rules.handlers import missing_handler
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Command
 from deploykit.findings import Severity
 
 
-def artisan_command(command: Command, scene: Scene) -> Iterator[Problem]:
+def artisan_command(command: Command, scene: RuleContext) -> Iterator[Problem]:
     found = scene.code.command(command.name)
     if found is None:
         yield Problem(

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from deploykit.audit.code import ClassFacts, Code, Method, Parameter, Unloadable
-from deploykit.audit.problems import Place, Problem, short
+from deploykit.audit.classes.code import ClassFacts, Code, Method, Parameter, Unloadable
+from deploykit.audit.payloads.problems import Place, Problem, short
 from deploykit.findings import Severity
 from deploykit.php.types import alternatives
 

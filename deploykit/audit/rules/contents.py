@@ -7,20 +7,21 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from deploykit.audit import blade, shapes, views
-from deploykit.audit.code import Code
-from deploykit.audit.demands import Demands, classes_in
-from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, channel_method
-from deploykit.audit.origins import EACH, Demand, Known, Of, Origin, Row, Site
-from deploykit.audit.payloads import MODEL_IDENTIFIER, items_of
-from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
-from deploykit.audit.renamed_keys import RenamedKeys
-from deploykit.audit.restoring import Restored
+from deploykit.audit.analysis import blade, views
+from deploykit.audit.analysis.demands import Demands, classes_in
+from deploykit.audit.analysis.entries import CHANNEL_METHODS, MAILABLE, channel_method
+from deploykit.audit.analysis.origins import EACH, CodeSite, Demand, Known, Of, Origin, Row
+from deploykit.audit.analysis.renamed_keys import RenamedKeys
+from deploykit.audit.classes.code import Code
+from deploykit.audit.classes.restoring import Restored
+from deploykit.audit.payloads import shapes
+from deploykit.audit.payloads.parsing import MODEL_IDENTIFIER, items_of
+from deploykit.audit.payloads.problems import UNTIL_RUN, Problem, ValueTest, short
+from deploykit.audit.payloads.shapes import Held, an_object
+from deploykit.audit.rules.context import RuleContext
 from deploykit.audit.rules.reading import through
 from deploykit.audit.rules.references import missing_member
 from deploykit.audit.rules.types import admits
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Held, an_object
 from deploykit.findings import Severity
 from deploykit.php.types import SCALARS, type_of
 from deploykit.php.unserialize import EnumCase, Object, Value, text
@@ -28,7 +29,7 @@ from deploykit.php.unserialize import EnumCase, Object, Value, text
 _LARAVELS_ARRAYS = {"middleware", "chained", "chainCatchCallbacks"}
 
 
-def changed_contents(scene: Scene) -> Iterator[Problem]:
+def changed_contents(scene: RuleContext) -> Iterator[Problem]:
     """Only what the live release did not take for granted, and only for a job that lacks it."""
     if scene.live is None or not _is_worth_reading(scene, scene.live):
         return
@@ -72,7 +73,7 @@ def _problem(demand: Demand) -> Problem:
     )
 
 
-def stale_casts(instance: shapes.Instance, scene: Scene) -> Iterator[Problem]:
+def stale_casts(instance: shapes.Instance, scene: RuleContext) -> Iterator[Problem]:
     """A model in an array, or in a class without SerializesModels, is not fetched again."""
     for attribute in scene.stale_casts(instance):
         if read := scene.trace().strongest(instance.name, attribute):
@@ -89,7 +90,7 @@ def stale_casts(instance: shapes.Instance, scene: Scene) -> Iterator[Problem]:
             yield through(read._replace(path=read.path._replace(vague=False)), problem)
 
 
-def _is_worth_reading(scene: Scene, live: Code) -> bool:
+def _is_worth_reading(scene: RuleContext, live: Code) -> bool:
     """Reading code is slow, so it takes a changed class, or a value whose form no type declares."""
     if live is scene.code or scene.parts(shapes.MadeUp):
         return False
@@ -116,7 +117,7 @@ def _is_worth_reading(scene: Scene, live: Code) -> bool:
     return False
 
 
-def _demands(scene: Scene, code: Code, restored: Iterable[Restored | None]) -> Demands:
+def _demands(scene: RuleContext, code: Code, restored: Iterable[Restored | None]) -> Demands:
     """Of the methods that the worker calls."""
     demands = Demands(code, filter(None, restored))
     for part in scene.shape:
@@ -185,7 +186,7 @@ def _implies(old: Demand, new: Demand) -> bool:
     return same and old.firm >= new.firm and set(old.wanted) <= set(new.wanted)
 
 
-def _was_there(demand: Demand, site: Site, live: Code) -> bool:
+def _was_there(demand: Demand, site: CodeSite, live: Code) -> bool:
     """A method that has been removed, and that the code does not know may be absent."""
     if demand.kind != "method" or re.search(rb"method_exists|instanceof", site.function.tokens):
         return False

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from deploykit.audit.problems import UNTIL_RUN, Problem
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Sealed, Setting, Unreadable
+from deploykit.audit.payloads.problems import UNTIL_RUN, Problem
+from deploykit.audit.payloads.shapes import Sealed, Setting, Unreadable
+from deploykit.audit.rules.context import RuleContext
 from deploykit.findings import Severity
 
 
-def application_key(sealed: Sealed, scene: Scene) -> Iterator[Problem]:
+def application_key(sealed: Sealed, scene: RuleContext) -> Iterator[Problem]:
     if scene.code.name in sealed.opens_on:
         return
     if sealed.kind == "encrypted":
@@ -29,7 +29,7 @@ def application_key(sealed: Sealed, scene: Scene) -> Iterator[Problem]:
         )
 
 
-def missing_setting(setting: Setting, scene: Scene) -> Iterator[Problem]:
+def missing_setting(setting: Setting, scene: RuleContext) -> Iterator[Problem]:
     app = scene.code.app()
     known = app.mailers if setting.kind == "mailer" else (*app.queues, "null")
     if setting.value not in known:
@@ -44,7 +44,7 @@ def missing_setting(setting: Setting, scene: Scene) -> Iterator[Problem]:
         )
 
 
-def unreadable(part: Unreadable, scene: Scene) -> Iterator[Problem]:
+def unreadable(part: Unreadable, scene: RuleContext) -> Iterator[Problem]:
     if scene.code is scene.live:
         return  # that we cannot read it does not show that the live release cannot
     if part.kind == "too large":

@@ -3,21 +3,22 @@
 from collections.abc import Iterator
 from functools import partial
 
-from deploykit.audit import blade, shapes, views
-from deploykit.audit.code import ClassFacts, Code, Method, Recipe
-from deploykit.audit.entries import CHANNEL_METHODS, MAILABLE, channel_method, handler_of
-from deploykit.audit.problems import UNTIL_RUN, Place, Problem, ValueTest, short
+from deploykit.audit.analysis import blade, views
+from deploykit.audit.analysis.entries import CHANNEL_METHODS, MAILABLE, channel_method, handler_of
+from deploykit.audit.classes.code import ClassFacts, Code, Method, Recipe
+from deploykit.audit.payloads import shapes
+from deploykit.audit.payloads.problems import UNTIL_RUN, Place, Problem, ValueTest, short
+from deploykit.audit.payloads.shapes import Held, an_object
 from deploykit.audit.rules.classes import absent
 from deploykit.audit.rules.container import injected_method, unresolvable, why_not_made
+from deploykit.audit.rules.context import RuleContext
 from deploykit.audit.rules.types import admits, fetched
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Held, an_object
 from deploykit.findings import Severity
 from deploykit.php.types import SCALARS, alternatives
 from deploykit.php.unserialize import Value
 
 
-def job_handler(job: shapes.Job, scene: Scene) -> Iterator[Problem]:
+def job_handler(job: shapes.Job, scene: RuleContext) -> Iterator[Problem]:
     facts = scene.code.find(job.name)
     if facts is None or facts.kind != "class":
         return
@@ -32,7 +33,7 @@ def job_handler(job: shapes.Job, scene: Scene) -> Iterator[Problem]:
         yield from _called(name, scene.code.find(name), ("handle", "__invoke"), arguments, scene)
 
 
-def job_duties(job: shapes.Job, scene: Scene) -> Iterator[Problem]:
+def job_duties(job: shapes.Job, scene: RuleContext) -> Iterator[Problem]:
     """Chains, batches and through() work only by way of the job's own traits."""
     facts = scene.code.find(job.name)
     if facts is None or facts.kind != "class":
@@ -61,13 +62,13 @@ def job_duties(job: shapes.Job, scene: Scene) -> Iterator[Problem]:
     )
 
 
-def built_handler(handler: shapes.Handler, scene: Scene) -> Iterator[Problem]:
+def built_handler(handler: shapes.Handler, scene: RuleContext) -> Iterator[Problem]:
     """Only a middleware may have __invoke() in place of the method that the payload names."""
     names = (handler.method, "__invoke") if handler.kind == "middleware" else (handler.method,)
     yield from _built_and_called(handler.name, names, handler.arguments, scene)
 
 
-def callback(part: shapes.Callback, scene: Scene) -> Iterator[Problem]:
+def callback(part: shapes.Callback, scene: RuleContext) -> Iterator[Problem]:
     facts = scene.code.find(part.name)
     if part.method != "__invoke" and (problem := absent(part.name, scene)):
         yield problem
@@ -75,7 +76,7 @@ def callback(part: shapes.Callback, scene: Scene) -> Iterator[Problem]:
         yield missing_handler(part.name, facts, part.method, on_failure=part.on_failure)
 
 
-def mailable(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
+def mailable(mail: shapes.Mail, scene: RuleContext) -> Iterator[Problem]:
     facts = scene.code.find(mail.name)
     if facts is None:
         return
@@ -106,7 +107,7 @@ def mailable(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
             )
 
 
-def view_data(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
+def view_data(mail: shapes.Mail, scene: RuleContext) -> Iterator[Problem]:
     """What a constructor gives to with() travels in the payload."""
     facts, was = scene.code.find(mail.name), scene.live and scene.live.find(mail.name)
     if not (facts and was and scene.live) or was.digests == facts.digests:
@@ -137,7 +138,7 @@ def view_data(mail: shapes.Mail, scene: Scene) -> Iterator[Problem]:
         )
 
 
-def notification(part: shapes.Notification, scene: Scene) -> Iterator[Problem]:
+def notification(part: shapes.Notification, scene: RuleContext) -> Iterator[Problem]:
     """Its channels were chosen when it was queued; via() is not asked again."""
     facts = scene.code.find(part.name)
     for channel in part.channels if facts else ():
@@ -162,7 +163,7 @@ def notification(part: shapes.Notification, scene: Scene) -> Iterator[Problem]:
             )
 
 
-def broadcast(part: shapes.Broadcast, scene: Scene) -> Iterator[Problem]:
+def broadcast(part: shapes.Broadcast, scene: RuleContext) -> Iterator[Problem]:
     yield from _called(part.name, scene.code.find(part.name), ("broadcastOn",), (), scene)
 
 
@@ -213,7 +214,7 @@ def arguments_fit(
 
 
 def _built_and_called(
-    name: str, methods: tuple[str, ...], arguments: tuple[Held, ...], scene: Scene
+    name: str, methods: tuple[str, ...], arguments: tuple[Held, ...], scene: RuleContext
 ) -> Iterator[Problem]:
     concrete, seen = name, {name}
     while isinstance(recipe := scene.code.recipe(concrete), Recipe) and recipe.concrete:
@@ -238,7 +239,7 @@ def _called(
     facts: ClassFacts | None,
     methods: tuple[str, ...],
     arguments: tuple[Held, ...],
-    scene: Scene,
+    scene: RuleContext,
 ) -> Iterator[Problem]:
     if facts is None:
         return
@@ -253,7 +254,7 @@ def _is_magic(method: str, facts: ClassFacts) -> bool:
     return method != "__invoke" and bool(facts.method("__call") or facts.method("__callStatic"))
 
 
-def _lost_view(mail: shapes.Mail, facts: ClassFacts, scene: Scene) -> bool:
+def _lost_view(mail: shapes.Mail, facts: ClassFacts, scene: RuleContext) -> bool:
     """Its methods chose the view as it was sent, and now only its constructor does."""
     was = scene.live.find(mail.name) if scene.live and not mail.views else None
     if not (scene.live and was) or was.digests == facts.digests:
@@ -288,7 +289,7 @@ def _lacks(key: bytes, data: Value) -> bool:
 
 
 def _lost_channel_method(
-    part: shapes.Notification, channel: str, facts: ClassFacts, scene: Scene
+    part: shapes.Notification, channel: str, facts: ClassFacts, scene: RuleContext
 ) -> Iterator[Problem]:
     """A new method of the kind may be what the channel calls now."""
     was = scene.live.find(part.name) if scene.live else None

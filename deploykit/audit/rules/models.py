@@ -6,14 +6,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from deploykit.audit import lookups
-from deploykit.audit.code import ClassFacts, Code, Method
-from deploykit.audit.fingerprints import changed_method
-from deploykit.audit.lookups import model_class
-from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
+from deploykit.audit.analysis.fingerprints import changed_method
+from deploykit.audit.classes import lookups
+from deploykit.audit.classes.code import ClassFacts, Code, Method
+from deploykit.audit.classes.lookups import model_class
+from deploykit.audit.payloads.problems import UNTIL_RUN, Place, Problem, short
+from deploykit.audit.payloads.shapes import Instance, Model, Root
 from deploykit.audit.rules.classes import absent, unrestorable
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Instance, Model, Root
+from deploykit.audit.rules.context import RuleContext
 from deploykit.findings import Severity
 from deploykit.php import tree
 from deploykit.php.unserialize import text
@@ -23,20 +23,20 @@ COLLECTION = "Illuminate\\Database\\Eloquent\\Collection"
 KEY, KEYS, TABLE = "key", "key of a collection", "table"
 
 
-def models_in_properties(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def models_in_properties(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     after = scene.after(instance)
     for slot in after.slots if after and after.fetches_models() else ():
         if slot.held and slot.held.model:
             yield from _fetching(slot.held.model, scene)
 
 
-def models_elsewhere(root: Root, scene: Scene) -> Iterator[Problem]:
+def models_elsewhere(root: Root, scene: RuleContext) -> Iterator[Problem]:
     """In Context, or captured by a closure."""
     if root.held.model:
         yield from _fetching(root.held.model, scene)
 
 
-def _fetching(model: Model, scene: Scene) -> Iterator[Problem]:
+def _fetching(model: Model, scene: RuleContext) -> Iterator[Problem]:
     name = model_class(model, scene.code)
     if name is None or model.name is None:
         if model.collection and (problem := absent(model.collection, scene)):
@@ -85,7 +85,9 @@ def _missing_connection(model: Model, facts: ClassFacts, code: Code) -> Iterator
         )
 
 
-def _missing_relation(name: str, start: ClassFacts, path: str, scene: Scene) -> Iterator[Problem]:
+def _missing_relation(
+    name: str, start: ClassFacts, path: str, scene: RuleContext
+) -> Iterator[Problem]:
     code = scene.code
     facts: ClassFacts | None = start
     for relation in path.partition(":")[0].split("."):
@@ -134,7 +136,7 @@ def _related(method: Method, facts: ClassFacts, code: Code) -> str | None:
     return None
 
 
-def _changed_lookup(model: Model, after: ClassFacts, scene: Scene) -> Iterator[Problem]:
+def _changed_lookup(model: Model, after: ClassFacts, scene: RuleContext) -> Iterator[Problem]:
     name = model_class(model, scene.live) if scene.live else None
     before = scene.live.find(name) if scene.live and name else None
     if not (scene.live and before and before.model and after.model):

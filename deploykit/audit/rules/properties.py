@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from deploykit.audit.code import Property
-from deploykit.audit.constructors import assigned_by_class, given_by_constructor
-from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
-from deploykit.audit.restoring import Restored, Slot, static_behind
+from deploykit.audit.analysis.constructors import assigned_by_class, given_by_constructor
+from deploykit.audit.analysis.trace import Need, Read
+from deploykit.audit.classes.code import Property
+from deploykit.audit.classes.restoring import Restored, Slot, static_behind
+from deploykit.audit.payloads.problems import UNTIL_RUN, Problem, ValueTest, short
+from deploykit.audit.payloads.shapes import Instance
+from deploykit.audit.rules.context import RuleContext
 from deploykit.audit.rules.reading import through
 from deploykit.audit.rules.types import admits, fetched
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Instance
-from deploykit.audit.trace import Need, Read
 from deploykit.findings import Severity
 from deploykit.php.types import SCALARS, alike
 from deploykit.php.unserialize import EnumCase, Value
 
 
-def unset_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def unset_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """No constructor runs on unserializing, so only a property's own default can fill a gap."""
     after, before = scene.after(instance), scene.before(instance)
     for slot in after.slots if after else ():
@@ -42,20 +42,22 @@ def unset_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield through(read, problem)
 
 
-def undeclared_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def undeclared_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     for field in sorted(scene.new_dynamic(instance)):
         why = f"${field} is read, but only the constructor creates it, which old jobs skip."
         yield from _if_read(field, instance, scene, why, f"Declare ${field} with a default.")
 
 
-def unset_static(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def unset_static(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     for field in scene.new_statics(instance):
         why = f"The static {field} is read, but a worker runs no code that sets it."
         fix = f"Give {field} a default where it is declared, or read it with ??."
         yield from _if_read(field, instance, scene, why, fix)
 
 
-def _if_read(field: str, instance: Instance, scene: Scene, why: str, fix: str) -> Iterator[Problem]:
+def _if_read(
+    field: str, instance: Instance, scene: RuleContext, why: str, fix: str
+) -> Iterator[Problem]:
     """For a property that nothing sets. A static one comes with its `$`."""
     if read := scene.trace().strongest(instance.name, field, Need.INITIALIZED):
         name = field.removeprefix("$")
@@ -63,7 +65,7 @@ def _if_read(field: str, instance: Instance, scene: Scene, why: str, fix: str) -
         yield through(read, problem)
 
 
-def unreadable_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def unreadable_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """It was removed or hidden, but code that the job runs still reads it."""
     after, before = scene.after(instance), scene.before(instance)
     for old in before.slots if before else ():
@@ -93,7 +95,7 @@ def unreadable_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
                 yield through(read, problem)
 
 
-def lost_value(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def lost_value(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """The payload has a value, under a key that this release no longer looks for."""
     after, before = scene.after(instance), scene.before(instance)
     if after is None or before is None:
@@ -117,7 +119,7 @@ def lost_value(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield _changed("lost-value", old, heirs[0], after, scene, why, fix)
 
 
-def changed_default(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def changed_default(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """SerializesModels leaves out a value that equals its default, so the default is the value."""
     after, before = scene.after(instance), scene.before(instance)
     if after is None or before is None:
@@ -140,7 +142,7 @@ def changed_default(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield through(read, problem)
 
 
-def added_or_renamed(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def added_or_renamed(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """A new property that is read, where old payloads get its default and no error."""
     after, before = scene.after(instance), scene.before(instance)
     if after is None or before is None:
@@ -171,7 +173,7 @@ def added_or_renamed(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield from _misses_its_constructor(slot, after, scene)
 
 
-def _misses_its_constructor(slot: Slot, after: Restored, scene: Scene) -> Iterator[Problem]:
+def _misses_its_constructor(slot: Slot, after: Restored, scene: RuleContext) -> Iterator[Problem]:
     name, found = after.instance.name, slot.property
     if not scene.trace().strongest(name, found.key, Need.INITIALIZED) or slot.is_uninitialized():
         return
@@ -201,14 +203,14 @@ def _misses_its_constructor(slot: Slot, after: Restored, scene: Scene) -> Iterat
         yield through(read, problem)
 
 
-def _fatal_read(slot: Slot, instance: Instance, scene: Scene) -> Read | None:
+def _fatal_read(slot: Slot, instance: Instance, scene: RuleContext) -> Read | None:
     if not slot.is_uninitialized() or slot.property.virtual:
         return None
     return scene.trace().strongest(instance.name, slot.property.key, Need.INITIALIZED)
 
 
 def _read_without_value(
-    before: Restored, after: Restored, scene: Scene
+    before: Restored, after: Restored, scene: RuleContext
 ) -> Iterator[tuple[Slot | None, Slot, Read]]:
     """Changed properties that the payload does not fill, and that are read without an error."""
     for slot in after.slots:
@@ -225,12 +227,14 @@ def _is_handed_on(old: Slot, after: Restored) -> bool:
     return heir is not None and any(slot.property.key == heir for slot in after.slots)
 
 
-def _was_read(old: Slot, instance: Instance, scene: Scene) -> bool:
+def _was_read(old: Slot, instance: Instance, scene: RuleContext) -> bool:
     read = scene.live_trace().strongest(instance.name, old.property.key)
     return read is not None and not read.path.on_failure
 
 
-def _may_replace(new: Slot, old: Slot, before: Restored, after: Restored, scene: Scene) -> bool:
+def _may_replace(
+    new: Slot, old: Slot, before: Restored, after: Restored, scene: RuleContext
+) -> bool:
     """A property that nothing ever sets is a constant, and takes over no value."""
     found = new.property
     if old.held and found.type and old.held.type not in SCALARS | {"null"}:
@@ -260,7 +264,7 @@ def _differs(old: Slot, new: Property) -> bool:
     return old.key is not None or not same_default or _is_unset_static(new)
 
 
-def _only_enums_renamed(old: Value, new: Value, scene: Scene) -> bool:
+def _only_enums_renamed(old: Value, new: Value, scene: RuleContext) -> bool:
     if isinstance(old, EnumCase) and isinstance(new, EnumCase):
         return old.case == new.case and (old == new or scene.code.find(old.enum) is None)
     if isinstance(old, dict) and isinstance(new, dict) and list(old) == list(new):
@@ -274,7 +278,7 @@ def _is_unset_static(found: Property) -> bool:
 
 
 def _changed(
-    rule: str, old: Slot, new: Property, after: Restored, scene: Scene, why: str, fix: str
+    rule: str, old: Slot, new: Property, after: Restored, scene: RuleContext, why: str, fix: str
 ) -> Problem:
     name, default = after.instance.name, new.default_value
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from deploykit.audit.problems import Problem
-from deploykit.audit.trace import Read, Use
+from deploykit.audit.analysis.trace import Read, Use
+from deploykit.audit.payloads.problems import Problem
 from deploykit.findings import Severity
 
 

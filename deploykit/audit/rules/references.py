@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from deploykit.audit import shapes
-from deploykit.audit.code import ClassFacts, Code, Method, Parameter
-from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
+from deploykit.audit.analysis.trace import Use
+from deploykit.audit.classes.code import ClassFacts, Code, Method, Parameter
+from deploykit.audit.payloads import shapes
+from deploykit.audit.payloads.problems import UNTIL_RUN, Place, Problem, short
 from deploykit.audit.rules.classes import absent
 from deploykit.audit.rules.container import injection, why_not_made
+from deploykit.audit.rules.context import RuleContext
 from deploykit.audit.rules.handlers import arguments_fit
 from deploykit.audit.rules.reading import through
-from deploykit.audit.scene import Scene
-from deploykit.audit.trace import Use
 from deploykit.findings import Severity
 from deploykit.php.source import parse_closure
 from deploykit.php.types import BUILTIN, widens
@@ -21,7 +21,7 @@ CLOSURE_JOB = "Illuminate\\Queue\\CallQueuedClosure"
 _CALLS = ("call", "static call", "new")
 
 
-def closure_parameters(closure: shapes.Closure, scene: Scene) -> Iterator[Problem]:
+def closure_parameters(closure: shapes.Closure, scene: RuleContext) -> Iterator[Problem]:
     function = parse_closure(closure.code)
     if function is None:
         yield Problem(
@@ -53,14 +53,14 @@ def closure_parameters(closure: shapes.Closure, scene: Scene) -> Iterator[Proble
     yield from (replace(problem, on_failure=closure.on_failure) for problem in problems)
 
 
-def missing_members(scene: Scene) -> Iterator[Problem]:
+def missing_members(scene: RuleContext) -> Iterator[Problem]:
     """What closures name, and methods of the payload's classes that are gone but still called."""
     for use in scene.trace().uses:
         if problem := _broken(use, scene):
             yield through(use, problem)
 
 
-def _broken(use: Use, scene: Scene) -> Problem | None:
+def _broken(use: Use, scene: RuleContext) -> Problem | None:
     code = scene.code
     if use.kind == "function":
         if code.has_function(use.member) or code.has_function(short(use.member)):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from deploykit.audit.code import Method
-from deploykit.audit.fingerprints import changed_method
-from deploykit.audit.problems import UNTIL_RUN, Place, Problem, short
-from deploykit.audit.restoring import Restored
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Instance
+from deploykit.audit.analysis.fingerprints import changed_method
+from deploykit.audit.classes.code import Method
+from deploykit.audit.classes.restoring import Restored
+from deploykit.audit.payloads.problems import UNTIL_RUN, Place, Problem, short
+from deploykit.audit.payloads.shapes import Instance
+from deploykit.audit.rules.context import RuleContext
 from deploykit.findings import Severity
 from deploykit.php.types import widens
 from deploykit.php.unserialize import unmangle
@@ -20,7 +20,7 @@ _OVERRIDABLE = (
 )
 
 
-def changed_restoration(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def changed_restoration(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """Only running it could tell what changed code makes of an old payload."""
     after, before = scene.after(instance), scene.before(instance)
     if after is None or before is None or scene.live is None:
@@ -43,7 +43,7 @@ def changed_restoration(instance: Instance, scene: Scene) -> Iterator[Problem]:
                 yield _undecided(after, what, slot.property.name, new[0] if new else None)
 
 
-def unwritable_property(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def unwritable_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """PHP throws when it cannot store a value, whether or not anything would read it."""
     after = scene.after(instance)
     if after is None or after.way == "custom":

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 
-from deploykit.audit.code import ClassFacts, Code
-from deploykit.audit.constructors import later_code, tests_type
-from deploykit.audit.lookups import model_class
-from deploykit.audit.problems import UNTIL_RUN, Problem, ValueTest, short
-from deploykit.audit.restoring import Restored, Slot
+from deploykit.audit.analysis.constructors import later_code, tests_type
+from deploykit.audit.analysis.trace import Need
+from deploykit.audit.classes.code import ClassFacts, Code
+from deploykit.audit.classes.lookups import model_class
+from deploykit.audit.classes.restoring import Restored, Slot
+from deploykit.audit.payloads.problems import UNTIL_RUN, Problem, ValueTest, short
+from deploykit.audit.payloads.shapes import Held, Instance, an_object
 from deploykit.audit.rules.classes import unrestorable
+from deploykit.audit.rules.context import RuleContext
 from deploykit.audit.rules.models import COLLECTION
 from deploykit.audit.rules.reading import through
-from deploykit.audit.scene import Scene
-from deploykit.audit.shapes import Held, Instance, an_object
-from deploykit.audit.trace import Need
 from deploykit.findings import Severity
 from deploykit.php.types import BUILTIN, SCALARS, Fit, alternatives, fit, type_of
 from deploykit.php.unserialize import EnumCase, Value
 
 
-def changed_type(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def changed_type(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """Native unserialize is strict. SerializesModels assigns by reflection, which converts."""
     after = scene.after(instance)
     if after is None or after.way == "custom":
@@ -37,7 +37,7 @@ def changed_type(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield from _assignment(declared, slot, after, scene)
 
 
-def changed_parameter(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def changed_parameter(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """A property without a type holds, as far as its code knows, what the constructor takes."""
     after = scene.after(instance)
     changed = scene.reassigned(instance)
@@ -64,7 +64,7 @@ def changed_parameter(instance: Instance, scene: Scene) -> Iterator[Problem]:
             yield through(read, problem)
 
 
-def refused_default(instance: Instance, scene: Scene) -> Iterator[Problem]:
+def refused_default(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
     """PHP checks a default that names a constant or a case only when it makes an object."""
     after, before = scene.after(instance), scene.before(instance)
     if after is None or before is None or after.facts.digests == before.facts.digests:
@@ -115,7 +115,7 @@ def fetched(held: Held, declared: str, code: Code) -> Held:
     return an_object(COLLECTION)
 
 
-def _is_only_declared(name: str, instance: Instance, scene: Scene) -> bool:
+def _is_only_declared(name: str, instance: Instance, scene: RuleContext) -> bool:
     """The parameter had no type, and the class still does with its value what it did."""
     old, _ = scene.reassigned(instance)[name]
     before, after = scene.before(instance), scene.after(instance)
@@ -150,7 +150,9 @@ def _is_a(facts: ClassFacts, member: str, owner: str, code: Code) -> bool:
     return aliased is not None and facts.is_a(aliased.name)
 
 
-def _assignment(declared: str, slot: Slot, after: Restored, scene: Scene) -> Iterator[Problem]:
+def _assignment(
+    declared: str, slot: Slot, after: Restored, scene: RuleContext
+) -> Iterator[Problem]:
     assert slot.held is not None and slot.key is not None
     held = fetched(slot.held, declared, scene.code)
     if admits(declared, held, slot.property.owner, scene.code):
@@ -188,7 +190,7 @@ def _assignment(declared: str, slot: Slot, after: Restored, scene: Scene) -> Ite
         yield through(read, problem(Fit.ALTERED))
 
 
-def _identifier_left(slot: Slot, after: Restored, scene: Scene) -> Iterator[Problem]:
+def _identifier_left(slot: Slot, after: Restored, scene: RuleContext) -> Iterator[Problem]:
     name, field, declared = after.instance.name, slot.property.name, slot.property.type
     assert slot.held is not None
     before = scene.before(after.instance)

@@ -2,7 +2,7 @@
 
 from shlex import quote
 
-from deploykit.audit.problems import Problem
+from deploykit.audit.payloads.problems import Problem
 
 # `deploykit fix` has a repair for the usual causes of these.
 REPAIRABLE = frozenset(

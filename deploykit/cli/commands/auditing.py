@@ -40,7 +40,7 @@ def audit(
     """
     if live is None and candidate is None:
         loaded = load(playbook, ref, artifact)
-        from deploykit.workflows.auditing.audit_remote import audit_ref
+        from deploykit.workflows.auditing.remote import audit_ref
 
         return audit_ref(loaded, ref=ref, allow=allow, failed=failed, emit=emit)
 
@@ -49,7 +49,7 @@ def audit(
             "--live and --candidate go together, and without --ref or --artifact.",
             fix="Run audit --live DIR --candidate DIR, or audit --playbook P --ref REF.",
         )
-    from deploykit.workflows.auditing.audit_local import audit_checkouts
+    from deploykit.workflows.auditing.local import audit_checkouts
 
     renames = load(playbook, None, None).renames if playbook else None
     return audit_checkouts(

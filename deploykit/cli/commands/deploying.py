@@ -33,7 +33,7 @@ def deploy(
     """
     wait = duration(wait_for_clear, WAIT.name) if wait_for_clear else None
     loaded = load(playbook, ref, artifact)
-    from deploykit.workflows.hosts.logins import log_in_ahead
+    from deploykit.fleet.logins import log_in_ahead
 
     network = log_in_ahead(loaded, skip_host)
     from deploykit.workflows.deploy import deploy

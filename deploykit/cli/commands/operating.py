@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 
-from deploykit.cli.command import Flag, command
+from deploykit.cli.command import COMMANDS, Flag, command
 from deploykit.cli.completion import SHELLS, Completion, completion_script, script_view
 from deploykit.cli.ending import Result
 from deploykit.cli.flags import PLAYBOOK, SKIP_HOST, duration
@@ -100,6 +100,4 @@ def completion(emit: Emit, shell: str | None) -> Completion:
       eval "$(deploykit completion --shell bash)"
       deploykit completion --shell fish | source
     """
-    from deploykit.cli.tasks import namespace
-
-    return completion_script(shell, list(namespace.tasks.values()))
+    return completion_script(shell, COMMANDS)

@@ -44,8 +44,8 @@ def init(
       deploykit init
       deploykit init --host deploy@shop.example.com --ci github
     """
-    from deploykit.starter.start import start
-    from deploykit.starter.wishes import Wishes
+    from deploykit.init.start import start
+    from deploykit.init.wishes import Wishes
 
     wishes = Wishes(
         hosts=tuple(host),

@@ -12,8 +12,8 @@ from deploykit.cli.layout import Width, hanging, inert, release_name
 from deploykit.spelling import count, span, workers_in_sight
 
 if TYPE_CHECKING:
-    from deploykit.workflows.hosts.holds import SafetyHold
-    from deploykit.workflows.hosts.pauses import Pause
+    from deploykit.fleet.holds import SafetyHold
+    from deploykit.fleet.pauses import Pause
     from deploykit.workflows.operating.overview import QueueState
     from deploykit.workflows.operating.pausing import Switched
     from deploykit.workflows.operating.status import HostStatus, Status

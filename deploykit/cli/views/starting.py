@@ -9,8 +9,8 @@ from deploykit.cli.layout import Width, hanging, inert, label
 from deploykit.spelling import count
 
 if TYPE_CHECKING:
-    from deploykit.starter.servers import Server
-    from deploykit.starter.wishes import Started
+    from deploykit.init.servers import Server
+    from deploykit.init.wishes import Started
 
 LAYOUTS = {
     "deploykit": "laid out by deploykit",

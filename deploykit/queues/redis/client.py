@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import tenacity
 
+from deploykit.app.client import Probe
 from deploykit.facts import RedisServer
-from deploykit.probe.client import Probe
 from deploykit.queues.redis.failures import DialFailed, Dropped, Failure, explain, passes
 from deploykit.queues.redis.wires import Command, Forwarded, Probed, Word
 from deploykit.transport import Transport

@@ -12,9 +12,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from deploykit.app.client import Probe
 from deploykit.errors import HostLost, Refused
 from deploykit.facts import RedisServer
-from deploykit.probe.client import Probe
 from deploykit.queues.redis.client import RESTART_SECONDS, Client, Lua
 from deploykit.queues.redis.failures import Unavailable
 from deploykit.queues.redis.keys import KeyFinder

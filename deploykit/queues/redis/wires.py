@@ -11,8 +11,8 @@ from typing import Any
 
 import hiredis
 
+from deploykit.app.client import Probe, ProbeError
 from deploykit.facts import RedisServer
-from deploykit.probe.client import Probe, ProbeError
 from deploykit.queues.redis.failures import Denied, DialFailed, Dropped, Failure, Silent
 from deploykit.transport import Transport
 

@@ -1,1 +1,1 @@
-"""Reading the waiting jobs, and having them judged."""
+"""The audit as a command of its own, which switches nothing."""

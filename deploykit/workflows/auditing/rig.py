@@ -8,18 +8,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from deploykit.agent.client import Agent
-from deploykit.audit.code import Code
-from deploykit.audit.shapes import Shape
+from deploykit.app.client import Probe
+from deploykit.app.searches import Files
+from deploykit.audit.classes.code import Code
+from deploykit.audit.payloads.shapes import Shape
 from deploykit.audit.shims import MARK, Needs, Shim, unneeded
 from deploykit.audit.verdicts import Verdict
+from deploykit.backlog.audit import Audit
 from deploykit.events import Emit, step
 from deploykit.findings import Report
-from deploykit.probe.client import Probe
-from deploykit.probe.searches import Files
 from deploykit.queues.reader import QueueReader, not_read
-from deploykit.renames.table import Renames
+from deploykit.renames.table import RenameTable
 from deploykit.spelling import count
-from deploykit.workflows.auditing.audit import Audit
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Rig:
     readers: Sequence[QueueReader]
 
     def audit(
-        self, *, renames: Renames, allow: Collection[str], failed: bool, emit: Emit
+        self, *, renames: RenameTable, allow: Collection[str], failed: bool, emit: Emit
     ) -> Report:
         with step(emit, "audit") as auditing:
             shims = _shims(self.candidate) if self.live and not not_read(self.readers) else []

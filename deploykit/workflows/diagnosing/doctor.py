@@ -8,22 +8,22 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from deploykit.doctor.checks import examine
-from deploykit.doctor.facts import FailedStore, Host, Pause, Queue, Stray, System
+from deploykit.doctor.facts import FailedStore, HostFacts, PauseFacts, Queue, Stray, System
 from deploykit.doctor.findings import Checkup
 from deploykit.doctor.queues import has_worker
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Progress, step
 from deploykit.facts import Settings
+from deploykit.fleet.hosts import in_parallel
+from deploykit.fleet.observers import HostObserver, outposts
+from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
 from deploykit.queues.reader import HOLD_NO_JOBS, with_members
 from deploykit.spelling import count, workers_in_sight
 from deploykit.transport import in_thread
-from deploykit.workflows.checking import drift
+from deploykit.workers import drift
 from deploykit.workflows.diagnosing.hosts import UNREADABLE, Answer, read_host, with_workers
 from deploykit.workflows.diagnosing.jobs import read_classes, with_waiting
-from deploykit.workflows.hosts.fleet import in_parallel
-from deploykit.workflows.hosts.outposts import Outpost, outposts
-from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.operating.overview import CACHE, Overview, read_overview
 
 PATIENCE_SECONDS = 3.5  # a worker's default sleep, or Supervisor's longest usual respawn
@@ -39,7 +39,7 @@ def doctor(playbook: Playbook, *, skip_hosts: Sequence[str] = (), emit: Emit) ->
 
 
 def _gather(
-    playbook: Playbook, posts: Sequence[Outpost], skipped: Sequence[str], emit: Emit
+    playbook: Playbook, posts: Sequence[HostObserver], skipped: Sequence[str], emit: Emit
 ) -> System:
     up = [post for post in posts if not post.error]
     # A release whose cache is out of reach still has its settings.
@@ -62,7 +62,9 @@ def _gather(
     return system
 
 
-def _with_hosts(system: System, posts: Sequence[Outpost], hosts: dict[Outpost, Host]) -> System:
+def _with_hosts(
+    system: System, posts: Sequence[HostObserver], hosts: dict[HostObserver, HostFacts]
+) -> System:
     down = {post.name: (post.error.cause, post.error.fix) for post in posts if post.error}
     return replace(system, hosts=[it for it in hosts.values() if it.name not in down], down=down)
 
@@ -129,11 +131,11 @@ def _queues(overview: Overview | None) -> list[Queue] | None:
     ]
 
 
-def _pauses(overview: Overview | None) -> list[Pause] | None:
+def _pauses(overview: Overview | None) -> list[PauseFacts] | None:
     if overview is None or CACHE in overview.unread:
         return None
     return [
-        Pause(queue=it.queue, who=it.who, age=_age(it.since))
+        PauseFacts(queue=it.queue, who=it.who, age=_age(it.since))
         for it in overview.pauses
         if it.by != "deploy" and it.seconds_left is None
     ]

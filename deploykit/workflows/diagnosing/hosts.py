@@ -12,19 +12,19 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.agent.steps import ask_store
-from deploykit.doctor.facts import AppExtras, Host, RedisNode
+from deploykit.app.client import ProbeError, without_query
+from deploykit.doctor.facts import AppExtras, HostFacts, RedisNode
 from deploykit.errors import DeploykitError, HostLost
-from deploykit.probe.client import ProbeError, without_query
+from deploykit.fleet.hosts import live_on
+from deploykit.fleet.observers import HostObserver
+from deploykit.fleet.site import Site
+from deploykit.layouts.flushes import shared_connection
 from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.replies import said, script
+from deploykit.rollout.verify import health_fault, serving
 from deploykit.transport import in_thread
 from deploykit.workers import table
 from deploykit.workers.table import Artisan
-from deploykit.workflows.building.flushes import shared_connection
-from deploykit.workflows.hosts.fleet import live_on
-from deploykit.workflows.hosts.outposts import Outpost
-from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.switching.verify import health_fault, serving
 
 T = TypeVar("T")
 
@@ -62,13 +62,13 @@ class Answer(Generic[T]):
         return None if self.error else msgspec.convert(self._reply.result()[0], self._kind)
 
 
-def read_host(post: Outpost, in_use: Sequence[str], salt: str) -> Host:
+def read_host(post: HostObserver, in_use: Sequence[str], salt: str) -> HostFacts:
     site = post.site
-    layout, survey = site.host.layout, site.host.survey
-    machine = site.host.agent.send(steps.run(script(_MACHINE, path=layout.root, root=survey.root)))
-    host = Host(
+    paths, survey = site.host.paths, site.host.survey
+    machine = site.host.agent.send(steps.run(script(_MACHINE, path=paths.root, root=survey.root)))
+    host = HostFacts(
         name=post.name,
-        layout=layout,
+        paths=paths,
         live=site.live,
         commit=live_on(site.host).commit,
         broken=site.broken and post.fleet.mask(site.broken),
@@ -91,7 +91,7 @@ def read_host(post: Outpost, in_use: Sequence[str], salt: str) -> Host:
     return _with_processes(post, host)
 
 
-def with_workers(post: Outpost, host: Host) -> Host:
+def with_workers(post: HostObserver, host: HostFacts) -> HostFacts:
     """The host, with the processes that it has now."""
     try:
         post.site.look_again()
@@ -100,7 +100,7 @@ def with_workers(post: Outpost, host: Host) -> Host:
     return _with_processes(post, host)
 
 
-def _ask_the_app(post: Outpost, host: Host, in_use: Sequence[str], salt: str) -> None:
+def _ask_the_app(post: HostObserver, host: HostFacts, in_use: Sequence[str], salt: str) -> None:
     site = post.site
     host.settings = settings = site.settings
     used = [it for name in in_use if (it := settings.connections.get(name))]
@@ -155,7 +155,7 @@ def _uncached_keys(site: Site, env: Mapping[str, str]) -> list[str]:
     return []
 
 
-def _with_processes(post: Outpost, host: Host) -> Host:
+def _with_processes(post: HostObserver, host: HostFacts) -> HostFacts:
     site = post.site
     ours = {process.pid for process in site.running}
     commands = f"{site.commands}|{table.HORIZON}"

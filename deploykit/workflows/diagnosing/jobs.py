@@ -6,13 +6,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 
+from deploykit.app import code as ask
 from deploykit.audit import hazards
-from deploykit.audit.code import ClassFacts, Code, NotYetKnown
+from deploykit.audit.classes.code import ClassFacts, Code, NotYetKnown
 from deploykit.doctor.facts import Job, Jobs, Queue
-from deploykit.probe import code as ask
+from deploykit.fleet.site import Site
+from deploykit.pools.busy import job_name
 from deploykit.workflows.diagnosing.hosts import UNREADABLE, Answer
-from deploykit.workflows.hosts.busy import job_name
-from deploykit.workflows.hosts.site import Site
 
 SAMPLE = 100  # of each queue's pending, delayed and reserved jobs
 _QUEUED = (

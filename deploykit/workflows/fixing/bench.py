@@ -8,21 +8,21 @@ from typing import IO
 
 import msgspec
 
+from deploykit.app.client import ProbeError
+from deploykit.app.searches import Files
 from deploykit.audit.rules.ways import REPAIRABLE
+from deploykit.backlog.audit import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.facts import Page
 from deploykit.findings import Finding, Report
-from deploykit.probe.client import ProbeError
-from deploykit.probe.searches import Files
 from deploykit.queues.opaque import OpaqueReader
 from deploykit.queues.reader import QueueReader
-from deploykit.renames.table import Renames
+from deploykit.renames.table import RenameTable
 from deploykit.repairs import choosing
+from deploykit.repairs.context import RepairContext, Side, Wishes
 from deploykit.repairs.draft import CannotRepair, Draft
 from deploykit.repairs.lines import read_lines
-from deploykit.repairs.workshop import Side, Wishes, Workshop
 from deploykit.shell import Script
-from deploykit.workflows.auditing.audit import CANDIDATE
 from deploykit.workflows.auditing.rig import OpenAudit, Rig
 
 Job = bytes | str  # a payload, or the class of jobs that may be waiting unseen or may yet come
@@ -97,7 +97,7 @@ class Bench:
         live, candidate = self._audit.codes
         assert live is not None
         releases = Side(live, self._live_files), Side(candidate, self._files)
-        shop = Workshop(*releases, draft, self._wishes, among)
+        shop = RepairContext(*releases, draft, self._wishes, among)
         done = self._audit.rewriter.work_out(lambda it: choosing.repair(it, shop), [finding])
         return done[finding]
 
@@ -108,7 +108,7 @@ class Bench:
             readers=self._readers,
             emit=lambda _: None,
             allow=self._allow,
-            renames=Renames.parse(renames),
+            renames=RenameTable.parse(renames),
         )
 
 

@@ -8,14 +8,14 @@ from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deploykit.backlog.audit import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Notice, step
 from deploykit.playbook import Playbook
 from deploykit.releases.recipe import COMPOSER_INSTALL
-from deploykit.repairs.workshop import Wishes
+from deploykit.repairs.context import Wishes
 from deploykit.spelling import count
-from deploykit.workflows.auditing.audit import CANDIDATE
-from deploykit.workflows.auditing.audit_local import app_folder, local_rig
+from deploykit.workflows.auditing.local import app_folder, local_rig
 from deploykit.workflows.auditing.rig import Rig
 from deploykit.workflows.fixing.bench import Bench
 from deploykit.workflows.fixing.checkout import Checkout
@@ -95,7 +95,7 @@ def _set_up(
 
     if live is not None:
         return stack.enter_context(local_rig(live, checkout.root, emit)), mirrored
-    from deploykit.workflows.auditing.audit_remote import remote_rig  # only now is SSH needed
+    from deploykit.workflows.auditing.remote import remote_rig  # only now is SSH needed
 
     # Only on a host does the checkout get the real .env, with its keys and connections.
     assert playbook is not None

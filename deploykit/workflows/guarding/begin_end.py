@@ -14,18 +14,18 @@ from deploykit.agent.guard import ENDED, LAPSED, await_unlock, detach, end_file,
 from deploykit.agent.steps import CANDIDATE, STORE, Step
 from deploykit.errors import Locked, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, Outcome, step
+from deploykit.fleet.hosts import Host, Live, live_on
+from deploykit.fleet.pauses import describe, list_pauses
+from deploykit.fleet.records import Actor
+from deploykit.fleet.site import Site, inspect
 from deploykit.playbook import Playbook
 from deploykit.releases.replies import script
-from deploykit.workflows.checking.coverage import Queue
-from deploykit.workflows.checking.stranding import require_served_again
+from deploykit.rollout.checks.stranding import require_served_again
+from deploykit.rollout.verify import REVIVE
+from deploykit.workers.coverage import Queue
 from deploykit.workflows.guarding import verdict
 from deploykit.workflows.guarding.guard import Guard, guarding
 from deploykit.workflows.guarding.tool import ToolRan
-from deploykit.workflows.hosts.fleet import Host, Live, live_on
-from deploykit.workflows.hosts.pauses import describe, list_pauses
-from deploykit.workflows.hosts.records import Actor
-from deploykit.workflows.hosts.site import Site, inspect
-from deploykit.workflows.switching.verify import REVIVE
 
 FORMAT = 1
 _HORIZON_SECONDS = 40  # to end the old one, and to pause the new one
@@ -113,7 +113,7 @@ def _lend(run: Guard, site: Site, seconds: float, name: str | None) -> list[Step
         "seconds": seconds,
         "live": live_on(site.host),
         "workers": [(*kind, count) for kind, count in site.expected.items()],
-        "served": list(run.checked.service.lasting),
+        "served": list(run.facts.service.lasting),
         "opened": time.monotonic() - hold.opened,
     }
 
@@ -162,7 +162,7 @@ def _end_on(host: Host, lease: _Lease | None, patience: float) -> _Lease | None:
     """Has the agent that holds the queues finish, and reads how that went."""
     if lease is None:
         return None
-    state, signal = host.layout.state, end_file(host.layout.state, lease.actor.id)
+    state, signal = host.paths.state, end_file(host.paths.state, lease.actor.id)
     return _read(
         host,
         steps.run(script(': > "$file"', file=signal), check=True),
@@ -181,7 +181,7 @@ def _verify(run: Guard, leases: dict[Host, _Lease]) -> Outcome:
             )
         site.expected = Counter({(on, queues): n for on, queues, n in leases[site.host].workers})
         if site.balance_file:
-            site.host.agent.probe(CANDIDATE, site.host.layout.current)
+            site.host.agent.probe(CANDIDATE, site.host.paths.current)
         site.look_again()
         site.place_strangers()
         site.our_launches.update(site.launches)
@@ -213,4 +213,4 @@ def _restart_after_a_lapse(run: Guard, hosts: Sequence[str], seconds: float) -> 
 
 
 def _file(host: Host) -> str:
-    return f"{host.layout.state}/guard"
+    return f"{host.paths.state}/guard"

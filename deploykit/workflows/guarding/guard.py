@@ -10,6 +10,8 @@ from msgspec import structs
 
 from deploykit.agent.client import StepFailed
 from deploykit.agent.steps import CANDIDATE, Step
+from deploykit.app.client import ProbeError
+from deploykit.backlog.parking import NO_WAY
 from deploykit.errors import (
     Abandoned,
     DeploykitError,
@@ -19,24 +21,10 @@ from deploykit.errors import (
     Refused,
 )
 from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
-from deploykit.playbook import Playbook
-from deploykit.probe.client import ProbeError
-from deploykit.releases.config_cache import UNCACHED
-from deploykit.releases.layout import Release
-from deploykit.spelling import workers_in_sight
-from deploykit.workflows.building.candidate import build_ref
-from deploykit.workflows.building.flushes import refuse_flushes
-from deploykit.workflows.checking import preflight
-from deploykit.workflows.checking.gate_trial import require_working_gate
-from deploykit.workflows.checking.preflight import Checked
-from deploykit.workflows.checking.redis_checks import require_fit_redis
-from deploykit.workflows.checking.rehearsal import Rehearsal, open_audit, rehearse
-from deploykit.workflows.checking.replaceable import require_replaceable_workers
-from deploykit.workflows.checking.stranding import require_nothing_stranded, require_still_served
-from deploykit.workflows.guarding import verdict
-from deploykit.workflows.guarding.hold import Hold
-from deploykit.workflows.guarding.tool import ToolRan, run_tool, scripts_named_in
-from deploykit.workflows.hosts.fleet import (
+from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.former_cache import pauses_under_former_prefix
+from deploykit.fleet.holds import SafetyHold, describe_holds
+from deploykit.fleet.hosts import (
     Fleet,
     Host,
     Live,
@@ -45,18 +33,30 @@ from deploykit.workflows.hosts.fleet import (
     in_parallel,
     live_on,
 )
-from deploykit.workflows.hosts.former_cache import pauses_under_former_prefix
-from deploykit.workflows.hosts.holds import SafetyHold, describe_holds
-from deploykit.workflows.hosts.lock import lock
-from deploykit.workflows.hosts.pauses import describe
-from deploykit.workflows.hosts.records import Actor, note, note_once, outcome_of
-from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.jobs.parking import NO_WAY
-from deploykit.workflows.switching.failures import as_error
-from deploykit.workflows.switching.planning import give_up
-from deploykit.workflows.switching.safety import for_jobs_at_risk, require_no_hold
-from deploykit.workflows.switching.session import Session
-from deploykit.workflows.switching.unseen import Stakes
+from deploykit.fleet.lock import lock
+from deploykit.fleet.pauses import describe
+from deploykit.fleet.records import Actor, note, note_once, outcome_of
+from deploykit.fleet.site import Site
+from deploykit.layouts.flushes import refuse_flushes
+from deploykit.playbook import Playbook
+from deploykit.pools.replaceable import require_replaceable_workers
+from deploykit.pools.unseen import Stakes
+from deploykit.releases.config_cache import UNCACHED
+from deploykit.releases.paths import Release
+from deploykit.rollout.candidate import build_ref
+from deploykit.rollout.checks import preflight
+from deploykit.rollout.checks.gate_trial import require_working_gate
+from deploykit.rollout.checks.redis import require_fit_redis
+from deploykit.rollout.checks.stranding import require_nothing_stranded, require_still_served
+from deploykit.rollout.failures import as_error
+from deploykit.rollout.planning import give_up
+from deploykit.rollout.rehearsal import Rehearsal, open_audit, rehearse
+from deploykit.rollout.run import Run
+from deploykit.rollout.safety import for_jobs_at_risk, require_no_hold
+from deploykit.spelling import workers_in_sight
+from deploykit.workflows.guarding import verdict
+from deploykit.workflows.guarding.hold import Hold
+from deploykit.workflows.guarding.tool import ToolRan, run_tool, scripts_named_in
 
 _NOTHING_SWITCHED = (
     "The command has left the same release live. If it only starts a deploy that goes on "
@@ -98,7 +98,7 @@ class Guard:
     seconds: float | None = None  # for which the queues were held
     holds: list[SafetyHold] = field(default_factory=list)  # that it has left
     before: dict[Host, Live] = field(init=False)
-    checked: Checked = field(init=False)
+    facts: FleetFacts = field(init=False)
 
     @property
     def switched(self) -> bool:
@@ -117,7 +117,7 @@ class Guard:
     ) -> None:
         """All that can be refused while the queues flow."""
         fleet = self.fleet
-        looking = Session(fleet, self.actor, dry_run=True, allow=allow, skipped=())
+        looking = Run(fleet, self.actor, dry_run=True, allow=allow, skipped=())
         self._record(ref)
         for site in looking.sites:
             _require_an_app(site, audits=bool(ref))
@@ -135,15 +135,15 @@ class Guard:
                 migrates=False,
             )
             self.rehearsal = self.stack.enter_context(rehearsing)
-            self.checked, hazards = self.rehearsal.checked, self.rehearsal.hazards
-            in_parallel(pauses_under_former_prefix, self.checked.sites)
+            self.facts, hazards = self.rehearsal.facts, self.rehearsal.hazards
+            in_parallel(pauses_under_former_prefix, self.facts.sites)
         else:
             hazards = self._check_what_is_live(looking.sites)
-        for site in self.checked.sites:
-            known = [site.settings, self.checked.new_settings[site]]
-            refuse_flushes(site, fleet.playbook, site.host.layout.current, commands, known)
+        for site in self.facts.sites:
+            known = [site.settings, self.facts.new_settings[site]]
+            refuse_flushes(site, fleet.playbook, site.host.paths.current, commands, known)
         stakes = Stakes(migration=True, dead=dead)  # what the tool will do cannot be told
-        self.hold = Hold(fleet, self.actor, self.checked, hazards, stakes, self._discard_build)
+        self.hold = Hold(fleet, self.actor, self.facts, hazards, stakes, self._discard_build)
 
     def hold_queues(self) -> Hold:
         assert self.hold
@@ -177,7 +177,7 @@ class Guard:
             raise self._failure_of(ran)
         at_risk = self.rehearsal.leftovers.at_risk if self.rehearsal else ()
         verdict.require_sound(fleet, hold.sites, self.before, at_risk)
-        require_still_served(fleet, self.checked, foreign=True)
+        require_still_served(fleet, self.facts, foreign=True)
         if self.rehearsal:
             self.rehearsal.parking.account()
         hold.unseen.require_no_loss()
@@ -201,7 +201,7 @@ class Guard:
     def conclude(self, outcome: str) -> None:
         for host in self.fleet.hosts if self.recorded else ():
             facts = {"outcome": outcome, "held": self.seconds, **_as_facts(live_on(host))}
-            host.agent.send(note_once(host.layout, self.actor, "outcome", **facts), ordered=True)
+            host.agent.send(note_once(host.paths, self.actor, "outcome", **facts), ordered=True)
 
     def explain(self, cause: BaseException) -> DeploykitError:
         """Gives an error the exit code and the state that go with how far the run had come."""
@@ -227,7 +227,7 @@ class Guard:
         who = structs.asdict(self.actor)
         for host, live in self.before.items():
             facts = {**who, **_as_facts(live), "ref": ref, "previous": live.release}
-            host.agent.send(note(host.layout, self.actor, **facts), ordered=True)
+            host.agent.send(note(host.paths, self.actor, **facts), ordered=True)
         self.recorded = True
 
     def _check_what_is_live(self, sites: list[Site]) -> list[str]:
@@ -236,19 +236,19 @@ class Guard:
         with step(fleet.emit, "preflight") as checking:
             in_parallel(_aim_at_todays_env, sites)
             live = Release(str(sites[0].live), "")
-            self.checked = checked = self.stack.enter_context(preflight.check(fleet, sites, live))
-            require_fit_redis(fleet, checked)
+            self.facts = facts = self.stack.enter_context(preflight.check(fleet, sites, live))
+            require_fit_redis(fleet, facts)
             require_working_gate(sites)
             self._require_none_stranded()
             hazards = []
-            if checked.retry_after is not None:
-                hazards = open_audit(fleet, checked, ()).signal_hazards(checked.retry_after)
-            require_replaceable_workers(checked, hazards)
+            if facts.retry_after is not None:
+                hazards = open_audit(fleet, facts, ()).signal_hazards(facts.retry_after)
+            require_replaceable_workers(facts, hazards)
             checking.detail = workers_in_sight(sum(len(site.workers) for site in sites))
         return hazards
 
     def _require_none_stranded(self) -> None:
-        require_nothing_stranded(self.checked)
+        require_nothing_stranded(self.facts)
 
     def _park_stragglers(self) -> DeploykitError | None:
         """Web requests have gone on queueing old payloads for as long as the tool ran. If some
@@ -262,9 +262,9 @@ class Guard:
             finally:
                 rehearsal.parking.finish()
         except DeploykitError as error:
-            for site in self.checked.sites:
+            for site in self.facts.sites:
                 hold = for_jobs_at_risk(site, self.actor)
-                if not site.host.agent.send(hold.leave(site.host.layout)).exception():
+                if not site.host.agent.send(hold.leave(site.host.paths)).exception():
                     self.holds.append(hold)
             return NeedsAPerson(error.cause, fix=error.fix)
         return None
@@ -306,7 +306,7 @@ def guarding(playbook: Playbook, skip_hosts: Sequence[str], emit: Emit) -> Itera
 def _require_an_app(site: Site, *, audits: bool) -> None:
     if site.live is None:
         raise Refused(
-            f"{site.name} has no live release in {site.host.layout.root}, so nothing to guard.",
+            f"{site.name} has no live release in {site.host.paths.root}, so nothing to guard.",
             fix="Check `path` in the playbook. Make the first deploy without guard.",
         )
     if site.broken and not audits:
@@ -318,7 +318,7 @@ def _require_an_app(site: Site, *, audits: bool) -> None:
 
 
 def _aim_at_todays_env(site: Site) -> None:
-    site.candidate_folder = folder = site.host.layout.release(str(site.live))
+    site.candidate_folder = folder = site.host.paths.release(str(site.live))
     if site.settings.config_cached and site.store.ask(
         "existing_files", list[str], paths=[f"{folder}/.env"]
     ):

@@ -12,20 +12,20 @@ from deploykit.agent.plans import Plan
 from deploykit.agent.steps import CANDIDATE, Step, Steps, ask_store
 from deploykit.errors import HostLost, Refused
 from deploykit.events import step
+from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.hosts import Fleet, in_parallel
+from deploykit.fleet.pauses import KEEPER, OperatorPauses
+from deploykit.fleet.records import Actor, note, note_once
+from deploykit.fleet.site import Site
+from deploykit.layouts.checkout import commit_on
+from deploykit.pools.drain import Drain
+from deploykit.pools.horizon import plan_horizon, replace_horizon
+from deploykit.pools.unseen import Stakes
+from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
 from deploykit.releases.replies import script
+from deploykit.rollout.planning import holding_plan, token
+from deploykit.rollout.window import Window
 from deploykit.workers.table import worker_pattern
-from deploykit.workflows.building.in_place import commit_on
-from deploykit.workflows.checking.preflight import Checked
-from deploykit.workflows.hosts.fleet import Fleet, in_parallel
-from deploykit.workflows.hosts.nudges import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
-from deploykit.workflows.hosts.pauses import KEEPER, OperatorPauses
-from deploykit.workflows.hosts.records import Actor, note, note_once
-from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.switching.drain import Drain
-from deploykit.workflows.switching.horizon import plan_horizon, replace_horizon
-from deploykit.workflows.switching.planning import holding_plan, token
-from deploykit.workflows.switching.unseen import Stakes
-from deploykit.workflows.switching.window import Window
 
 _RESPAWN_SECONDS = 5
 _HIDE_FROM_GIT = """echo '*' > "$state/.gitignore"\n"""  # or `git clean` would take our lock
@@ -36,16 +36,16 @@ class Hold:
         self,
         fleet: Fleet,
         actor: Actor,
-        checked: Checked,
+        facts: FleetFacts,
         hazards: Sequence[str],
         stakes: Stakes,
         tidy: Callable[[Site], Steps],
     ) -> None:
-        self.fleet, self.actor, self.sites = fleet, actor, checked.sites
-        self.pauses = OperatorPauses(checked.leader, token(actor))
+        self.fleet, self.actor, self.sites = fleet, actor, facts.sites
+        self.pauses = OperatorPauses(facts.leader, token(actor))
         self.plans: dict[Site, GuardPlan] = {}
         self.opened: float | None = None
-        self._drain, self._tidy = Drain(fleet, checked, hazards, stakes), tidy
+        self._drain, self._tidy = Drain(fleet, facts, hazards, stakes), tidy
         self.unseen = self._drain.unseen
 
     def open(self, audit: Callable[[], None]) -> None:
@@ -100,29 +100,29 @@ class Hold:
         return [*plan.plan.on_end, *([detach(), plan.watch()] if watch else [])]
 
     def _hand_over(self, site: Site) -> list[Step]:
-        plan, layout = self.plans[site], site.host.layout
+        plan, paths = self.plans[site], site.host.paths
         alone = [detach(), plan.linger(plan.plan.lease / 2), plan.settle(), plan.let_go()]
-        hide = steps.run(script(_HIDE_FROM_GIT, state=layout.state))
+        hide = steps.run(script(_HIDE_FROM_GIT, state=paths.state))
         return [
-            *([hide] if layout.in_place else []),
+            *([hide] if paths.in_place else []),
             *plan_horizon(self.fleet, site, self.actor.id).let_go(),
             steps.when_alone(*alone, *self.farewell(site, watch=True)),
             *plan.hand_over(),
         ]
 
     def _plan(self, site: Site) -> Plan:
-        layout, actor = site.host.layout, self.actor
+        paths, actor = site.host.paths, self.actor
         releases = [str(site.live), *site.releases_in_use]
         held = holding_plan(self.fleet, site, actor, releases, self._drain.stakes)
         last_words = [*self.pauses.last_look(site.host.agent), ask_store("announce")]
         return replace(
             held,
-            on_begin=[note(layout, actor, state="held")],
+            on_begin=[note(paths, actor, state="held")],
             on_abandon=plan_horizon(self.fleet, site, actor.id).let_go(),
             on_end=[
                 steps.stop(KEEPER),
                 steps.within(held.lease / 8, *last_words),
-                note_once(layout, actor, "outcome", outcome="unattended"),
+                note_once(paths, actor, "outcome", outcome="unattended"),
                 *self._tidy(site),
             ],
         )
@@ -134,7 +134,7 @@ class Hold:
         return GuardPlan(
             plan=plan,
             candidate=CANDIDATE,
-            commit=commit_on(site.host) if site.host.layout.in_place else None,
+            commit=commit_on(site.host) if site.host.paths.in_place else None,
             workers=processes_of(
                 root,
                 worker_pattern(site.commands),
@@ -152,7 +152,7 @@ class Hold:
 def _await_crew(site: Site, count: int) -> None:
     """A checkout's gate is taken away for git, so the new workers have to be in it by then."""
     deadline = time.monotonic() + site.restart_delay + _RESPAWN_SECONDS
-    while site.host.layout.in_place and sum(worker.gated for worker in site.workers) < count:
+    while site.host.paths.in_place and sum(worker.gated for worker in site.workers) < count:
         if time.monotonic() > deadline:
             return
         time.sleep(0.02)

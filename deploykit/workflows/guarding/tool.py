@@ -14,9 +14,9 @@ from pathlib import Path
 
 from deploykit.errors import Interrupted
 from deploykit.events import Notice, StepEnded, StepStarted
+from deploykit.fleet.hosts import Fleet
+from deploykit.fleet.relay import Relay, ends_within
 from deploykit.masking import secrets_in_command
-from deploykit.workflows.hosts.fleet import Fleet
-from deploykit.workflows.hosts.relay import Relay, ends_within
 
 _SIGNALS = {"SIGHUP": 1, "SIGINT": 2, "SIGTERM": 15}
 # A trap runs only once the shell's child has ended. Without one, the shell would leave it behind.

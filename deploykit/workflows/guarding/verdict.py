@@ -11,15 +11,15 @@ from deploykit.agent.guard import GONE
 from deploykit.agent.steps import STORE_SECONDS
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, step
+from deploykit.fleet.hosts import Fleet, Host, Live, in_parallel, live_on
+from deploykit.fleet.site import Site
+from deploykit.pools.horizon import require_ended
+from deploykit.pools.leftovers.replacing import Leftovers
+from deploykit.pools.leftovers.sight import Sight
+from deploykit.rollout import verify
 from deploykit.spelling import workers_in_sight
 from deploykit.workers.daemons import OCTANE_RELOAD
 from deploykit.workers.horizon import Replaced
-from deploykit.workflows.hosts.fleet import Fleet, Host, Live, in_parallel, live_on
-from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.leftovers.replacing import Leftovers
-from deploykit.workflows.leftovers.sight import Sight
-from deploykit.workflows.switching import verify
-from deploykit.workflows.switching.horizon import require_ended
 
 GO_BACK = "Put it right, or go back, with your own tool under `deploykit guard`."
 

@@ -8,12 +8,12 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.client import Reply
 from deploykit.agent.steps import STORE
+from deploykit.app.client import ProbeError, without_query
 from deploykit.facts import QueueConnection, Settings, untagged
-from deploykit.probe.client import ProbeError, without_query
+from deploykit.fleet.pauses import Pause, known_queues, list_pauses, parse_pauses, served
+from deploykit.fleet.site import Site
+from deploykit.pools.busy import job_name
 from deploykit.queues.reader import HOLD_NO_JOBS, with_members
-from deploykit.workflows.hosts.busy import job_name
-from deploykit.workflows.hosts.pauses import Pause, known_queues, list_pauses, parse_pauses, served
-from deploykit.workflows.hosts.site import Site
 
 IN_USE_SECONDS = 20
 SPARE_SECONDS = 3  # Laravel gives every app a Redis connection, which may lead nowhere

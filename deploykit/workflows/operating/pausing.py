@@ -10,18 +10,14 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.agent.steps import ask_store
+from deploykit.app.client import ProbeError, without_query
 from deploykit.errors import HostLost, Interrupted, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, step
-from deploykit.playbook import Playbook
-from deploykit.probe.client import ProbeError, without_query
-from deploykit.spelling import nearest
-from deploykit.workers.fitness import PRIVATE_CACHES, Fault
-from deploykit.workflows.hosts.fleet import in_parallel
-from deploykit.workflows.hosts.former_cache import overhear
-from deploykit.workflows.hosts.holds import SafetyHold
-from deploykit.workflows.hosts.nudges import unblock
-from deploykit.workflows.hosts.outposts import Outpost, booted, outposts
-from deploykit.workflows.hosts.pauses import (
+from deploykit.fleet.former_cache import overhear
+from deploykit.fleet.holds import SafetyHold
+from deploykit.fleet.hosts import in_parallel
+from deploykit.fleet.observers import HostObserver, booted, outposts
+from deploykit.fleet.pauses import (
     DEPLOYS_MARK,
     Pause,
     Signature,
@@ -30,8 +26,12 @@ from deploykit.workflows.hosts.pauses import (
     pause_key,
     workers_of,
 )
-from deploykit.workflows.hosts.records import FORMAT, Actor
-from deploykit.workflows.hosts.site import Site
+from deploykit.fleet.records import FORMAT, Actor
+from deploykit.fleet.site import Site
+from deploykit.playbook import Playbook
+from deploykit.pools.waking import unblock
+from deploykit.spelling import nearest
+from deploykit.workers.fitness import PRIVATE_CACHES, Fault
 from deploykit.workflows.operating import quiet
 from deploykit.workflows.operating.lifting import lift_holds
 from deploykit.workflows.operating.overview import read_overview
@@ -168,7 +168,7 @@ def _before(sites: Sequence[Site], queue: str | None) -> list[list[Pause]]:
         ) from None
 
 
-def _sites(posts: Sequence[Outpost]) -> list[Site]:
+def _sites(posts: Sequence[HostObserver]) -> list[Site]:
     if sites := [post.site for post in booted(posts)]:
         return sites
     site = next(post.site for post in posts if not post.error)
@@ -244,7 +244,7 @@ def _accounted_for(action: str) -> Iterator[None]:
         raise NeedsAPerson(cause, state=state, fix=fix) from None
 
 
-def _require_hosts(posts: Sequence[Outpost], emit: Emit, action: str, *, needed: bool) -> None:
+def _require_hosts(posts: Sequence[HostObserver], emit: Emit, action: str, *, needed: bool) -> None:
     """Workers on a host that we cannot ask still hear the switch, if the cache is shared."""
     shared = booted(posts)[0].site.settings.cache.driver != "file"
     for post in posts:

@@ -12,16 +12,16 @@ from deploykit.agent import steps
 from deploykit.agent.steps import ask_store
 from deploykit.errors import NeedsAPerson
 from deploykit.events import Emit, Progress, step
+from deploykit.fleet.hosts import in_parallel
+from deploykit.fleet.observers import HostObserver
+from deploykit.fleet.pauses import workers_of
+from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
+from deploykit.pools.busy import describe_busy
+from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
 from deploykit.spelling import count
-from deploykit.workers.fitness import faults, is_deaf
+from deploykit.workers.fitness import faults, ignores_restart
 from deploykit.workers.table import Artisan
-from deploykit.workflows.hosts.busy import describe_busy
-from deploykit.workflows.hosts.fleet import in_parallel
-from deploykit.workflows.hosts.nudges import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
-from deploykit.workflows.hosts.outposts import Outpost
-from deploykit.workflows.hosts.pauses import workers_of
-from deploykit.workflows.hosts.site import Site
 from deploykit.workflows.operating.overview import Overview, read_overview
 
 ROUND_SECONDS = 0.2
@@ -31,7 +31,7 @@ _Identity = tuple[str, int]  # a host and a pid
 
 
 def wait_until_drained(
-    playbook: Playbook, posts: Sequence[Outpost], queue: str | None, emit: Emit
+    playbook: Playbook, posts: Sequence[HostObserver], queue: str | None, emit: Emit
 ) -> int:
     """Gives how many jobs are still reserved, by workers that have died or are out of sight."""
     _look(posts)
@@ -75,8 +75,8 @@ def wait_until_drained(
     return left
 
 
-def _look(posts: Sequence[Outpost]) -> None:
-    in_parallel(Outpost.look, posts)
+def _look(posts: Sequence[HostObserver]) -> None:
+    in_parallel(HostObserver.look, posts)
     for post in posts:
         if post.error or not post.boots:
             why = post.error.cause if post.error else f"The app no longer boots on {post.name}."
@@ -94,20 +94,20 @@ def _may_be_busy(site: Site, queue: str | None) -> list[Artisan]:
     ]
 
 
-def _remaining(posts: Sequence[Outpost], old: set[_Identity]) -> list[tuple[Site, Artisan]]:
+def _remaining(posts: Sequence[HostObserver], old: set[_Identity]) -> list[tuple[Site, Artisan]]:
     return [(p.site, it) for p in posts for it in p.site.workers if (p.name, it.pid) in old]
 
 
 def _require_replaceable(site: Site) -> None:
     """The restart signal ends every worker, of whichever queue."""
-    if is_deaf(site.settings):
+    if ignores_restart(site.settings):
         raise NeedsAPerson(
             f"The workers on {site.name} do not hear `queue:restart`, so nothing proves them idle.",
             state=STILL_PAUSED,
             fix="Watch the reserved jobs with `deploykit status --watch`.",
         )
     for worker in site.managed:
-        for fault in faults(worker, site.settings, site.host.layout, ()):
+        for fault in faults(worker, site.settings, site.host.paths, ()):
             raise NeedsAPerson(
                 f"--wait restarts the workers, but pid {worker.pid} on {site.name} {fault.cause}.",
                 state=STILL_PAUSED,
@@ -115,7 +115,7 @@ def _require_replaceable(site: Site) -> None:
             )
 
 
-def _tell_to_exit(posts: Sequence[Outpost]) -> None:
+def _tell_to_exit(posts: Sequence[HostObserver]) -> None:
     """Only once: a later signal would end the replacements before `startsecs`."""
     sites = [post.site for post in posts]
     in_parallel(lambda site: site.host.agent.send(ask_store("restart")).result(), sites)

@@ -11,19 +11,19 @@ from msgspec.structs import replace
 
 from deploykit.agent.client import StepFailed
 from deploykit.agent.steps import ask_store
+from deploykit.app.client import ProbeError, without_query
+from deploykit.backlog.parked import list_parked
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Parked
+from deploykit.fleet.holds import SafetyHold
+from deploykit.fleet.hosts import live_on
+from deploykit.fleet.observers import Holder, HostObserver, booted, outposts
+from deploykit.fleet.pauses import Pause, served
+from deploykit.fleet.records import RunRecord
+from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
-from deploykit.probe.client import ProbeError, without_query
+from deploykit.pools.busy import job_name
 from deploykit.transport import in_thread
-from deploykit.workflows.hosts.busy import job_name
-from deploykit.workflows.hosts.fleet import live_on
-from deploykit.workflows.hosts.holds import SafetyHold
-from deploykit.workflows.hosts.outposts import Holder, Outpost, booted, outposts
-from deploykit.workflows.hosts.pauses import Pause, served
-from deploykit.workflows.hosts.records import Record
-from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.jobs.parked import list_parked
 from deploykit.workflows.operating.overview import Overview, QueueState, read_overview
 from deploykit.workflows.operating.pausing import may_not_hear, why_unheard
 
@@ -93,8 +93,8 @@ def watch(
 ) -> Generator[Status, None, None]:
     """A status every so many seconds, over the same connections, until it is closed."""
     with outposts(playbook, skip_hosts, emit) as posts:
-        looks: dict[Outpost, Future[None]] = {}
-        down: dict[Outpost, DeploykitError] = {}
+        looks: dict[HostObserver, Future[None]] = {}
+        down: dict[HostObserver, DeploykitError] = {}
         while True:
             due = time.monotonic() + every
             yield _status(playbook, posts, down)
@@ -111,7 +111,7 @@ def watch(
 
 
 def _status(
-    playbook: Playbook, posts: Sequence[Outpost], down: dict[Outpost, DeploykitError]
+    playbook: Playbook, posts: Sequence[HostObserver], down: dict[HostObserver, DeploykitError]
 ) -> Status:
     down = down | {post: post.error for post in posts if post.error}
     up = [post for post in posts if post not in down]
@@ -164,7 +164,7 @@ def _parked(site: Site, overview: Overview) -> list[Parked]:
     return list_parked(site.store, replace(site.settings, connections=answering))
 
 
-def _host(post: Outpost) -> HostStatus:
+def _host(post: HostObserver) -> HostStatus:
     site = post.site
     return HostStatus(
         host=post.name,
@@ -185,7 +185,7 @@ def _host(post: Outpost) -> HostStatus:
     )
 
 
-def _failures(post: Outpost) -> Failures | None:
+def _failures(post: HostObserver) -> Failures | None:
     question = ask_store("failures_since", since=post.switched or 0, latest=LATEST_FAILURES)
     [found] = post.site.host.agent.send(question).result()
     if found is None:
@@ -199,7 +199,7 @@ def _failures(post: Outpost) -> Failures | None:
     return Failures(count=found["count"], latest=tuple(latest))
 
 
-def _caveats(readers: Sequence[Outpost], overview: Overview) -> Iterator[str]:
+def _caveats(readers: Sequence[HostObserver], overview: Overview) -> Iterator[str]:
     for name, why in overview.unread.items():
         yield f"Could not read {name}: {why.rstrip('.')}."
     if len(readers) > 1 and readers[0].site.settings.cache.driver == "file":
@@ -211,7 +211,7 @@ def _caveats(readers: Sequence[Outpost], overview: Overview) -> Iterator[str]:
             yield f"Workers on {post.name} predate the app's settings, and may not hear a pause."
 
 
-def _deploys(records: Sequence[Record]) -> tuple[Deploy, ...]:
+def _deploys(records: Sequence[RunRecord]) -> tuple[Deploy, ...]:
     """Each host has a copy of a record. One that was there to the end knows the outcome."""
     failed = {it.id for it in records if it.result == "failure"}
     fullest = {it.id: it for it in sorted(records, key=lambda it: (bool(it.outcome), it.at))}

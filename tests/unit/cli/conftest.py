@@ -52,7 +52,7 @@ def cli(project, monkeypatch, capsys):
     monkeypatch.setattr("deploykit.cli.running.other_threads", set)
 
     logins = SimpleNamespace(log_in_ahead=lambda *_: None)
-    monkeypatch.setitem(sys.modules, "deploykit.workflows.hosts.logins", logins)
+    monkeypatch.setitem(sys.modules, "deploykit.fleet.logins", logins)
 
     def run(program, *words, workflow=lambda emit: Outcome(action="deploy")):
         calls = []

@@ -4,7 +4,7 @@ import shlex
 
 from deploykit.cli.views import operating as views
 from deploykit.cli.watching import fitted
-from deploykit.workflows.hosts.pauses import Pause
+from deploykit.fleet.pauses import Pause
 from deploykit.workflows.operating.overview import QueueState
 from deploykit.workflows.operating.pausing import Switched
 from deploykit.workflows.operating.status import HostStatus, Status

@@ -27,7 +27,7 @@ def forever():
 
 signal.signal(signal.SIGHUP, signal.{hangup})
 sys.modules["deploykit.workflows.deploy"] = types.SimpleNamespace(deploy=deploy)
-sys.modules["deploykit.workflows.hosts.logins"] = types.SimpleNamespace(log_in_ahead=lambda *_: 0)
+sys.modules["deploykit.fleet.logins"] = types.SimpleNamespace(log_in_ahead=lambda *_: 0)
 main()
 """
 CHATTY = """

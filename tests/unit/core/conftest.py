@@ -1,7 +1,7 @@
 import pytest
 
-from deploykit.workflows.hosts import pauses
-from deploykit.workflows.switching import unseen
+from deploykit.fleet import pauses
+from deploykit.pools import unseen
 
 
 @pytest.fixture(autouse=True)

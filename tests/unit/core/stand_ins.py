@@ -10,31 +10,31 @@ import msgspec
 
 from deploykit.agent.client import ScriptFailed, StepFailed
 from deploykit.agent.gate import GATED
+from deploykit.app.client import Probe, ProbeError
+from deploykit.backlog.parking import NO_WAY, Parking
+from deploykit.backlog.payload_rewriter import PayloadRewriter
+from deploykit.backlog.rename_history import RenameHistory
 from deploykit.errors import DeploykitError, HostLost, Interrupted
 from deploykit.facts import CacheStore, QueueConnection, RedisServer, Settings
 from deploykit.findings import Report
+from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.hosts import Fleet, Host
+from deploykit.fleet.pauses import OperatorPauses
+from deploykit.fleet.records import Actor
+from deploykit.fleet.service import Service
+from deploykit.fleet.site import Site
 from deploykit.playbook import HostSpec, Playbook, Queue
-from deploykit.probe.client import Probe, ProbeError
-from deploykit.releases.layout import Release
+from deploykit.pools.leftovers.replacing import Leftovers
+from deploykit.pools.leftovers.sight import Sight
+from deploykit.releases.paths import Release
 from deploykit.releases.survey import Survey, SurveyedRelease
+from deploykit.rollout.failures import explain
+from deploykit.rollout.hooks import HookRunner
+from deploykit.rollout.migrating.migrations import Migrations
+from deploykit.rollout.planning import token
+from deploykit.rollout.rehearsal import Rehearsal
+from deploykit.rollout.sequence import Rollout
 from deploykit.workers.table import SIGCONT_BIT
-from deploykit.workflows.auditing.rewriter import Rewriter
-from deploykit.workflows.checking.preflight import Checked
-from deploykit.workflows.checking.rehearsal import Rehearsal
-from deploykit.workflows.checking.service import Service
-from deploykit.workflows.hosts.fleet import Fleet, Host
-from deploykit.workflows.hosts.pauses import OperatorPauses
-from deploykit.workflows.hosts.records import Actor
-from deploykit.workflows.hosts.site import Site
-from deploykit.workflows.jobs.parking import NO_WAY, Parking
-from deploykit.workflows.jobs.renames import Renamed
-from deploykit.workflows.leftovers.replacing import Leftovers
-from deploykit.workflows.leftovers.sight import Sight
-from deploykit.workflows.switching.failures import explain
-from deploykit.workflows.switching.hooks import Hooks
-from deploykit.workflows.switching.migrations import Migrations
-from deploykit.workflows.switching.planning import token
-from deploykit.workflows.switching.rollout import Rollout
 
 ROOT = "/var/www/shop"
 REDIS = RedisServer(host="127.0.0.1", port=6379, database=0, prefix="")
@@ -277,8 +277,8 @@ class World:
         candidate._settings = self.sites[0].settings
         readers = [SimpleNamespace(names=["redis"], count=lambda: 0)]
         new_settings = {site: site.settings for site in self.sites}
-        self.checked = Checked(self.sites, candidate, ["redis"], [], readers, new_settings, {})
-        self.checked.service = Service.of(self.sites)
+        self.facts = FleetFacts(self.sites, candidate, ["redis"], [], readers, new_settings, {})
+        self.facts.service = Service.of(self.sites)
 
     def _site(self, spec, agent, pausable):
         host = Host(spec, None, agent, lambda line: None)
@@ -290,20 +290,20 @@ class World:
 
     def rollout(self, *, migrations=(), harmed=False):
         """Towards release 2. With `harmed`, a waiting job has to be parked."""
-        fleet, checked, actor = self.fleet, self.checked, Actor.now("rollback")
+        fleet, facts, actor = self.fleet, self.facts, Actor.now("rollback")
         release = Release("2", "b" * 40)
         auditor = SimpleNamespace(
-            rewriter=Rewriter((), checked.candidate),
+            rewriter=PayloadRewriter((), facts.candidate),
             run=lambda consider: self.log.append("deployer audit") or Report(),
             classes_at_risk=frozenset({"App\\Jobs\\Export"} if harmed else ()),
             may_harm_stragglers=harmed,
         )
         rehearsal = Rehearsal(
             fleet,
-            checked,
-            Migrations(fleet, checked, release, list(migrations), actor),
+            facts,
+            Migrations(fleet, facts, release, list(migrations), actor),
             auditor,
-            Parking(fleet, checked, NO_WAY, dry_run=False),
+            Parking(fleet, facts, NO_WAY, dry_run=False),
             actor.action,
             Leftovers(fleet, [Sight(site, fleet.playbook, "2") for site in self.sites]),
         )
@@ -311,7 +311,9 @@ class World:
             rehearsal.parking.marks.add("redis:default", "a", awaited=False)
         rehearsal.audit()
         pauses = OperatorPauses(self.sites[0], token(actor))
-        return Rollout(actor, release, rehearsal, Hooks(fleet, actor, release), pauses, Renamed())
+        return Rollout(
+            actor, release, rehearsal, HookRunner(fleet, actor, release), pauses, RenameHistory()
+        )
 
     def deploy(self, **how):
         """Gives the outcome, or the error as a person would get it."""

@@ -1,0 +1,12 @@
+"""Asks a probe to open and seal what takes the app's key."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+
+from deploykit.app.client import Probe
+from deploykit.renames.seals import Request
+
+
+def answer(probe: Probe, requests: Sequence[Request]) -> list[bytes | None]:
+    encoded = [(topic, [b64encode(it).decode() for it in parts]) for topic, parts in requests]
+    return probe.ask("seals", list[bytes | None], requests=encoded)

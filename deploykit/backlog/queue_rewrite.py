@@ -1,0 +1,254 @@
+"""Rewriting what waits in the app's stores.
+
+The work is done beforehand, into a journal on every host. Nothing stored changes before the
+commit. After it each host follows the journal, with us or alone, before it lets its workers go.
+"""
+
+import shlex
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count as numbers
+from typing import Any
+
+from deploykit.agent import steps
+from deploykit.agent.client import Reply, StepFailed
+from deploykit.agent.steps import Step, ask_store
+from deploykit.app.client import ProbeError, without_query
+from deploykit.backlog.payload_rewriter import PayloadRewriter
+from deploykit.backlog.pipeline import IN_FLIGHT
+from deploykit.errors import NeedsAPerson, Refused
+from deploykit.events import Notice, Progress, step
+from deploykit.fleet.hosts import Fleet
+from deploykit.fleet.records import Actor, FailureMark, note
+from deploykit.fleet.site import Site, on_any_host
+from deploykit.pools.busy import job_name
+from deploykit.renames import journal
+from deploykit.renames.journal import Entry, Kind
+from deploykit.renames.locks import DEBOUNCED, UNIQUE, lock_store
+from deploykit.renames.payloads import PLAIN
+from deploykit.shell import Script
+from deploykit.spelling import class_key, count
+
+_CHECK = (
+    "Check that the queue's store and the cache answer, that the app's Redis user may run LSET, "
+    "and that the hosts' disks have room for a backup."
+)
+_Found = tuple[Kind, bytes, bool]  # and whether it may be replaced now
+
+
+@dataclass
+class QueueRewrite:
+    fleet: Fleet
+    sites: Sequence[Site]  # the leader first
+    connections: Sequence[str]  # one for each place that holds jobs
+    rewriter: PayloadRewriter
+    release: str
+    actor: Actor
+    mark: FailureMark | None = None
+    some_are_dead: bool = False  # by a person's word, so their reserved jobs may be rewritten
+    journaled: int = field(default=0, init=False)  # jobs
+    _alters: bool = field(default=False, init=False)  # whether the journal changes anything
+    _caches: list[str] = field(default_factory=list, init=False)
+    _batches: bool = field(default=False, init=False)
+    _walks: Iterator[int] = field(default_factory=numbers, init=False)
+    _walked: int | None = field(default=None, init=False)  # all that it found is in the journal
+
+    def __bool__(self) -> bool:
+        """Without renames, nothing here does anything."""
+        return bool(self.rewriter)
+
+    @property
+    def leader(self) -> Site:
+        return next((site for site in self.sites if not site.host.agent.lost), self.sites[0])
+
+    def prepare(self, allow: Collection[str]) -> None:
+        """The bulk of the work, while the queues flow."""
+        if self:
+            with step(self.fleet.emit, "backup") as saving:
+                self._require_locks_to_follow(allow)
+                self.open()
+                self._add_unlisted(held=False)
+                saving.detail = f"{count(self.journaled, 'job')} to rewrite"
+
+    def before_commit(self) -> None:
+        """Gives the hosts all that they need to finish alone, and `recover` after them."""
+        if not self:
+            return
+        with self._worded():
+            self.mark = self.mark or self.leader.store.ask("failure_mark", FailureMark)
+        stages = [stage.lines() for stage in self.rewriter.names.stages]
+        for site in self.sites:
+            noted = note(site.host.paths, self.actor, renames=stages, failure_mark=self.mark)
+            site.host.agent.send(noted, ordered=True)
+        self._add_unlisted(held=True)
+
+    def after_switch(self) -> None:
+        self.rewriter.after_switch()
+        for old in sorted(self.rewriter.names.reused):
+            text = f"The new release has {old} too, so from the switch on a job keeps that name."
+            self.fleet.emit(Notice(text))
+
+    def before_resume(self, unswitched: Collection[Site]) -> None:
+        """Adds the stragglers, and has a host that has switched rewrite."""
+        able = [it for it in self.sites if it not in unswitched and not it.host.agent.lost]
+        if not (self and able):
+            return
+        with step(self.fleet.emit, "rewrite") as rewriting:
+            self._add_unlisted(held=False)
+            if error := on_any_host(able, self.follow):
+                raise NeedsAPerson(
+                    f"Waiting jobs could not be renamed: {without_query(error)}", fix=_CHECK
+                )
+            rewriting.detail = count(self.journaled, "job")
+
+    def follow(self, site: Site) -> list[Step]:
+        """For a host's plan, between its switch and its resume."""
+        return (
+            [steps.once(f"{self.actor.id} follow", self._follow(site, held=True))] if self else []
+        )
+
+    def sweep(self) -> bool:
+        """Rewrites while the workers run. Gives whether one of them has a job that needed it."""
+        running = self._add_unlisted(held=False)
+        if self._alters:
+            with self._worded():
+                self.leader.host.agent.send(self._follow(self.leader, held=False)).result()
+        return running
+
+    def close(self) -> None:
+        for site in [] if self._alters else self.sites:
+            site.host.agent.send(*self.discard(site), ordered=True)
+
+    def open(self) -> None:
+        """Starts the journal with the jobs that the audit has rewritten already."""
+        with self._worded():
+            store = self.leader.store
+            self._batches = store.ask("try_replacing", bool, connections=self.connections)
+            self._caches = self._caches_with_locks()
+            for site in self.sites:
+                site.host.agent.send(*self._make_room(site))
+            _require_kept(self._append(journal.header(self.rewriter.names.stages)))
+            entries = (Entry("job", old, new) for old, new in self.rewriter.changed.pairs())
+            self._write(entries, ahead=IN_FLIGHT)
+
+    def _follow(self, site: Site, *, held: bool) -> Step:
+        """It rides out a short failure of the store, and then fails with the store's message."""
+        work = ask_store("follow_journal", **self._where(site, held))
+        return steps.persist(work, "done", seconds=2 * self.fleet.playbook.queue.lease)
+
+    def discard(self, site: Site) -> list[Step]:
+        return [steps.remove(self._path(site))] if self else []
+
+    def _add_unlisted(self, *, held: bool) -> bool:
+        leader = self.leader
+        where = self._where(leader, held) | {"walk": next(self._walks), "since": self._walked}
+        self._walked = None
+        ended = running = False
+        with self._worded():
+            while not ended:
+                ended, found = leader.store.ask(
+                    "unlisted_items", tuple[bool, list[_Found]], **where
+                )
+                self._write(self._entries([(kind, old) for kind, old, free in found if free]))
+                taken = [old for _, old, free in found if not free]
+                running |= self.rewriter.rewrite(taken) != taken
+        self._walked = where["walk"]
+        return running
+
+    def _entries(self, found: list[tuple[Kind, bytes]]) -> Iterator[Entry]:
+        ways: dict[Kind, Callable[[Sequence[bytes]], list[bytes]]] = {
+            "job": self.rewriter.rewrite,
+            "batch": self.rewriter.rewrite_batches,
+            "lock": self.rewriter.rewrite_locks,
+        }
+        for kind in dict.fromkeys(kind for kind, _ in found):
+            olds = list(dict.fromkeys(old for its_kind, old in found if its_kind == kind))
+            yield from (Entry(kind, *pair) for pair in zip(olds, ways[kind](olds), strict=True))
+
+    def _write(self, entries: Iterable[Entry], ahead: int = 0) -> None:
+        """Pieces may be sent `ahead` only while a failure discards the journal: it leaves a gap."""
+
+        def counted() -> Iterator[Entry]:
+            for entry in entries:
+                self._alters |= entry.old != entry.new
+                self.journaled += entry.kind == "job" and entry.old != entry.new
+                yield entry
+
+        sent: deque[dict[Site, Reply]] = deque()
+        for piece in journal.in_pieces(counted()):
+            sent.append(self._append(piece))
+            if len(sent) > ahead:
+                _require_kept(sent.popleft())
+            self.fleet.emit(Progress(f"{self.journaled:,} jobs backed up"))
+        for replies in sent:
+            _require_kept(replies)
+
+    def _append(self, text: str) -> dict[Site, Reply]:
+        return {
+            site: site.host.agent.send(steps.keep(self._path(site), text), ordered=True)
+            for site in self.sites
+        }
+
+    def _path(self, site: Site) -> str:
+        return f"{site.host.paths.release(self.release)}/{journal.FOLDER}/{self.actor.id}.jsonl"
+
+    def _make_room(self, site: Site) -> list[Step]:
+        """A checkout has no releases for its journals to be pruned with."""
+        if not site.host.paths.in_place:
+            return []
+        folder = shlex.quote(self._path(site).rpartition("/")[0])
+        older = f"ls -r | grep -v {self.actor.id} | tail -n +{self.fleet.playbook.keep}"
+        return [steps.run(Script(f"cd {folder} && {older} | xargs rm -f"))]
+
+    def _where(self, site: Site, held: bool) -> dict[str, Any]:
+        words = [word if word.isascii() else "" for word in self.rewriter.names.words]
+        return {
+            "sieve": {"unless": PLAIN.decode(), "words": words},
+            "journal": self._path(site),
+            "connections": self.connections,
+            "none_runs": held and self.some_are_dead and not self.fleet.playbook.queue.let_finish,
+            "batches": self._batches,
+            # A lock under a reused name is soon the new class's own.
+            "caches": self._caches if held or not self.rewriter.names.reused else [],
+            "locks": [UNIQUE.decode(), DEBOUNCED.decode()],
+        }
+
+    def _caches_with_locks(self) -> list[str]:
+        named = {found for job, _ in self.rewriter.changed.pairs() if (found := lock_store(job))}
+        return sorted({self.sites[0].settings.cache.name, *named})
+
+    def _require_locks_to_follow(self, allow: Collection[str]) -> None:
+        """Only a deploy is refused: the way back from a bad release stays open."""
+        cache, allowed = self.sites[0].settings.cache, set(map(class_key, allow))
+        jobs = () if cache.redis or cache.table else self.rewriter.changed.pairs()
+        locking = ((old, new) for old, new in jobs if lock_store(old) or b"debounceOwner" in old)
+        names = {job_name(old) for old, new in locking if job_name(old) != job_name(new)}
+        if not (stuck := sorted(name for name in names if class_key(name) not in allowed)):
+            return
+        cause = (
+            f"The keys of a {cache.driver} cache cannot be listed, so the locks of {stuck[0]} "
+            "would keep their old name, and each such job could be queued a second time."
+        )
+        if self.actor.action != "deploy":
+            self.fleet.emit(Notice(cause))
+            return
+        flags = " ".join(f"--allow {shlex.quote(name)}" for name in stuck)
+        fix = f"Deploy when none is waiting. If a second job does no harm, pass {flags}."
+        raise Refused(cause, fix=fix)
+
+    @contextmanager
+    def _worded(self) -> Iterator[None]:
+        try:
+            yield
+        except (ProbeError, StepFailed) as error:
+            cause = f"[renames] could not be applied to the waiting jobs: {without_query(error)}"
+            raise Refused(cause, fix=_CHECK) from None
+
+
+def _require_kept(replies: dict[Site, Reply]) -> None:
+    """A host that is lost has the journal as far as it got, and is reported elsewhere."""
+    for site, reply in replies.items():
+        if reply.exception() and not site.host.agent.lost:
+            reply.result()

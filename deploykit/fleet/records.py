@@ -1,0 +1,124 @@
+"""The record of each deploy on a host: a file of JSON lines, each adding to the ones before."""
+
+import getpass
+import os
+import re
+import secrets
+import shlex
+import socket
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.steps import Step
+from deploykit.releases.paths import SitePaths
+from deploykit.shell import Script
+
+FORMAT = 1
+_RECENT = 20
+
+
+class Actor(msgspec.Struct, frozen=True):
+    """Who is doing what. The lock file holds one, and a record starts with one."""
+
+    format: int
+    id: str
+    action: str
+    who: str
+    since: str
+
+    @classmethod
+    def now(cls, action: str) -> Self:
+        now = datetime.now(UTC)
+        name = f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+        return cls(FORMAT, name, action, _who(), f"{now:%Y-%m-%dT%H:%M:%SZ}")
+
+
+class FailureMark(msgspec.Struct, frozen=True):
+    """Where the failed jobs stood when the last old worker had gone."""
+
+    id: int | None  # the highest, if they are in a table
+    at: int
+    print: int | None = None  # of that row, which shows whether the ids have started over
+
+
+class RunRecord(msgspec.Struct, frozen=True):
+    """The lines of one record, merged. Fields that this version does not know are ignored."""
+
+    id: str
+    action: str
+    release: str
+    commit: str
+    began: float  # the time of its first line, by the host's clock
+    at: float  # and of its last
+    who: str = ""
+    since: str = ""  # its start, by the deployer's clock
+    previous: str | None = None  # the release that was live
+    ref: str | None = None
+    outcome: str | None = None
+    held: float | None = None  # seconds
+    connection: str | None = None  # the queue connection that holds its commit record
+    state: str | None = None  # set once the build is done and the window has opened
+    stamp: int | None = None  # on the jobs that its hosts park, if left alone, for lack of renames
+    verdict: str | None = None
+    finishing: list[int] = []  # the workers that were left to end their last job
+    workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count
+    renames: list[dict[str, str]] = []  # as they were applied, one set after another
+    failure_mark: FailureMark | None = None  # only with renames
+    migrations: list[str] = []  # that were pending
+    migrating: bool = False  # this host began them,
+    migrated: bool = False  # and they all succeeded
+    applied: list[str] = []  # these three are their `Judgement`
+    partial: str | None = None
+    harms: list[str] | None = None
+    result: str | None = None  # `success` or `failure`, as found by a host that was left alone
+
+
+def note(paths: SitePaths, actor: Actor, **facts: Any) -> Step:
+    """Adds a line. A full disk must not get in the way of the step that is being noted."""
+    return steps.attempt(steps.append(f"{paths.state}/records/{actor.id}.jsonl", facts))
+
+
+def note_once(paths: SitePaths, actor: Actor, name: str, /, **facts: Any) -> Step:
+    """Adds a line unless the deployer, or the agent on its own, has added that line already."""
+    return steps.once(f"{actor.id} note {name}", note(paths, actor, **facts))
+
+
+def outcome_of(error: Exception) -> str:
+    """As a record has it: `blocked`, `needs-a-person`."""
+    return re.sub(r"\B(?=[A-Z])", "-", type(error).__name__).lower()
+
+
+def read_recent(paths: SitePaths) -> Script:
+    """Also the last that renamed or migrated, which a rollback needs however many came after."""
+    folder = shlex.quote(f"{paths.state}/records")
+    return Script(
+        f"cd {folder} 2>/dev/null || exit 0\n"
+        f"{{ ls -t | head -n {_RECENT}; ls -t | tail -n +{_RECENT + 1} | head -n 1000 |"
+        f" xargs -r grep -l -e '\"failure_mark\":' -e '\"migrations\":' | head -n {_RECENT}; }} |"
+        ' while read -r name; do cat "./$name"; printf "\\f"; done'
+    )
+
+
+def parse_records(output: str) -> list[RunRecord]:
+    """Newest first. A line that a crash or a full disk cut short is passed over."""
+    records = []
+    for text in output.split("\f"):
+        merged: dict[str, Any] = {}
+        for line in text.split("\n"):
+            with suppress(msgspec.DecodeError):
+                merged |= msgspec.json.decode(line, type=dict[str, Any])
+                merged.setdefault("began", merged.get("at"))
+        with suppress(msgspec.ValidationError):
+            records.append(msgspec.convert(merged, RunRecord))
+    return sorted(records, key=lambda record: record.began, reverse=True)
+
+
+def _who() -> str:
+    name = os.environ.get("GITHUB_ACTOR") or os.environ.get("GITLAB_USER_LOGIN")
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        name = name or getpass.getuser()
+    return f"{name or 'unknown'}@{socket.gethostname()}"

@@ -1,0 +1,284 @@
+"""Waiting for workers that no process table shows: on other hosts, in containers, under `hidepid`,
+or inside another command. The queues are the only evidence of them.
+"""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from deploykit.agent import steps
+from deploykit.agent.steps import Step, ask_store
+from deploykit.app.client import ProbeError
+from deploykit.errors import Abandoned, HostLost, NeedsAPerson
+from deploykit.events import Notice, Progress
+from deploykit.facts import Settings, untagged
+from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.hosts import Fleet
+from deploykit.pools.busy import describe_jobs
+from deploykit.pools.long_jobs import may_finish
+from deploykit.queues.reader import rewritable
+from deploykit.spelling import count, span
+from deploykit.workers.reservations import (
+    Look,
+    Reservation,
+    begun,
+    ended,
+    in_every,
+    may_be_running,
+    shrunk,
+)
+
+LOOK_SECONDS = 0.05
+HEED_SECONDS = 3  # a worker that was past its look for the pause takes one more job within this
+RESPAWN_SECONDS = 3  # the restart signal has just ended it, so its absence proves nothing yet
+_MOST_BLOCKED = 200  # workers that may wait in Redis on one queue
+_MOST_NAMED = 20
+_BRING_INTO_SIGHT = (
+    "List its host in the playbook, and have it run `artisan queue:work` where the SSH user can "
+    "see it. Or stop that worker for the deploy."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stakes:
+    """What is about to happen in the window, which decides who is waited for."""
+
+    migration: bool = False  # or another tool's deploy, which may have one
+    rewrites: int | None = None  # how many jobs; None without renames
+    let_finish: Sequence[str] = ()
+    dead: Collection[str] = ()  # the jobs that a person has declared so
+
+    @property
+    def all_must_end(self) -> bool:
+        return self.migration or self.rewrites is not None
+
+
+class _Queue(msgspec.Struct):
+    queue: str
+
+
+@dataclass
+class Unseen:
+    fleet: Fleet
+    facts: FleetFacts
+    stakes: Stakes
+    worked: set[str] = field(default_factory=set)  # the queues on which one was proven
+    commands: set[str] = field(default_factory=set)  # that have one inside, with their host
+    last: Look = field(default_factory=Look)
+    _queues: dict[str, set[str]] = field(default_factory=dict)  # to look at, by connection
+    _served: set[tuple[str, str]] = field(default_factory=set)  # by the workers in sight
+    _ended: int = 0  # jobs
+    _disturbed: set[str] = field(default_factory=set)  # queues that jobs left during the hold
+    _gone: int = 0
+    _looked_at: float = 0
+
+    @property
+    def paused(self) -> bool:
+        """Whether Laravel's pause is set, which is all that can hold such a worker."""
+        return bool(pause_in(self.facts.leader.settings, self.stakes))
+
+    @property
+    def suspected(self) -> bool:
+        sites = self.facts.sites
+        none_in_sight = not any(site.duties for site in sites)
+        return bool(self.worked or self.last.reserved or none_in_sight or self.commands)
+
+    def find_queues(self) -> None:
+        """Best before the window, since searching Redis for them takes time."""
+        leader = self.facts.leader
+        for name in rewritable(self.facts.readers):
+            connection, queues = (
+                leader.settings.connections[name],
+                self._queues.setdefault(name, set()),
+            )
+            if connection.redis:
+                found = leader.store.ask("queue_counts", list[_Queue], connection=name, queues=[])
+                queues |= {connection.queue, *(it.queue for it in found)}
+
+    def look(self, *, thorough: bool = False) -> Step:
+        """For any host. After a thorough look, the next can tell whether a job was taken."""
+        for site in self.facts.sites:
+            inside = site.workers_in_commands
+            self.commands |= {f"`artisan {it.command}` on {site.name}" for it in inside}
+            for name, queues in self._queues.items():
+                queues |= (served := site.queues_served_in(name))
+                self._served |= {(name, untagged(queue)) for queue in served}
+        queues_of = {name: sorted(queues) for name, queues in self._queues.items()}
+        known = self.last.next if thorough else None
+        return ask_store("reserved_jobs", queues=queues_of, next=known)
+
+    def wait(self, looks: Sequence[Look], deadline: float) -> None:
+        """Takes each host's look from when its own workers had gone."""
+        self.last, self._looked_at = in_every(looks), time.monotonic()
+        if self.stakes.all_must_end:
+            self._wait_for_all(deadline)
+            return
+        # Where we see workers, a reservation is most likely a dead one's, and delays no deploy.
+        awaited = {job.key for job in self._running() if job.place not in self._served}
+        while jobs := [job for job in self._running() if job.key in awaited]:
+            self._still_waiting(jobs, deadline)
+            self._look_again()
+
+    def describe(self) -> str:
+        """What is known once the wait is over."""
+        if left := len(self.last.reserved):
+            return f"{count(left, 'job')} still reserved"
+        unread = len(self._queues) < len(self.facts.readers)
+        return "the workers in sight have exited" if unread else "no job is running"
+
+    def account(self) -> tuple[str, ...]:
+        """Says which such workers were proven, and gives the same for the outcome."""
+        found = (*sorted(self.worked), *sorted(self.commands))
+        if found:
+            text = (
+                f"Workers are out of deploykit's sight: {', '.join(found)}. They were sent the "
+                "restart signal, but were not seen to run this release."
+            )
+            self.fleet.emit(Notice(text))
+        return found
+
+    def watch(self, *, only_if: bool = True) -> None:
+        """While the queues are held, no job should leave them."""
+        with suppress(ProbeError, HostLost):
+            before = self.last
+            if only_if and (taken := self._look_again() | shrunk(before, self.last)):
+                fewer = sum(before.waiting.values()) - sum(self.last.waiting.values())
+                if gone := max(fewer, len(taken & begun(before, self.last))):
+                    self._gone, self._disturbed = self._gone + gone, self._disturbed | taken
+
+    @property
+    def loss(self) -> NeedsAPerson | None:
+        """What `watch` has found."""
+        if not self._gone:
+            return None
+        return NeedsAPerson(
+            f"At least {count(self._gone, 'job')} left {_listed(self._disturbed)} while every "
+            "worker in sight was held.",
+            fix="If a migration or a hook cleared the store, or it restarted empty, queue them "
+            "again. If not, a worker is out of sight, and may have failed them. "
+            + _BRING_INTO_SIGHT,
+        )
+
+    def require_no_loss(self) -> None:
+        if loss := self.loss:
+            raise loss
+
+    def require_none_beside(self, harm: str) -> None:
+        """After migrations that the old code may not survive."""
+        if self.worked:
+            raise NeedsAPerson(
+                f"{harm} A worker that is out of sight takes jobs from "
+                f"{_listed(self.worked)}, and may still run the old code.",
+                fix="Take it to the new release at once, and look through the failed jobs.",
+            )
+
+    def look_back(self) -> None:
+        """After the resume. A job that has ended before its time was not a dead worker's."""
+        with suppress(ProbeError, HostLost):
+            if self._running() and (now := self._ask(thorough=False)):
+                passed = time.monotonic() - self._looked_at
+                gone = ended(Look(reserved=tuple(self._running())), now)
+                self.worked |= {job.queue for job in gone if job.seconds_left > passed + 1}
+
+    def _wait_for_all(self, deadline: float) -> None:
+        """Until two looks in a row find no job running, and none taken in between."""
+        self.find_queues()
+        self._unblock()
+        started, quiet = time.monotonic(), 0
+        while quiet < 2:
+            taken, waited = self._look_again(), time.monotonic() - started
+            if self.worked and self.stakes.migration and not self.paused:
+                raise _cannot_hold(self.worked, "this app has no pause that deploykit can set")
+            if taken and waited > HEED_SECONDS:
+                raise _cannot_hold(taken, "it goes on while the queues are held")
+            may_return = self.stakes.migration and not self.paused and waited < RESPAWN_SECONDS
+            if jobs := self._running():
+                self._still_waiting(jobs, deadline)
+            elif may_return and self.last.next:
+                time.sleep(LOOK_SECONDS)
+            quiet = 0 if jobs or taken or (may_return and self.last.next) else quiet + 1
+        if self.worked and (self.stakes.rewrites or 0) > self._ended:
+            raise Abandoned(
+                f"A worker that is out of sight takes jobs from {_listed(self.worked)}. It may "
+                "stay on the old code, which cannot run jobs once they are renamed.",
+                fix=_BRING_INTO_SIGHT,
+            )
+
+    def _unblock(self) -> None:
+        """With `block_for`, a worker that waits in Redis would take a job in spite of the pause."""
+        leader = self.facts.leader
+        wake = [
+            ask_store("unblock", connection=name, queue=queue, workers=_MOST_BLOCKED)
+            for name, queues in self._queues.items()
+            for queue in queues
+            if leader.settings.connections[name].block_for is not None
+        ]
+        if wake:
+            leader.host.agent.send(steps.attempt(*wake)).result()
+
+    def _look_again(self) -> set[str]:
+        """The workers in sight are held, so any change proves another. Gives where it took one."""
+        if (now := self._ask(thorough=True)) is None:
+            return set()  # the table is locked, so no job can be taken either
+        before, self.last, self._looked_at = self.last, now, time.monotonic()
+        over = [job for job in ended(before, now) if self._counts(job.queue)]
+        taken = set(filter(self._counts, begun(before, now)))
+        self._ended += len(over)
+        self.worked |= taken | {job.queue for job in over}
+        return taken
+
+    def _ask(self, *, thorough: bool) -> Look | None:
+        [found] = self.facts.leader.host.agent.send(self.look(thorough=thorough)).result()
+        return as_look(found)
+
+    def _running(self) -> list[Reservation]:
+        return [it for it in may_be_running(self.last, self.stakes.dead) if self._counts(it.queue)]
+
+    def _counts(self, label: str) -> bool:
+        connection, _, queue = label.partition(":")
+        return not may_finish(connection, queue, self.stakes.let_finish)
+
+    def _still_waiting(self, jobs: Sequence[Reservation], deadline: float) -> None:
+        self.fleet.require_every_host()
+        playbook, longest = self.fleet.playbook, max(job.seconds_left for job in jobs)
+        what = f"{describe_jobs(jobs)}, which no worker in sight is running"
+        if time.monotonic() > deadline:
+            flags = " ".join(f"--dead {job.id}" for job in jobs[:_MOST_NAMED])
+            raise Abandoned(
+                f"After {playbook.queue.drain_timeout:g} s the drain was still waiting for {what}. "
+                "Its worker may be on another host or in a container, or may have died.",
+                fix=f"Let the job end, or raise `drain_timeout` in {playbook.file}. The "
+                f"reservation expires in {span(longest)}. If its worker is dead, add:\n{flags}",
+            )
+        self.fleet.emit(Progress(f"waiting for {what}"))
+        time.sleep(LOOK_SECONDS)
+
+
+def pause_in(settings: Settings, stakes: Stakes) -> Literal["redis", "table"] | None:
+    """Where the pause is set. A table is written only if much is at stake, and never SQLite's,
+    which a migration locks whole."""
+    table = settings.cache.table
+    if settings.takes_our_pause:
+        return "redis"
+    on_a_server = table and table.database not in ("memory", *settings.sqlite_files.values())
+    return "table" if settings.pausable and on_a_server and stakes.all_must_end else None
+
+
+def as_look(answer: object) -> Look | None:
+    return None if answer is None else msgspec.convert(answer, Look)
+
+
+def _cannot_hold(queues: Iterable[str], why: str) -> Abandoned:
+    return Abandoned(
+        f"A worker that is out of sight takes jobs from {_listed(queues)}, and cannot be held: "
+        f"{why}. No migration is run, and no job is renamed, beside it.",
+        fix=_BRING_INTO_SIGHT,
+    )
+
+
+def _listed(queues: Iterable[str]) -> str:
+    return ", ".join(sorted(queues))

@@ -1,0 +1,41 @@
+"""Helping workers to leave, and their process manager to bring the next."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from deploykit.agent import steps
+from deploykit.agent.steps import Step, ask_store
+from deploykit.events import step
+from deploykit.fleet.hosts import Fleet
+from deploykit.fleet.site import Site
+from deploykit.workers.fitness import is_supervised
+from deploykit.workers.table import Artisan
+
+# Supervisor starts a replacement on its next event, or else up to a second later.
+WAKE_SUPERVISOR = steps.knock("/var/run/supervisor.sock", "/run/supervisor/supervisor.sock")
+LONGEST_STARTSECS = 30
+
+
+def unblock(site: Site, workers: Sequence[Artisan]) -> Iterator[Step]:
+    """With `block_for`, a worker waits in Redis and looks at no signal until that ends."""
+    settings = site.settings
+    blocked = Counter((w.connection(settings), w.queues(settings)[0]) for w in workers)
+    for (name, queue), count in blocked.items():
+        connection = settings.worked(name)
+        if connection and connection.redis and connection.block_for is not None:
+            yield ask_store("unblock", connection=connection.name, queue=queue, workers=count)
+
+
+def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:
+    """Supervisor takes an exit within `startsecs` for a failed start, and gives up after a few."""
+
+    def seconds_to_go(site: Site) -> float:
+        ages = [w.process.age for w in site.managed if is_supervised(w) and not w.short_lived]
+        youngest = min(ages, default=LONGEST_STARTSECS) + time.monotonic() - site.looked_at
+        return min(site.startsecs, LONGEST_STARTSECS) - youngest
+
+    if (seconds := max(map(seconds_to_go, sites))) > 0:
+        with step(fleet.emit, "wait") as waiting:
+            waiting.detail = "for workers that have only just started"
+            time.sleep(seconds)

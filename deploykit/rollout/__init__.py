@@ -1,0 +1,1 @@
+"""Taking a built release live: preflight, the window, and seeing that the release works."""

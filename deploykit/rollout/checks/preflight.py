@@ -1,0 +1,195 @@
+"""Everything that can be known to be wrong before a queue is touched."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from pathlib import PurePosixPath
+
+from deploykit.agent.steps import CANDIDATE
+from deploykit.app.client import BootFailed, Probe
+from deploykit.errors import Refused
+from deploykit.events import Notice
+from deploykit.facts import Settings
+from deploykit.fleet.environments import foresee_crews
+from deploykit.fleet.facts import FleetFacts, reaching
+from deploykit.fleet.former_cache import pauses_under_former_prefix
+from deploykit.fleet.hosts import Fleet, in_parallel
+from deploykit.fleet.service import Service, Target
+from deploykit.fleet.site import Site
+from deploykit.queues.opaque import OpaqueReader
+from deploykit.queues.reader import QueueReader, open_readers, with_members
+from deploykit.releases.paths import Release
+from deploykit.transport import in_thread
+from deploykit.workers import drift
+
+
+def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[FleetFacts]:
+    probes = {site: _start(site, release) for site in sites}
+    candidate = probes[sites[0]]
+
+    def open_queues(names: list[str]) -> list[QueueReader]:
+        leader = sites[0]
+        return open_readers(
+            leader.settings, leader.host.transport, names, leader.store, relay=candidate
+        )
+
+    # The queues are opened while the candidate boots, and again if a worker has named another.
+    foreseen = _named_connections(fleet, sites) if sites[0].works else None
+    opening = None if foreseen is None else in_thread(open_queues, foreseen)
+    try:
+        in_parallel(lambda site: _see_booted(fleet, site, release, probes[site]), sites)
+        former = in_parallel(pauses_under_former_prefix, [] if release.scratch else sites)
+        named = _named_connections(fleet, sites)
+        if opening and named == foreseen:
+            readers, opening = opening.result(), None
+        else:
+            readers = open_queues(named)
+    finally:
+        if opening:
+            opening.add_done_callback(_close_unused)
+    new_settings = {site: probe.settings for site, probe in probes.items()}
+    live, workers = sites[0].settings, [w for site in sites for w in site.workers]
+    found = [reader.names[0] for reader in readers]
+    connections = list(with_members(live, [live.default_connection, *named, *found]))
+    moves = list(dict.fromkeys(drift.moves(live, candidate.settings, connections, workers)))
+    for reader in readers:
+        if isinstance(reader, OpaqueReader):
+            theirs = [w for w in workers if w.connection(live) in reader.names]
+            reader.queues.update(queue for worker in theirs for queue in worker.queues(live))
+    pauses = {key: ends for found in former for key, ends in found.items()}
+    facts = FleetFacts(sites, candidate, connections, moves, readers, new_settings, pauses)
+    _require_one_destination(facts)
+    targets = {s: Target(new_settings[s], _folder(s, release), s.candidate_env) for s in sites}
+    facts.service = Service.of(sites)
+    facts.lost = facts.service.lost_to(targets, connections)
+    facts.arrivals += _open_arrivals(facts)
+    return closing(facts)
+
+
+def _named_connections(fleet: Fleet, sites: list[Site]) -> list[str]:
+    of_workers = {w.connection(sites[0].settings) for site in sites for w in site.workers}
+    return [*fleet.playbook.queue.connections, *sorted(of_workers)]
+
+
+def _close_unused(opening: Future[list[QueueReader]]) -> None:
+    for reader in [] if opening.exception() else opening.result():
+        reader.close()
+
+
+def _require_one_destination(facts: FleetFacts) -> None:
+    """Hosts may reach one server by different names, so what is compared is how each changes."""
+    new, sites = facts.new_settings, [site for site in facts.sites if site.works]
+    changes = [drift.changes(site.settings, new[site], facts.connections) for site in sites]
+    for site, change in zip(sites, changes, strict=True):
+        if change != changes[0]:
+            raise Refused(
+                f"In the new release {site.name} and {sites[0].name} would no longer share their "
+                "queues: a queue setting has not been changed in the same way on both.",
+                fix="Make the same change in .env on every host.",
+            )
+
+
+def _open_arrivals(facts: FleetFacts) -> Iterator[QueueReader]:
+    """Jobs may already wait where the candidate will look, as when a move is being taken back."""
+    old, new = facts.leader.settings.connections, facts.candidate.settings
+    if names := [move.new for move in facts.moves if move.new in new.connections]:
+        read = {old[name].place for reader in facts.readers for name in reader.names}
+        for reader in open_readers(new, facts.leader.host.transport, names, facts.candidate):
+            if new.connections[reader.names[0]].place in read:
+                reader.close()
+            else:
+                yield reader
+
+
+def require_lasting_database(facts: FleetFacts, shared: Sequence[str], will_migrate: bool) -> None:
+    """A file that is nowhere yet, and that no migration is about to create, is not in use."""
+    site = facts.leader
+    settings = facts.candidate.settings
+    for name, inside in _sqlite_inside(settings).items():
+        if _is_shared(inside, shared):
+            continue  # only a scratch build has these inside
+        paths = [f"{settings.base_path}/{inside}", f"{site.host.paths.current}/{inside}"]
+        if will_migrate or facts.candidate.ask("existing_files", list[str], paths=paths):
+            raise Refused(
+                f"The SQLite database of the connection '{name}' is {inside}, inside the release "
+                "folder, so each release would start with an empty one.",
+                fix=f"Move the file to {site.host.paths.shared}/ and set DB_DATABASE in .env to "
+                "its full path.",
+            )
+
+
+def require_cache_table(facts: FleetFacts, will_migrate: bool) -> None:
+    """Workers crash while it is missing."""
+    table = facts.candidate.settings.cache.table
+    with reaching(facts.leader, "its cache"):
+        if table and not will_migrate and not facts.candidate.ask("has_cache", bool):
+            raise Refused(
+                f"The cache is kept in {table.place}, which does not exist, and this deploy runs "
+                "no migration that could create it.",
+                fix="Add one with `php artisan make:cache-table`, or set CACHE_STORE.",
+            )
+
+
+def _folder(site: Site, release: Release) -> str:
+    return site.candidate_folder or site.host.paths.folder(release)
+
+
+def _start(site: Site, release: Release) -> Probe:
+    probe = site.host.agent.probe(CANDIDATE, _folder(site, release), site.candidate_env)
+    probe.foresee("has_cache")
+    foresee_crews(site)
+    if site.works and (name := _default_on_redis(site.settings)):
+        probe.foresee("reach_queue", connection=name)
+    return probe
+
+
+def _default_on_redis(settings: Settings) -> str | None:
+    default = settings.connections.get(settings.default_connection)
+    return default.name if default and default.redis else None
+
+
+def _see_booted(fleet: Fleet, site: Site, release: Release, probe: Probe) -> None:
+    table = site.host.agent.send(site.look())
+    try:
+        settings = probe.settings
+    except BootFailed as error:
+        raise Refused(
+            f"The new release does not boot on {site.name}: {error}",
+            fix="Correct the code, or the settings in .env, and try again.",
+        ) from error
+    if site.works and site.settings.has_key and not settings.has_key:
+        raise Refused(
+            f"On {site.name} the app would have no APP_KEY, though the running one has.",
+            fix="Put the old key back in .env: sessions and encrypted jobs need it.",
+        )
+    fleet.keep_redis_passwords(settings)
+    with reaching(site, f"its cache ({_cache_place(settings)})"):
+        probe.ask("has_cache", bool)
+    if (default := settings.connections.get(settings.default_connection)) and default.redis:
+        with reaching(site, f"its queue (Redis at {default.redis.address})"):
+            probe.ask("reach_queue", type(None), connection=default.name)
+    if not site.works:
+        with reaching(site, "its settings"):
+            site.use_store_of(_folder(site, release))
+    if site.broken:
+        reason = fleet.mask(site.broken)
+        fleet.emit(Notice(f"On {site.name}: the live release does not work ({reason})."))
+    site.saw(table.result()[0])
+    site.place_strangers()
+
+
+def _cache_place(settings: Settings) -> str:
+    redis = settings.cache.redis
+    return f"Redis at {redis.address}" if redis else f"the {settings.cache.name} store"
+
+
+def _sqlite_inside(settings: Settings) -> dict[str, PurePosixPath]:
+    files = {name: PurePosixPath(file) for name, file in settings.sqlite_files.items()}
+    base = settings.base_path
+    return {
+        name: file.relative_to(base) for name, file in files.items() if file.is_relative_to(base)
+    }
+
+
+def _is_shared(path: PurePosixPath, shared: Sequence[str]) -> bool:
+    return any(path.is_relative_to(folder) for folder in ("storage", *shared))

@@ -1,0 +1,1 @@
+"""Running the migrations, and telling what they did to the schema."""

@@ -1,0 +1,214 @@
+"""One run on a fleet: its lock, its record and its outcome hooks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import asdict
+
+from deploykit.agent import steps
+from deploykit.agent.client import StepFailed
+from deploykit.app.client import ProbeError
+from deploykit.backlog.parking import NO_WAY, WayForward
+from deploykit.backlog.rename_history import NOTHING_RENAMED, RenameHistory
+from deploykit.errors import (
+    Abandoned,
+    DeploykitError,
+    HostLost,
+    Interrupted,
+    Refused,
+)
+from deploykit.events import Emit, Notice, Outcome
+from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.holds import SafetyHold
+from deploykit.fleet.hosts import Fleet, Host, connected, hosts_without
+from deploykit.fleet.lock import lock
+from deploykit.fleet.pauses import HeadStart, OperatorPauses
+from deploykit.fleet.records import Actor, note_once, outcome_of
+from deploykit.fleet.site import Site, inspect
+from deploykit.layouts.checkout import report_kept_files
+from deploykit.layouts.flushes import guard_build_command, refuse_flushes
+from deploykit.playbook import Playbook
+from deploykit.releases.paths import Release
+from deploykit.rollout.alone import concluded
+from deploykit.rollout.failures import as_error, explain, is_undecided
+from deploykit.rollout.hooks import HookRunner
+from deploykit.rollout.planning import give_up, token
+from deploykit.rollout.rehearsal import rehearse
+from deploykit.rollout.sequence import Rollout
+from deploykit.ssh.network import Network
+from deploykit.transport import in_thread
+
+
+@dataclass
+class Run:
+    fleet: Fleet
+    actor: Actor
+    dry_run: bool
+    allow: Sequence[str]
+    skipped: Sequence[str]
+    way: WayForward = NO_WAY
+    quiet: bool = False  # runs no outcome hooks
+    rollout: Rollout | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.hooks = HookRunner(self.fleet, self.actor, after_failure=self.quiet)
+        self._looked = in_thread(self._look)  # while the code is being fetched
+
+    @property
+    def sites(self) -> list[Site]:
+        return self._looked.result()[0]
+
+    @property
+    def holds(self) -> list[SafetyHold]:
+        """Those that the hosts had at the start, if that is known yet."""
+        known = self._looked.done() and not self._looked.exception()
+        return [hold for site in (self.sites if known else ()) for hold in site.holds]
+
+    def aim_at(self, release: Release, *, ref: str | None = None) -> None:
+        """Starts the record. From here a host that is left alone removes what was built for it."""
+        self.hooks.release = release
+        for host in self.fleet.hosts:
+            alone = give_up(self.fleet, host, self.actor, release)
+            if not self.dry_run:
+                alone.append(note_once(host.paths, self.actor, "outcome", outcome="unattended"))
+            host.agent.send(
+                steps.when_alone(*(alone if release.scratch or not self.dry_run else []))
+            )
+        self._note(
+            **asdict(self.actor),
+            ref=ref,
+            release=release.name,
+            commit=release.commit,
+            previous=next(
+                (it.survey.current for it in self.fleet.hosts if it.survey.current), None
+            ),
+            skipped=self.skipped,
+        )
+
+    def guard_build(self, host: Host, release: Release, command: str) -> dict[str, str]:
+        site = next(site for site in self.sites if site.host is host)
+        return guard_build_command(site, self.fleet.playbook, release, command)
+
+    def go_live(
+        self,
+        release: Release,
+        *,
+        migrates: bool,
+        renamed: RenameHistory = NOTHING_RENAMED,
+        check: Callable[[FleetFacts], None] = lambda _: None,  # of the schema
+        leaves: Callable[[Site], SafetyHold] | None = None,
+    ) -> Outcome:
+        sites, pauses = self._looked.result()
+        with rehearse(
+            self.fleet,
+            sites,
+            release,
+            actor=self.actor,
+            dry_run=self.dry_run,
+            allow=self.allow,
+            way=self.way,
+            migrates=migrates,
+            renames=renamed.stages,
+        ) as rehearsal:
+            check(rehearsal.facts)
+            self.rollout = Rollout(
+                self.actor, release, rehearsal, self.hooks, pauses, renamed, leaves
+            )
+            return self.rollout.dry_run() if self.dry_run else self.rollout.run()
+
+    @contextmanager
+    def accounted_for(self) -> Iterator[None]:
+        """Records the outcome, runs its hooks, and gives an error its class and its state."""
+        try:
+            yield
+        except (DeploykitError, Interrupted, StepFailed, ProbeError, MemoryError) as cause:
+            how = {"dry_run": self.dry_run, "recovering": self.actor.action == "recover"}
+            error = explain(cause, self.fleet, self.rollout, self.holds, **how)
+            self._conclude("on_failure", outcome_of(error))
+            raise error from None
+        self._conclude("on_success", "success")
+
+    def _look(self) -> tuple[list[Site], OperatorPauses]:
+        first, ours = self.fleet.hosts[0], token(self.actor)  # that host is likely to lead
+        head_start = HeadStart(first, ours) if first.survey.current and not self.dry_run else None
+        sites = inspect(self.fleet)
+        return sites, OperatorPauses(None if self.dry_run else sites[0], ours, head_start)
+
+    def _conclude(self, point: str, outcome: str) -> None:
+        if self.dry_run:
+            return
+        rollout = self.rollout
+        if rollout and is_undecided(rollout):  # the hosts conclude it themselves
+            with suppress(Abandoned):
+                self.hooks.run(point, despite_lost_hosts=True, only_local=True)
+            return
+        for host in self.fleet.hosts if rollout else ():
+            host.agent.send(concluded(self.actor), ordered=True)
+        if rollout and self.fleet.hosts[0].paths.in_place:
+            report_kept_files(self.fleet, self.actor.id)
+        if self.hooks.release:
+            self._note(
+                name="outcome",
+                outcome=outcome,
+                held=rollout.window.seconds if rollout and rollout.window else None,
+                allowed=[it for it in rollout.rehearsal.report.findings if it.allowed]
+                if rollout
+                else [],
+                parked=rollout.rehearsal.parking.parked if rollout else [],
+            )
+        try:
+            if not self.quiet and self.hooks.at(point):
+                if not rollout:
+                    self._refuse_flushes_by(point)  # preflight has not passed them
+                self.hooks.run(point, despite_lost_hosts=True)
+        except (Abandoned, Refused) as error:
+            self.fleet.emit(Notice(self.fleet.mask(error.cause)))
+        if self._looked.done() and not self._looked.exception():
+            self._looked.result()[1].keep()  # the last command may have flushed the pauses
+
+    def _refuse_flushes_by(self, point: str) -> None:
+        commands, release = [hook.run for hook in self.hooks.at(point)], self.hooks.release
+        for site in [] if self._looked.exception() else self.sites:
+            paths, known = site.host.paths, [site.settings] if site.works else []
+            with suppress(HostLost):
+                folder = paths.folder(release) if release else paths.root
+                refuse_flushes(site, self.fleet.playbook, folder, commands, known)
+
+    def _note(self, name: str = "start", **facts: Any) -> None:
+        for host in [] if self.dry_run else self.fleet.hosts:
+            line = note_once(host.paths, self.actor, name, **facts)
+            host.agent.send(line, ordered=True)
+
+
+@contextmanager
+def start_run(
+    playbook: Playbook,
+    action: str,
+    *,
+    dry_run: bool,
+    allow: Sequence[str],
+    skip_hosts: Sequence[str],
+    emit: Emit,
+    way: WayForward = NO_WAY,
+    network: Network | None = None,
+) -> Iterator[Run]:
+    """Connects and locks. A dry run takes no lock, and leaves no record."""
+    actor = Actor.now(action)
+    with ExitStack() as stack:
+        try:
+            fleet = stack.enter_context(
+                connected(playbook, hosts_without(playbook, skip_hosts), emit, network)
+            )
+            if dry_run:
+                fleet.each(lambda host: host.look())
+            else:
+                lock(fleet, actor)
+        except (Interrupted, StepFailed, MemoryError) as cause:
+            raise as_error(cause) from None
+        for name in skip_hosts:
+            emit(Notice(f"{name} is left out. Before it serves again, run `deploykit recover`."))
+        running = Run(fleet, actor, dry_run, allow, skip_hosts, way)
+        with running.accounted_for():
+            yield running

@@ -1,0 +1,74 @@
+"""The audit of two checkouts on this machine, against the queues that the live one uses."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deploykit.agent.client import Agent
+from deploykit.app.client import Probe, ProbeError
+from deploykit.errors import Refused
+from deploykit.events import Emit, Notice, step
+from deploykit.facts import Settings
+from deploykit.findings import Report
+from deploykit.local import LocalTransport
+from deploykit.renames.table import RenameTable
+
+if TYPE_CHECKING:
+    from deploykit.workflows.auditing.rig import Rig
+
+
+def audit_checkouts(
+    live: Path,
+    candidate: Path,
+    *,
+    allow: Collection[str] = (),
+    failed: bool = False,
+    renames: Mapping[str, str] | None = None,
+    emit: Emit,
+) -> Report:
+    """`renames` are the lines of a playbook's table."""
+    with local_rig(live, candidate, emit) as rig:
+        table = RenameTable.parse(renames or {})
+        return rig.audit(renames=table, allow=allow, failed=failed, emit=emit)
+
+
+@contextmanager
+def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
+    folders = {"live": app_folder(live, "live"), "candidate": app_folder(candidate, "candidate")}
+    transport = LocalTransport()
+    with ExitStack() as stack:
+        with step(emit, "boot"):
+            agent = stack.enter_context(Agent.start(transport, host="this machine", login=False))
+            probes = {name: agent.probe(name, str(folder)) for name, folder in folders.items()}
+            # These take as long to import as the apps take to boot.
+            from deploykit.queues.reader import open_readers
+            from deploykit.workers import drift
+            from deploykit.workflows.auditing.rig import Rig
+
+            old, new = (_settings(probes[name], folder) for name, folder in folders.items())
+            opened = open_readers(old, transport, (), probes["live"])
+            readers = [stack.enter_context(closing(reader)) for reader in opened]
+        for move in drift.moves(old, new, [reader.names[0] for reader in readers], []):
+            emit(Notice(f"A deploy would strand waiting jobs: in the candidate {move.how}."))
+        yield Rig(agent, probes["live"], probes["candidate"], str(folders["candidate"]), readers)
+
+
+def app_folder(path: Path, flag: str) -> Path:
+    folder = path.expanduser().resolve()
+    if not (folder / "bootstrap/app.php").is_file():
+        raise Refused(
+            f"{path} is not a Laravel app: it has no bootstrap/app.php.",
+            fix=f"Give --{flag} the folder that holds artisan.",
+        )
+    return folder
+
+
+def _settings(probe: Probe, folder: Path) -> Settings:
+    try:
+        return probe.settings
+    except ProbeError as error:
+        raise Refused(
+            f"The app in {folder} does not boot: {error}",
+            fix="Run `composer install` there, and check that `php artisan about` works.",
+        ) from error

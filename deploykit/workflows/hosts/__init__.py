@@ -1,1 +1,0 @@
-"""The hosts of a run, and what is known of each."""

@@ -1,1 +1,0 @@
-"""All that waits for, moves or rewrites a job."""

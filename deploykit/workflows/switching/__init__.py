@@ -1,1 +1,0 @@
-"""The run that takes a release live: its session, its window and what follows."""
