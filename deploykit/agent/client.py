@@ -9,25 +9,27 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.secrets import keep_secrets
 from deploykit.agent.steps import Step
-from deploykit.app.client import BootFailed, Probe, ProbeDied, ProbeError, php_sources
+from deploykit.app.client import ANSWER_SECONDS, App, BootFailed, ProbeDied, ProbeError, php_sources
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_release
 from deploykit.errors import DeploykitError, HostLost, Refused
 from deploykit.facts import Process
 from deploykit.memory import out_of_memory
 from deploykit.shell import Ran, Script
 from deploykit.transport import Pipe, Transport, in_background
 
+T = TypeVar("T")
 Reply = Future[list[Any]]
 
 MARK = b"\x1edeploykit "
 STARTUP_SECONDS = 30
-ANSWER_SECONDS = 300
 
 # PHP reads the rest of the program from its input, so nothing is written to the host.
 _AGENT_FLAGS = ["disable_functions=", "open_basedir=", "memory_limit=-1", "display_errors=stderr"]
@@ -152,18 +154,22 @@ class Agent:
     def run(self, script: Script, on_line: Callable[[str], None] | None = None) -> Ran:
         return ran(self.send(steps.run(script, stream=on_line is not None), on_line=on_line))
 
-    def probe(self, name: str, release_dir: str, env: Mapping[str, str] | None = None) -> Probe:
+    def request(self, *plan: Step, answer: type[T], ordered: bool = False) -> Answer[T]:
+        """Like `send`, for the result of the last step."""
+        return Answer(self.send(*plan, ordered=ordered), answer)
+
+    def boot(self, name: str, release_dir: str, env: Mapping[str, str] | None = None) -> App:
         """Starts booting the app in that folder. Plans can ask it by its name."""
-
-        def send(question: str, arguments: dict[str, Any]) -> Any:
-            return self.send(steps.ask(name, question, ANSWER_SECONDS, **arguments)).result()[0]
-
         if self._booted_ahead.pop(name, None) != release_dir or env:
             self.send(*_boot(name, release_dir, env or {}))
-        return Probe(send)
+        return self.app(name)
+
+    def app(self, name: str) -> App:
+        """The one that was last booted under that name."""
+        return App(lambda question, seconds: self.send(steps.ask(name, question, seconds)))
 
     def boot_ahead(self, name: str, release_dir: str, *, after: str) -> None:
-        """For the next `probe` of that name and folder. It waits for the row `after`."""
+        """For the next `boot` of that name and folder. It waits for the row `after`."""
         name_it, boot = _boot(name, release_dir, {})
         self.send(name_it, steps.in_turn(after, boot))
         self._booted_ahead[name] = release_dir
@@ -243,7 +249,10 @@ class Agent:
 
 
 def _boot(name: str, folder: str, env: Mapping[str, str]) -> list[Step]:
-    return [steps.start_probe(name, folder, env), steps.ask(name, "ready", ANSWER_SECONDS)]
+    return [
+        steps.start_probe(name, folder, env),
+        steps.ask(name, about_release.ready(), ANSWER_SECONDS),
+    ]
 
 
 def ran(reply: Reply) -> Ran:
@@ -257,7 +266,7 @@ def ran(reply: Reply) -> Ran:
 
 def processes(reply: Reply) -> list[Process]:
     """Waits for a request that is one look at the process table."""
-    return msgspec.convert(reply.result()[0], list[Process])
+    return Answer(reply, list[Process]).result()
 
 
 def _gone(host: str, how: str, output: str = "") -> HostLost:

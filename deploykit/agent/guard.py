@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from deploykit.agent import steps
 from deploykit.agent.gate import GATED
 from deploykit.agent.plans import PATIENCE, Plan
-from deploykit.agent.steps import STORE_SECONDS, Step, Steps, ask_store
+from deploykit.agent.steps import Step, Steps, ask_store
+from deploykit.app.questions import about_migrations, about_pauses
 
 ENDED, LAPSED = "ended", "lapsed"  # how a wait for the tool came to its end
 GONE = "gone"  # no worker was left outside the gate
@@ -41,7 +42,7 @@ class GuardPlan:
     alone: bool  # whether it is the only host
     drain_timeout: float
     unblock: Steps
-    replace_horizon: Steps
+    replace: Steps  # the pools' steps of that phase
 
     def hand_over(self) -> list[Step]:
         """From here the gate follows `current`, and a flushed pause is set again.
@@ -61,7 +62,7 @@ class GuardPlan:
     def linger(self, seconds: float) -> Step:
         """Gives ENDED once `end_file` exists, or LAPSED."""
         grace, run_id = self.plan.lease / 2, self.plan.gate.id
-        announce = ask_store("announce_migration", id=run_id, seconds=grace)
+        announce = ask_store(about_migrations.announce_migration(id=run_id, seconds=grace))
         return {
             "do": "linger",
             "end": end_file(self.plan.gate.paths.state, run_id),
@@ -70,15 +71,17 @@ class GuardPlan:
             "longest": PATIENCE * self.plan.lease,
             "migrations": self.migrations,
             "announce": [] if self.alone else [announce],
-            "elsewhere": [] if self.alone else [ask_store("migration_announced", id=run_id)],
+            "elsewhere": []
+            if self.alone
+            else [ask_store(about_migrations.migration_announced(id=run_id))],
         }
 
     def settle(self) -> Step:
-        """Leaves only workers that wait in the gate. Gives GONE or not, and Horizon's answer."""
+        """Leaves only workers that wait in the gate. Gives GONE or not, and what `replace` gave."""
         token = self.plan.token
         carry = feed(  # the tool may have moved the cache
-            ask_store("keep_pauses", token=token, queues=[]),
-            steps.ask(self.candidate, "add_pauses", STORE_SECONDS, token=token),
+            ask_store(about_pauses.keep_pauses(token=token, queues=[])),
+            steps.ask(self.candidate, about_pauses.add_pauses(token=token)),
             "arguments",
             "pauses",
         )
@@ -113,12 +116,12 @@ class GuardPlan:
         return [self._follow(), steps.start_probe(self.candidate, current, {})]
 
     def _replace(self) -> Step:
-        return steps.branch(self._see_off(self.drain_timeout), gone=self.replace_horizon)
+        return steps.branch(self._see_off(self.drain_timeout), gone=self.replace)
 
     def _see_off(self, seconds: float) -> Step:
         # A worker that started on the new code may listen to another cache.
-        tell = [ask_store("restart"), *self.unblock]
-        tell += [steps.ask(self.candidate, "restart", STORE_SECONDS)] if seconds else []
+        tell = [ask_store(about_pauses.restart()), *self.unblock]
+        tell += [steps.ask(self.candidate, about_pauses.restart())] if seconds else []
         return {
             "do": "see_off",
             "workers": self.workers,

@@ -1,14 +1,48 @@
 """One host's part in a switch, as steps that its agent can finish without us."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
 from deploykit.agent.record import ABANDON, COMMIT, HOLD, LAPSED, MIGRATING, CommitRecord
 from deploykit.agent.steps import Step, Steps, ask_store
+from deploykit.app.questions import about_pauses
 
 PATIENCE = 20  # in leases. While the store is down no job can run, so waiting costs nothing.
+_PAUSING = {
+    "redis": {
+        "set": about_pauses.pause,
+        "renew": about_pauses.renew_pause,
+        "lift": about_pauses.resume,
+    },
+    "table": {
+        "set": about_pauses.pause_in_table,
+        "renew": about_pauses.renew_pause_in_table,
+        "lift": about_pauses.resume_in_table,
+    },
+}
+
+
+class Phase(Enum):
+    """What happens on a host, in this order, with the deployer or without."""
+
+    BEGIN = auto()  # the run's record says that a window opens
+    HOLD = auto()  # no worker starts, and no job; then come the drain and the last audit
+    PREPARE = auto()  # on every host before any may commit; then come the migrations
+    BEFORE_SWITCH = auto()  # the last chance to turn back
+    SWITCH = auto()  # the commit, and the new code
+    REPLACE = auto()  # worker managers start anew, on that code
+    AFTER_SWITCH = auto()  # the web server is reloaded
+    MOVE_JOBS = auto()  # waiting jobs are parked and renamed
+    RESUME = auto()  # the workers go
+    AFTER_RESUME = auto()  # they are seen at work, and the packages' daemons are reloaded
+    CONCLUDE = auto()  # the health check, and the result
+
+
+AFTER_MIGRATIONS = [it for it in Phase if it.value > Phase.PREPARE.value]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,66 +57,57 @@ class Plan:
     record: CommitRecord | None = None  # without one, the deployer's word is the verdict
     migration: Literal["runs", "awaits"] | None = None  # this host's part in one
     only_additions: Step | str = "other"  # its judgement of one that has failed
-    before_switch: Steps = ()
-    try_switch: Steps = ()  # fails now if the switch would fail after the commit
-    prepare: Steps = ()  # on every host before any may commit
-    switch: Steps = ()
-    after_switch: Steps = ()
-    move_jobs: Steps = ()  # after a commit, and before any worker is let go
-    if_jobs_stay: Steps = ()  # should that fail
-    after_resume: Steps = ()
-    on_begin: Steps = ()
-    on_hold: Steps = ()
-    on_resume: Steps = ()
+    phases: Mapping[Phase, Steps]
+    if_jobs_stay: Steps = ()  # leaves a safety hold, should MOVE_JOBS fail
     on_undo: Steps = ()  # before any worker is let go
+    on_failure: Steps = ()  # in place of CONCLUDE
     on_abandon: Steps = ()
-    on_success: Steps = ()  # like the next, only for a host that is left alone
-    on_failure: Steps = ()
     on_end: Steps = ()
     last: Steps = ()  # after a commit; they may give up the lock, and take long
 
+    def at(self, *phases: Phase) -> list[Step]:
+        return [step for phase in phases for step in self.phases.get(phase, ())]
+
     def begin(self) -> list[Step]:
         verdict = self._verdict(ABANDON, PATIENCE * self.lease, outwait_locks=True)
-        return [self._when_alone_follow(verdict), *self.on_begin]
+        return [self._when_alone_follow(verdict), *self.at(Phase.BEGIN)]
 
     def before_commit(self) -> list[Step]:
         """Once a migration may have begun, only its host can say that the old release goes on."""
         if self.migration == "runs":
-            return [steps.when_alone(*self._declare_and_end(ABANDON)), *self.prepare]
+            return [steps.when_alone(*self._declare_and_end(ABANDON)), *self.at(Phase.PREPARE)]
         if self.migration == "awaits":
-            return [self._when_alone_follow(self._migrations_verdict()), *self.prepare]
-        return list(self.prepare)
+            return [self._when_alone_follow(self._migrations_verdict()), *self.at(Phase.PREPARE)]
+        return self.at(Phase.PREPARE)
 
     def hold(self) -> list[Step]:
         """Keeps new workers and new jobs from starting. Sent again, it changes nothing."""
         pause = [
             self.pause(),
-            steps.every("pause", self.lease / 6, self._on_pause_key("renew_pause")),
+            steps.every("pause", self.lease / 6, self._on_pause_key("renew")),
             *([steps.every("repause", 0.1, self.pause())] if self.keeps_pause else []),
         ]
         return [
-            *self.try_switch,
             *self.gate.close(),
-            *self.on_hold,
+            *self.at(Phase.HOLD),
             *(pause if self.pause_in else []),
         ]
 
     def pause(self) -> Step:
-        return self._on_pause_key("pause")
+        return self._on_pause_key("set")
 
     def let_go(self) -> Step:
         """Lifts the pause before the gate, since a worker that meets the pause goes to sleep."""
-        resume = steps.until(self._on_pause_key("resume"), None, failing_for=self.lease / 6)
+        resume = steps.until(self._on_pause_key("lift"), None, failing_for=self.lease / 6)
         return steps.attempt(
             *([steps.stop("repause"), steps.stop("pause"), resume] if self.pause_in else []),
             *self.gate.open(),
-            *self.on_resume,
+            *self.at(Phase.RESUME),
         )
 
     def resume(self) -> list[Step]:
         """After a commit. The first result says why the jobs could not be moved, or is None."""
-        move = steps.rescue(*self.move_jobs, otherwise=self.if_jobs_stay)
-        return [self._about_jobs(move) if self.move_jobs else move, self.let_go()]
+        return [self._move_jobs(), self.let_go()]
 
     def jobs_are_seen_to(self, *instead: Step) -> Step:
         """From the deployer, which has moved the jobs or failed to, so this host need not try."""
@@ -127,7 +152,7 @@ class Plan:
     def switch_over(self, *, resume: bool) -> list[Step]:
         return [
             steps.when_alone(*self._finish()),
-            steps.attempt(steps.stop("repause"), *self.switch),
+            steps.attempt(steps.stop("repause"), *self.at(Phase.SWITCH, Phase.REPLACE)),
             *(self.resume() if resume else []),
         ]
 
@@ -161,18 +186,23 @@ class Plan:
         return {COMMIT: self._finish, ABANDON: self._undo, HOLD: self._stay_held}[verdict]()
 
     def _finish(self) -> list[Step]:
-        # A slow hook must not hold the queues, or the lock, past the lease.
-        patience = self.lease / 8
-        return [
-            steps.within(patience, *self.before_switch),
-            *self.switch,
-            steps.within(patience, *self.after_switch),
-            *self.resume(),
-            steps.within(patience, *self.after_resume),
-            *self.on_success,
-            *self._end(),
-            *self.last,
-        ]
+        walk = [step for phase in AFTER_MIGRATIONS for step in self._alone_in(phase)]
+        return [*walk, *self._end(), *self.last]
+
+    def _alone_in(self, phase: Phase) -> list[Step]:
+        match phase:
+            case Phase.BEFORE_SWITCH | Phase.AFTER_SWITCH | Phase.AFTER_RESUME:
+                # A slow hook must not hold the queues, or the lock, past the lease.
+                return [steps.within(self.lease / 8, *self.at(phase))]
+            case Phase.MOVE_JOBS:
+                return [self._move_jobs()]
+            case Phase.RESUME:
+                return [self.let_go()]
+        return self.at(phase)
+
+    def _move_jobs(self) -> Step:
+        move = steps.rescue(*self.at(Phase.MOVE_JOBS), otherwise=self.if_jobs_stay)
+        return self._about_jobs(move) if self.at(Phase.MOVE_JOBS) else move
 
     def _undo(self) -> list[Step]:
         return [*self._back_to_work(), *self.on_failure, *self.on_abandon, *self._end()]
@@ -200,6 +230,5 @@ class Plan:
     def _verdict(self, wish: str, patience: float, **how: bool) -> Step | str:
         return self.record.decide(wish, patience, **how) if self.record else wish
 
-    def _on_pause_key(self, question: str) -> Step:
-        question += "_in_table" if self.pause_in == "table" else ""
-        return ask_store(question, token=self.token, seconds=self.lease)
+    def _on_pause_key(self, action: Literal["set", "renew", "lift"]) -> Step:
+        return ask_store(_PAUSING[self.pause_in or "redis"][action](self.token, self.lease))

@@ -6,6 +6,7 @@ from typing import Any
 
 from deploykit.agent import steps
 from deploykit.agent.steps import Step, ask_store
+from deploykit.app.questions import about_queues
 
 OPEN, UNKNOWN = "open", "missing"
 MIGRATING, LAPSED = "migrating", "lapsed"  # the second once its host has stopped saying so
@@ -27,7 +28,9 @@ class CommitRecord:
 
     def leave(self, *, for_all: bool = False) -> Step:
         """Says that this host needs it no more. The last one removes it from a table."""
-        return ask_store("leave_record", **self._names, hosts=self.fleet if for_all else ())
+        return ask_store(
+            about_queues.leave_record(**self._names, hosts=self.fleet if for_all else ())
+        )
 
     def read(self) -> Step:
         return self._advance([], OPEN)
@@ -64,4 +67,4 @@ class CommitRecord:
 
     def _advance(self, sources: Sequence[str], to: str, **more: Any) -> Step:
         arguments = {"from": sources, "to": to, "hosts": self.fleet, **self._names, **more}
-        return ask_store("commit_record", **arguments)
+        return ask_store(about_queues.commit_record(**arguments))

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from deploykit.app.question import Question
 from deploykit.shell import Script
 
 Step = dict[str, Any]
 Steps = Sequence[Step]
 
-STORE = "store"  # the probe that reaches the cache and the queue that the live workers use
-CANDIDATE = "candidate"  # the probe of the release that is to go live
+STORE = "store"  # the app that reaches the cache and the queue that the live workers use
+CANDIDATE = "candidate"  # the release that is to go live
 STORE_SECONDS = 10
 
 
@@ -110,18 +111,18 @@ def start_probe(name: str, folder: str, env: Mapping[str, str]) -> Step:
     return {"do": "start_probe", "name": name, "folder": folder, "env": env}
 
 
-def ask(probe: str, question: str, seconds: float, /, **arguments: Any) -> Step:
+def ask(app: str, question: Question[Any], seconds: float = STORE_SECONDS) -> Step:
     return {
         "do": "ask",
-        "probe": probe,
-        "question": question,
+        "probe": app,
+        "question": question.name,
         "seconds": seconds,
-        "arguments": arguments,
+        "arguments": question.arguments,
     }
 
 
-def ask_store(question: str, /, **arguments: Any) -> Step:
-    return ask(STORE, question, STORE_SECONDS, **arguments)
+def ask_store(question: Question[Any]) -> Step:
+    return ask(STORE, question)
 
 
 def lock(path: str, holder: str, seconds: float) -> Step:

@@ -1,4 +1,4 @@
-"""The Python end of a probe: a PHP process that has booted one release and answers questions."""
+"""A release that a PHP process on a host has booted, and that answers questions."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -6,12 +6,13 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, TypeVar
 
-import msgspec
-
+from deploykit.app.question import Answer, Question
+from deploykit.app.questions import about_release
 from deploykit.facts import Settings
-from deploykit.transport import in_thread
 
 T = TypeVar("T")
+
+ANSWER_SECONDS = 300
 
 
 def without_query(error: Exception) -> str:
@@ -31,28 +32,22 @@ class BootFailed(ProbeError):
     """The release does not boot."""
 
 
-class Probe:
-    def __init__(self, send: Callable[[str, dict[str, Any]], Any]) -> None:
+class App:
+    def __init__(self, send: Callable[[Question[Any], float], Future[list[Any]]]) -> None:
         self._send = send
         self._settings: Settings | None = None
-        self._foreseen: dict[tuple[str, bytes], Future[Any]] = {}
 
-    def foresee(self, question: str, /, **arguments: Any) -> None:
-        """Asks now, so that the same `ask` later costs no round trip of its own."""
-        key = question, msgspec.json.encode(arguments)
-        self._foreseen[key] = in_thread(self._send, question, arguments)
+    def ask(self, question: Question[T], seconds: float = ANSWER_SECONDS) -> Answer[T]:
+        """Does not wait, so questions that are asked together share a round trip."""
+        return Answer(self._send(question, seconds), question.answer)
 
-    def ask(self, question: str, answer: type[T], /, **arguments: Any) -> T:
-        """Calls `Deploykit\\Probe\\<question>(array $arguments)`. It costs one round trip."""
-        key = question, msgspec.json.encode(arguments) if self._foreseen else b""
-        early = self._foreseen.pop(key, None)
-        given = early.result() if early else self._send(question, arguments)
-        return msgspec.convert(given, answer, strict=False)
+    def answer(self, question: Question[T]) -> T:
+        return self.ask(question).result()
 
     @property
     def settings(self) -> Settings:
-        # Python 3.11's cached_property has one lock for all probes, so hosts would take turns.
-        self._settings = self._settings or self.ask("settings", Settings)
+        # Python 3.11's cached_property has one lock for all apps, so hosts would take turns.
+        self._settings = self._settings or self.answer(about_release.settings())
         return self._settings
 
 

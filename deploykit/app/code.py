@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from deploykit.app.client import Probe, ProbeDied, ProbeError
+from deploykit.app.client import App, ProbeDied, ProbeError
+from deploykit.app.questions import about_code, about_jobs
+from deploykit.app.questions.about_code import CodeRow
 from deploykit.audit.classes.code import (
     AppFacts,
     ClassFacts,
@@ -35,7 +37,6 @@ _ANSWERS: dict[str, Any] = {
     "table": bool,
     "view": bytes | None,
 }
-_Row = tuple[str, str, Any, str | None]  # a topic, a name, and an answer or an error
 _ESSENTIAL = ("app", "queueables")
 _FAILED_JOBS_PER_PAGE = 1000
 
@@ -54,15 +55,10 @@ _REASONS = {
 }
 
 
-class _Reply(NamedTuple):
-    rows: list[_Row]
-    methods: dict[str, Method]  # that the classes among them refer to
-
-
-def answer(probe: Probe, questions: Sequence[Question]) -> dict[Question, object]:
+def answer(probe: App, questions: Sequence[Question]) -> dict[Question, object]:
     """One round trip, unless a question kills PHP: then halving finds which one."""
     try:
-        rows, methods = probe.ask("code", _Reply, questions=questions)
+        rows, methods = probe.answer(about_code.code(questions=questions))
     except ProbeDied as death:
         if len(questions) > 1:
             half = len(questions) // 2
@@ -71,15 +67,15 @@ def answer(probe: Probe, questions: Sequence[Question]) -> dict[Question, object
     return _answers(rows, methods)
 
 
-def ahead(probe: Probe, *, sources: bool) -> dict[Question, object]:
+def ahead(probe: App, *, sources: bool) -> dict[Question, object]:
     """What most audits ask, in one round trip. If a class kills PHP, `answer` will find which."""
     try:
-        return _answers(*probe.ask("code_ahead", _Reply, sources=sources))
+        return _answers(*probe.answer(about_code.code_ahead(sources=sources)))
     except ProbeDied:
         return {}
 
 
-def _answers(rows: list[_Row], methods: dict[str, Method]) -> dict[Question, object]:
+def _answers(rows: list[CodeRow], methods: dict[str, Method]) -> dict[Question, object]:
     @cache
     def owned(key: str, owner: str) -> Method:
         return replace(methods[key], owner=owner)
@@ -103,22 +99,21 @@ def reason(message: str) -> str:
     return "PHP stops with an error"
 
 
-def decrypt(probe: Probe, commands: Sequence[str]) -> list[bytes | None]:
-    return probe.ask("decrypt_commands", list[bytes | None], commands=commands) if commands else []
+def decrypt(probe: App, commands: Sequence[str]) -> list[bytes | None]:
+    return probe.answer(about_code.decrypt_commands(commands=commands)) if commands else []
 
 
-def verify(probe: Probe, signatures: Sequence[Signature]) -> list[bool]:
-    return probe.ask("verify_closures", list[bool], signatures=signatures) if signatures else []
+def verify(probe: App, signatures: Sequence[Signature]) -> list[bool]:
+    return probe.answer(about_code.verify_closures(signatures=signatures)) if signatures else []
 
 
-def batch_options(probe: Probe, ids: Sequence[str]) -> dict[str, bytes]:
-    return probe.ask("batch_options", dict[str, bytes], ids=ids)
+def batch_options(probe: App, ids: Sequence[str]) -> dict[str, bytes]:
+    return probe.answer(about_code.batch_options(ids=ids))
 
 
-def failed_jobs(probe: Probe) -> Iterator[Page]:
+def failed_jobs(probe: App) -> Iterator[Page]:
     after: int | str | None = None
-    row = tuple[int | str, str, bytes]
-    while rows := probe.ask("failed_jobs", list[row], after=after, limit=_FAILED_JOBS_PER_PAGE):
+    while rows := probe.answer(about_jobs.failed_jobs(after=after, limit=_FAILED_JOBS_PER_PAGE)):
         after = rows[-1][0]
         by_queue: dict[str, list[bytes]] = {}
         for _, queue, payload in rows:

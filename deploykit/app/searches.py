@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from deploykit.app.client import Probe
+from deploykit.app.client import App
+from deploykit.app.questions import about_code
 
 
 class Files:
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: App) -> None:
         self._probe = probe
         self._sources: dict[str, bytes] = {}
         self._classes, self.matches = cache(self._declared), cache(self._matching)
@@ -20,13 +21,12 @@ class Files:
 
     def sources(self, paths: Sequence[str]) -> list[bytes]:
         if new := [path for path in paths if path not in self._sources]:
-            read = self._probe.ask("file_sources", list[bytes], paths=new)
+            read = self._probe.answer(about_code.file_sources(paths=new))
             self._sources |= zip(new, read, strict=True)
         return [self._sources[path] for path in paths]
 
     def _declared(self, folder: str) -> dict[str, str]:
-        return self._probe.ask("declared_classes", dict[str, str], folders=[folder])
+        return self._probe.answer(about_code.declared_classes(folders=[folder]))
 
     def _matching(self, pattern: str, folder: str = "app") -> list[tuple[str, int, str]]:
-        rows = list[tuple[str, int, str]]
-        return self._probe.ask("matching_lines", rows, pattern=pattern, folders=[folder])
+        return self._probe.answer(about_code.matching_lines(pattern=pattern, folders=[folder]))

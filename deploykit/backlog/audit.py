@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from deploykit.app import code as ask
-from deploykit.app.client import BootFailed, Probe, ProbeError
+from deploykit.app.client import App, BootFailed, ProbeError
 from deploykit.audit import hazards
 from deploykit.audit.classes.code import Code
 from deploykit.audit.matching.alike import Alike, Judged
@@ -29,7 +29,8 @@ from deploykit.events import Audited, Emit, Progress
 from deploykit.facts import Page
 from deploykit.findings import FailedJobs, Finding, Report
 from deploykit.memory import out_of_memory, refused_without_memory
-from deploykit.queues.reader import QueueReader, not_read
+from deploykit.queues.store import QueueReader
+from deploykit.queues.stores import not_read
 from deploykit.renames.live import RenamedLive
 from deploykit.renames.table import RenameTable
 from deploykit.transport import at_once, in_thread
@@ -49,8 +50,8 @@ class Audit:
     def __init__(
         self,
         *,
-        live: Probe | None,
-        candidate: Probe,
+        live: App | None,
+        candidate: App,
         readers: Sequence[QueueReader],
         emit: Emit,
         allow: Collection[str] = (),

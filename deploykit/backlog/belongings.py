@@ -6,14 +6,15 @@ A deploy renames all of them at the switch. `retry` does so for the jobs that it
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 
-from deploykit.app.client import Probe, ProbeError, without_query
+from deploykit.app.client import App, ProbeError, without_query
+from deploykit.app.questions import about_jobs
 from deploykit.backlog.payload_rewriter import PayloadRewriter
 from deploykit.errors import Refused
 from deploykit.renames.locks import DEBOUNCED, UNIQUE, lock_store
 
 
 class Belongings:
-    def __init__(self, store: Probe, cache: str) -> None:
+    def __init__(self, store: App, cache: str) -> None:
         self._store, self._caches = store, {cache}
         self._batches: dict[str, tuple[bytes, bytes]] = {}  # old and new, until they are written
         self._locks_moved: set[tuple[str, str]] = set()  # by cache and old class
@@ -34,7 +35,7 @@ class Belongings:
         self._caches.update(filter(None, map(lock_store, jobs)))
         try:
             if batches := {it: list(map(_text, pair)) for it, pair in self._batches.items()}:
-                self._store.ask("replace_batches", bool, batches=batches)
+                self._store.answer(about_jobs.replace_batches(batches=batches))
                 self._batches.clear()
             for rewriter in rewriters:
                 self._move_locks(rewriter)
@@ -52,11 +53,11 @@ class Belongings:
         for cache in sorted(self._caches):
             if self._locks_moved.issuperset(wanted := {(cache, old) for old in gone}):
                 continue
-            where = {"cache": cache, "locks": [UNIQUE.decode(), DEBOUNCED.decode()]}
-            keys = self._store.ask("list_locks", list[bytes], **where)
+            locks = [UNIQUE.decode(), DEBOUNCED.decode()]
+            keys = self._store.answer(about_jobs.list_locks(cache, locks))
             pairs = zip(keys, rewriter.rewrite_locks(keys, gone), strict=True)
             if moves := {_text(old): _text(new) for old, new in pairs if old != new}:
-                self._store.ask("move_locks", bool, moves=moves, **where)
+                self._store.answer(about_jobs.move_locks(cache, locks, moves))
             self._locks_moved |= wanted
 
 

@@ -11,33 +11,24 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Any
 
-import msgspec
-
 from deploykit.agent import steps
-from deploykit.agent.steps import CANDIDATE, STORE, STORE_SECONDS, Step
+from deploykit.agent.steps import CANDIDATE, STORE, Step
 from deploykit.app.client import ProbeError, without_query
+from deploykit.app.questions import about_jobs
+from deploykit.app.questions.about_jobs import Marked
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.site import Site, on_any_host
-from deploykit.queues.reader import rewritable
+from deploykit.queues.stores import rewritable
 
 _AT_ONCE = 10_000
-
-
-class Marked(msgspec.Struct, frozen=True):
-    """How the marked jobs of one queue stand."""
-
-    queue: str
-    waiting: int
-    held: int  # by workers
-    due_in: int  # seconds, for the last of them
 
 
 class Marks:
     def __init__(self, facts: FleetFacts, lease: float, dry_run: bool) -> None:
         self.count = 0
         self.stamp = int(time.time())  # each job that they park bears it
-        self._checked, self._lease, self._dry_run = facts, lease, dry_run
+        self._facts, self._lease, self._dry_run = facts, lease, dry_run
         self._run = secrets.token_hex(8)
         self._unsent: dict[tuple[str, bool], list[str]] = defaultdict(list)
         self._suspects: Collection[str] = ()
@@ -73,17 +64,17 @@ class Marks:
         """
         if classes or self._suspects:
             self._suspects = classes
-            names = rewritable(self._checked.readers)
+            names = rewritable(self._facts.readers)
             self._append([{"suspects": sorted(classes), "connections": names}])
 
     def look(self, *, awaited: bool = False, only_reserved: bool = False) -> list[Marked]:
         """A dry run writes nothing to the hosts, so it sends its marks along."""
-        facts = self._checked
+        facts = self._facts
         which = {"marks": self._lines()} if self._dry_run else self._on(facts.leader)
         which |= {"awaited": awaited, "only_reserved": only_reserved}
         probes = [facts.leader.store, *([facts.candidate] if facts.arrivals else [])]
         try:
-            found = [it.ask("count_marked", list[Marked], **which) for it in probes]
+            found = [it.answer(about_jobs.count_marked(**which)) for it in probes]
         except ProbeError as error:
             raise Refused(
                 f"The affected jobs cannot be awaited or parked: {without_query(error)}",
@@ -93,7 +84,7 @@ class Marks:
 
     def park(self) -> None:
         """Any one host that gets to the end has parked them all."""
-        if error := on_any_host(self._checked.sites, self.sweep):
+        if error := on_any_host(self._facts.sites, self.sweep):
             raise NeedsAPerson(
                 f"Jobs that the new release would harm could not be parked: {without_query(error)}",
                 fix="`deploykit retry --dry-run` lists what was parked.",
@@ -103,18 +94,18 @@ class Marks:
         """A host parks once, whether it is told to or left alone."""
 
         def through(probe: str) -> Step:
-            ask = steps.ask(probe, "park_marked", STORE_SECONDS, **self._on(site), stamp=self.stamp)
+            ask = steps.ask(probe, about_jobs.park_marked(**self._on(site), stamp=self.stamp))
             return steps.once(
                 f"{self._run} park {probe}", steps.persist(ask, True, seconds=self._lease / 3)
             )
 
-        return list(map(through, [STORE, CANDIDATE] if self._checked.arrivals else [STORE]))
+        return list(map(through, [STORE, CANDIDATE] if self._facts.arrivals else [STORE]))
 
     def remove(self, site: Site) -> Step:
         return steps.remove(_file(site))
 
     def _lines(self) -> list[dict[str, Any]]:
-        readers = (*self._checked.readers, *self._checked.arrivals)
+        readers = (*self._facts.readers, *self._facts.arrivals)
         names = sorted((name for reader in readers for name in reader.names), key=len, reverse=True)
         lines = []
         for (label, awaited), jobs in self._unsent.items():
@@ -125,7 +116,7 @@ class Marks:
 
     def _append(self, lines: list[dict[str, Any]]) -> list[Future[Any]]:
         head, replies = {"format": 1, "run": self._run}, []
-        for site in self._checked.sites:
+        for site in self._facts.sites:
             if not site.host.agent.lost:  # or else the commit is refused, or is behind us
                 fresh = [] if self._on_hosts else [self.remove(site)]
                 added = (steps.append(_file(site), head | line) for line in lines)

@@ -4,44 +4,27 @@ from base64 import b64encode
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from deploykit.app.client import Probe, ProbeError, without_query
+from deploykit.app.client import App, ProbeError, without_query
+from deploykit.app.question import Question
+from deploykit.app.questions import about_jobs
+from deploykit.app.questions.about_jobs import FailureMark, IdleJob, Portion
 from deploykit.backlog.pipeline import IN_FLIGHT, begin, begin_change
 from deploykit.errors import Refused
 from deploykit.events import Parked
 from deploykit.facts import QueueConnection, Settings, untagged
-from deploykit.fleet.records import FailureMark
-
-
-class IdleJob(msgspec.Struct, kw_only=True, gc=False):
-    connection: str
-    queue: str
-    class_name: str = msgspec.field(name="class")
-    at: int  # when it was parked, or failed
-    failed: bool
-    payload: bytes
-    id: int | str | None = None  # among the failed jobs
-    print: int | None = None  # of its payload there, in case the id goes to another job
-    key: Any = None  # among the parked ones, where an interrupted retry may leave a failed one
-
-    @property
-    def label(self) -> str:
-        return f"{self.connection}:{untagged(self.queue)}"
-
-
-class Portion(msgspec.Struct):
-    now: int  # by the host's clock
-    jobs: list[IdleJob]
+from deploykit.queues.stores import is_movable
 
 
 class _Times(msgspec.Struct):
     attempts: Any = None
     until: Any = msgspec.field(name="retryUntil", default=None)
     created: Any = msgspec.field(name="createdAt", default=None)
-    pushed: Any = msgspec.field(name="pushedAt", default=None)  # Horizon's
+    pushed: Any = msgspec.field(name="pushedAt", default=None)  # where a package has queued it
 
     @property
     def began(self) -> int | None:
@@ -49,14 +32,14 @@ class _Times(msgspec.Struct):
 
 
 def list_parked(
-    probe: Probe, settings: Settings, in_use: Collection[str] = (), stamp: int | None = None
+    probe: App, settings: Settings, in_use: Collection[str] = (), stamp: int | None = None
 ) -> list[Parked]:
     """In one round trip. A store that is out of reach counts only if it is in use."""
     return [it for found in _by_store(probe, settings, in_use, stamp).values() for it in found]
 
 
 def idle_jobs(
-    probe: Probe,
+    probe: App,
     settings: Settings,
     *,
     failed: bool,
@@ -69,42 +52,44 @@ def idle_jobs(
     stores = _by_store(probe, settings, in_use, None)
     # A parked job may fail as soon as it is back, and must not be met again among the failed.
     with _reaching("read"):
-        last = probe.ask("failure_mark", FailureMark) if failed and any(stores.values()) else None
+        last = probe.answer(about_jobs.failure_mark()) if failed and any(stores.values()) else None
     for name, found in stores.items():
-        wanted = {"failed": failed, "parked": parked, "tidy": not dry_run}
-        for portion in _read(probe, "read_parked", connection=name, **wanted) if found else ():
+        read = partial(
+            about_jobs.read_parked, connection=name, failed=failed, parked=parked, tidy=not dry_run
+        )
+        for portion in _read(probe, read) if found else ():
             for job in portion.jobs:
                 job.connection = _owner(settings, name, job.queue)
             yield portion
     if failed:
-        yield from _read(probe, "read_failed", since=since, until=last)
+        yield from _read(probe, partial(about_jobs.read_failed, since=since, until=last))
 
 
 def home_of(job: IdleJob, settings: Settings) -> QueueConnection | None:
     """Where it would be queued. None unless that can be done exactly once."""
     connection = settings.worked(job.connection)
-    return connection if connection and (connection.redis or connection.table) else None
+    return connection if is_movable(connection) else None
 
 
-def requeue(
-    probe: Probe, settings: Settings, jobs: Iterable[tuple[IdleJob, bytes]], now: int
-) -> int:
+def requeue(probe: App, settings: Settings, jobs: Iterable[tuple[IdleJob, bytes]], now: int) -> int:
     """Queues each job once, with the payload beside it, and gives how many were still there."""
     return begin_requeue(probe, settings, jobs, now)()
 
 
 def begin_requeue(
-    probe: Probe, settings: Settings, jobs: Iterable[tuple[IdleJob, bytes]], now: int
+    probe: App, settings: Settings, jobs: Iterable[tuple[IdleJob, bytes]], now: int
 ) -> Callable[[], int]:
     """Gives a function that finishes it."""
-    groups: dict[tuple[str, str], list[tuple[Any, str | None]]] = defaultdict(list)
+    groups: dict[tuple[bool, str], list[tuple[Any, str | None]]] = defaultdict(list)
     for job, payload in jobs:
         if home := home_of(job, settings):
             fresh = renewed(payload, failed=job.failed, at=job.at, now=now)
             text = None if fresh == job.payload else b64encode(fresh).decode()
-            question = "unpark" if job.key else "requeue_failed"
-            groups[question, home.name].append((job.key or (job.id, job.print), text))
-    begun = [begin_change(probe, q, connection=name, jobs=it) for (q, name), it in groups.items()]
+            groups[bool(job.key), home.name].append((job.key or (job.id, job.print), text))
+    begun = [
+        begin_change(probe, (about_jobs.unpark if parked else about_jobs.requeue_failed)(name, its))
+        for (parked, name), its in groups.items()
+    ]
 
     def finish() -> int:
         with _reaching("put back on their queues"):
@@ -117,7 +102,7 @@ def renewed(payload: bytes, *, failed: bool, at: int, now: int) -> bytes:
     """A failed job starts its attempts over, and any job gets its time to retry anew.
 
     `queue:retry` unserializes the job to call retryUntil(). This gives it as long as it had when
-    it was dispatched, as Horizon does.
+    it was dispatched.
     """
     times = _times(payload)
     changes: dict[str, int | None] = {"attempts": 0} if failed and times.attempts else {}
@@ -151,18 +136,17 @@ def _number(value: object) -> int | None:
 
 
 def _by_store(
-    probe: Probe, settings: Settings, in_use: Collection[str], stamp: int | None
+    probe: App, settings: Settings, in_use: Collection[str], stamp: int | None
 ) -> dict[str, list[Parked]]:
     used = [it for name in (settings.default_connection, *in_use) if (it := settings.worked(name))]
     stores: dict[str, QueueConnection] = {}
     for connection in (*used, *settings.connections.values()):
-        if connection.redis or connection.table:
+        if is_movable(connection):
             stores.setdefault(connection.place, connection)
     names = [it.name for it in stores.values()]
     found: dict[str, list[Parked]] = {}
     with _reaching("read"):
-        answer = list[list[tuple[str, str, int, int]] | str]
-        answers = probe.ask("count_parked", answer, connections=names, stamp=stamp)
+        answers = probe.answer(about_jobs.count_parked(connections=names, stamp=stamp))
         for name, rows in zip(names, answers, strict=True):
             if not isinstance(rows, str):
                 found[name] = [_parked(settings, name, *row) for row in sorted(rows)]
@@ -187,12 +171,12 @@ def _owner(settings: Settings, store: str, queue: str) -> str:
     return next(owners, store)
 
 
-def _read(probe: Probe, question: str, **arguments: Any) -> Iterator[Portion]:
-    """Asking past the end does no harm."""
-    ahead = deque([begin(probe, question, Portion, first=True, **arguments)])
+def _read(probe: App, question: Callable[[bool], Question[Portion]]) -> Iterator[Portion]:
+    """The question takes whether it is the first. Asking past the end does no harm."""
+    ahead = deque([begin(probe, question(True))])
     while True:
         while len(ahead) < IN_FLIGHT:
-            ahead.append(begin(probe, question, Portion, first=False, **arguments))
+            ahead.append(begin(probe, question(False)))
         with _reaching("read"):
             portion = ahead.popleft()()
         if not portion.jobs:

@@ -15,7 +15,7 @@ from deploykit.findings import Finding, Report
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.site import Site
-from deploykit.queues.reader import not_read
+from deploykit.queues.stores import not_read
 from deploykit.renames.locks import lock_store
 from deploykit.spelling import count
 
@@ -162,7 +162,7 @@ class Parking:
             return ""
         leader = self.facts.leader
         host, settings, moved = leader.host, leader.settings, 0
-        probe = host.agent.probe("former", host.paths.release(str(leader.live)))
+        probe = host.agent.boot("former", host.paths.release(str(leader.live)))
         try:
             for portion in idle_jobs(probe, settings, failed=False, parked=True):
                 ours = [(job, job.payload) for job in portion.jobs if job.at == self.marks.stamp]

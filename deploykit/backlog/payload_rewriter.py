@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from deploykit.app import code as ask
 from deploykit.app import seals
-from deploykit.app.client import Probe
+from deploykit.app.client import App
 from deploykit.audit.classes.code import Code, NotYetKnown
 from deploykit.backlog.rewrite_spool import RewriteSpool
 from deploykit.renames.applicable import ApplicableRenames
@@ -26,7 +26,7 @@ class PayloadRewriter:
     """`probe` is on the release that is to run the jobs. Nothing here writes to a queue."""
 
     def __init__(
-        self, renames: RenameTable | Sequence[RenameTable], probe: Probe, live: Probe | None = None
+        self, renames: RenameTable | Sequence[RenameTable], probe: App, live: App | None = None
     ) -> None:
         stages = [renames] if isinstance(renames, RenameTable) else renames
         target = Code("candidate", {})

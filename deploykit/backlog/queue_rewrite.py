@@ -16,13 +16,16 @@ from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError, without_query
+from deploykit.app.questions import about_jobs
+from deploykit.app.questions.about_jobs import FailureMark
 from deploykit.backlog.payload_rewriter import PayloadRewriter
 from deploykit.backlog.pipeline import IN_FLIGHT
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.events import Notice, Progress, step
 from deploykit.fleet.hosts import Fleet
-from deploykit.fleet.records import Actor, FailureMark, note
+from deploykit.fleet.records import Actor, note
 from deploykit.fleet.site import Site, on_any_host
+from deploykit.layouts.kinds import layout_of
 from deploykit.pools.busy import job_name
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry, Kind
@@ -35,7 +38,6 @@ _CHECK = (
     "Check that the queue's store and the cache answer, that the app's Redis user may run LSET, "
     "and that the hosts' disks have room for a backup."
 )
-_Found = tuple[Kind, bytes, bool]  # and whether it may be replaced now
 
 
 @dataclass
@@ -77,7 +79,7 @@ class QueueRewrite:
         if not self:
             return
         with self._worded():
-            self.mark = self.mark or self.leader.store.ask("failure_mark", FailureMark)
+            self.mark = self.mark or self.leader.store.answer(about_jobs.failure_mark())
         stages = [stage.lines() for stage in self.rewriter.names.stages]
         for site in self.sites:
             noted = note(site.host.paths, self.actor, renames=stages, failure_mark=self.mark)
@@ -125,7 +127,7 @@ class QueueRewrite:
         """Starts the journal with the jobs that the audit has rewritten already."""
         with self._worded():
             store = self.leader.store
-            self._batches = store.ask("try_replacing", bool, connections=self.connections)
+            self._batches = store.answer(about_jobs.try_replacing(connections=self.connections))
             self._caches = self._caches_with_locks()
             for site in self.sites:
                 site.host.agent.send(*self._make_room(site))
@@ -135,7 +137,7 @@ class QueueRewrite:
 
     def _follow(self, site: Site, *, held: bool) -> Step:
         """It rides out a short failure of the store, and then fails with the store's message."""
-        work = ask_store("follow_journal", **self._where(site, held))
+        work = ask_store(about_jobs.follow_journal(**self._where(site, held)))
         return steps.persist(work, "done", seconds=2 * self.fleet.playbook.queue.lease)
 
     def discard(self, site: Site) -> list[Step]:
@@ -143,18 +145,17 @@ class QueueRewrite:
 
     def _add_unlisted(self, *, held: bool) -> bool:
         leader = self.leader
-        where = self._where(leader, held) | {"walk": next(self._walks), "since": self._walked}
+        walk, where = next(self._walks), self._where(leader, held)
+        unlisted = about_jobs.unlisted_items(walk, self._walked, **where)
         self._walked = None
         ended = running = False
         with self._worded():
             while not ended:
-                ended, found = leader.store.ask(
-                    "unlisted_items", tuple[bool, list[_Found]], **where
-                )
+                ended, found = leader.store.answer(unlisted)
                 self._write(self._entries([(kind, old) for kind, old, free in found if free]))
                 taken = [old for _, old, free in found if not free]
                 running |= self.rewriter.rewrite(taken) != taken
-        self._walked = where["walk"]
+        self._walked = walk
         return running
 
     def _entries(self, found: list[tuple[Kind, bytes]]) -> Iterator[Entry]:
@@ -196,7 +197,7 @@ class QueueRewrite:
 
     def _make_room(self, site: Site) -> list[Step]:
         """A checkout has no releases for its journals to be pruned with."""
-        if not site.host.paths.in_place:
+        if not layout_of(self.fleet).overwrites:
             return []
         folder = shlex.quote(self._path(site).rpartition("/")[0])
         older = f"ls -r | grep -v {self.actor.id} | tail -n +{self.fleet.playbook.keep}"

@@ -6,9 +6,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from deploykit.agent.record import COMMIT
+from deploykit.app.questions.about_jobs import FailureMark
 from deploykit.errors import Refused
-from deploykit.fleet.records import FailureMark, RunRecord
+from deploykit.fleet.records import RunRecord
 from deploykit.fleet.site import Site
+from deploykit.layouts.layout import Layout
 from deploykit.playbook import Playbook
 from deploykit.releases.paths import Release
 from deploykit.renames.table import RenameTable, reused_name
@@ -28,12 +30,11 @@ def for_deploy(playbook: Playbook) -> RenameHistory:
     return RenameHistory([RenameTable.parse(playbook.renames)] if playbook.renames else [])
 
 
-def for_rollback(sites: Sequence[Site], release: Release) -> RenameHistory:
+def for_rollback(layout: Layout, sites: Sequence[Site], release: Release) -> RenameHistory:
     """Takes back, last first, all that was renamed since the release was last live."""
     stages: list[RenameTable] = []
-    in_place = sites[0].host.paths.in_place
     for record in _switches(sites):
-        if record.commit == release.commit if in_place else record.release == release.name:
+        if layout.is_of(record, release):
             break
         for stage in reversed(_stages(record)):
             # A deploy that was rolled back has left nothing to take back.

@@ -12,14 +12,16 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from deploykit.agent.record import COMMIT
-from deploykit.app.client import BootFailed, Probe
+from deploykit.app.client import App, BootFailed
+from deploykit.app.questions import about_release
+from deploykit.app.questions.about_jobs import IdleJob
 from deploykit.audit.parking_policy import identify, subject
 from deploykit.audit.payloads.shapes import Shape
 from deploykit.audit.strays import stray_values
 from deploykit.audit.verdicts import Verdict
 from deploykit.backlog.audit import Audit, Batches
 from deploykit.backlog.belongings import Belongings
-from deploykit.backlog.parked import IdleJob, dispatched_at
+from deploykit.backlog.parked import dispatched_at
 from deploykit.backlog.payload_rewriter import PayloadRewriter
 from deploykit.backlog.rename_history import for_deploy, recorded_renames
 from deploykit.facts import Page
@@ -50,7 +52,7 @@ class _Uncompared(Audit):
 
 class Runnable:
     def __init__(
-        self, fleet: Fleet, sites: Sequence[Site], allow: Sequence[str], store: Probe
+        self, fleet: Fleet, sites: Sequence[Site], allow: Sequence[str], store: App
     ) -> None:
         site = sites[0]
         self._fleet, self._site, self._allow = fleet, site, allow
@@ -62,7 +64,7 @@ class Runnable:
             if record.verdict == COMMIT and record.previous
         ]
         self._live = self._boot(str(site.live))
-        self._origins: dict[str, Probe | None] = {}  # None for one that does not boot
+        self._origins: dict[str, App | None] = {}  # None for one that does not boot
         self._audits: dict[_Past, Audit] = {}
         self._alone: dict[tuple[str | None, bool], Audit] = {}
         self._belongings = Belongings(store, site.settings.cache.name)
@@ -185,14 +187,14 @@ class Runnable:
             self._origins[release] = None
             with suppress(BootFailed):
                 probe = self._boot(release)
-                probe.ask("ready", bool)
+                probe.answer(about_release.ready())
                 self._origins[release] = probe
         return self._origins[release] is not None
 
-    def _boot(self, release: str) -> Probe:
+    def _boot(self, release: str) -> App:
         """Apart from the probe that reads the jobs, since loading a class can end PHP."""
         host = self._site.host
-        return host.agent.probe(f"release {release}", host.paths.release(release))
+        return host.agent.boot(f"release {release}", host.paths.release(release))
 
 
 def _obstacles(audit: Audit, payloads: list[bytes]) -> Iterator[Obstacle | None]:

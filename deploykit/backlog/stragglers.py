@@ -4,48 +4,50 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from deploykit.app.client import Probe, ProbeError
+from deploykit.app.client import App, ProbeError
+from deploykit.app.questions import about_release
+from deploykit.app.questions.about_jobs import FailureMark, IdleJob
 from deploykit.backlog.audit import Audit
-from deploykit.backlog.parked import IdleJob, idle_jobs, requeue
+from deploykit.backlog.parked import idle_jobs, requeue
 from deploykit.backlog.queue_rewrite import QueueRewrite
 from deploykit.backlog.rename_history import RenameHistory
 from deploykit.events import Notice, step
 from deploykit.facts import Page
 from deploykit.findings import Finding
 from deploykit.fleet.hosts import Fleet
-from deploykit.fleet.records import Actor, FailureMark
+from deploykit.fleet.records import Actor
 from deploykit.fleet.site import Site
-from deploykit.queues.reader import open_readers, rewritable
+from deploykit.queues.stores import open_readers, rewritable
 from deploykit.spelling import count
 
 _ROUNDS, _BETWEEN = 10, 0.2  # one that a worker holds is about to fail, and is waited for
 
 
-def put_right(renaming: QueueRewrite, audit: Audit, stamp: int | None = None) -> bool:
+def put_right(rewrite: QueueRewrite, audit: Audit, stamp: int | None = None) -> bool:
     """Rewrites those that wait, and queues again those that failed. Gives whether any was found.
 
     `stamp` is that of a run whose deployer died, and whose hosts parked what they could not rename.
     """
-    if not renaming.mark:
+    if not rewrite.mark:
         return False
-    site, before, queued = renaming.leader, renaming.journaled, 0
+    site, before, queued = rewrite.leader, rewrite.journaled, 0
     for _ in range(_ROUNDS):
-        so_far = renaming.journaled
-        running = renaming.sweep()
-        for now, jobs in failed_stragglers(site, audit, renaming.mark):
+        so_far = rewrite.journaled
+        running = rewrite.sweep()
+        for now, jobs in failed_stragglers(site, audit, rewrite.mark):
             queued += requeue(site.store, site.settings, jobs, now)
-        if not running and renaming.journaled == so_far:
+        if not running and rewrite.journaled == so_far:
             break
         time.sleep(_BETWEEN)
-    renaming.close()
+    rewrite.close()
     portions = parked_stragglers(site, audit, stamp)
     if back := sum(requeue(site.store, site.settings, jobs, now) for now, jobs in portions):
-        renaming.fleet.emit(Notice(f"Put back {count(back, 'parked job')}, renamed."))
-    if waiting := renaming.journaled - before:
-        renaming.fleet.emit(Notice(f"Renamed {count(waiting, 'job')} that old code queued late."))
+        rewrite.fleet.emit(Notice(f"Put back {count(back, 'parked job')}, renamed."))
+    if waiting := rewrite.journaled - before:
+        rewrite.fleet.emit(Notice(f"Renamed {count(waiting, 'job')} that old code queued late."))
     if queued:
         text = f"Queued again, renamed: {count(queued, 'job')} that had failed under an old name."
-        renaming.fleet.emit(Notice(text))
+        rewrite.fleet.emit(Notice(text))
     return bool(waiting or queued or back)
 
 
@@ -75,12 +77,12 @@ def finish_renames(
     )
     for reader in readers:
         reader.close()
-    renaming = QueueRewrite(
+    rewrite = QueueRewrite(
         fleet, [site], rewritable(readers), audit.rewriter, site.live, actor, renamed.mark
     )
     with step(fleet.emit, "stragglers"):
-        renaming.open()
-        return put_right(renaming, audit, renamed.stamp)
+        rewrite.open()
+        return put_right(rewrite, audit, renamed.stamp)
 
 
 def failed_stragglers(
@@ -126,11 +128,11 @@ def parked_stragglers(
         yield portion.now, sound
 
 
-def _old_release(site: Site, name: str | None) -> Probe | None:
+def _old_release(site: Site, name: str | None) -> App | None:
     """If it is still there, and boots."""
     if name and name != site.live:
-        probe = site.host.agent.probe("live", site.host.paths.release(name))
+        probe = site.host.agent.boot("live", site.host.paths.release(name))
         with suppress(ProbeError):
-            probe.ask("ready", bool)
+            probe.answer(about_release.ready())
             return probe
     return None

@@ -5,39 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from msgspec import Struct
-
+from deploykit.app.questions.about_health import AppExtras, FailedStore, RedisNode
 from deploykit.facts import Process, QueueConnection, Settings, untagged
 from deploykit.releases.paths import SitePaths
 from deploykit.workers.managers import Launch
 from deploykit.workers.table import Artisan, ancestors, parse
 
 DEFAULT_TIMEOUT = 60
-POOL = "horizon:supervisor"
-
-
-class AppExtras(Struct, frozen=True, kw_only=True):
-    """The configuration that only the doctor cares about."""
-
-    after_commit: list[str]  # the connections that have it on
-    key_print: str  # of APP_KEY, under a salt that lasts for one run
-
-
-class FailedStore(Struct, frozen=True, kw_only=True):
-    driver: str
-    table: str | None = None  # if that is where they go
-    exists: bool = True
-    rows: int = 0
-    oldest: float = 0  # seconds since the first row's job failed
-
-
-class RedisNode(Struct, frozen=True, kw_only=True):
-    info: dict[str, str]  # what INFO gives; empty if it is forbidden
-    save: str | None  # CONFIG GET save
-
-    def number(self, name: str) -> int:
-        text = self.info.get(name, "")
-        return int(text) if text.isdecimal() else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +81,7 @@ class HostFacts:
     unhealthy: str | None = None  # what is wrong with `health_url`
     settings: Settings | None = None
     running: Sequence[Artisan] = ()
-    workers: Sequence[Artisan] = ()  # Horizon's own included
+    workers: Sequence[Artisan] = ()  # a master's own included
     masters: Sequence[Artisan] = ()
     on_old_code: Sequence[Artisan] = ()
     on_old_config: Sequence[Artisan] = ()
@@ -133,19 +107,23 @@ class HostFacts:
     @cached_property
     def pools(self) -> list["Pool"]:
         """Without a worker's forks and a listener's children, for which the parent answers."""
-        others = [it for it in self.running if it.command in (POOL, "queue:listen")]
+        others = [it for it in self.running if it.command == "queue:listen" or _is_group(it)]
         pids = {it.pid for it in (*self.workers, *others)}
         own = [
             it
             for it in self.workers
-            if not it.of_horizon and pids.isdisjoint(up.pid for up in ancestors(it.process))
+            if not it.manager and pids.isdisjoint(up.pid for up in ancestors(it.process))
         ]
         return [Pool(self, process) for process in (*own, *others)]
 
 
+def _is_group(process: Artisan) -> bool:
+    return process.manager is not None and process.command == process.manager.group_command
+
+
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """A worker, or one of Horizon's supervisors, which stands for all that it may start."""
+    """A worker, or a worker manager's supervisor, which stands for all that it may start."""
 
     host: HostFacts
     artisan: Artisan
@@ -153,15 +131,17 @@ class Pool:
     @property
     def title(self) -> str:
         """The same for like workers, so that they make one finding."""
-        if self.artisan.of_horizon:
-            return f"Horizon's supervisor '{''.join(self.artisan.arguments[:1]).split(':')[-1]}'"
+        if manager := self.artisan.manager:
+            name = "".join(self.artisan.arguments[:1]).split(":")[-1]
+            return f"{manager.title}'s supervisor '{name}'"
         connection, queues = self.artisan.kind
         words = (self.artisan.command, connection, queues and f"--queue={queues}")
         return f"`{' '.join(filter(None, words))}`"
 
     def option(self, name: str) -> str:
         """Where that option is set, for a fix."""
-        return f"`{name}` in config/horizon.php" if self.artisan.of_horizon else f"--{name}"
+        manager = self.artisan.manager
+        return f"`{name}` in {manager.config_file}" if manager else f"--{name}"
 
     @property
     def timeout(self) -> float:
@@ -169,7 +149,7 @@ class Pool:
 
     @property
     def connection_name(self) -> str | None:
-        named = self.artisan.arguments[1:] if self.artisan.of_horizon else self.artisan.arguments
+        named = self.artisan.arguments[1:] if self.artisan.manager else self.artisan.arguments
         settings = self.host.settings
         return next(iter(named), settings.default_connection if settings else None)
 

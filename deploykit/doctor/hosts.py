@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from deploykit.doctor.facts import HostFacts, RedisNode, System
+from deploykit.app.questions.about_health import RedisNode
+from deploykit.doctor.facts import HostFacts, System
 from deploykit.doctor.findings import MID_DEPLOY, Verdicts, fault
 from deploykit.facts import CacheStore, QueueConnection, Settings
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from deploykit.doctor.facts import Queue, System
 from deploykit.doctor.findings import Unchecked, Verdicts, fault, roughly, warning
 from deploykit.facts import Settings, untagged
+from deploykit.queues.stores import is_movable
 from deploykit.spelling import count
 from deploykit.workers.table import Artisan
 
@@ -85,7 +86,7 @@ def stranded_jobs(system: System) -> Verdicts:
         yield Unchecked("The queues' server could not be searched for other prefixes.")
         return
     alone = not any(host.neighbours for host in system.hosts)
-    ours = dict.fromkeys(it.place for _, it in system.connections() if it.redis or it.table)
+    ours = dict.fromkeys(it.place for _, it in system.connections() if is_movable(it))
     for stray in system.strays:
         yield fault(
             f"Jobs of this app's classes wait in {stray.place}, but its queues are at "

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from deploykit.doctor.facts import RedisNode, System
+from deploykit.app.questions.about_health import RedisNode
+from deploykit.doctor.facts import System
 from deploykit.doctor.findings import Unchecked, Verdicts, fault, roughly, warning
 from deploykit.spelling import count
 from deploykit.workers.fitness import PRIVATE_CACHES, ignores_restart

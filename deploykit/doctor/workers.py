@@ -95,7 +95,7 @@ def stale_config(system: System) -> Verdicts:
 
 
 def worker_memory(system: System) -> Verdicts:
-    """--memory is a ceiling, and Horizon starts its most workers only under load."""
+    """--memory is a ceiling, and a worker manager starts its most workers only under load."""
     for host in system.hosts:
         if not (pools := host.pools):
             continue
@@ -135,8 +135,8 @@ def _start_faults(host: HostFacts, title: str, process: Artisan, pinned: bool) -
 
 
 def _meant_to_stay(host: HostFacts) -> Iterator[tuple[str, Artisan]]:
-    yield from (("Horizon", master) for master in host.masters)
-    plain = [pool for pool in host.pools if not pool.artisan.of_horizon]
+    yield from ((master.manager.title, master) for master in host.masters if master.manager)
+    plain = [pool for pool in host.pools if not pool.artisan.manager]
     yield from ((pool.title, pool.artisan) for pool in plain if not pool.artisan.short_lived)
 
 
@@ -146,5 +146,7 @@ def _processes(workers: Sequence[Artisan]) -> str:
 
 
 def _restart(host: HostFacts) -> str:
-    command = "horizon:terminate" if host.masters else "queue:restart"
+    command = next(
+        (it.manager.restart_command for it in host.masters if it.manager), "queue:restart"
+    )
     return f"Run `deploykit restart`, or `php artisan {command}` on that host."

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from msgspec import Struct
+from typing import Any, NamedTuple
 
 from deploykit.app.client import ProbeError
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_release
+from deploykit.app.questions.about_release import KeptEnvironment
 from deploykit.errors import Refused
 from deploykit.fleet.site import Site
 from deploykit.workers.table import Artisan
@@ -19,11 +20,6 @@ _AMBIENT = (
 )
 
 
-class _Kept(Struct):
-    file: str
-    pids: list[int]
-
-
 @dataclass(frozen=True)
 class Crew:
     """Workers with the same variables."""
@@ -32,33 +28,42 @@ class Crew:
     env: dict[str, str]  # with which a probe boots as they do; empty if they have none of their own
 
 
-def foresee_crews(site: Site) -> None:
-    if site.works and (asked := _to_ask_about(site)):
-        site.store.foresee("keep_environments", workers=asked, ignored=_AMBIENT)
+class CrewsAsked(NamedTuple):
+    workers: list[dict[str, Any]]
+    answer: Answer[list[KeptEnvironment]] | None
 
 
-def crews(site: Site) -> list[Crew]:
-    kept: list[_Kept] = []
-    if site.works and (asked := _to_ask_about(site)):
-        try:
-            kept = site.store.ask("keep_environments", list[_Kept], workers=asked, ignored=_AMBIENT)
-        except ProbeError:  # its text may quote one of the values
-            raise Refused(
-                f"The variables of the workers on {site.name} could not be looked at.",
-                fix="Check that PHP may write its temporary folder on that host.",
-            ) from None
+def ask_about_crews(site: Site, earlier: CrewsAsked | None = None) -> CrewsAsked:
+    """An `earlier` question stands, unless the workers have changed since."""
+    workers = _to_ask_about(site) if site.works else []
+    if earlier and earlier.workers == workers:
+        return earlier
+    asked = about_release.keep_environments(workers, _AMBIENT)
+    return CrewsAsked(workers, site.store.ask(asked) if workers else None)
+
+
+def crews(site: Site, earlier: CrewsAsked | None = None) -> list[Crew]:
+    answer = ask_about_crews(site, earlier).answer
+    try:
+        kept = answer.result() if answer else []
+    except ProbeError:  # its text may quote one of the values
+        raise Refused(
+            f"The variables of the workers on {site.name} could not be looked at.",
+            fix="Check that PHP may write its temporary folder on that host.",
+        ) from None
     # Another user's worker may be that of several programs with one command, and is in each crew.
     groups: dict[tuple[str, str], list[Artisan]] = {}
-    for worker in (*site.masters, *site.workers):
-        starter = site.masters[0] if is_horizons(site, worker) else worker
+    for worker in (*site.processes.masters, *site.workers):
+        starter = master_of(site, worker) or worker
         for file in [it.file for it in kept if starter.pid in it.pids] or [""]:
             groups.setdefault((file, starter.options.get("env", "")), []).append(worker)
     return [Crew(workers, _probe_env(*key)) for key, workers in groups.items()]
 
 
-def is_horizons(site: Site, worker: Artisan) -> bool:
-    """Whether a master has started it, and so decides what replaces it."""
-    return bool(site.masters) and worker.of_horizon and worker not in site.masters
+def master_of(site: Site, worker: Artisan) -> Artisan | None:
+    """The one that has started it, and so decides what replaces it."""
+    masters = [it for it in site.processes.masters if it.manager is worker.manager]
+    return masters[0] if masters and worker not in masters else None
 
 
 def _probe_env(file: str, environment: str) -> dict[str, str]:
@@ -70,7 +75,7 @@ def _to_ask_about(site: Site) -> list[dict[str, Any]]:
     """What the scheduler starts has inherited .env, and will inherit the next one."""
     return [
         {"pid": it.pid, "launches": [_source(each.name, each.unit) for each in it.launches]}
-        for it in site.managed
+        for it in site.processes.launched
         if not it.scheduled and _may_have_its_own(it)
     ]
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from deploykit.app.client import Probe, ProbeError
+from deploykit.app.client import App, ProbeError
+from deploykit.app.questions.about_pauses import Pauses
 from deploykit.errors import Refused
 from deploykit.facts import QueueConnection, Settings
-from deploykit.fleet.former_cache import Pauses
 from deploykit.fleet.service import Service, View
 from deploykit.fleet.site import Site
-from deploykit.queues.reader import QueueReader
+from deploykit.queues.store import QueueReader
+from deploykit.queues.stores import is_movable
 from deploykit.workers import drift
 from deploykit.workers.coverage import Queue
 
@@ -20,7 +21,7 @@ class FleetFacts:
     """A fleet on which the candidate boots. The first site leads."""
 
     sites: list[Site]
-    candidate: Probe  # on the leader
+    candidate: App  # on the leader
     connections: list[str]  # the queue connections in use
     moves: list[drift.Move]  # ways in which the candidate looks for jobs elsewhere
     readers: list[QueueReader]
@@ -46,7 +47,7 @@ class FleetFacts:
     @property
     def retry_after(self) -> float | None:
         """The shortest, among the queues that can be read."""
-        waits = (it.retry_after or 0 for it in self.in_use if it.redis or it.table)
+        waits = (it.retry_after or 0 for it in self.in_use if is_movable(it))
         return min(waits, default=None)
 
     def close(self) -> None:

@@ -7,10 +7,10 @@ from msgspec import Struct
 from deploykit.agent import steps
 from deploykit.agent.steps import ask_store
 from deploykit.app.client import ProbeError
+from deploykit.app.questions import about_pauses, about_queues
+from deploykit.app.questions.about_pauses import Pauses
 from deploykit.errors import Refused
 from deploykit.fleet.site import Site
-
-Pauses = dict[str, int | None]  # by cache key, the time at which each ends
 
 _LONGEST_LISTEN = 5
 
@@ -41,13 +41,17 @@ def overhear(site: Site) -> Overheard | None:
         seconds = min(max(worker.number("sleep", 3) for worker in stale) + 0.5, _LONGEST_LISTEN)
         with suppress(ProbeError):
             [ports] = agent.send(steps.local_ports(worker.pid for worker in stale)).result()
-            [heard] = agent.send(ask_store("overhear", ports=ports, seconds=seconds)).result()
+            [heard] = agent.send(
+                ask_store(about_pauses.overhear(ports=ports, seconds=seconds))
+            ).result()
             return Overheard(dict(heard["pauses"]), bool(heard["unheard"]))
     return None
 
 
 def _refuse_foreign_pauses(site: Site, own_prefix: str) -> None:
-    search = ask_store("find_keys", connection=None, pattern="*illuminate:queue*:paused*")
+    search = ask_store(
+        about_queues.find_keys(connection=None, pattern="*illuminate:queue*:paused*")
+    )
     with suppress(ProbeError):
         for found in site.host.agent.send(search).result()[0]:
             if not found["key"].startswith(own_prefix):

@@ -1,18 +1,20 @@
 """Pauses that people have set. A deploy keeps them, even when the cache is flushed or moves."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from deploykit.agent import steps
-from deploykit.agent.client import Agent
+from deploykit.agent.client import Agent, Reply
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError, without_query
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_pauses
+from deploykit.app.questions.about_pauses import PauseRow, Pauses
 from deploykit.errors import Refused
-from deploykit.fleet.former_cache import Pauses
 from deploykit.fleet.hosts import Host
 from deploykit.fleet.site import Site
 from deploykit.workers.table import Artisan
@@ -44,13 +46,14 @@ def pause_key(queue: str | None) -> str:
     return _ALL if queue is None else _ONE + queue
 
 
-def list_pauses(site: Site, more: Iterable[str] = ()) -> Step:
+def list_pauses(site: Site, more: Iterable[str] = (), *first: Step) -> Answer[list[PauseRow]]:
     """Not every cache can be searched, so the queues that we know of are asked for by name."""
-    return ask_store("list_pauses", queues=sorted({*known_queues(site), *more}))
+    question = about_pauses.list_pauses(sorted({*known_queues(site), *more}))
+    return site.host.agent.request(*first, ask_store(question), answer=question.answer)
 
 
-def parse_pauses(rows: Iterable[tuple[str, str, int | None]]) -> list[Pause]:
-    """Takes the result of `list_pauses`. The pause of all queues comes first."""
+def parse_pauses(rows: Iterable[PauseRow]) -> list[Pause]:
+    """The pause of all queues comes first."""
     return sorted((_pause(*row) for row in rows), key=lambda pause: pause.queue or "")
 
 
@@ -81,28 +84,24 @@ def known_queues(site: Site) -> set[str]:
     return defaults | {queue for worker in site.workers for queue in served(site, worker)}
 
 
-class HeadStart:
+def first_look(host: Host, token: str) -> Reply:
     """The watcher's boot and its first look, which need not wait until the queues are known."""
-
-    def __init__(self, host: Host, token: str) -> None:
-        self.host = host
-        host.agent.probe(KEEPER, host.paths.release(str(host.survey.current)))
-        self.looked = host.agent.send(_check(token, []))
+    host.agent.boot(KEEPER, host.paths.release(str(host.survey.current)))
+    return host.agent.send(_check(token, []))
 
 
 def _check(token: str, queues: list[str]) -> Step:
-    return steps.ask(KEEPER, "keep_pauses", 60, token=token, queues=queues)
+    return steps.ask(KEEPER, about_pauses.keep_pauses(token=token, queues=queues), 60)
 
 
 class OperatorPauses:
     """Watches them from one host for as long as its agent lives."""
 
-    def __init__(self, site: Site | None, token: str, head_start: HeadStart | None = None) -> None:
+    def __init__(self, site: Site | None, token: str, looked: Reply | None = None) -> None:
         self._watch: tuple[Agent, Step] | None = None
         if site is None or site.live is None or not site.works:
             return
-        if head_start is None or head_start.host is not site.host:
-            head_start = HeadStart(site.host, token)
+        looked = looked or first_look(site.host, token)
         agent, on_redis = site.host.agent, bool(site.settings.cache.redis)
         check = _check(token, sorted(known_queues(site)))
         interval = 0.02 if on_redis else 0.5
@@ -110,7 +109,7 @@ class OperatorPauses:
         # No command may flush the cache before the pauses have been seen. Redis can be searched,
         # so there the first look has found them all.
         self._watch = agent, check
-        if (head_start.looked if on_redis else watching).exception():
+        if (looked if on_redis else watching).exception():
             with suppress(Refused):  # preflight may know the cause; `now` comes again after it
                 self.now()
 
@@ -130,7 +129,7 @@ class OperatorPauses:
             return {}
         agent, check = self._watch
         with _reading_pauses(agent):
-            return dict(_ask_patiently(agent, check))
+            return _ask_patiently(agent, check)
 
 
 @retry(
@@ -139,8 +138,8 @@ class OperatorPauses:
     wait=wait_fixed(0.1),
     reraise=True,
 )
-def _ask_patiently(agent: Agent, question: Step) -> Any:
-    return agent.send(question).result()[0]
+def _ask_patiently(agent: Agent, check: Step) -> Pauses:
+    return agent.request(check, answer=Pauses).result()
 
 
 @contextmanager
@@ -155,7 +154,8 @@ def _reading_pauses(agent: Agent) -> Iterator[None]:
         ) from None
 
 
-def describe(pauses: Pauses) -> str | None:
+def describe(pauses: Collection[str]) -> str | None:
+    """Takes their keys."""
     if _ALL in pauses:
         return "All queues stay paused, as someone left them. `queue:resume --all` resumes them."
     names = ", ".join(sorted(key.removeprefix(_ONE) for key in pauses))

@@ -14,6 +14,7 @@ import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.steps import Step
+from deploykit.app.questions.about_jobs import FailureMark
 from deploykit.releases.paths import SitePaths
 from deploykit.shell import Script
 
@@ -35,14 +36,6 @@ class Actor(msgspec.Struct, frozen=True):
         now = datetime.now(UTC)
         name = f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
         return cls(FORMAT, name, action, _who(), f"{now:%Y-%m-%dT%H:%M:%SZ}")
-
-
-class FailureMark(msgspec.Struct, frozen=True):
-    """Where the failed jobs stood when the last old worker had gone."""
-
-    id: int | None  # the highest, if they are in a table
-    at: int
-    print: int | None = None  # of that row, which shows whether the ids have started over
 
 
 class RunRecord(msgspec.Struct, frozen=True):

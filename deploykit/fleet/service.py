@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import NamedTuple
 
-from deploykit.app.client import Probe, ProbeError
+from deploykit.app.client import App, ProbeError
+from deploykit.app.questions import about_release
 from deploykit.errors import Refused
 from deploykit.facts import Settings
-from deploykit.fleet.environments import Crew, crews, is_horizons
+from deploykit.fleet.environments import Crew, CrewsAsked, crews, master_of
 from deploykit.fleet.hosts import in_parallel
 from deploykit.fleet.site import Site
 from deploykit.releases.config_cache import UNCACHED
@@ -29,7 +30,7 @@ class View(NamedTuple):
     """The live release as some workers see it, through which their jobs can be counted."""
 
     site: Site
-    probe: Probe
+    probe: App
     settings: Settings
     overridden: bool = False  # by their own variables
 
@@ -41,8 +42,9 @@ class Service:
     lasting: set[Queue] = field(default_factory=set)  # those with a worker that is meant to stay
 
     @classmethod
-    def of(cls, sites: Sequence[Site]) -> "Service":
-        service = cls(dict(zip(sites, in_parallel(crews, sites), strict=True)))
+    def of(cls, sites: Sequence[Site], asked: Mapping[Site, CrewsAsked] | None = None) -> "Service":
+        of_each = in_parallel(lambda site: crews(site, (asked or {}).get(site)), sites)
+        service = cls(dict(zip(sites, of_each, strict=True)))
         for found in in_parallel(lambda site: list(service._served_on(site)), sites):
             for queue, worker, view in found:
                 service.served.setdefault(queue, view)
@@ -75,7 +77,7 @@ class Service:
         cached = target.settings.config_cached or target.env == UNCACHED
         for crew in self.crews[site]:
             settings = _as_seen_by(crew, site, target) if crew.env and not cached else None
-            for worker in (it for it in crew.workers if not is_horizons(site, it)):
+            for worker in (it for it in crew.workers if not master_of(site, it)):
                 yield from popped(worker, settings or target.settings, self._stores(site))
 
     def _stores(self, site: Site) -> Stores:
@@ -93,6 +95,6 @@ def _as_seen_by(crew: Crew, site: Site, target: Target) -> Settings:
         ) from None
 
 
-def _boot(site: Site, folder: str, env: Mapping[str, str]) -> tuple[Probe, Settings]:
-    probe = site.host.agent.probe(f"worker-{token_hex(4)}", folder, env)
-    return probe, probe.ask("settings_without_secrets", Settings)
+def _boot(site: Site, folder: str, env: Mapping[str, str]) -> tuple[App, Settings]:
+    probe = site.host.agent.boot(f"worker-{token_hex(4)}", folder, env)
+    return probe, probe.answer(about_release.settings_without_secrets())

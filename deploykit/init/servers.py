@@ -12,9 +12,12 @@ from msgspec import Struct
 from deploykit.releases.replies import said
 from deploykit.releases.survey import Survey
 from deploykit.releases.web import Web
-from deploykit.workers.table import HORIZON, command_pattern
+from deploykit.workers.horizon import MANAGER as HORIZON
+from deploykit.workers.table import command_pattern
 
-_WORKER = re.compile(rf"artisan (?:\S+ )*?({command_pattern(['queue:listen'])}|{HORIZON})(?: |$)")
+_WORKER = re.compile(
+    rf"artisan (?:\S+ )*?({command_pattern(['queue:listen'])}|{HORIZON.command})(?: |$)"
+)
 _PHP = re.compile(r"(?:^| )((?:/\S*/)?php[\d.]*) (?:\S+ )*?\S*artisan ")
 
 
@@ -74,7 +77,7 @@ def server(host: str, path: str, seen: Seen) -> Server:
         layout=_layout(seen),
         php=php,
         workers=len(seen.workers("running")),
-        horizon=any(re.search(rf" {HORIZON}( |$)", words) for words in seen.all_workers),
+        horizon=any(re.search(rf" {HORIZON.command}( |$)", words) for words in seen.all_workers),
         shared=tuple(sorted(_shared(seen))),
         reload=_reload(seen, php or "") if seen.needs_reload else None,
     )

@@ -12,14 +12,13 @@ from deploykit.agent.steps import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
 from deploykit.fleet.hosts import Fleet, Host
-from deploykit.layouts.checkout import adapt_playbook, is_in_place
 from deploykit.layouts.flushes import names_scripts
+from deploykit.layouts.kinds import layout_of
 from deploykit.layouts.upload import upload
-from deploykit.releases import env_reads, in_place
-from deploykit.releases.building import finish, prepare
+from deploykit.releases import env_reads
 from deploykit.releases.failures import explain
-from deploykit.releases.git import Repository, chosen_commit, fetch_ref, next_name, taken_names
-from deploykit.releases.paths import IN_PLACE, Release
+from deploykit.releases.git import Repository, chosen_commit, fetch_ref, taken_names
+from deploykit.releases.paths import Release
 from deploykit.releases.permissions import find_web_users
 from deploykit.releases.processes import Table, read_table
 from deploykit.releases.recipe import Command, build_commands
@@ -35,8 +34,8 @@ _RETRY = "Correct what the output shows, then deploy again."
 
 def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
     """What is to be built, and under which name."""
-    if checkout := is_in_place(fleet):
-        adapt_playbook(fleet)
+    layout = layout_of(fleet)
+    layout.adapt_playbook()
     if fleet.playbook.artifact:
         commit, digest = fleet.artifact.commit, fleet.artifact.digest
         outputs = fleet.each(
@@ -44,15 +43,13 @@ def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
         )
     else:
         (commit, outputs), digest = _fetch(fleet, ref, fleet.hosts), ""
-    name = IN_PLACE if checkout else next_name(outputs)
-    name = f"scratch-{token_hex(6)}" if scratch else name
+    name = f"scratch-{token_hex(6)}" if scratch else layout.next_name(outputs)
     return Release(name, commit, scratch, digest)
 
 
 def rebuild(fleet: Fleet, release: Release, hosts: Sequence[Host], guard: Guard) -> None:
     """Builds a release on the hosts that lack it, from the same code as on the others."""
-    if is_in_place(fleet):
-        adapt_playbook(fleet)
+    layout_of(fleet).adapt_playbook()
     known = (it for host in fleet.hosts for it in host.survey.releases if it.name == release.name)
     digest = next((it.artifact for it in known), "")
     lacking = f"{', '.join(host.name for host in hosts)} lacks release {release.name}"
@@ -104,14 +101,13 @@ def build(
 
 
 def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None, boot: bool) -> None:
-    playbook, paths = fleet.playbook, host.paths
+    playbook, paths, layout = fleet.playbook, host.paths, layout_of(fleet)
     if release.artifact:
         upload(fleet, host, release)
     fleet.emit(Progress(f"{host.name}: checking out {release.commit[:10]}"))
-    script = (in_place.prepare if paths.in_place else prepare)(paths, release, host.spec, playbook)
-    unknown_users = playbook.web_user is None and not (release.scratch or paths.in_place)
+    unknown_users = playbook.web_user is None and not (release.scratch or layout.overwrites)
     running = host.agent.send(steps.every_process()) if unknown_users else None
-    prepared = _run(fleet, host, script, doing="Checking out the code")
+    prepared = _run(fleet, host, layout.prepare(host, release), doing="Checking out the code")
     new_env = any(said(prepared, "new-env"))
     if new_env:
         _notice(fleet, host, f"{paths.shared}/.env is new. Put the app's settings in it.")
@@ -123,19 +119,13 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None, b
             row.wait()  # the guard reads them, and an earlier command may write them
         env = playbook.env | (guard(host, release, step.label) if guard else {})
         row.add(step.label, command(paths, release, host.spec, step.text, env))
-    if paths.in_place:
-        script, doing = in_place.finish(paths, release, host.spec.php), "Staging the files"
-    else:
-        users = _web_users(
-            fleet, host, read_table(prepared, processes(running)) if running else None
-        )
-        script = finish(paths, release, playbook, users, new_env=new_env)
-        doing = "Setting permissions"
+    users = _web_users(fleet, host, read_table(prepared, processes(running)) if running else None)
+    script = layout.finish(host, release, users, new_env)
     finished = host.agent.send(steps.in_turn(row.name, steps.run(script)))
     if boot:
         host.agent.boot_ahead(CANDIDATE, paths.folder(release), after=row.name)
     row.wait()
-    _heed(fleet, host, ran(finished), doing)
+    _heed(fleet, host, ran(finished), layout.finishing)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from deploykit.errors import Refused
 from deploykit.facts import QueueConnection, RedisServer, Settings
 from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
-from deploykit.queues.reader import with_members
+from deploykit.queues.stores import with_members
 from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.paths import Release
 from deploykit.shell import Script
@@ -42,7 +42,7 @@ def guard_build_command(site: Site, playbook: Playbook, release: Release, text: 
         # The command reads today's .env, which the live release's config cache may predate.
         boots = site.host.paths.release(site.live) if site.works and site.live else folder
         with suppress(ProbeError):
-            known.append(site.host.agent.probe("uncached", boots, UNCACHED).settings)
+            known.append(site.host.agent.boot("uncached", boots, UNCACHED).settings)
     _refuse(site, playbook, texts, known)
     return _PRIVATE_CACHE if release.scratch else {}
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import msgspec
 
+from deploykit.app.questions.about_queues import Reservation
 from deploykit.facts import untagged
 from deploykit.fleet.site import Site
-from deploykit.workers.reservations import Reservation
 from deploykit.workers.table import Artisan
 
 

@@ -1,52 +1,172 @@
-"""Planning a host's Horizon, and seeing that the old one has gone."""
+"""Horizon: keeping it from scaling during the window, and replacing its master afterwards.
+
+Its workers are drained like any others, by `WorkerProcesses`.
+"""
 
 import posixpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from importlib.resources import files
+from pathlib import PurePosixPath
+from typing import Any
 
 import msgspec
 
-from deploykit.agent.steps import CANDIDATE, Step
+from deploykit.agent import steps
+from deploykit.agent.plans import Phase
+from deploykit.agent.steps import CANDIDATE, STORE, STORE_SECONDS, Step, Steps, ask_store
+from deploykit.app.client import App
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_horizon
+from deploykit.app.questions.about_horizon import HorizonRecord
 from deploykit.errors import HostLost, NeedsAPerson
-from deploykit.fleet.hosts import Fleet
+from deploykit.facts import Process
+from deploykit.fleet.facts import reaching
+from deploykit.fleet.pool import WorkerPool
 from deploykit.fleet.site import Site
-from deploykit.pools.horizon_plan import HorizonPlan
-from deploykit.workers.horizon import Replaced
-from deploykit.workers.table import HORIZON_OVERSEERS, worker_pattern
+from deploykit.workers import horizon
+from deploykit.workers.fitness import Fault
+from deploykit.workers.table import Artisan, Kind, worker_pattern
+
+SECONDS_TO_END = 10
+_MASTER: Kind = (horizon.MANAGER.command, None)
 
 
-def plan_horizon(fleet: Fleet, site: Site, deploy_id: str) -> HorizonPlan:
-    files = set()
-    if site.balance_file and any(process.of_horizon for process in site.running):
+class HorizonPool(WorkerPool):
+    manager = horizon.MANAGER
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._asked_file: Answer[str | None] | None = None
+        self._asked_records: Answer[list[HorizonRecord]] | None = None
+        self._replacement: Step | None = None
+
+    def meet_app(self) -> Sequence[Answer[Any]]:
+        self._asked_file = self.site.ask(about_horizon.horizon_balance_file())
+        return [self._asked_file]
+
+    def ask_about_processes(self, app: App) -> None:
+        if self._masters or self.site.roster.expected[_MASTER] or self.site.processes.unplaced:
+            self._asked_records = app.ask(about_horizon.horizon_records(), STORE_SECONDS)
+
+    def folder_of(self, process: Process) -> str | None:
+        site = self.site
+        return horizon.folder_of(
+            process,
+            self._records,
+            installed=self._balance_file is not None,
+            live=f"{site.host.survey.root}/releases/{site.live}",
+            configured_at=site.configured_at,
+        )
+
+    def paused(self) -> Sequence[str]:
+        return [it.name for it in self._records or () if it.paused]
+
+    def faults(self, candidate: App, hazards: Sequence[str]) -> Iterator[Fault]:
+        site = self.site
+        if not self._masters:
+            return
+        self._asked_records = site.ask(about_horizon.horizon_records())
+        if not candidate.answer(about_horizon.horizon_balance_file()):
+            yield Fault(
+                f"Horizon runs on {site.name}, but the new release does not have it.",
+                "Replace it with `queue:work` workers first.",
+            )
+        with reaching(site, "Horizon's records"):
+            recorded = {record.pid for record in self._asked_records.result()}
+        for master in self._masters:
+            if master.in_loop and master.pid not in recorded:
+                yield Fault(
+                    f"The Horizon master with pid {master.pid} on {site.name} is not in the app's "
+                    "records: it is shutting down, or was started with other settings.",
+                    "Let it end, or restart it once through its process manager.",
+                )
+
+    def steps(self, phase: Phase, run_id: str, drain_timeout: float) -> Steps:
+        overwritten = phase is Phase.SWITCH and self.site.host.paths.in_place
+        if phase is Phase.HOLD:
+            return self._suspend_balancing(run_id, drain_timeout)
+        if phase is Phase.RESUME or overwritten:
+            return self._restore_balancing()
+        return self._replace(run_id) if phase is Phase.REPLACE else ()
+
+    def require_replaced(self, results: Sequence[object] | None = None) -> None:
+        replacement, self._replacement = self._replacement, None
+        if results is None and replacement:
+            with suppress(HostLost):  # sent again, the step only gives its result again
+                results = self.site.host.agent.send(replacement).result()
+        for result in results or ():
+            if isinstance(result, dict) and "stuck" in result:
+                _require_ended(self.site, msgspec.convert(result, horizon.Replaced))
+
+    def owed(self) -> Counter[Kind]:
+        masters = self.site.roster.expected[_MASTER]
+        return horizon.owed(self._records or (), masters) if masters else Counter()
+
+    @property
+    def _masters(self) -> list[Artisan]:
+        return [it for it in self.site.processes.masters if it.manager is self.manager]
+
+    @property
+    def _balance_file(self) -> str | None:
+        """None if the app has no Horizon."""
+        return self._asked_file.value if self._asked_file else None
+
+    @property
+    def _records(self) -> list[HorizonRecord] | None:
+        """None if they could not be read."""
+        return self._asked_records.value if self._asked_records else None
+
+    def _balance_files(self) -> dict[str, str]:
+        """In each release that a supervisor may run from, with where the original is kept."""
+        site = self.site
+        if not (self._balance_file and any(it.manager for it in site.processes.running)):
+            return {}
         folders = map(site.host.paths.release, site.releases_in_use)
-        files = {posixpath.join(folder, site.balance_file) for folder in folders}
-    retry_after = max(it.retry_after or 0 for it in site.settings.connections.values())
-    return HorizonPlan(
-        deploy_id, tuple(sorted(files)), fleet.playbook.queue.drain_timeout + retry_after
-    )
+        paths = sorted({PurePosixPath(posixpath.join(it, self._balance_file)) for it in folders})
+        return {str(it): str(it.with_name(f".{it.name}.original")) for it in paths}
+
+    def _suspend_balancing(self, run_id: str, drain_timeout: float) -> Steps:
+        """For as long as the old workers last."""
+        if not (balance_files := self._balance_files()):
+            return ()
+        stand_in = files(__package__).joinpath("horizon_balance.php").read_text(encoding="utf-8")
+        wraps = [
+            steps.wrap(file, backup=backup, wrapper=stand_in, placeholder="@ORIGINAL@")
+            for file, backup in balance_files.items()
+        ]
+        retry_after = max(it.retry_after or 0 for it in self.site.settings.connections.values())
+        options = {"deploykit": drain_timeout + retry_after}
+        tell = ask_store(about_horizon.horizon_tell_supervisors("Balance", options))
+        return [steps.once(f"{run_id} balance", steps.in_order(*wraps, tell))]
+
+    def _restore_balancing(self) -> Steps:
+        """A supervisor loads the stand-in when it reads the command, within a second."""
+        if not (balance_files := self._balance_files()):
+            return ()
+        read = steps.until(ask_store(about_horizon.horizon_unread()), 0, failing_for=0.1)
+        unwraps = [steps.unwrap(file, backup=backup) for file, backup in balance_files.items()]
+        return [steps.within(2, read), *unwraps]
+
+    def _replace(self, run_id: str) -> Steps:
+        """Planned wherever the app has Horizon, since a master may start at any moment."""
+        if self._balance_file is None and not self._masters:
+            return ()
+        replace = {
+            "do": "replace_horizon",
+            "pattern": worker_pattern(f"{self.manager.command}|{self.manager.group_command}"),
+            "pids": [master.pid for master in self._masters],
+            "releases": f"{self.site.host.survey.root}/releases",
+            "old": STORE,
+            "new": CANDIDATE,
+            "seconds": SECONDS_TO_END,
+        }
+        self._replacement = steps.once(f"{run_id} horizon", replace)
+        return [self._replacement]
 
 
-def replace_horizon(site: Site, plan: HorizonPlan) -> list[Step]:
-    """Planned wherever the app has Horizon, since a master may start at any moment."""
-    if site.balance_file is None and not site.masters:
-        return []
-    site.horizon_replacement = plan.replace(
-        pattern=worker_pattern(HORIZON_OVERSEERS),
-        pids=[master.pid for master in site.masters],
-        releases=f"{site.host.survey.root}/releases",
-        candidate=CANDIDATE,
-    )
-    return [site.horizon_replacement]
-
-
-def require_replaced(site: Site) -> None:
-    if site.horizon_replacement is None:
-        return
-    with suppress(HostLost):
-        [answer] = site.host.agent.send(site.horizon_replacement).result()
-        require_ended(site, msgspec.convert(answer, Replaced))
-
-
-def require_ended(site: Site, replaced: Replaced) -> None:
+def _require_ended(site: Site, replaced: horizon.Replaced) -> None:
     pause = "; ".join(
         f"`php artisan horizon:pause{f'-supervisor {role}' if role else ''}`"
         for role in replaced.unpaused

@@ -7,11 +7,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from deploykit.agent import steps
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_pauses, about_queues
+from deploykit.app.questions.about_queues import LongJob
 from deploykit.events import Progress, step
 from deploykit.facts import untagged
 from deploykit.fleet.facts import FleetFacts
@@ -21,17 +24,6 @@ LONG_SECONDS = 0.25
 PAUSE_SECONDS = 3  # each look renews it, so it soon lapses if we die
 
 Queue = tuple[str, str]  # the connection, and the queue as the workers spell it
-
-
-class Reservation(NamedTuple):
-    connection: str
-    queue: str
-    id: str
-    since: float  # rounded down to a second
-
-    @property
-    def on(self) -> Queue:
-        return self.connection, self.queue
 
 
 class LongJobWait:
@@ -54,11 +46,10 @@ class LongJobWait:
         ]
         self._pause: dict[str, Any] = {}
         self.seconds = 0.0
-        if self._watched:
-            self._store.foresee("reservations", queues=self._watched, lasting=LONG_SECONDS)
+        self._first_look = self._look() if self._watched else None
 
     def wait(self, token: str) -> None:
-        if not (self._watched and (running := self._long_jobs())):
+        if not (self._first_look and (running := self._long_jobs(self._first_look))):
             return
         started, seen = time.monotonic(), set(running)
         with step(self._fleet.emit, "wait") as waiting:
@@ -68,29 +59,36 @@ class LongJobWait:
                 waiting.detail = f"for long jobs on {names}, while the other queues went on"
                 self._fleet.emit(Progress(f"only {names} paused, until its running jobs end"))
                 self._pause = {"queues": slow, "token": token, "seconds": PAUSE_SECONDS}
-                seen.update(running := self._long_jobs())
+                seen.update(running := self._long_jobs(self._look()))
                 self.seconds = time.monotonic() - started
 
     def renew(self) -> list[Step]:
-        return [steps.attempt(ask_store("pause_queues", **self._pause))] if self._pause else []
+        return (
+            [steps.attempt(ask_store(about_pauses.pause_queues(**self._pause)))]
+            if self._pause
+            else []
+        )
 
     def end(self) -> None:
         """For after the drain. A worker reads the pause of all queues and that of its own one
         after the other, so it could miss both if the one ended as the other began."""
         if pause := self._pause:
-            self._agent.send(steps.attempt(ask_store("resume_queues", **pause)), ordered=True)
+            self._agent.send(
+                steps.attempt(ask_store(about_pauses.resume_queues(**pause))), ordered=True
+            )
             self._pause = {}
 
-    def _long_jobs(self) -> list[Reservation]:
-        """A worker younger than a reservation may replace one that died holding it."""
+    def _look(self) -> Answer[list[LongJob]]:
         pause = {"pause": self._pause} if self._pause else {}
-        asked = {"queues": self._watched, "lasting": LONG_SECONDS, **pause}
+        return self._store.ask(about_queues.reservations(self._watched, LONG_SECONDS, **pause))
+
+    def _long_jobs(self, look: Answer[list[LongJob]]) -> list[LongJob]:
+        """A worker younger than a reservation may replace one that died holding it."""
         with suppress(ProbeError):
-            found = self._store.ask("reservations", list[Reservation], **asked)
-            return [job for job in found if self._youngest[job.on] < job.since]
+            return [job for job in look.result() if self._youngest[job.on] < job.since]
         return []
 
-    def _worth_waiting(self, seen: set[Reservation]) -> bool:
+    def _worth_waiting(self, seen: set[LongJob]) -> bool:
         """A worker may take one more job as the pause begins. More means that it is not heeded."""
         jobs = Counter(job.on for job in seen)
         return (

@@ -3,34 +3,29 @@ or inside another command. The queues are the only evidence of them.
 """
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-import msgspec
-
 from deploykit.agent import steps
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError
+from deploykit.app.question import Question
+from deploykit.app.questions import about_queues
+from deploykit.app.questions.about_queues import Look, Reservation
 from deploykit.errors import Abandoned, HostLost, NeedsAPerson
-from deploykit.events import Notice, Progress
+from deploykit.events import Notice
 from deploykit.facts import Settings, untagged
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Fleet
+from deploykit.fleet.pool import Stakes
 from deploykit.pools.busy import describe_jobs
 from deploykit.pools.long_jobs import may_finish
-from deploykit.queues.reader import rewritable
+from deploykit.pools.waiting import wait_while
+from deploykit.queues.stores import rewritable, store_of
 from deploykit.spelling import count, span
-from deploykit.workers.reservations import (
-    Look,
-    Reservation,
-    begun,
-    ended,
-    in_every,
-    may_be_running,
-    shrunk,
-)
+from deploykit.workers.reservations import begun, ended, in_every, may_be_running, shrunk
 
 LOOK_SECONDS = 0.05
 HEED_SECONDS = 3  # a worker that was past its look for the pause takes one more job within this
@@ -43,24 +38,6 @@ _BRING_INTO_SIGHT = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Stakes:
-    """What is about to happen in the window, which decides who is waited for."""
-
-    migration: bool = False  # or another tool's deploy, which may have one
-    rewrites: int | None = None  # how many jobs; None without renames
-    let_finish: Sequence[str] = ()
-    dead: Collection[str] = ()  # the jobs that a person has declared so
-
-    @property
-    def all_must_end(self) -> bool:
-        return self.migration or self.rewrites is not None
-
-
-class _Queue(msgspec.Struct):
-    queue: str
-
-
 @dataclass
 class Unseen:
     fleet: Fleet
@@ -71,6 +48,7 @@ class Unseen:
     last: Look = field(default_factory=Look)
     _queues: dict[str, set[str]] = field(default_factory=dict)  # to look at, by connection
     _served: set[tuple[str, str]] = field(default_factory=set)  # by the workers in sight
+    _awaited: Sequence[Reservation] = ()
     _ended: int = 0  # jobs
     _disturbed: set[str] = field(default_factory=set)  # queues that jobs left during the hold
     _gone: int = 0
@@ -91,25 +69,26 @@ class Unseen:
         """Best before the window, since searching Redis for them takes time."""
         leader = self.facts.leader
         for name in rewritable(self.facts.readers):
-            connection, queues = (
-                leader.settings.connections[name],
-                self._queues.setdefault(name, set()),
-            )
-            if connection.redis:
-                found = leader.store.ask("queue_counts", list[_Queue], connection=name, queues=[])
-                queues |= {connection.queue, *(it.queue for it in found)}
+            connection = leader.settings.connections[name]
+            queues = self._queues.setdefault(name, set())
+            if search := store_of(connection).find_queues():
+                queues |= {connection.queue, *(it.queue for it in leader.store.answer(search))}
 
-    def look(self, *, thorough: bool = False) -> Step:
-        """For any host. After a thorough look, the next can tell whether a job was taken."""
+    def look(self) -> Step:
+        """For any host."""
+        return ask_store(self._question(thorough=False))
+
+    def _question(self, *, thorough: bool) -> Question[Look | None]:
+        """After a thorough look, the next can tell whether a job was taken."""
         for site in self.facts.sites:
-            inside = site.workers_in_commands
+            inside = site.processes.workers_in_commands
             self.commands |= {f"`artisan {it.command}` on {site.name}" for it in inside}
             for name, queues in self._queues.items():
                 queues |= (served := site.queues_served_in(name))
                 self._served |= {(name, untagged(queue)) for queue in served}
         queues_of = {name: sorted(queues) for name, queues in self._queues.items()}
         known = self.last.next if thorough else None
-        return ask_store("reserved_jobs", queues=queues_of, next=known)
+        return about_queues.reserved_jobs(queues_of, known)
 
     def wait(self, looks: Sequence[Look], deadline: float) -> None:
         """Takes each host's look from when its own workers had gone."""
@@ -119,9 +98,16 @@ class Unseen:
             return
         # Where we see workers, a reservation is most likely a dead one's, and delays no deploy.
         awaited = {job.key for job in self._running() if job.place not in self._served}
-        while jobs := [job for job in self._running() if job.key in awaited]:
-            self._still_waiting(jobs, deadline)
+
+        def still_running() -> list[Reservation]:
+            return [job for job in self._running() if job.key in awaited]
+
+        def look() -> str:
             self._look_again()
+            return self._named(still_running())
+
+        if still_running():
+            self._wait_while(look, deadline)
 
     def describe(self) -> str:
         """What is known once the wait is over."""
@@ -189,18 +175,24 @@ class Unseen:
         self.find_queues()
         self._unblock()
         started, quiet = time.monotonic(), 0
-        while quiet < 2:
-            taken, waited = self._look_again(), time.monotonic() - started
-            if self.worked and self.stakes.migration and not self.paused:
-                raise _cannot_hold(self.worked, "this app has no pause that deploykit can set")
-            if taken and waited > HEED_SECONDS:
-                raise _cannot_hold(taken, "it goes on while the queues are held")
-            may_return = self.stakes.migration and not self.paused and waited < RESPAWN_SECONDS
-            if jobs := self._running():
-                self._still_waiting(jobs, deadline)
-            elif may_return and self.last.next:
-                time.sleep(LOOK_SECONDS)
-            quiet = 0 if jobs or taken or (may_return and self.last.next) else quiet + 1
+
+        def look() -> str:
+            nonlocal quiet
+            while quiet < 2:
+                taken, waited = self._look_again(), time.monotonic() - started
+                unheld = self.stakes.migration and not self.paused
+                if self.worked and unheld:
+                    raise _cannot_hold(self.worked, "this app has no pause that deploykit can set")
+                if taken and waited > HEED_SECONDS:
+                    raise _cannot_hold(taken, "it goes on while the queues are held")
+                jobs, may_return = self._running(), unheld and waited < RESPAWN_SECONDS
+                quiet = 0 if jobs or taken or (may_return and self.last.next) else quiet + 1
+                if jobs:
+                    return self._named(jobs)
+                time.sleep(LOOK_SECONDS if may_return and self.last.next else 0)
+            return ""
+
+        self._wait_while(look, deadline)
         if self.worked and (self.stakes.rewrites or 0) > self._ended:
             raise Abandoned(
                 f"A worker that is out of sight takes jobs from {_listed(self.worked)}. It may "
@@ -212,10 +204,10 @@ class Unseen:
         """With `block_for`, a worker that waits in Redis would take a job in spite of the pause."""
         leader = self.facts.leader
         wake = [
-            ask_store("unblock", connection=name, queue=queue, workers=_MOST_BLOCKED)
+            ask_store(question)
             for name, queues in self._queues.items()
             for queue in queues
-            if leader.settings.connections[name].block_for is not None
+            if (question := store_of(leader.settings.connections[name]).wake(queue, _MOST_BLOCKED))
         ]
         if wake:
             leader.host.agent.send(steps.attempt(*wake)).result()
@@ -232,8 +224,7 @@ class Unseen:
         return taken
 
     def _ask(self, *, thorough: bool) -> Look | None:
-        [found] = self.facts.leader.host.agent.send(self.look(thorough=thorough)).result()
-        return as_look(found)
+        return self.facts.leader.ask(self._question(thorough=thorough)).result()
 
     def _running(self) -> list[Reservation]:
         return [it for it in may_be_running(self.last, self.stakes.dead) if self._counts(it.queue)]
@@ -242,20 +233,26 @@ class Unseen:
         connection, _, queue = label.partition(":")
         return not may_finish(connection, queue, self.stakes.let_finish)
 
-    def _still_waiting(self, jobs: Sequence[Reservation], deadline: float) -> None:
+    def _named(self, jobs: Sequence[Reservation]) -> str:
+        self._awaited = jobs
+        if not jobs:
+            return ""
         self.fleet.require_every_host()
-        playbook, longest = self.fleet.playbook, max(job.seconds_left for job in jobs)
-        what = f"{describe_jobs(jobs)}, which no worker in sight is running"
-        if time.monotonic() > deadline:
-            flags = " ".join(f"--dead {job.id}" for job in jobs[:_MOST_NAMED])
-            raise Abandoned(
-                f"After {playbook.queue.drain_timeout:g} s the drain was still waiting for {what}. "
-                "Its worker may be on another host or in a container, or may have died.",
-                fix=f"Let the job end, or raise `drain_timeout` in {playbook.file}. The "
-                f"reservation expires in {span(longest)}. If its worker is dead, add:\n{flags}",
-            )
-        self.fleet.emit(Progress(f"waiting for {what}"))
-        time.sleep(LOOK_SECONDS)
+        return f"{describe_jobs(jobs)}, which no worker in sight is running"
+
+    def _wait_while(self, busy: Callable[[], str], deadline: float) -> None:
+        emit = self.fleet.emit
+        wait_while(busy, emit=emit, deadline=deadline, every=LOOK_SECONDS, timed_out=self._gave_up)
+
+    def _gave_up(self, what: str) -> Abandoned:
+        playbook, longest = self.fleet.playbook, max(job.seconds_left for job in self._awaited)
+        flags = " ".join(f"--dead {job.id}" for job in self._awaited[:_MOST_NAMED])
+        return Abandoned(
+            f"After {playbook.queue.drain_timeout:g} s the drain was still waiting for {what}. "
+            "Its worker may be on another host or in a container, or may have died.",
+            fix=f"Let the job end, or raise `drain_timeout` in {playbook.file}. The "
+            f"reservation expires in {span(longest)}. If its worker is dead, add:\n{flags}",
+        )
 
 
 def pause_in(settings: Settings, stakes: Stakes) -> Literal["redis", "table"] | None:
@@ -266,10 +263,6 @@ def pause_in(settings: Settings, stakes: Stakes) -> Literal["redis", "table"] | 
         return "redis"
     on_a_server = table and table.database not in ("memory", *settings.sqlite_files.values())
     return "table" if settings.pausable and on_a_server and stakes.all_must_end else None
-
-
-def as_look(answer: object) -> Look | None:
-    return None if answer is None else msgspec.convert(answer, Look)
 
 
 def _cannot_hold(queues: Iterable[str], why: str) -> Abandoned:

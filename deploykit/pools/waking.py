@@ -9,6 +9,7 @@ from deploykit.agent.steps import Step, ask_store
 from deploykit.events import step
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.site import Site
+from deploykit.queues.stores import store_of
 from deploykit.workers.fitness import is_supervised
 from deploykit.workers.table import Artisan
 
@@ -23,17 +24,21 @@ def unblock(site: Site, workers: Sequence[Artisan]) -> Iterator[Step]:
     blocked = Counter((w.connection(settings), w.queues(settings)[0]) for w in workers)
     for (name, queue), count in blocked.items():
         connection = settings.worked(name)
-        if connection and connection.redis and connection.block_for is not None:
-            yield ask_store("unblock", connection=connection.name, queue=queue, workers=count)
+        if connection and (wake := store_of(connection).wake(queue, count)):
+            yield ask_store(wake)
 
 
 def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:
     """Supervisor takes an exit within `startsecs` for a failed start, and gives up after a few."""
 
     def seconds_to_go(site: Site) -> float:
-        ages = [w.process.age for w in site.managed if is_supervised(w) and not w.short_lived]
-        youngest = min(ages, default=LONGEST_STARTSECS) + time.monotonic() - site.looked_at
-        return min(site.startsecs, LONGEST_STARTSECS) - youngest
+        ages = [
+            w.process.age for w in site.processes.launched if is_supervised(w) and not w.short_lived
+        ]
+        youngest = (
+            min(ages, default=LONGEST_STARTSECS) + time.monotonic() - site.processes.looked_at
+        )
+        return min(site.processes.startsecs, LONGEST_STARTSECS) - youngest
 
     if (seconds := max(map(seconds_to_go, sites))) > 0:
         with step(fleet.emit, "wait") as waiting:

@@ -3,16 +3,18 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from functools import partial
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import TypeVar
 
-import msgspec
-
-from deploykit.app.client import Probe, ProbeError, without_query
+from deploykit.app.client import App, ProbeError, without_query
+from deploykit.app.question import Question
+from deploykit.app.questions import about_queues
+from deploykit.app.questions.about_queues import JobRow, JobRows
 from deploykit.errors import Refused
 from deploykit.facts import JobState, Page, QueueConnection
 from deploykit.queues.database_ids import UnreadIds
 from deploykit.queues.seen import Seen
+from deploykit.queues.store import Opening, QueueReader, QueueStore
 from deploykit.transport import in_thread
 
 T = TypeVar("T")
@@ -20,29 +22,37 @@ T = TypeVar("T")
 PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20
 
 
-class _Row(msgspec.Struct, array_like=True, gc=False):
-    id: int
-    print: int
-    queue: str
-    state: JobState
-    attempts: int
-    stored: str | tuple[bytes]  # the latter if it is not UTF-8
+class TableStore(QueueStore):
+    """Other databases cannot be searched, so nothing proves a stale worker of one to be idle."""
 
-    @property
-    def payload(self) -> bytes:
-        return self.stored.encode() if isinstance(self.stored, str) else self.stored[0]
+    movable = True
+    address_parts = "database or table"
 
+    @staticmethod
+    def keeps(connection: QueueConnection) -> bool:
+        return connection.table is not None
 
-class _Rows(msgspec.Struct):
-    floor: int | None
-    full: bool
-    rows: list[_Row]
+    @classmethod
+    def open(cls, connections: Sequence[QueueConnection], opening: Opening) -> list[QueueReader]:
+        readers: list[QueueReader] = []
+        for table in dict.fromkeys(it.table for it in connections):
+            reader = DatabaseReader(opening.app, [it for it in connections if it.table == table])
+            if reader.names[0] in opening.in_use:
+                reader.holds_jobs()  # refuses if the database is out of reach
+                readers.append(reader)
+            else:
+                with suppress(Refused):
+                    readers += [reader] if reader.holds_jobs() else []
+        return readers
+
+    def reserved_on(self, queues: Sequence[str]) -> Question[bool]:
+        return about_queues.any_row_reserved(self.connection.name, queues)
 
 
 class DatabaseReader:
     """`connections` all keep their jobs in one table. The first one names the queues."""
 
-    def __init__(self, probe: Probe, connections: Sequence[QueueConnection]) -> None:
+    def __init__(self, probe: App, connections: Sequence[QueueConnection]) -> None:
         self.names = [connection.name for connection in connections]
         self._probe, self._connections = probe, connections
         self._ids, self._seen = UnreadIds(), Seen()
@@ -51,7 +61,7 @@ class DatabaseReader:
     def unread(self) -> Iterator[Page]:
         """A released job gets a new id, so the last page is also the end of the table."""
         ids, after = self._ids, -1
-        coming: Future[_Rows] | None = self._request(after)
+        coming: Future[JobRows] | None = self._request(after)
         while coming:
             page, is_last = coming.result(), ids.witnesses(after) is not None
             if not page.full and not is_last:
@@ -69,24 +79,21 @@ class DatabaseReader:
                     yield ready
 
     def count(self) -> int:
-        return self._ask("count_rows", int)
+        return self._answer(about_queues.count_rows(self.names[0]))
 
     def holds_jobs(self) -> bool:
-        return self._ask("has_rows", bool)
+        return self._answer(about_queues.has_rows(self.names[0]))
 
     def close(self) -> None:
         """The connection is the probe's."""
 
-    def _request(self, after: int) -> Future[_Rows]:
+    def _request(self, after: int) -> Future[JobRows]:
         """The host reads that page while the one before it is judged."""
-        where: dict[str, Any] = {
-            "ranges": self._ids.gaps(after),
-            "witnesses": self._ids.witnesses(after),
-        }
-        ask = partial(self._ask, "unread_rows", limit=PAGE_JOBS, bytes=PAGE_BYTES, **where)
-        return in_thread(ask, _Rows)
+        ranges, witnesses = self._ids.gaps(after), self._ids.witnesses(after)
+        rows = about_queues.unread_rows(self.names[0], PAGE_JOBS, PAGE_BYTES, ranges, witnesses)
+        return in_thread(self._answer, rows)
 
-    def _new(self, queue: str, state: JobState, rows: list[_Row], highest: int) -> Page:
+    def _new(self, queue: str, state: JobState, rows: list[JobRow], highest: int) -> Page:
         # One that is neither released nor read before will run, even if it is a second copy.
         fresh = [row.payload for row in rows if not row.attempts and row.id > highest]
         doubtful = [row.payload for row in rows if row.attempts or row.id <= highest]
@@ -98,9 +105,9 @@ class DatabaseReader:
         owners = (each.name for each in self._connections if each.queue == queue)
         return f"{next(owners, self.names[0])}:{queue}"
 
-    def _ask(self, question: str, answer: type[T], **arguments: Any) -> T:
+    def _answer(self, question: Question[T]) -> T:
         try:
-            return self._probe.ask(question, answer, connection=self.names[0], **arguments)
+            return self._probe.answer(question)
         except ProbeError as error:
             why = without_query(error)
             raise Refused(
@@ -111,8 +118,8 @@ class DatabaseReader:
             ) from None
 
 
-def _grouped(rows: Iterable[_Row]) -> list[tuple[str, JobState, list[_Row]]]:
-    groups: dict[tuple[str, JobState], list[_Row]] = defaultdict(list)
+def _grouped(rows: Iterable[JobRow]) -> list[tuple[str, JobState, list[JobRow]]]:
+    groups: dict[tuple[str, JobState], list[JobRow]] = defaultdict(list)
     for row in rows:
         groups[row.queue, row.state].append(row)
     return [(*where, its_rows) for where, its_rows in groups.items()]

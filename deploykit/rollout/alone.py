@@ -5,8 +5,8 @@ from deploykit.agent.steps import Step
 from deploykit.fleet.holds import read_holds
 from deploykit.fleet.records import Actor, note
 from deploykit.fleet.site import Site
+from deploykit.rollout.health import health_steps
 from deploykit.rollout.hooks import HookRunner
-from deploykit.rollout.verify import health_steps
 
 
 def conclude_alone(hooks: HookRunner, site: Site, switched: Step | None) -> Step:

@@ -9,7 +9,7 @@ from deploykit.errors import Refused
 from deploykit.facts import QueueConnection
 from deploykit.fleet.facts import FleetFacts, reaching
 from deploykit.fleet.site import Site
-from deploykit.queues.reader import not_read
+from deploykit.queues.stores import not_read, store_of
 
 _HEAD_START = 0.05  # seconds by which a host may hear from us before the leader does
 
@@ -79,8 +79,7 @@ def _may_be_renamed(facts: FleetFacts, connection: QueueConnection) -> bool:
 
 
 def _not_shared(site: Site, leader: Site, connection: str) -> Refused:
-    on_redis = leader.settings.connections[connection].redis
-    what = "Redis server, database or prefix" if on_redis else "database or table"
+    what = store_of(leader.settings.connections[connection]).address_parts
     return Refused(
         f"{site.name} and {leader.name} do not share the queue connection '{connection}': "
         f"their {what} differs.",

@@ -1,19 +1,21 @@
-"""What a real run would go on to do, in the order of `Rollout.run`."""
+"""What a real run would go on to do, in the order of `go_live`."""
 
 from collections.abc import Iterator
 
-from deploykit.backlog.queue_rewrite import QueueRewrite
-from deploykit.fleet.pauses import OperatorPauses
-from deploykit.rollout.clearing import describe_wait
-from deploykit.rollout.hooks import HookRunner
-from deploykit.rollout.rehearsal import Rehearsal
+from deploykit.backlog.clearing import describe_wait
+from deploykit.events import Outcome
+from deploykit.rollout.rollout import Rollout
 from deploykit.spelling import count
 
 
-def plan_in_words(
-    rehearsal: Rehearsal, hooks: HookRunner, pauses: OperatorPauses, renaming: QueueRewrite
-) -> Iterator[str]:
-    sites, migrations = rehearsal.facts.sites, rehearsal.migrations
+def dry_run(rollout: Rollout) -> Outcome:
+    plan = tuple(_plan_in_words(rollout))
+    commit = rollout.release.commit
+    return Outcome(action=rollout.actor.action, dry_run=True, commit=commit, plan=plan)
+
+
+def _plan_in_words(rollout: Rollout) -> Iterator[str]:
+    sites, migrations, hooks = rollout.sites, rollout.migrations, rollout.hooks
     mask = hooks.fleet.mask
 
     def run(*points: str) -> Iterator[str]:
@@ -26,16 +28,16 @@ def plan_in_words(
 
     seen = sum(len(site.workers) for site in sites)
     awaited = f"{count(seen, 'worker')} to exit" if seen else "any reserved job"
-    yield from describe_wait(rehearsal, pauses)
+    yield from describe_wait(rollout.backlog, rollout.pauses)
     yield from run("before_pause")
     yield from migrate() if migrations.before_window else ()
     yield f"pause the queues and wait for {awaited}"
     yield from migrate() if migrations.in_window else ()
     yield from run("before_switch")
-    yield from rehearsal.parking.describe()
+    yield from rollout.backlog.parking.describe()
     yield f"switch {', '.join(site.name for site in sites)} to {migrations.release.commit[:10]}"
     yield from run("reload", "after_switch")
-    if renaming:
-        yield f"apply the renames to {count(len(renaming.rewriter.changed), 'job')}"
+    if rollout.rewrite:
+        yield f"apply the renames to {count(len(rollout.rewrite.rewriter.changed), 'job')}"
     yield "resume the queues and see the workers come back"
     yield from run("after_resume", "on_success")

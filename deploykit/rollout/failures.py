@@ -14,8 +14,8 @@ from deploykit.fleet.holds import SafetyHold, describe_holds
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.site import Site
 from deploykit.memory import out_of_memory
+from deploykit.rollout.rollout import Rollout
 from deploykit.rollout.safety import RECOVER
-from deploykit.rollout.sequence import Rollout
 from deploykit.rollout.window import Window
 
 _AS_THEY_WERE = ", and the queues are as they were."
@@ -77,7 +77,7 @@ def explain(
 def is_undecided(rollout: Rollout) -> bool:
     """Whether we are leaving while the hosts have yet to settle how the run ends."""
     window = rollout.window
-    return rollout.migrations.running or bool(window and not (window.committed or window.abandoned))
+    return rollout.migrations.running or bool(window and window.state in ("held", "undecided"))
 
 
 def _undecided(error: DeploykitError, rollout: Rollout) -> NeedsAPerson:

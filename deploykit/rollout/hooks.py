@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
+from deploykit.agent.plans import Phase
 from deploykit.agent.steps import Step
 from deploykit.errors import Abandoned
 from deploykit.events import Progress, step
@@ -24,6 +25,11 @@ from deploykit.releases.scripts import command
 from deploykit.shell import Script
 from deploykit.transport import in_thread
 
+HOOKS = {
+    Phase.BEFORE_SWITCH: ("before_switch",),
+    Phase.AFTER_SWITCH: ("reload", "after_switch"),
+    Phase.AFTER_RESUME: ("after_resume",),
+}
 _OUTCOMES = {"on_success": "success", "on_failure": "failure"}
 
 
@@ -56,6 +62,9 @@ class HookRunner:
                 elif not only_local:
                     self._run_on_hosts(point, number, hook)
         return True
+
+    def steps_in(self, phase: Phase, host: Host) -> list[Step]:
+        return [step for point in HOOKS.get(phase, ()) for step in self.steps_for(host, point)]
 
     def steps_for(self, host: Host, point: str) -> list[Step]:
         """For an agent that is left alone. A hook that has started already is not run again."""

@@ -1,4 +1,4 @@
-"""Writing each host's plan: what it does at the switch, with us or without."""
+"""Writing each host's plan: what it does in each phase, with us or without."""
 
 import re
 import shlex
@@ -8,204 +8,182 @@ from typing import Literal
 
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
-from deploykit.agent.plans import Plan
-from deploykit.agent.steps import CANDIDATE, Step, ask_store
-from deploykit.backlog.parking import Parking
+from deploykit.agent.plans import Phase, Plan
+from deploykit.agent.steps import CANDIDATE, Step, Steps, ask_store
+from deploykit.app.questions import about_pauses
+from deploykit.app.questions.about_pauses import Pauses
+from deploykit.backlog.backlog import Backlog
 from deploykit.backlog.queue_rewrite import QueueRewrite
-from deploykit.fleet.facts import FleetFacts
-from deploykit.fleet.former_cache import Pauses
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet, Host
 from deploykit.fleet.pauses import DEPLOYS_MARK, OperatorPauses
+from deploykit.fleet.pool import Stakes
 from deploykit.fleet.records import Actor, note, note_once
 from deploykit.fleet.site import Site
-from deploykit.pools.horizon import plan_horizon, replace_horizon
-from deploykit.pools.leftovers.replacing import Leftovers
-from deploykit.pools.unseen import Stakes, pause_in
-from deploykit.releases import in_place, scripts
-from deploykit.releases.deployer import log_release
-from deploykit.releases.paths import BAD_RELEASE, Release
+from deploykit.layouts.kinds import layout_of
+from deploykit.layouts.layout import Layout
+from deploykit.pools.unseen import pause_in
+from deploykit.releases import scripts
+from deploykit.releases.paths import Release
 from deploykit.rollout.alone import conclude_alone
 from deploykit.rollout.commit_home import record_for
 from deploykit.rollout.hooks import HookRunner
 from deploykit.rollout.migrating.migrations import Migrations, discard_once
 from deploykit.rollout.safety import for_jobs_at_risk, until_switched
-from deploykit.shell import Script
 from deploykit.workers.drift import cache_moves
 from deploykit.workers.table import ARTISAN
 
-_RESTARTS_WORKERS = ("queue:restart", "horizon:terminate")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Planner:
-    fleet: Fleet
     actor: Actor
     release: Release
+    layout: Layout
     hooks: HookRunner
-    facts: FleetFacts
+    backlog: Backlog
+    rewrite: QueueRewrite
+    migrations: Migrations
     keeper: OperatorPauses
     pauses: Pauses
     home: str | None  # the queue connection that holds the commit record
-    parking: Parking
-    renaming: QueueRewrite
     stakes: Stakes
-    leftovers: Leftovers
-    migrations: Migrations
     leaves: Callable[[Site], SafetyHold] | None  # a hold that is to outlast the switch
 
     def plan(self, site: Site) -> Plan:
-        host, actor, hooks = site.host, self.actor, self.hooks
+        fleet, facts, parking = self.backlog.fleet, self.backlog.facts, self.backlog.parking
+        host, actor, paths = site.host, self.actor, site.host.paths
         releases = [*site.releases_in_use, self.release.name]
-        held = holding_plan(self.fleet, site, actor, releases, self.stakes)
+        held = holding_plan(fleet, site, actor, releases, self.stakes)
         holds = [*self._early_holds(site), *([self.leaves(site)] if self.leaves else [])]
-        part: Literal["runs", "awaits"] = "runs" if site is self.facts.leader else "awaits"
-        lease, gate, connection = held.lease, held.gate, self.home
-        horizon, stamp = plan_horizon(self.fleet, site, actor.id), self.parking.stamp_to_put_back
+        part: Literal["runs", "awaits"] = "runs" if site is facts.leader else "awaits"
+        own = self._own_steps(site, held, holds)
+        last_words = [*self.keeper.last_look(host.agent), ask_store(about_pauses.announce())]
         return replace(
             held,
-            record=record_for(site, self.facts, actor.id, connection) if connection else None,
+            record=record_for(site, facts, actor.id, self.home) if self.home else None,
             migration=part if self.stakes.migration else None,
             only_additions=self.migrations.only_additions,
-            before_switch=hooks.steps_for(host, "before_switch"),
-            try_switch=[steps.try_link(f"{host.paths.root}/current.next")],
-            prepare=[hold.leave(host.paths) for hold in holds],
-            switch=[
-                *(horizon.let_go() if host.paths.in_place else ()),
-                *self._switch(site, gate),
-                *replace_horizon(site, horizon),
-            ],
-            after_switch=[*hooks.steps_for(host, "reload"), *hooks.steps_for(host, "after_switch")],
-            move_jobs=self._move_jobs(site, gate),
-            if_jobs_stay=[
-                for_jobs_at_risk(site, actor, park=self.parking.way.park).leave(host.paths)
-            ],
-            on_begin=[note(host.paths, actor, state="held", connection=connection, stamp=stamp)],
-            on_resume=[*held.on_resume, *horizon.let_go()],
-            after_resume=[*self.reload(site), *hooks.steps_for(host, "after_resume")],
-            on_undo=[hold.lift(host.paths) for hold in holds],
-            last=self.leftovers.when_alone(site),
-            on_abandon=[
-                *self.renaming.discard(site),
-                *give_up(self.fleet, host, actor, self.release),
-            ],
-            on_success=[
-                conclude_alone(hooks, site, self._switched(site, gate)),
-                *([_discard(self.fleet, host, self.release)] if host.paths.in_place else []),
-            ],
-            on_failure=[conclude_alone(hooks, site, None)],
+            phases={
+                phase: [
+                    *pool_steps(fleet, site, actor, phase),
+                    *own.get(phase, ()),
+                    *self.hooks.steps_in(phase, host),
+                ]
+                for phase in Phase
+            },
+            if_jobs_stay=[for_jobs_at_risk(site, actor, park=parking.way.park).leave(paths)],
+            on_undo=[hold.lift(paths) for hold in holds],
+            on_failure=[conclude_alone(self.hooks, site, None)],
+            on_abandon=[*self.rewrite.discard(site), *give_up(fleet, host, actor, self.release)],
             on_end=[
-                steps.within(
-                    lease / 8,
-                    *self.keeper.last_look(host.agent),
-                    ask_store("announce"),
-                    *self._leave(site),
-                ),
-                *self.parking.at_end(site),
-                note_once(host.paths, actor, "outcome", outcome="unattended"),
+                steps.within(held.lease / 8, *last_words, *self._leave(site)),
+                *parking.at_end(site),
+                note_once(paths, actor, "outcome", outcome="unattended"),
             ],
+            last=self.backlog.leftovers.when_alone(site),
         )
+
+    def _own_steps(self, site: Site, held: Plan, holds: Sequence[SafetyHold]) -> dict[Phase, Steps]:
+        """In each phase the pools' steps come before these, and the playbook's hooks after."""
+        actor, paths, parking = self.actor, site.host.paths, self.backlog.parking
+        begun = {"state": "held", "connection": self.home, "stamp": parking.stamp_to_put_back}
+        switch = self._switch(site)  # it runs once, so later it only says whether it worked
+        move = [*parking.before_resume(site), *self.rewrite.follow(site)]
+        rewrap = steps.once(f"{actor.id} rewrap", steps.attempt(*held.gate.close()))
+        discard = _discard(self.layout, site.host, self.release)
+        overwrites = self.layout.overwrites
+        return {
+            Phase.BEGIN: [note(paths, actor, **begun)],
+            Phase.HOLD: [steps.try_link(f"{paths.root}/current.next")],  # now, not after the commit
+            Phase.PREPARE: [hold.leave(paths) for hold in holds],
+            Phase.SWITCH: [*self._commit(site), switch, *[rewrap] * overwrites],
+            Phase.MOVE_JOBS: [switch, *move] if move else [],
+            Phase.RESUME: held.phases[Phase.RESUME],
+            Phase.AFTER_RESUME: self.reload(site),
+            Phase.CONCLUDE: [conclude_alone(self.hooks, site, switch), *[discard] * overwrites],
+        }
 
     @property
     def reload_commands(self) -> list[str]:
-        named = self.facts.candidate.settings.reload_commands
-        return [name for name in named if name not in _RESTARTS_WORKERS]
+        """Without those that restart workers."""
+        facts = self.backlog.facts
+        managers = facts.leader.processes.managers.values()
+        restarts = ("queue:restart", *(it.restart_command for it in managers))
+        return [name for name in facts.candidate.settings.reload_commands if name not in restarts]
 
     def reload(self, site: Site) -> list[Step]:
         """What `artisan reload` does, but for the workers, which have just been replaced."""
-        host, env = site.host, self.fleet.playbook.env
+        host, env = site.host, self.backlog.fleet.playbook.env
         commands = [
-            steps.run(
-                scripts.command(host.paths, self.release, host.spec, f"php artisan {name}", env),
-                check=True,
-            )
+            scripts.command(host.paths, self.release, host.spec, f"php artisan {name}", env)
             for name in map(shlex.quote, self.reload_commands)
         ]
         work = [
-            ask_store("announce"),
-            ask_store("interrupt_schedule"),
+            ask_store(about_pauses.announce()),
+            ask_store(about_pauses.interrupt_schedule()),
             *self._leave(site),
-            *commands,
+            *(steps.run(command, check=True) for command in commands),
         ]
         return [steps.once(f"{self.actor.id} reload", steps.attempt(*work))]
 
     def _early_holds(self, site: Site) -> list[SafetyHold]:
         """Where the old code would do harm if the deploy went on, and this host did not switch."""
-        at_risk = len(self.facts.sites) > 1 or self.stakes.migration or site.host.paths.in_place
+        migrates, title = self.stakes.migration, self.layout.title(self.release)
+        at_risk = len(self.backlog.facts.sites) > 1 or migrates or self.layout.overwrites
         switches = site.live not in (None, self.release.name)
-        hold = until_switched(site, self.actor, self.release, migrates=self.stakes.migration)
+        hold = until_switched(site, self.actor, title, migrates=migrates)
         return [hold] if at_risk and switches else []
 
-    def _move_jobs(self, site: Site, gate: Gate) -> list[Step]:
-        """Not by a host whose switch has failed."""
-        move = [*self.parking.before_resume(site), *self.renaming.follow(site)]
-        return [self._switched(site, gate), *move] if move else []
-
-    def _switched(self, site: Site, gate: Gate) -> Step:
-        """The step runs once, so a second time it only says whether it worked."""
-        name = f"{self.actor.id} switch"
-        return next(it for it in self._switch(site, gate) if it.get("name") == name)
-
     def _leave(self, site: Site) -> list[Step]:
-        home = self.home
-        return [record_for(site, self.facts, self.actor.id, home).leave()] if home else []
+        facts, home = self.backlog.facts, self.home
+        return [record_for(site, facts, self.actor.id, home).leave()] if home else []
 
-    def _switch(self, site: Site, gate: Gate) -> Sequence[Step]:
-        paths, actor = site.host.paths, self.actor
-        workers = [(*kind, count) for kind, count in (site.expected | site.kept).items()]
-        switch = scripts.switch(paths, self.release)
-        logged = log_release(paths, self.release.name, user=actor.who, target=self.release.commit)
-        switch = Script(switch.text + logged.text)
-        if actor.action == "rollback" and site.live not in (None, self.release.name):
-            bad = shlex.quote(f"{paths.release(str(site.live))}/{BAD_RELEASE}")
-            good = shlex.quote(f"{paths.release(self.release.name)}/{BAD_RELEASE}")
-            switch = Script(f"{switch.text}\ntouch {bad} || :\nrm -f {good} || :\n")
-        rewrap = []
-        if paths.in_place:
-            switch = in_place.update(
-                paths, self.release, site.host.spec.php, action=actor.action, run_id=actor.id
-            )
-            rewrap = [steps.once(f"{actor.id} rewrap", steps.attempt(*gate.close()))]  # new artisan
-        moved = cache_moves(site.settings, self.facts.new_settings[site])
-        pauses = self.facts.former_pauses | (self.pauses if moved else {})
-        carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=pauses, token=token(actor))
-        switched = steps.run(switch, check=True, interruptible=False)
-        lift = [hold.lift(paths) for hold in (*site.holds, *self._early_holds(site))]
+    def _commit(self, site: Site) -> list[Step]:
+        """Writes the verdict down, and takes people's pauses along to a cache that has moved."""
+        facts, actor = self.backlog.facts, self.actor
+        kinds = site.roster.expected | site.processes.kept
+        workers = [(*kind, count) for kind, count in kinds.items()]
+        moved = cache_moves(site.settings, facts.new_settings[site])
+        pauses = facts.former_pauses | (self.pauses if moved else {})
+        carry = steps.ask(CANDIDATE, about_pauses.add_pauses(token(actor), pauses))
         return [
-            note_once(paths, actor, "commit", verdict="commit", workers=workers),
+            note_once(site.host.paths, actor, "commit", verdict="commit", workers=workers),
             *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
-            *site.at_switch,
-            steps.once(f"{actor.id} switch", steps.in_order(switched, steps.attempt(*lift))),
-            *rewrap,
+            *site.candidate.at_switch,
         ]
+
+    def _switch(self, site: Site) -> Step:
+        script = self.layout.switch(site, self.release, self.actor)
+        switch = steps.run(script, check=True, interruptible=False)
+        lift = [hold.lift(site.host.paths) for hold in (*site.holds, *self._early_holds(site))]
+        return steps.once(f"{self.actor.id} switch", steps.in_order(switch, steps.attempt(*lift)))
 
 
 def holding_plan(
     fleet: Fleet, site: Site, actor: Actor, releases: Sequence[str], stakes: Stakes
 ) -> Plan:
-    """What every window has: the gate in these releases, the pause, and a Horizon kept still."""
-    paths, lease, gated = site.host.paths, fleet.playbook.queue.lease, dict.fromkeys(releases)
-    commands = "|".join(
-        [site.commands, *(re.escape(it.command) for it in site.workers_in_commands)]
-    )
+    """What every window has: the gate in these releases, the pause, and the pools kept still."""
+    paths, lease, processes = site.host.paths, fleet.playbook.queue.lease, site.processes
+    inside = (re.escape(it.command) for it in processes.workers_in_commands)
+    commands, gated = "|".join([processes.commands, *inside]), tuple(dict.fromkeys(releases))
     return Plan(
         token=token(actor),
         lease=lease,
         gate=Gate(
-            paths,
-            tuple(gated),
-            commands,
-            lease,
-            actor.id,
-            ARTISAN,
-            site.relative,
-            stakes.migration,
+            paths, gated, commands, lease, actor.id, ARTISAN, processes.relative, stakes.migration
         ),
         pause_in=pause_in(site.settings, stakes),
         keeps_pause=stakes.all_must_end,
-        on_hold=plan_horizon(fleet, site, actor.id).hold(),
-        on_resume=[note_once(paths, actor, "resumed", state="resumed")],
+        phases={
+            Phase.HOLD: pool_steps(fleet, site, actor, Phase.HOLD),
+            Phase.RESUME: [note_once(paths, actor, "resumed", state="resumed")],
+        },
     )
+
+
+def pool_steps(fleet: Fleet, site: Site, actor: Actor, phase: Phase) -> list[Step]:
+    timeout = fleet.playbook.queue.drain_timeout
+    return [step for pool in site.pools for step in pool.steps(phase, actor.id, timeout)]
 
 
 def token(actor: Actor) -> str:
@@ -214,15 +192,16 @@ def token(actor: Actor) -> str:
 
 def give_up(fleet: Fleet, host: Host, actor: Actor, release: Release) -> list[Step]:
     """Ends what is running, and removes the release if this deploy built it."""
-    discard = discard_once(actor, _discard(fleet, host, release))
+    layout = layout_of(fleet)
+    discard = discard_once(actor, _discard(layout, host, release))
     built_here = all(release.name != known.name for known in host.survey.releases)
     return [
         steps.interrupt(),
         *([] if release.scratch else [note(host.paths, actor, verdict="abandon")]),
-        *([discard] if built_here or host.paths.in_place else []),
+        *([discard] if built_here or layout.overwrites else []),
     ]
 
 
-def _discard(fleet: Fleet, host: Host, release: Release) -> Step:
-    script = (in_place if host.paths.in_place else scripts).discard(host.paths, release)
-    return steps.within(fleet.playbook.queue.lease / 4, steps.run(script, interruptible=False))
+def _discard(layout: Layout, host: Host, release: Release) -> Step:
+    discard = steps.run(layout.discard(host, release), interruptible=False)
+    return steps.within(layout.fleet.playbook.queue.lease / 4, discard)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
@@ -24,21 +24,28 @@ from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet, Host, connected, hosts_without
 from deploykit.fleet.lock import lock
-from deploykit.fleet.pauses import HeadStart, OperatorPauses
+from deploykit.fleet.pauses import OperatorPauses, first_look
 from deploykit.fleet.records import Actor, note_once, outcome_of
-from deploykit.fleet.site import Site, inspect
-from deploykit.layouts.checkout import report_kept_files
+from deploykit.fleet.site import Site
 from deploykit.layouts.flushes import guard_build_command, refuse_flushes
 from deploykit.playbook import Playbook
+from deploykit.pools.inspecting import inspect
 from deploykit.releases.paths import Release
 from deploykit.rollout.alone import concluded
+from deploykit.rollout.dry_run import dry_run
 from deploykit.rollout.failures import as_error, explain, is_undecided
 from deploykit.rollout.hooks import HookRunner
 from deploykit.rollout.planning import give_up, token
-from deploykit.rollout.rehearsal import rehearse
-from deploykit.rollout.sequence import Rollout
+from deploykit.rollout.preflight import preflight
+from deploykit.rollout.rollout import Rollout
+from deploykit.rollout.sequence import go_live
 from deploykit.ssh.network import Network
 from deploykit.transport import in_thread
+
+
+class _Looked(NamedTuple):
+    sites: list[Site]
+    pauses: OperatorPauses
 
 
 @dataclass
@@ -58,7 +65,7 @@ class Run:
 
     @property
     def sites(self) -> list[Site]:
-        return self._looked.result()[0]
+        return self._looked.result().sites
 
     @property
     def holds(self) -> list[SafetyHold]:
@@ -101,7 +108,7 @@ class Run:
         leaves: Callable[[Site], SafetyHold] | None = None,
     ) -> Outcome:
         sites, pauses = self._looked.result()
-        with rehearse(
+        with preflight(
             self.fleet,
             sites,
             release,
@@ -111,12 +118,12 @@ class Run:
             way=self.way,
             migrates=migrates,
             renames=renamed.stages,
-        ) as rehearsal:
-            check(rehearsal.facts)
+        ) as cleared:
+            check(cleared.backlog.facts)
             self.rollout = Rollout(
-                self.actor, release, rehearsal, self.hooks, pauses, renamed, leaves
+                self.actor, release, cleared, self.hooks, pauses, renamed, leaves
             )
-            return self.rollout.dry_run() if self.dry_run else self.rollout.run()
+            return (dry_run if self.dry_run else go_live)(self.rollout)
 
     @contextmanager
     def accounted_for(self) -> Iterator[None]:
@@ -130,11 +137,13 @@ class Run:
             raise error from None
         self._conclude("on_success", "success")
 
-    def _look(self) -> tuple[list[Site], OperatorPauses]:
+    def _look(self) -> _Looked:
         first, ours = self.fleet.hosts[0], token(self.actor)  # that host is likely to lead
-        head_start = HeadStart(first, ours) if first.survey.current and not self.dry_run else None
-        sites = inspect(self.fleet)
-        return sites, OperatorPauses(None if self.dry_run else sites[0], ours, head_start)
+        early = first_look(first, ours) if first.survey.current and not self.dry_run else None
+        leader, *others = inspect(self.fleet)
+        looked = early if leader.host is first else None
+        pauses = OperatorPauses(None if self.dry_run else leader, ours, looked)
+        return _Looked([leader, *others], pauses)
 
     def _conclude(self, point: str, outcome: str) -> None:
         if self.dry_run:
@@ -146,17 +155,17 @@ class Run:
             return
         for host in self.fleet.hosts if rollout else ():
             host.agent.send(concluded(self.actor), ordered=True)
-        if rollout and self.fleet.hosts[0].paths.in_place:
-            report_kept_files(self.fleet, self.actor.id)
+        if rollout:
+            rollout.layout.report(self.actor.id)
         if self.hooks.release:
             self._note(
                 name="outcome",
                 outcome=outcome,
                 held=rollout.window.seconds if rollout and rollout.window else None,
-                allowed=[it for it in rollout.rehearsal.report.findings if it.allowed]
+                allowed=[it for it in rollout.backlog.report.findings if it.allowed]
                 if rollout
                 else [],
-                parked=rollout.rehearsal.parking.parked if rollout else [],
+                parked=rollout.backlog.parking.parked if rollout else [],
             )
         try:
             if not self.quiet and self.hooks.at(point):
@@ -166,7 +175,7 @@ class Run:
         except (Abandoned, Refused) as error:
             self.fleet.emit(Notice(self.fleet.mask(error.cause)))
         if self._looked.done() and not self._looked.exception():
-            self._looked.result()[1].keep()  # the last command may have flushed the pauses
+            self._looked.result().pauses.keep()  # the last command may have flushed the pauses
 
     def _refuse_flushes_by(self, point: str) -> None:
         commands, release = [hook.run for hook in self.hooks.at(point)], self.hooks.release

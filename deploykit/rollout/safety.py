@@ -10,16 +10,13 @@ from deploykit.facts import untagged
 from deploykit.fleet.holds import SafetyHold, new_hold
 from deploykit.fleet.records import Actor
 from deploykit.fleet.site import Site
-from deploykit.releases.paths import Release
 from deploykit.rollout.migrating.schema import Migrated
 
 RECOVER = "Run `deploykit recover`."
 
 
-def until_switched(site: Site, actor: Actor, release: Release, *, migrates: bool) -> SafetyHold:
+def until_switched(site: Site, actor: Actor, name: str, *, migrates: bool) -> SafetyHold:
     """Written before the commit, since a host that then fails may be unable to write anything."""
-    in_place = site.host.paths.in_place
-    name = f"commit {release.commit[:10]}" if in_place else f"release {release.name}"
     what = (
         f"migrations of {name} may have run"
         if migrates

@@ -4,21 +4,24 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
-from deploykit.agent.plans import Plan
+from deploykit.agent.plans import Phase, Plan
 from deploykit.agent.record import ABANDON, COMMIT, HOLD, LAPSED, MIGRATING, UNKNOWN
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError, without_query
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_pauses
 from deploykit.errors import Abandoned, DeploykitError, HostLost, NeedsAPerson
 from deploykit.events import step
-from deploykit.fleet.holds import SafetyHold, parse_holds, read_holds
+from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.site import Site
 from deploykit.pools.drain import Drain
 from deploykit.rollout.migrating.migrations import Migrations
+from deploykit.rollout.orders import Orders, Verdict
 from deploykit.rollout.safety import for_schema
 
 _LOST_RECORD = "it did not answer, or has lost the commit record."
@@ -35,23 +38,29 @@ class Window:
     fleet: Fleet
     plans: Mapping[Site, Plan]  # the leader's first
     drainer: Drain
-    committed: bool = False
-    abandoned: bool = False
+    # "undecided": a host might commit, with us or without, and we have not heard the verdict
+    state: Literal["held", "undecided", "committed", "abandoned"] = "held"
     seconds: float | None = None  # for which the queues were held
     failures: list[DeploykitError] = field(default_factory=list)  # all that follow the commit
     unswitched: set[Site] = field(default_factory=set)
-    holds: dict[Site, list[SafetyHold]] = field(default_factory=dict)  # as each host last said
     migrations: Migrations | None = None  # once they may have begun
     _preparing: dict[Site, Reply] | None = None
     _opened: float = 0
-    _may_commit: bool = False  # whether a host might write `commit`, with us or without
     _switched: bool = False
+
+    def __post_init__(self) -> None:
+        self._orders = Orders(self.plans)
+        self.holds = self._orders.holds
+
+    @property
+    def committed(self) -> bool:
+        return self.state == "committed"
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Whatever ends the block, the hosts are left on one release with their queues flowing."""
         try:
-            self._tell(lambda plan: plan.begin(), wait=False)
+            self._orders.tell(lambda plan: plan.begin(), wait=False)
             self.drainer.long_jobs.wait(next(iter(self.plans.values())).token)
             self._opened = time.monotonic()
             yield
@@ -61,7 +70,7 @@ class Window:
             raise
         finally:
             if self.committed:
-                self._resume()
+                self.resume()
 
     @contextmanager
     def going_on(self) -> Iterator[Attempt]:
@@ -104,7 +113,7 @@ class Window:
         return [
             site
             for site in self._preparing or ()
-            if self.plans[site].prepare and site not in self.holds
+            if self.plans[site].at(Phase.PREPARE) and site not in self.holds
         ]
 
     def migrate(self, migrations: Migrations) -> None:
@@ -119,7 +128,7 @@ class Window:
         except ProbeError as error:
             migrations.started = False
             raise _store_failed(str(error)) from error
-        if (state := reply.result()[0][0]) != MIGRATING:
+        if (state := Answer(reply, Verdict).result().word) != MIGRATING:
             migrations.started = False
             raise _store_failed(_LOST_RECORD) if state == UNKNOWN else _overtaken()
         migrations.succeeded()
@@ -128,8 +137,8 @@ class Window:
         """Commits. With `resume`, each host lets its workers go without waiting for us again."""
         if self.migrated:
             self._declare(COMMIT, wait=False)
-            self.committed = True
-            done = self._tell(lambda plan: plan.switch_over(resume=resume), last=resume)
+            self.state = "committed"
+            done = self._orders.tell(lambda plan: plan.switch_over(resume=resume), last=resume)
         else:
             done = self._vote(resume)
         self._note_switched(done)
@@ -139,21 +148,23 @@ class Window:
     def _vote(self, resume: bool) -> dict[Site, list[Any]]:
         """The first wish to reach the record wins. Gives each host's results of the switch."""
         self._require_prepared()
-        self._may_commit = True
-        self.committed = all(plan.record is None for plan in self.plans.values())
-        answers = self._tell(lambda plan: [plan.commit(resume=resume)], last=resume)
-        verdicts = {site: results[0][0] for site, results in answers.items()}
-        if COMMIT not in verdicts.values():
+        has_record = any(plan.record for plan in self.plans.values())
+        self.state = "undecided" if has_record else "committed"
+        verdicts = self._orders.decide(lambda plan: plan.commit(resume=resume), last=resume)
+        done = {site: it.results for site, it in verdicts.items() if it.word == COMMIT}
+        if not done:
             self.fleet.require_every_host()
-            raise _overtaken() if ABANDON in verdicts.values() else _store_failed(_LOST_RECORD)
-        self.committed = True
-        late = [site for site in verdicts if verdicts[site] != COMMIT]
-        done = {site: answers[site][0][1] for site in verdicts if site not in late}
-        return done | self._tell(lambda plan: plan.switch_over(resume=resume), late, last=resume)
+            overtaken = any(it.word == ABANDON for it in verdicts.values())
+            raise _overtaken() if overtaken else _store_failed(_LOST_RECORD)
+        self.state = "committed"
+        late = [site for site in verdicts if site not in done]
+        return done | self._orders.tell(lambda it: it.switch_over(resume=resume), late, last=resume)
 
     def restart_the_unseen(self) -> None:
         """One that no gate holds may have come back on the old release since the drain."""
-        for site, [errors] in self._tell(lambda _: [steps.attempt(ask_store("restart"))]).items():
+        for site, [errors] in self._orders.tell(
+            lambda _: [steps.attempt(ask_store(about_pauses.restart()))]
+        ).items():
             for error in errors:
                 raise NeedsAPerson(
                     f"The restart signal could not be sent from {site.name}: {error}",
@@ -176,10 +187,10 @@ class Window:
 
     def hold_new_workers(self) -> None:
         """Keeps workers that cannot boot from using up their process manager's retries."""
-        self._tell(lambda plan: plan.gate.close(), wait=False)
+        self._orders.tell(lambda plan: plan.gate.close(), wait=False)
 
     def let_go(self) -> None:
-        self._tell(lambda plan: [plan.let_go()])
+        self._orders.tell(lambda plan: [plan.let_go()])
 
     def _require_prepared(self) -> None:
         self.prepare()
@@ -188,12 +199,12 @@ class Window:
                 reply.result()
         self.fleet.require_every_host()
 
-    def _resume(self) -> None:
+    def resume(self) -> None:
         if not self._switched:
-            self._note_switched(self._tell(lambda plan: plan.switch_over(resume=False)))
+            self._note_switched(self._orders.tell(lambda plan: plan.switch_over(resume=False)))
         if self.seconds is None:
             with step(self.fleet.emit, "resume") as resuming:
-                self._note_resumed(self._tell(lambda plan: plan.resume(), last=True))
+                self._note_resumed(self._orders.tell(lambda plan: plan.resume(), last=True))
                 resuming.detail = "but for a safety hold" if self.holds_left else ""
 
     def _end_early(self, *, vetoed: bool) -> None:
@@ -201,26 +212,28 @@ class Window:
             return  # whoever interrupts twice does not want to wait, and the hosts know what to do
         if self.migrated and not vetoed:
             self._declare(COMMIT, wait=False)
-            self.committed = True
+            self.state = "committed"
             return
         with step(self.fleet.emit, "abandon") as abandoning:
             verdict = (
                 self._after_migrations(self.migrations) if self.migrations else self._abandon()
             )
             if verdict == COMMIT:
-                self.committed, abandoning.detail = True, "too late: a host has committed"
+                self.state, abandoning.detail = "committed", "too late: a host has committed"
             elif verdict is None:
                 abandoning.detail = "no answer"
             else:
-                self.drainer.unseen.watch(only_if=self._may_commit or bool(self.migrations))
+                self.drainer.unseen.watch(
+                    only_if=self.state == "undecided" or bool(self.migrations)
+                )
                 self._stay(verdict)
                 abandoning.detail = "with a safety hold" if self.holds_left else ""
 
     def _abandon(self) -> str | None:
         """Gives the verdict, if it can be read."""
-        if not self._may_commit:
+        if self.state == "held":
             return ABANDON
-        verdicts = [it[0][0] for it in self._tell(lambda plan: [plan.abandon()]).values()]
+        verdicts = [it.word for it in self._orders.decide(Plan.abandon).values()]
         # A lost record is safe only if every host is here to say that it has not switched.
         surely = ABANDON in verdicts or verdicts == [UNKNOWN] * len(self.plans)
         return COMMIT if COMMIT in verdicts else ABANDON if surely else None
@@ -231,13 +244,15 @@ class Window:
             verdict = HOLD if migrations.started and migrations.outcome.judgement.harms else ABANDON
             if self._declare(verdict, wait=True):
                 return verdict
-        verdicts = [it[0][0] for it in self._tell(lambda plan: [plan.await_verdict()]).values()]
+        verdicts = [it.word for it in self._orders.decide(Plan.await_verdict).values()]
         known = (it for it in (COMMIT, ABANDON, HOLD) if it in verdicts)
         return next(known, LAPSED if verdicts else None)
 
     def _declare(self, verdict: str, *, wait: bool) -> bool:
         """Whether the host that migrated is known to have heard it."""
-        return bool(self._tell(lambda plan: plan.declare(verdict), [*self.plans][:1], wait=wait))
+        return bool(
+            self._orders.tell(lambda plan: plan.declare(verdict), [*self.plans][:1], wait=wait)
+        )
 
     def _stay(self, verdict: str) -> None:
         """On the old release. Every verdict but ABANDON keeps its workers held."""
@@ -252,9 +267,9 @@ class Window:
                         )
                     ]
                     for site, plan in self.plans.items()
-                    if plan.prepare
+                    if plan.at(Phase.PREPARE)
                 }
-        self._tell_each(
+        self._orders.tell_each(
             {
                 site: plan.undo()
                 if verdict == ABANDON
@@ -263,7 +278,7 @@ class Window:
             },
             last=True,
         )
-        self.abandoned = True
+        self.state = "abandoned"
 
     def _note_switched(self, results: Mapping[Site, list[Any]]) -> None:
         self._switched = True
@@ -280,30 +295,6 @@ class Window:
                 why = without_query(StepFailed(error))
                 cause = f"{site.name} could not keep its workers from jobs that they harm: {why}"
                 self.failures.append(NeedsAPerson(cause, fix=_RECOVER))
-
-    def _tell(
-        self, what: Callable[[Plan], list[Step]], sites: list[Site] | None = None, **how: bool
-    ) -> dict[Site, list[Any]]:
-        chosen = self.plans if sites is None else sites
-        return self._tell_each({site: what(self.plans[site]) for site in chosen}, **how)
-
-    def _tell_each(
-        self, orders: Mapping[Site, list[Step]], *, wait: bool = True, last: bool = False
-    ) -> dict[Site, list[Any]]:
-        """The results from the hosts that still answer. With `last`, each also says which safety
-        holds it is left with."""
-        replies = {
-            site: site.host.agent.send(*order, *[read_holds(site.host.paths)] * last, ordered=True)
-            for site, order in orders.items()
-        }
-        results = {
-            site: reply.result()
-            for site, reply in replies.items()
-            if wait and not isinstance(reply.exception(), HostLost)
-        }
-        if last:
-            self.holds |= {site: parse_holds(site.name, it.pop()) for site, it in results.items()}
-        return results
 
 
 @contextmanager

@@ -26,7 +26,7 @@ class Comeback:
     expected: Counter[Kind]
     old: Collection[int]  # workers that were allowed to outlast the switch
     pcntl: bool  # without it, nothing shows that a worker has reached its loop
-    owed: Counter[Kind] = field(default_factory=Counter)  # besides, by Horizon
+    owed: Counter[Kind] = field(default_factory=Counter)  # besides, by a worker manager
     present: list[Artisan] = field(default_factory=list)
     strays: list[Artisan] = field(default_factory=list)
     seen: dict[int, Kind] = field(default_factory=dict)

@@ -1,13 +1,12 @@
 """Which queues a worker really takes its jobs from, under a release's settings."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from deploykit.facts import HorizonSupervisor, QueueConnection, Settings, untagged
-from deploykit.queues.reader import HOLD_NO_JOBS
+from deploykit.facts import QueueConnection, Settings
+from deploykit.queues.stores import HOLD_NO_JOBS, is_movable, store_of
 from deploykit.workers.drift import place_of
-from deploykit.workers.table import HORIZON, Artisan
+from deploykit.workers.table import Artisan
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,9 @@ class Stores:
 
 
 def popped(worker: Artisan, settings: Settings, stores: Stores) -> Iterator[Queue]:
-    """For a Horizon master, the queues of the supervisors that it starts."""
-    if worker.command == HORIZON:
-        plan = _horizon_plan(worker.options, settings)
-        asked = [(it.connection, it.queues.split(",")) for it in plan]
+    """For a master, the queues of the workers that it starts."""
+    if worker.manager and worker.is_master:
+        asked = worker.manager.plan(worker.options, settings)
     else:
         asked = [(worker.connection(settings), worker.queues(settings))]
     for name, queues in asked:
@@ -54,29 +52,14 @@ def forwarded_away(live: Settings, new: Settings, stores: Stores) -> Iterator[Qu
     """The queues that no worker could name any more, not even one that is out of our sight."""
     for name, after in new.connections.items():
         before = live.connections.get(name)
-        if before is None or not (before.redis or before.table):
+        if before is None or not is_movable(before):
             continue
         targets = {target for _, target in after.forwards}
         for source in dict(after.forwards).keys() - dict(before.forwards).keys() - targets:
             yield _resolve(before, source, live, stores)
 
 
-def as_stored(connection: QueueConnection, queue: str) -> str:
-    return untagged(queue) if connection.redis and connection.redis.cluster else queue
-
-
 def _resolve(connection: QueueConnection, named: str, settings: Settings, stores: Stores) -> Queue:
     named = named or connection.queue
-    real = as_stored(connection, dict(connection.forwards).get(named, named))
+    real = store_of(connection).stored_name(dict(connection.forwards).get(named, named))
     return Queue(stores.name(settings, connection.name), real, connection.name, named)
-
-
-def _horizon_plan(options: Mapping[str, str], settings: Settings) -> list[HorizonSupervisor]:
-    """Horizon takes the first entry whose name matches the environment, where * is any text."""
-    if settings.horizon is None:
-        return []
-    environment = options.get("environment") or settings.horizon.environment
-    for pattern, supervisors in settings.horizon.plans:
-        if re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), environment):
-            return [it for it in supervisors if it.processes > 0]
-    return []

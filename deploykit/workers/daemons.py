@@ -71,7 +71,7 @@ def is_endless(process: Artisan) -> bool:
 
 def bystanders(running: Sequence[Artisan], workers: Sequence[Artisan]) -> list[Artisan]:
     """All but the workers, also those inside another command, and what they have started."""
-    crew = {it.pid for it in running if it in workers or it.of_horizon or it.in_loop}
+    crew = {it.pid for it in running if it in workers or it.manager or it.in_loop}
     return [
         it
         for it in running
@@ -101,7 +101,7 @@ def daemons(others: Sequence[Artisan], reload_commands: Sequence[str] = ()) -> l
 
 def wrapped_workers(running: Sequence[Artisan], workers: Sequence[Artisan]) -> list[Daemon]:
     """Commands that run a worker's loop. The restart signal ends them, as a package's would."""
-    found = (it for it in running if it.in_loop and it not in workers and not it.of_horizon)
+    found = (it for it in running if it.in_loop and it not in workers and not it.manager)
     return [Daemon(it, Way.PACKAGE) for it in found if it.release and _is_kept_running(it)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from deploykit.facts import QueueConnection, RedisServer, Settings
-from deploykit.queues.reader import HOLD_NO_JOBS
+from deploykit.queues.stores import HOLD_NO_JOBS
 from deploykit.workers.table import Artisan
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from deploykit.facts import Process, Settings
+from deploykit.queues.stores import is_movable
 from deploykit.releases.paths import SitePaths
-from deploykit.workers.table import HORIZON, Artisan, release_in
+from deploykit.workers.table import Artisan, release_in
 
 _MANAGERS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|pm2|monit", re.IGNORECASE)
 _SETTINGS = re.compile(r"APP_NAME|APP_ENV|(REDIS|CACHE|QUEUE|DB)_\w+")
@@ -26,9 +27,9 @@ def faults(
 ) -> Iterator[Fault]:
     if worker.short_lived:
         return
-    if worker.command == HORIZON or not worker.of_horizon:
+    if worker.is_master or not worker.manager:
         yield from faults_of_its_start(worker, paths, pcntl=settings.pcntl)
-    if worker.command == HORIZON:
+    if worker.is_master:
         return
     if ignores_restart(settings) and (reason := why_not_signal(worker, settings, hazards)):
         yield Fault(
@@ -132,7 +133,7 @@ def why_not_signal(worker: Artisan, settings: Settings, hazards: Sequence[str]) 
         return "the app chooses its jobs with Worker::popUsing()"
     if not settings.pcntl:
         return "PHP has no pcntl extension"
-    if connection is None or not (connection.redis or connection.table):
+    if connection is None or not is_movable(connection):
         return "its queue is neither in Redis nor in a database"
     if not 0 < worker.number("timeout", 60) < (connection.retry_after or 0):
         return "its --timeout reaches retry_after"

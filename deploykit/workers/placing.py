@@ -2,40 +2,35 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from deploykit.facts import Process
-from deploykit.workers.horizon import HorizonRecord
 from deploykit.workers.managers import Launch, launches_of
-from deploykit.workers.table import HORIZON, ancestors, parse
+from deploykit.workers.table import ancestors, parse
 
 ELSEWHERE = "/"
-_SECONDS_TO_REGISTER = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     live: str  # the live release's folder
     launches: Sequence[Launch]
-    horizon: Sequence[HorizonRecord] | None  # None if the app's records could not be read
-    has_horizon: bool
-    configured_at: float
+    by_pool: Callable[[Process], str | None]  # what a worker manager's own records say
 
     def folder_of(self, process: Process) -> str | None:
         """Where its artisan is, or None if nothing tells."""
         if process.folder or (parsed := parse(process)) is None:
             return process.folder
-        script, command, arguments, options = parsed
+        script = parsed[0]
         if script.startswith("/"):
             return ELSEWHERE  # we can enter this app's folders
         starter = next(filter(parse, ancestors(process)), None)
-        supervisor = options.get("supervisor") or next(iter(arguments), "")
         return (
             (self.folder_of(starter) if starter else None)
             or self._by_manager(process, script)
             or _by_shell(process, script)
-            or (self._by_horizon(process, supervisor) if command.startswith(HORIZON) else None)
+            or self.by_pool(process)
         )
 
     def _by_manager(self, process: Process, script: str) -> str | None:
@@ -50,18 +45,6 @@ class Evidence:
             return folders.pop()
         root = posixpath.dirname(posixpath.dirname(self.live))
         return None if any(f"{it}/".startswith(f"{root}/") for it in folders) else ELSEWHERE
-
-    def _by_horizon(self, process: Process, supervisor: str) -> str | None:
-        if not self.has_horizon:
-            return ELSEWHERE
-        if self.horizon is None:
-            return None
-        master = supervisor.rpartition(":")[0]
-        if any(it.pid == process.pid or it.name == master for it in self.horizon):
-            return self.live
-        # A master of this app, with the settings that it has now, would be in its records.
-        settled = process.started > self.configured_at and process.age > _SECONDS_TO_REGISTER
-        return ELSEWHERE if settled and not supervisor else None
 
 
 def _by_shell(process: Process, script: str) -> str | None:

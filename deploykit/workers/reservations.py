@@ -2,35 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from msgspec import Struct
-
-from deploykit.facts import untagged
-
-
-class Reservation(Struct, frozen=True, kw_only=True):
-    queue: str  # "connection:queue"
-    id: str  # the job's uuid, if it has one
-    names: str  # a payload with nothing left in it but what names its class
-    expires: int  # by the worker's clock
-    seconds_left: int
-
-    @property
-    def place(self) -> tuple[str, str]:
-        connection, _, queue = self.queue.partition(":")
-        return connection, untagged(queue)
-
-    @property
-    def key(self) -> tuple[str, str, int]:
-        return self.queue, self.id, self.expires
-
-
-class Look(Struct, frozen=True, kw_only=True):
-    """The queues at one moment."""
-
-    reserved: tuple[Reservation, ...] = ()
-    waiting: dict[str, int] = {}  # for each queue; of a table, only in a thorough look
-    next: dict[str, str] = {}  # for each queue in which jobs are ready, a mark of the first
-    taken: tuple[str, ...] = ()  # the queues whose first job of the look before has gone
+from deploykit.app.questions.about_queues import Look, Reservation
 
 
 def in_every(looks: Sequence[Look]) -> Look:

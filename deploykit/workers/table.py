@@ -1,17 +1,16 @@
 """Which rows of a process table belong to this app, and what each is doing."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from deploykit.agent.gate import BACKUP, GATED
 from deploykit.facts import Process, Settings
+from deploykit.workers.manager import WorkerManager
 from deploykit.workers.managers import Launch, launches_of
 
 ARTISAN = r"^[^\x00]*php[^\x00/]*\x00(?:[^\x00]*\x00)*?(?:[^\x00]*/)?artisan\x00"
-HORIZON = "horizon"
-HORIZON_OVERSEERS = "horizon|horizon:supervisor"
 OCTANE = "octane:(?:start|swoole|roadrunner|frankenphp)"
 ENDLESS = (  # the commands that are no workers, and never end
     f"schedule:work|{OCTANE}|reverb:start|pulse:(?:check|work)|websockets:serve"
@@ -39,6 +38,7 @@ class Artisan:
     options: dict[str, str]
     release: str | None  # the one it has loaded, if we may look
     launches: tuple[Launch, ...] = ()  # the managers' entries that could have started it
+    manager: WorkerManager | None = None  # if it is one's master, or was started by that
 
     @property
     def pid(self) -> int:
@@ -49,14 +49,14 @@ class Artisan:
         return next(iter(self.arguments), None), self.options.get("queue") or None
 
     @property
-    def of_horizon(self) -> bool:
-        return self.command.partition(":")[0] == HORIZON
+    def is_master(self) -> bool:
+        return self.manager is not None and self.command == self.manager.command
 
     @property
     def duty(self) -> Kind:
-        """What its replacement will have in common with it. Horizon's master has no role."""
-        role = self.options.get("supervisor", "").rpartition(":")[2]
-        return (HORIZON, role or None) if self.of_horizon else self.kind
+        """What its replacement will have in common with it."""
+        manager = self.manager
+        return (manager.command, manager.role(self.options)) if manager else self.kind
 
     @property
     def scheduled(self) -> bool:
@@ -103,14 +103,20 @@ class Artisan:
         return (self.kind[1] or (configured.queue if configured else "default")).split(",")
 
 
-def artisans(table: Iterable[Process], root: str, launches: Sequence[Launch] = ()) -> list[Artisan]:
+def artisans(
+    table: Iterable[Process],
+    root: str,
+    launches: Sequence[Launch] = (),
+    managers: Mapping[str, WorkerManager] | None = None,  # by their masters' commands
+) -> list[Artisan]:
     """The processes that run from a release under `root`, which has its links resolved."""
     found = []
     for process in table:
         loaded = _loaded_folder(process)
         if (parsed := parse(process)) and release_in(loaded or process.folder, root):
             started_by = tuple(launches_of(process, launches))
-            found.append(Artisan(process, *parsed, release_in(loaded, root), started_by))
+            manager = (managers or {}).get(parsed[1].partition(":")[0])
+            found.append(Artisan(process, *parsed, release_in(loaded, root), started_by, manager))
     return found
 
 
@@ -125,7 +131,7 @@ def unplaceable(table: Iterable[Process], commands: str) -> list[Process]:
         process
         for process in table
         if (parsed := parse(process))
-        and re.fullmatch(f"{commands}|{HORIZON}|{ENDLESS}", parsed[1])
+        and re.fullmatch(f"{commands}|{ENDLESS}", parsed[1])
         and process.files is None
         and process.folder is None
         and process.name != GATED

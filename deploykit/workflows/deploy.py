@@ -8,13 +8,12 @@ from deploykit.backlog.rename_history import for_deploy
 from deploykit.errors import Refused
 from deploykit.events import Emit, Outcome, step
 from deploykit.fleet.facts import FleetFacts
-from deploykit.layouts.checkout import is_in_place
 from deploykit.playbook import Playbook
 from deploykit.releases.paths import Release
 from deploykit.rollout.candidate import build_ref
+from deploykit.rollout.health import Unhealthy
 from deploykit.rollout.migrating.schema import behind_the_holds
 from deploykit.rollout.run import start_run
-from deploykit.rollout.verify import Unhealthy
 from deploykit.ssh.network import Network
 from deploykit.workflows.rollback import roll_back_after
 
@@ -53,7 +52,7 @@ def deploy(
             )
         except Unhealthy as fault:
             roll_back_after(fault, run)
-        if run.rollout and not dry_run and not is_in_place(run.fleet):
+        if run.rollout and run.rollout.pruning and not dry_run:
             with step(emit, "prune") as pruning:
                 pruning.detail = f"{run.rollout.pruning.run()} removed"
         return outcome

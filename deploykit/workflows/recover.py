@@ -15,18 +15,17 @@ from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.records import RunRecord
 from deploykit.fleet.site import Site
-from deploykit.layouts import checkout as in_place
 from deploykit.layouts.build import rebuild
+from deploykit.layouts.kinds import layout_of
 from deploykit.playbook import Playbook
 from deploykit.pools.leftovers.replacing import left_behind
 from deploykit.releases.paths import Release
 from deploykit.rollout.candidate import build_ref
+from deploykit.rollout.health import Unhealthy, check_health
 from deploykit.rollout.migrating.schema import behind_the_holds
 from deploykit.rollout.run import Run, start_run
-from deploykit.rollout.verify import Unhealthy, check_health
 from deploykit.shell import Script
 from deploykit.workers.comeback import census
-from deploykit.workflows.rollback import refresh
 
 
 def recover(
@@ -43,6 +42,7 @@ def recover(
     with start_run(
         playbook, "recover", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
+        layout = layout_of(run.fleet)
         with step(emit, "inspect") as inspecting:
             release = _rightful_release(run)
             faults = [fault for site in run.sites for fault in _faults(run, site, release)]
@@ -58,12 +58,12 @@ def recover(
         if dry_run:
             return Outcome(action="recover", dry_run=True, release=release.name, plan=plan)
         emit(Notice(f"Will {'; '.join(plan)}."))
-        if any(_has_impostor(site, release) for site in run.sites):
+        if any(layout.has_impostor(site, release) for site in run.sites):
             release = _build_anew(run, release)
         else:
             run.aim_at(release)
             _build_where_missing(run, release)
-            refresh(run.fleet, release)
+            layout.refresh(release)
         return run.go_live(
             release, migrates=False, renamed=renamed, check=partial(_require_schema_undone, release)
         )
@@ -87,8 +87,6 @@ def _rightful_release(run: Run) -> Release:
     """That of the last deploy that committed or migrated, unless another tool switched since."""
     hosts = run.fleet.hosts
     records = sorted((r for site in run.sites for r in site.records), key=lambda r: r.began)
-    live = {host.survey.current for host in hosts}
-    never_live = {r.name for host in hosts for r in host.survey.releases if not r.ever_live}
     migrated = {record.id for record in records if record.migrated and record.state}
     decided = {record.id for record in records if record.verdict}
     for record in reversed(records):
@@ -96,10 +94,8 @@ def _rightful_release(run: Run) -> Release:
         if record.verdict == COMMIT or (
             undecided and (record.id in migrated or _was_committed(run, record))
         ):
-            if in_place.is_in_place(run.fleet):
-                return in_place.rightful_release(run.fleet, record)
-            if record.release in live | never_live:
-                return Release(record.release, record.commit)
+            if release := layout_of(run.fleet).rightful(record):
+                return release
             break
     current = [r for host in hosts for r in host.survey.releases if r.name == host.survey.current]
     if not current:
@@ -122,25 +118,19 @@ def _was_committed(run: Run, record: RunRecord) -> bool:
 
 def _faults(run: Run, site: Site, release: Release) -> Iterator[str]:
     host = site.host
-    site.look_again()
-    site.place_strangers()
+    site.processes.look_again()
+    site.processes.place_strangers()
     if not site.workers:  # fewer than before may be on purpose, but none means that they are down
-        site.expected = site.workers_on_record
-    if _has_impostor(site, release):
-        yield f"build it again under a new name, since {site.name} has another {release.name}"
-    if _lacks(site, release):
-        yield f"build release {release.name} on {site.name}"
-    if host.paths.in_place and (commit := in_place.commit_on(host)) != release.commit:
-        yield f"update {site.name} from commit {commit[:10]} to {release.commit[:10]}"
-    elif site.live != release.name:
-        yield f"switch {site.name} from release {site.live or 'none'}"
+        site.roster.expected = site.workers_on_record
+    if differences := list(layout_of(run.fleet).differences(site, release)):
+        yield from differences
     elif any(worker.release not in (None, release.name) for worker in site.workers):
         yield f"stop the workers that run old code on {site.name}"
-    elif any(master.release not in (None, release.name) for master in site.masters):
-        yield f"replace the Horizon that runs old code on {site.name}"
+    elif managers := _old_managers(site, release):
+        yield f"replace the {managers[0]} that runs old code on {site.name}"
     elif site.holds:
         yield f"end the safety hold on {site.name}"
-    elif site.expected - site.kept:
+    elif site.roster.expected - site.processes.kept:
         yield f"wait for the workers that are missing on {site.name}"
     elif site.works and (left := left_behind(run.fleet, site, release.name)):
         yield f"replace the old code on {site.name}: {', '.join(left)}"
@@ -148,18 +138,9 @@ def _faults(run: Run, site: Site, release: Release) -> Iterator[str]:
         yield f"remove the gate that was left on {site.name}"
 
 
-def _lacks(site: Site, release: Release) -> bool:
-    return all(known.name != release.name for known in site.host.survey.releases)
-
-
-def _has_impostor(site: Site, release: Release) -> bool:
-    """A host that was away may have the name on other code, or on a build that was cut short."""
-    built = any(it.release == release.name and it.state for it in site.records)
-    return not site.host.paths.in_place and any(
-        (known.commit or "") != release.commit or not (known.ever_live or built)
-        for known in site.host.survey.releases
-        if known.name == release.name
-    )
+def _old_managers(site: Site, release: Release) -> list[str]:
+    old = (it for it in site.processes.masters if it.release not in (None, release.name))
+    return [it.manager.title for it in old if it.manager]
 
 
 def _build_anew(run: Run, release: Release) -> Release:
@@ -172,9 +153,8 @@ def _build_anew(run: Run, release: Release) -> Release:
 
 
 def _build_where_missing(run: Run, release: Release) -> None:
-    if hosts := [
-        site.host for site in run.sites if _lacks(site, release) or site.host.paths.in_place
-    ]:
+    layout = layout_of(run.fleet)
+    if hosts := [site.host for site in run.sites if layout.must_build(site, release)]:
         with step(run.fleet.emit, "build"):
             rebuild(run.fleet, release, hosts, run.guard_build)
 

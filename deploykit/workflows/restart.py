@@ -9,7 +9,7 @@ from deploykit.backlog.parking import WayForward
 from deploykit.errors import Refused
 from deploykit.events import Emit, Outcome, step
 from deploykit.fleet.hosts import Fleet, in_parallel, live_on
-from deploykit.fleet.site import Site
+from deploykit.fleet.site import Candidate, Site
 from deploykit.playbook import Hooks, Playbook
 from deploykit.releases import config_cache
 from deploykit.releases.paths import Release
@@ -64,7 +64,7 @@ def _stage(run: Run, site: Site, release: Release) -> bool:
     host, paths = site.host, site.host.paths
     aside = config_cache.aside(paths, run.actor.id)
     cache = site.settings.config_file if site.works and site.settings.config_cached else None
-    site.candidate_folder = paths.release(release.name)
+    site.candidate = Candidate(paths.release(release.name))
     build = config_cache.build(paths, release, host.spec, run.fleet.playbook.env, cache, aside)
     *_, ran = host.agent.send(
         steps.run(config_cache.prepare(paths, release, dry_run=run.dry_run), check=True),
@@ -78,7 +78,7 @@ def _stage(run: Run, site: Site, release: Release) -> bool:
             output=last_lines(ran["output"]),
         )
     for (path,) in said(ran["output"], "cached"):
-        site.candidate_env = {"APP_CONFIG_CACHE": aside}
         install = steps.run(config_cache.install(aside, path), check=True, interruptible=False)
-        site.at_switch = [steps.once(f"{run.actor.id} config", install)]
-    return bool(site.at_switch)
+        at_switch = [steps.once(f"{run.actor.id} config", install)]
+        site.candidate = Candidate(site.candidate.folder, {"APP_CONFIG_CACHE": aside}, at_switch)
+    return bool(site.candidate.at_switch)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from deploykit.agent.client import StepFailed
+from deploykit.app.questions.about_jobs import IdleJob, Portion
 from deploykit.audit.parking_policy import identify
-from deploykit.backlog.parked import IdleJob, Portion, begin_requeue, home_of, idle_jobs
+from deploykit.backlog.parked import begin_requeue, home_of, idle_jobs
 from deploykit.backlog.pipeline import IN_FLIGHT, Pipeline
 from deploykit.backlog.runnable import Obstacle, Runnable
 from deploykit.errors import Abandoned, Interrupted, Refused
@@ -17,8 +18,9 @@ from deploykit.facts import untagged
 from deploykit.fleet.hosts import Fleet, connected, hosts_without
 from deploykit.fleet.lock import lock
 from deploykit.fleet.records import Actor
-from deploykit.fleet.site import Site, inspect
+from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
+from deploykit.pools.inspecting import inspect
 from deploykit.rollout.failures import as_error
 from deploykit.spelling import class_key, count, nearest
 

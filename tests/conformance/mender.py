@@ -91,7 +91,7 @@ def _apply_renames(apps):
         return
     client = apps.valkey.client(0)
     with Agent.start(LocalTransport(), host="lab", php=str(apps.php), login=False) as agent:
-        after, before = (agent.probe(app.name, str(app)) for app in (apps.after, apps.before))
+        after, before = (agent.boot(app.name, str(app)) for app in (apps.after, apps.before))
         rewriter = PayloadRewriter(RenameTable.parse(lines), after, before)
         for key in (it for it in client.keys("*queues:*") if not it.endswith(b":notify")):
             if client.type(key) == b"list":

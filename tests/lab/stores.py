@@ -144,7 +144,7 @@ def store(kind, root, php, databases, folder, files):
         env |= {"CACHE_STORE": "array"}
 
         def boot(name, **more):
-            return agent.probe(name, str(app), {k: str(v) for k, v in (env | more).items()})
+            return agent.boot(name, str(app), {k: str(v) for k, v in (env | more).items()})
 
         sql = stack.enter_context(database.connect())
         it = OnRedis(boot, sql, client) if client else InTable(boot, sql)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import pytest
 
 from deploykit.agent.client import Agent
-from deploykit.app.client import Probe
+from deploykit.app.client import App
 from deploykit.backlog.audit import Audit
 from deploykit.local import LocalTransport
-from deploykit.queues.reader import open_readers
+from deploykit.queues.stores import open_readers
 from tests.conformance import store
 from tests.conformance.apps import DATABASE, queued, read, run_script, write
 from tests.conformance.auditor import DEPLOYKIT
@@ -87,10 +87,10 @@ def opened(apps):
             found.questions.append(question)
             return probe.ask(question, object, **arguments)
 
-        return Probe(send)
+        return App(send)
 
     with Agent.start(transport, host="here", php=str(apps.php), login=False) as agent:
-        live, candidate = (agent.probe(path.name, str(path)) for path in (apps.before, apps.after))
+        live, candidate = (agent.boot(path.name, str(path)) for path in (apps.before, apps.after))
         [reader] = open_readers(live.settings, transport, (), live)
         found.audit = Audit(
             live=counted(live), candidate=counted(candidate), readers=[reader], emit=lambda _: None

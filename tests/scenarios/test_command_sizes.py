@@ -7,8 +7,8 @@ import pytest
 
 from deploykit.backlog.parked import idle_jobs, requeue
 from deploykit.local import LocalTransport
-from deploykit.queues.reader import open_readers
 from deploykit.queues.redis import cursor, reader
+from deploykit.queues.stores import open_readers
 from tests.scenarios.test_long_lists import follow, renamed, where
 from tests.scenarios.test_parked_stores import jobs, park, parked, retry
 

@@ -12,12 +12,13 @@ import pytest
 from deploykit.agent.client import Agent
 from deploykit.agent.record import ABANDON, COMMIT, MIGRATING, OPEN, UNKNOWN, CommitRecord
 from deploykit.agent.steps import STORE
-from deploykit.app.client import Probe
+from deploykit.app.client import App
+from deploykit.app.questions import about_queues
 from deploykit.errors import Refused
 from deploykit.local import LocalTransport
 from deploykit.queues import database as paging
 from deploykit.queues import database_ids
-from deploykit.queues.reader import open_readers
+from deploykit.queues.stores import open_readers
 from tests.lab import APP, wait_for
 from tests.lab.database_fleet import TABLES, insert, migrate
 from tests.lab.databases import ENGINES
@@ -45,7 +46,7 @@ def booted(request, root, php, databases, tmp_path_factory):
         stack.enter_context(agent)
 
         def boot(name, **env):
-            return agent.probe(name, str(app), {k: str(v) for k, v in (database.env | env).items()})
+            return agent.boot(name, str(app), {k: str(v) for k, v in (database.env | env).items()})
 
         sql = stack.enter_context(database.connect())
         yield SimpleNamespace(
@@ -62,7 +63,7 @@ def shop(booted):
         booted.asked.append(answer := booted.probe._send(question, arguments))
         return answer
 
-    [booted.reader] = open_readers(booted.probe.settings, None, [], Probe(send))
+    [booted.reader] = open_readers(booted.probe.settings, None, [], App(send))
     return booted
 
 
@@ -186,7 +187,9 @@ def test_a_database_in_use_that_does_not_answer_is_refused_without_its_password(
 def test_jobs_in_a_table_that_the_settings_do_not_name_are_found(shop):
     def search():
         files = [str(APP / "artisan")]
-        return shop.probe.ask("forsaken_tables", list[str], connections=["database"], files=files)
+        return shop.probe.answer(
+            about_queues.forsaken_tables(connections=["database"], files=files)
+        )
 
     insert(shop.sql, jobs(1))
     before = search()  # a MariaDB server also has the databases of other tests
@@ -226,7 +229,9 @@ def test_the_first_verdict_wins_and_the_last_host_removes_the_record(shop):
     assert do(shop, b.decide(COMMIT, 5)) == UNKNOWN
     assert do(shop, a.create()) == OPEN
     assert (shop.reader.count(), read(shop.reader)) == (0, [])
-    assert shop.probe.ask("queue_size", int, connection="database", queues=["default"]) == 0
+    assert (
+        shop.probe.answer(about_queues.queue_size(connection="database", queues=["default"])) == 0
+    )
     assert do(shop, a.decide(COMMIT, 5)) == COMMIT
     do(shop, a.leave())
     assert do(shop, b.decide(ABANDON, 5)) == COMMIT

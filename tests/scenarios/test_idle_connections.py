@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from deploykit.agent.client import Agent
+from deploykit.app.questions import about_queues
 from deploykit.facts import RedisServer
 from deploykit.local import LocalTransport
 from deploykit.queues.redis.client import Client
@@ -49,9 +50,9 @@ def test_a_probe_outlasts_the_timeout_of_a_database(databases, php, tmp_path):
     with agent, database.connect() as sql:
         sql("CREATE TABLE jobs (queue text)")
         sql(f"ALTER DATABASE {database.name} SET idle_session_timeout = 1000")
-        probe = agent.probe("app", str(app), env)
-        assert probe.ask("count_rows", int, connection="database") == 0
+        probe = agent.boot("app", str(app), env)
+        assert probe.answer(about_queues.count_rows(connection="database")) == 0
         sql("INSERT INTO jobs VALUES ('default')")
         wait_for(lambda: not sql(others, database.name), what="the database to hang up")
 
-        assert probe.ask("count_rows", int, connection="database") == 1
+        assert probe.answer(about_queues.count_rows(connection="database")) == 1

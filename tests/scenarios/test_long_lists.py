@@ -9,6 +9,7 @@ from importlib.resources import files
 import pytest
 
 from deploykit.app.client import ProbeDied
+from deploykit.app.questions import about_jobs, about_release
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry
 from tests.lab import apps
@@ -53,14 +54,14 @@ def where(store, path, old=()):
 
 
 def follow(probe, asked):
-    while probe.ask("follow_journal", str, **asked) != "done":
+    while probe.answer(about_jobs.follow_journal(**asked)) != "done":
         pass
 
 
 def unlisted(probe, asked, walk, since):
     found, ended = set(), False
     while not ended:
-        ended, items = probe.ask("unlisted_items", list, walk=walk, since=since, **asked)
+        ended, items = probe.answer(about_jobs.unlisted_items(walk=walk, since=since, **asked))
         found.update(b64decode(job).decode() for _, job, _ in items)
     return found
 
@@ -96,7 +97,7 @@ def test_two_hosts_park_through_a_copy_beside_a_producer(store):
     old, others, _ = mixed(store)
     store.add(later := jobs(30), due=2_000_000_000)
     second, before = store.boot("second"), swaps(store)
-    second.ask("ready", bool)
+    second.answer(about_release.ready())
 
     hosts = (lambda: park(store, old + later), lambda: park(store, old + later, second))
     arriving = beside_a_producer(store, *hosts)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from deploykit.agent import steps
 from deploykit.agent.client import Agent
 from deploykit.app.client import ProbeError
+from deploykit.app.questions import about_code, about_release
 from deploykit.fleet.hosts import Fleet, Host
 from deploykit.local import LocalTransport
 from deploykit.playbook import HostSpec, Playbook
@@ -219,7 +220,7 @@ def test_laravels_own_errors_and_traces(machine):
 
     machine.write(".env", "not a name Zq7\n")
     with pytest.raises(ProbeError, match=r"invalid name at \[\*\*\*\]"):
-        machine.agent.probe("app", str(machine.folder)).ask("ready", bool)
+        machine.agent.boot("app", str(machine.folder)).answer(about_release.ready())
 
 
 @quickly
@@ -290,8 +291,8 @@ def test_an_error_inside_an_answer_is_masked(machine):
     shutil.copytree(APP, machine.folder, dirs_exist_ok=True)
     machine.write(".env", f"TOKEN={SECRET}")
     machine.write("app/Jobs/Bad.php", "<?php throw new Exception('no '.env('TOKEN'));")
-    probe = machine.agent.probe("app", str(machine.folder))
+    probe = machine.agent.boot("app", str(machine.folder))
 
-    [[*_, error]], _ = probe.ask("code", list, questions=[["class", "App\\Jobs\\Bad"]])
+    [[*_, error]], _ = probe.answer(about_code.code(questions=[["class", "App\\Jobs\\Bad"]]))
 
     assert error == "Exception: no ***"

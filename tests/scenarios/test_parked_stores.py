@@ -8,12 +8,13 @@ from contextlib import suppress
 import pytest
 
 from deploykit.app.client import ProbeError
+from deploykit.app.questions import about_jobs, about_release
 from deploykit.audit.parking_policy import identify
 from deploykit.backlog.parked import begin_requeue, idle_jobs, list_parked, requeue
 from deploykit.backlog.pipeline import Pipeline
 from deploykit.errors import Refused
 from deploykit.local import LocalTransport
-from deploykit.queues.reader import open_readers
+from deploykit.queues.stores import open_readers
 from tests.lab import apps, stores
 from tests.lab.jobs import payload
 
@@ -37,7 +38,7 @@ def park(store, payloads, probe=None, **more):
     marked = [identify(job.encode())[0] for job in payloads]
     mark = {"connection": store.connection, "queue": "default", "awaited": False, "jobs": marked}
     asked = {"marks": [mark], "stamp": 1_700_000_000, **more}
-    while not (probe or store.probe).ask("park_marked", bool, **asked):
+    while not (probe or store.probe).answer(about_jobs.park_marked(**asked)):
         pass
 
 
@@ -84,7 +85,7 @@ def test_two_hosts_that_park_at_once_under_a_producer_lose_and_double_nothing(st
     old, others, arriving = jobs(1000), jobs(1000, "Stamp"), jobs(100, "Stamp")
     store.add([job for pair in zip(old, others, strict=True) for job in pair])
     second = store.boot("second")
-    second.ask("ready", bool)
+    second.answer(about_release.ready())
 
     with ThreadPoolExecutor() as pool:
         hosts = [pool.submit(park, store, old, probe) for probe in (store.probe, second)]

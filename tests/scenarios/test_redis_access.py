@@ -15,14 +15,15 @@ from hypothesis import strategies as st
 from redis import crc
 
 from deploykit.agent.client import Agent
+from deploykit.app.questions import about_queues
 from deploykit.errors import Refused
 from deploykit.facts import QueueConnection, RedisServer
 from deploykit.local import LocalTransport
-from deploykit.queues.reader import open_readers
 from deploykit.queues.redis.client import Client
 from deploykit.queues.redis.cluster import key_slot
 from deploykit.queues.redis.failures import Failure
 from deploykit.queues.redis.wires import Forwarded, Probed
+from deploykit.queues.stores import open_readers
 from tests.lab import APP, extras, wait_for
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port
@@ -56,7 +57,7 @@ def boot(start, php, tmp_path):
         for name, text in files.items():
             write(app / name, text)
         agent = start(Agent.start(LocalTransport(), host="here", php=str(php), login=False))
-        return agent.probe("app", str(app))
+        return agent.boot("app", str(app))
 
     return boot
 
@@ -125,7 +126,7 @@ def test_every_spelling_of_a_connection_leads_to_its_jobs(
     servers = {name: it.redis for name, it in probe.settings.connections.items()}
 
     for name in forwarded | probed:
-        probe.ask("reach_queue", type(None), connection=name)
+        probe.answer(about_queues.reach_queue(connection=name))
         assert read(reader_of(servers[name], probe if name in probed else None)) == [b"job"], name
     for why in wrong:
         with pytest.raises(Refused) as refusal:

@@ -22,10 +22,10 @@ from msgspec.structs import replace
 from deploykit.errors import HostLost, Refused
 from deploykit.facts import QueueConnection, RedisServer
 from deploykit.local import LocalTransport
-from deploykit.queues.reader import open_readers
 from deploykit.queues.redis import client, cursor, wires
 from deploykit.queues.redis import reader as paging
 from deploykit.queues.seen import Buckets, Seen
+from deploykit.queues.stores import open_readers
 from deploykit.ssh.network import Network
 from tests.lab import wait_for
 from tests.lab.jobs import payload

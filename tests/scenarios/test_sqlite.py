@@ -4,6 +4,7 @@ import pytest
 
 from deploykit.agent.client import Agent
 from deploykit.agent.steps import STORE, ask_store
+from deploykit.app.questions import about_pauses
 from deploykit.local import LocalTransport
 from tests.lab import apps, stores, wait_for
 from tests.scenarios.test_parked_stores import jobs, park, parked
@@ -30,9 +31,9 @@ def test_no_write_of_ours_fails_the_job_of_a_busy_worker(database_fleet, php, jo
 
     with Agent.start(LocalTransport(), host="here", php=str(php), login=False) as agent:
         env = {"CACHE_STORE": "database", **fleet.app_database.env}
-        agent.probe(STORE, str(fleet.dir / "migrator"), env)
+        agent.boot(STORE, str(fleet.dir / "migrator"), env)
         for _ in range(40):
-            agent.send(ask_store("interrupt_schedule")).result()
+            agent.send(ask_store(about_pauses.interrupt_schedule())).result()
             so_far = len(fleet.runs())
             wait_for(lambda so_far=so_far: len(fleet.runs()) > so_far)
     assert fleet.pending(), "the worker was not busy throughout"

@@ -5,10 +5,11 @@ from functools import partial
 
 import pytest
 
+from deploykit.app.questions import about_jobs, about_release
+from deploykit.app.questions.about_jobs import FailureMark
 from deploykit.backlog.parked import idle_jobs, requeue
-from deploykit.fleet.records import FailureMark
 from deploykit.queues import database as paging
-from deploykit.queues.reader import open_readers
+from deploykit.queues.stores import open_readers
 from tests.lab import apps
 from tests.lab.database_fleet import insert
 from tests.lab.databases import ENGINES
@@ -249,7 +250,7 @@ def test_the_audit_reads_every_job_that_follows_a_truncate(store, monkeypatch, p
 @ON_EACH_DATABASE
 def test_the_jobs_that_failed_after_a_mark_are_told_from_those_before(store, emptied):
     store.fail(jobs(3))
-    mark = store.probe.ask("failure_mark", FailureMark)
+    mark = store.probe.answer(about_jobs.failure_mark())
     if emptied:
         store.truncate("failed_jobs")
     store.fail(later := jobs(5))
@@ -260,7 +261,7 @@ def test_the_jobs_that_failed_after_a_mark_are_told_from_those_before(store, emp
 @ON_EACH_DATABASE
 def test_a_mark_whose_row_is_gone_or_has_no_print_goes_by_the_time(store):
     fail(store.sql, jobs(3), store.connection, ago=60)
-    mark = store.probe.ask("failure_mark", FailureMark)
+    mark = store.probe.answer(about_jobs.failure_mark())
     store.fail(later := jobs(2))
     assert failed_since(store, FailureMark(mark.id, mark.at)) == later
 
@@ -336,7 +337,7 @@ def test_a_later_walk_does_not_step_through_the_rows_that_it_knows(store, tmp_pa
 def test_two_hosts_rewrite_at_once_beside_a_producer(store, tmp_path):
     old, _, everything = mixed(store)
     asked, second = where(store, tmp_path / "journal", old), store.boot("second")
-    second.ask("ready", bool)
+    second.answer(about_release.ready())
 
     hosts = (partial(follow, probe, asked) for probe in (store.probe, second))
     arriving = beside_a_producer(store, *hosts)

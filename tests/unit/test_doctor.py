@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from deploykit.app.questions.about_health import RedisNode
 from deploykit.doctor.checks import CHECKS, examine
-from deploykit.doctor.facts import HostFacts, Job, Jobs, PauseFacts, Queue, RedisNode, Stray, System
+from deploykit.doctor.facts import HostFacts, Job, Jobs, PauseFacts, Queue, Stray, System
 from deploykit.facts import CacheStore, Process, QueueConnection, RedisServer, Settings
 from deploykit.releases.paths import SitePaths
 from deploykit.workers.managers import parse_managers

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deploykit.app.questions.about_horizon import HorizonRecord
 from deploykit.facts import Process
-from deploykit.workers.horizon import HorizonRecord, owed
+from deploykit.workers.horizon import owed
 from deploykit.workers.managers import launches_of, parse_managers
 from deploykit.workers.placing import ELSEWHERE, Evidence
 from deploykit.workers.table import artisans

@@ -21,7 +21,9 @@ def foreseen(sight: Sight) -> Iterator[Fault]:
             yield Fault(f"{title(daemon.artisan)} {fault.cause}", fault.fix)
     if sight.web.blind and not may_restart_daemons(sight.commands):
         site = sight.site
-        for launch in out_of_sight(site.launches, site.running, site.host.paths.root):
+        for launch in out_of_sight(
+            site.processes.launches, site.processes.running, site.host.paths.root
+        ):
             yield Fault(
                 f"{launch.name} is hidden by `hidepid`, and would stay on the old code",
                 "Have it run as the SSH user, or add a command that restarts it to `reload`.",

@@ -13,6 +13,7 @@ from uuid import uuid4
 from deploykit.agent import steps
 from deploykit.agent.daemons import keep_trying
 from deploykit.agent.steps import Step, ask_store
+from deploykit.app.questions import about_pauses
 from deploykit.errors import HostLost, NeedsAPerson, Refused
 from deploykit.events import Notice, Progress, step
 from deploykit.fleet.hosts import Fleet
@@ -179,15 +180,19 @@ def _look(sights: Sequence[Sight], awaited: Callable[[Sight], Iterable[str]]) ->
 
 
 def _has_ended(site: Site, process: Artisan) -> bool:
-    hurry = _hurry([process], time.monotonic() - site.looked_at)
-    return bool(site.host.agent.send(*hurry, steps.ended([process.pid])).result()[-1])
+    hurry = _hurry([process], time.monotonic() - site.processes.looked_at)
+    return bool(site.host.agent.request(*hurry, steps.ended([process.pid]), answer=list).result())
 
 
 def _hurry(commands: Sequence[Artisan], waited: float = 0) -> list[Step]:
     """With tasks that repeat within the minute, one `schedule:run` lasts until the next. One that
     is older is in a long task, and then the others' repeats would be ended for nothing."""
     ages = [it.process.age + waited for it in commands if it.command == SCHEDULE_RUN]
-    return [steps.attempt(ask_store("interrupt_schedule"))] if ages and max(ages) < 60 else []
+    return (
+        [steps.attempt(ask_store(about_pauses.interrupt_schedule()))]
+        if ages and max(ages) < 60
+        else []
+    )
 
 
 def _unfinished(sight: Sight) -> Iterator[str]:

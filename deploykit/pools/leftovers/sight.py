@@ -69,7 +69,7 @@ class Sight:
 
     @property
     def others(self) -> list[Artisan]:
-        found = daemons.bystanders(self.site.running, self.site.workers)
+        found = daemons.bystanders(self.site.processes.running, self.site.workers)
         by_hook = self.same_path and any(OCTANE_RELOAD in it for it in self.commands)
         if by_hook or self.reloads_octane:
             return [it for it in found if not daemons.is_octane(it)]
@@ -78,12 +78,14 @@ class Sight:
     @property
     def reloads_octane(self) -> bool:
         """Under an unchanged path, Octane's own reload does bring in the new code."""
-        ours = any(daemons.is_octane(it) and it.ours_to_signal for it in self.site.running)
+        ours = any(
+            daemons.is_octane(it) and it.ours_to_signal for it in self.site.processes.running
+        )
         return ours and self.same_path and OCTANE_RELOAD in self.reload_commands
 
     @property
     def daemons(self) -> list[Daemon]:
-        wrapped = daemons.wrapped_workers(self.site.running, self.site.workers)
+        wrapped = daemons.wrapped_workers(self.site.processes.running, self.site.workers)
         return [*daemons.daemons(self.others, self.reload_commands), *wrapped]
 
     @property
@@ -167,18 +169,18 @@ class Sight:
         config = site.settings.config_file if self.new_config else ""
         switched = steps.run(script(_SWITCHED, root=site.host.paths.root, config=config))
         pool = steps.processes(web.FPM_CHILD)
-        return site.host.agent.send(steps.attempt(*first), switched, pool, site.look())
+        return site.host.agent.send(steps.attempt(*first), switched, pool, site.processes.step())
 
     def saw(self, reply: Reply) -> None:
         _, switched, pool, rows = reply.result()
         times = next(said(switched["output"], "switched"), [])
         self._switched_at = max(map(float, filter(None, times)), default=0) - _CLOCK_ERROR
         self._pool = msgspec.convert(pool, list[Process])
-        self.site.saw(rows)
+        self.site.processes.saw(rows)
         self.expect_back()
 
     def _is_old(self, it: Artisan) -> bool:
-        if it.pid in self.site.ever_gated:
+        if it.pid in self.site.processes.ever_gated:
             return False
         if it.release and (it.release != self.release or not self.new_config):
             return it.release != self.release

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import tenacity
 
-from deploykit.app.client import Probe
+from deploykit.app.client import App
 from deploykit.facts import RedisServer
 from deploykit.queues.redis.failures import DialFailed, Dropped, Failure, explain, passes
 from deploykit.queues.redis.wires import Command, Forwarded, Probed, Word
@@ -35,7 +35,7 @@ class Client:
         server: RedisServer,
         transport: Transport,
         patience: float = 0,
-        probe: Probe | None = None,
+        probe: App | None = None,
         *,
         subscriber: bool = False,  # what it has missed, a new connection would not tell
     ) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from deploykit.app.client import Probe
+from deploykit.app.client import App
 from deploykit.errors import HostLost, Refused
 from deploykit.facts import RedisServer
 from deploykit.queues.redis.client import RESTART_SECONDS, Client, Lua
@@ -39,7 +39,7 @@ class Cluster:
     """Stands in for a Client and for its KeyFinder. One thread at a time."""
 
     def __init__(
-        self, server: RedisServer, transport: Transport, patience: float, probe: Probe | None
+        self, server: RedisServer, transport: Transport, patience: float, probe: App | None
     ) -> None:
         self.server = server
         self.answered = threading.Event()

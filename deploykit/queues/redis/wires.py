@@ -11,7 +11,8 @@ from typing import Any
 
 import hiredis
 
-from deploykit.app.client import Probe, ProbeError
+from deploykit.app.client import App, ProbeError
+from deploykit.app.questions import about_queues
 from deploykit.facts import RedisServer
 from deploykit.queues.redis.failures import Denied, DialFailed, Dropped, Failure, Silent
 from deploykit.transport import Transport
@@ -86,21 +87,21 @@ class Forwarded:
 class Probed:
     """PHP opens the connection as the app would, so private keys stay on the host."""
 
-    def __init__(self, server: RedisServer, probe: Probe) -> None:
+    def __init__(self, server: RedisServer, probe: App) -> None:
         self._server, self._probe = server, probe
         self._id, self._open = uuid.uuid4().hex, False
 
     def exchange(self, commands: list[Command]) -> Iterator[Any]:
         try:
-            answer = self._probe.ask(
-                "redis_exchange",
-                str,
-                id=self._id,
-                address=None if self._open else _stream_address(self._server),
-                tls_options=self._server.tls_options,
-                seconds=REPLY_SECONDS,
-                commands=base64.b64encode(b"".join(map(_pack, commands))).decode(),
-                replies=len(commands),
+            answer = self._probe.answer(
+                about_queues.redis_exchange(
+                    id=self._id,
+                    address=None if self._open else _stream_address(self._server),
+                    tls_options=self._server.tls_options,
+                    seconds=REPLY_SECONDS,
+                    commands=base64.b64encode(b"".join(map(_pack, commands))).decode(),
+                    replies=len(commands),
+                )
             )
         except ProbeError as error:
             said = re.sub(r"^\w+: (\w+\(\): )?", "", " ".join(str(error).split()))

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from deploykit.app.client import ProbeError
+from deploykit.app.questions import about_migrations
+from deploykit.app.questions.about_migrations import MigrationSources
 from deploykit.errors import Refused
 from deploykit.facts import RedisServer, Settings
 from deploykit.fleet.facts import FleetFacts, reaching
@@ -32,17 +34,6 @@ class Flush(NamedTuple):
     name: str | None = None  # of the store or connection, unless it is the default one
 
 
-class _Store(msgspec.Struct):
-    connection: str | None
-    members: list[str]
-
-
-class _App(msgspec.Struct):
-    sources: dict[str, str]
-    stores: dict[str, _Store]
-    servers: dict[str, RedisServer]
-
-
 def refuse_flushing_migrations(
     playbook: Playbook, facts: FleetFacts, pending: Sequence[str]
 ) -> None:
@@ -53,9 +44,9 @@ def refuse_flushing_migrations(
         return
     if playbook.migrate.run is not None:
         with suppress(ProbeError):  # such an app may have no default database
-            pending = facts.candidate.ask("pending_migrations", list[str])
+            pending = facts.candidate.answer(about_migrations.pending_migrations())
     with reaching(site, "its migrations"):
-        app = facts.candidate.ask("migration_sources", _App, names=list(pending))
+        app = facts.candidate.answer(about_migrations.migration_sources(names=list(pending)))
     in_use = [
         it for known in (site.settings, new) for it in connections_in_use(site, playbook, known)
     ]
@@ -87,7 +78,7 @@ def _refusal(migration: str, flush: Flush, host: str, connection: str) -> Refuse
     )
 
 
-def _emptied(flush: Flush, app: _App, settings: Settings) -> list[RedisServer]:
+def _emptied(flush: Flush, app: MigrationSources, settings: Settings) -> list[RedisServer]:
     if flush.of == "locks":
         return [settings.cache.redis_locks] if settings.cache.redis_locks else []
     names: list[str | None] = [*app.servers] if flush.name == ANY else [flush.name or "default"]

@@ -14,7 +14,7 @@ from deploykit.agent import gate, steps
 from deploykit.errors import Refused
 from deploykit.fleet.site import Site
 from deploykit.releases.replies import last_lines, said, script
-from deploykit.shell import Script
+from deploykit.shell import Ran, Script
 from deploykit.workers.fitness import Fault
 from deploykit.workers.table import Artisan
 
@@ -55,12 +55,12 @@ class Trial(NamedTuple):
 
 def require_working_gate(sites: Sequence[Site]) -> None:
     trials = [
-        (site, ini, site.host.agent.send(steps.run(_script(site, php))))
+        (site, ini, site.host.agent.request(steps.run(_script(site, php)), answer=Ran))
         for site in sites
         for php, ini in dict(php_of(it, site.host.spec.php) for it in site.workers).items()
     ]
     for site, ini, reply in trials:
-        output = reply.result()[0]["output"]
+        output = reply.result().output
         if fault := fault_of(_parse(output, ini), site.host.paths.state):
             raise Refused(
                 f"The workers on {site.name} could not be held during a deploy: {fault.cause}.",
@@ -111,7 +111,7 @@ def php_of(worker: Artisan, hosts_php: str) -> tuple[tuple[str, ...], Mapping[st
 
 def _script(site: Site, php: Sequence[str]) -> Script:
     folder = f"{site.host.paths.state}/gate-trial-{secrets.token_hex(4)}"
-    wrapper = gate.wrapper(folder, folder, site.commands, "trial")
+    wrapper = gate.wrapper(folder, folder, site.processes.commands, "trial")
     wrapper = wrapper.replace(gate.ORIGINAL, base64.b64encode(_ARTISAN).decode())
     env = {"WRAPPER": wrapper.replace("<?php", _REPORT, 1)}
     return script(_TRIAL, env, folder=folder, lease=gate.lease_file(folder), php=shlex.join(php))

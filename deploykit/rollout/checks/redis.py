@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from deploykit.agent import steps
-from deploykit.agent.steps import CANDIDATE, ask_store
+from deploykit.agent.steps import CANDIDATE
+from deploykit.app.questions import about_pauses, about_queues
 from deploykit.errors import Refused
 from deploykit.events import Notice
 from deploykit.facts import RedisServer, Settings
@@ -38,13 +38,12 @@ def require_fit_redis(fleet: Fleet, facts: FleetFacts) -> None:
         default = site.settings.default_connection
         served = {(w.connection(site.settings), *w.queues(site.settings)) for w in site.workers}
         polls = [(name, queues) for name, *queues in sorted(served or {(default, "default")})]
+        tried = site.ask(about_queues.try_redis(trials))
+        polled = site.host.agent.app(CANDIDATE).ask(about_pauses.try_pause_poll(polls), 60)
         with reaching(site, "Redis"):
-            failures, poll_error = site.host.agent.send(
-                ask_store("try_redis", trials=trials),
-                steps.ask(CANDIDATE, "try_pause_poll", 60, workers=polls),
-            ).result()
+            failures, poll_error = tried.result(), polled.result()
         if failures:
-            raise _denied(site, {trials[int(n)]: fleet.mask(said) for n, said in failures.items()})
+            raise _denied(site, {trials[n]: fleet.mask(said) for n, said in failures.items()})
         if poll_error:
             raise _stalled(site, facts.candidate.settings.laravel, fleet.mask(poll_error))
 

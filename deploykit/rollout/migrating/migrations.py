@@ -10,11 +10,13 @@ from functools import cached_property
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
 from deploykit.agent.steps import CANDIDATE, Step
+from deploykit.app.questions import about_migrations, about_queues
 from deploykit.errors import Abandoned, HostLost, Interrupted, Refused
-from deploykit.events import Notice
+from deploykit.events import Notice, step
 from deploykit.fleet.facts import FleetFacts, reaching
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.records import Actor, note
+from deploykit.fleet.site import look_at_all
 from deploykit.releases.paths import Release
 from deploykit.releases.replies import last_lines
 from deploykit.releases.scripts import command
@@ -78,6 +80,12 @@ class Migrations:
             *(steps.run(it, stream=True, check=True, interruptible=False) for it in scripts),
             note(host.paths, actor, migrated=True),
         ]
+
+    def run_unpaused(self) -> None:
+        with step(self.fleet.emit, "migrate"):
+            host = self.facts.leader.host
+            self.wait_for(host.agent.send(*self.steps(), ordered=True, on_line=host.print))
+            self.succeeded()
 
     def wait_for(self, reply: Reply, watch: Callable[[], None] = lambda: None) -> None:
         """Meanwhile it names the app's other running commands, which nothing holds."""
@@ -166,7 +174,7 @@ class Migrations:
         table = next((it for it in self.facts.in_use if it.table), None)
         if not (others and table) or leader.works:
             return
-        ask = steps.ask(CANDIDATE, "has_table", 60, connection=table.name)
+        ask = steps.ask(CANDIDATE, about_queues.has_table(connection=table.name), 60)
         replies = [(site, site.host.agent.send(ask)) for site in self.facts.sites]
         with reaching(leader, "its database"):
             lacking = [site for site, reply in replies if reply.result() == [False]]
@@ -178,12 +186,10 @@ class Migrations:
             )
 
     def _name_bystanders(self, named: set[tuple[str, str]]) -> None:
-        replies = [(site, site.host.agent.send(site.look())) for site in self.facts.sites]
-        for site, reply in replies:
-            with suppress(HostLost):
-                site.saw(reply.result()[0])
-            for other in site.running:
-                ours = other in site.workers or other.of_horizon or other.gated
+        look_at_all(self.facts.sites)
+        for site in self.facts.sites:
+            for other in site.processes.running:
+                ours = other in site.workers or bool(other.manager) or other.gated
                 ours |= any(_AGENT in " ".join(it.argv) for it in ancestors(other.process))
                 if not ours and (site.name, other.command) not in named:
                     named.add((site.name, other.command))
@@ -206,7 +212,7 @@ def find_pending(fleet: Fleet, facts: FleetFacts, release: Release) -> list[str]
         return []
     if migrate.run is None:
         with reaching(leader, "its database"):
-            return facts.candidate.ask("pending_migrations", list[str])
+            return facts.candidate.answer(about_migrations.pending_migrations())
     if migrate.paths and leader.live:
         paths = leader.host.paths
         compare = "\n".join(

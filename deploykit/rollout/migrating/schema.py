@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from deploykit.agent.client import StepFailed
 from deploykit.agent.record import COMMIT
 from deploykit.app.client import ProbeError
+from deploykit.app.questions import about_migrations
 from deploykit.errors import HostLost
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Host, at_once
 from deploykit.fleet.records import RunRecord
 from deploykit.fleet.site import Site
+from deploykit.layouts.layout import Layout
 from deploykit.releases.paths import Release
 from deploykit.rollout.migrating.statements import parse_statements, read_statements
 from deploykit.schema.judging import Judgement, judge
@@ -78,9 +80,9 @@ def read_judgement(host: Host, run_id: str) -> Judgement:
     return judge(parse_statements(log))
 
 
-def crossed_by_rollback(facts: FleetFacts, release: Release) -> Crossing:
+def crossed_by_rollback(layout: Layout, facts: FleetFacts, release: Release) -> Crossing:
     """Records without migrations, as those of 0.3.0 are, stand in nobody's way."""
-    records = list(_since_live(facts.sites, release))
+    records = list(_since_live(layout, facts.sites, release))
     ahead, also_from_live = at_once(
         lambda: _unknown_to(facts, records, live=False),
         lambda: _unknown_to(facts, [], live=True),
@@ -149,10 +151,11 @@ def _records(sites: Sequence[Site]) -> list[tuple[RunRecord, Site]]:
     return sorted(merged, key=lambda it: it[0].began, reverse=True)
 
 
-def _since_live(sites: Sequence[Site], release: Release) -> Iterator[tuple[RunRecord, Site]]:
-    in_place = sites[0].host.paths.in_place
+def _since_live(
+    layout: Layout, sites: Sequence[Site], release: Release
+) -> Iterator[tuple[RunRecord, Site]]:
     for record, site in _records(sites):
-        ours = record.commit == release.commit if in_place else record.release == release.name
+        ours = layout.is_of(record, release)
         if ours and record.verdict == COMMIT and record.action == "deploy":
             return
         if record.migrations and not ours:
@@ -169,5 +172,5 @@ def _unknown_to(
     """If the database does not answer, nothing on record is taken for undone."""
     with suppress(ProbeError, HostLost):
         probe = facts.leader.store if live else facts.candidate
-        return set(probe.ask("foreign_migrations", list[str]))
+        return set(probe.answer(about_migrations.foreign_migrations()))
     return {name for record, _ in records for name in record.migrations}

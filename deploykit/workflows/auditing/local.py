@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deploykit.agent.client import Agent
-from deploykit.app.client import Probe, ProbeError
+from deploykit.app.client import App, ProbeError
 from deploykit.errors import Refused
 from deploykit.events import Emit, Notice, step
 from deploykit.facts import Settings
@@ -40,9 +40,9 @@ def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
     with ExitStack() as stack:
         with step(emit, "boot"):
             agent = stack.enter_context(Agent.start(transport, host="this machine", login=False))
-            probes = {name: agent.probe(name, str(folder)) for name, folder in folders.items()}
+            probes = {name: agent.boot(name, str(folder)) for name, folder in folders.items()}
             # These take as long to import as the apps take to boot.
-            from deploykit.queues.reader import open_readers
+            from deploykit.queues.stores import open_readers
             from deploykit.workers import drift
             from deploykit.workflows.auditing.rig import Rig
 
@@ -64,7 +64,7 @@ def app_folder(path: Path, flag: str) -> Path:
     return folder
 
 
-def _settings(probe: Probe, folder: Path) -> Settings:
+def _settings(probe: App, folder: Path) -> Settings:
     try:
         return probe.settings
     except ProbeError as error:

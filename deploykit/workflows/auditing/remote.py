@@ -11,7 +11,7 @@ from deploykit.fleet.records import Actor
 from deploykit.playbook import Playbook
 from deploykit.renames.table import RenameTable
 from deploykit.rollout.candidate import build_ref
-from deploykit.rollout.checks import preflight
+from deploykit.rollout.checks import booting
 from deploykit.rollout.run import Run
 from deploykit.workflows.auditing.rig import Rig
 
@@ -39,8 +39,8 @@ def remote_rig(playbook: Playbook, ref: str, emit: Emit) -> Iterator[Rig]:
         run = Run(fleet, Actor.now("audit"), dry_run=True, allow=(), skipped=())
         release = build_ref(run, ref)
         with step(emit, "boot"):
-            checked = stack.enter_context(preflight.check(fleet, run.sites, release))
+            checked = stack.enter_context(booting.check(fleet, run.sites, release))
         site, readers = checked.leader, [*checked.readers, *checked.arrivals]
         folder = host.paths.release(site.live) if site.works and site.live else None
-        live = host.agent.probe(LIVE, folder) if folder else None
+        live = host.agent.boot(LIVE, folder) if folder else None
         yield Rig(host.agent, live, checked.candidate, host.paths.folder(release), readers)

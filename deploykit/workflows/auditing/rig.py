@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from deploykit.agent.client import Agent
-from deploykit.app.client import Probe
+from deploykit.app.client import App
 from deploykit.app.searches import Files
 from deploykit.audit.classes.code import Code
 from deploykit.audit.payloads.shapes import Shape
@@ -17,7 +17,8 @@ from deploykit.audit.verdicts import Verdict
 from deploykit.backlog.audit import Audit
 from deploykit.events import Emit, step
 from deploykit.findings import Report
-from deploykit.queues.reader import QueueReader, not_read
+from deploykit.queues.store import QueueReader
+from deploykit.queues.stores import not_read
 from deploykit.renames.table import RenameTable
 from deploykit.spelling import count
 
@@ -25,8 +26,8 @@ from deploykit.spelling import count
 @dataclass
 class Rig:
     agent: Agent
-    live: Probe | None
-    candidate: Probe
+    live: App | None
+    candidate: App
     folder: str  # the candidate's, where the agent runs
     readers: Sequence[QueueReader]
 
@@ -74,6 +75,6 @@ class OpenAudit(Audit):
         return super()._judge(shape).watching(tests)
 
 
-def _shims(probe: Probe) -> list[Shim]:
+def _shims(probe: App) -> list[Shim]:
     lines = Files(probe).matches(MARK)
     return [Shim(it, file, line) for file, line, text in lines for it in re.findall(MARK, text)]

@@ -7,23 +7,24 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from deploykit.app.questions import about_health, about_queues
 from deploykit.doctor.checks import examine
-from deploykit.doctor.facts import FailedStore, HostFacts, PauseFacts, Queue, Stray, System
+from deploykit.doctor.facts import HostFacts, PauseFacts, Queue, Stray, System
 from deploykit.doctor.findings import Checkup
 from deploykit.doctor.queues import has_worker
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Progress, step
 from deploykit.facts import Settings
 from deploykit.fleet.hosts import in_parallel
-from deploykit.fleet.observers import HostObserver, outposts
 from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
-from deploykit.queues.reader import HOLD_NO_JOBS, with_members
+from deploykit.queues.stores import HOLD_NO_JOBS, with_members
 from deploykit.spelling import count, workers_in_sight
 from deploykit.transport import in_thread
 from deploykit.workers import drift
-from deploykit.workflows.diagnosing.hosts import UNREADABLE, Answer, read_host, with_workers
+from deploykit.workflows.diagnosing.hosts import UNREADABLE, read_host, with_workers
 from deploykit.workflows.diagnosing.jobs import read_classes, with_waiting
+from deploykit.workflows.observers import HostObserver, observing
 from deploykit.workflows.operating.overview import CACHE, Overview, read_overview
 
 PATIENCE_SECONDS = 3.5  # a worker's default sleep, or Supervisor's longest usual respawn
@@ -31,7 +32,7 @@ LOOK_EVERY = 0.7
 
 
 def doctor(playbook: Playbook, *, skip_hosts: Sequence[str] = (), emit: Emit) -> Checkup:
-    with step(emit, "examine") as examining, outposts(playbook, skip_hosts, emit) as posts:
+    with step(emit, "examine") as examining, observing(playbook, skip_hosts, emit) as posts:
         system = _gather(playbook, posts, skip_hosts, emit)
         workers = sum(len(host.workers) for host in system.hosts)
         examining.detail = f"{count(len(system.hosts), 'host')}, {workers_in_sight(workers)}"
@@ -87,8 +88,8 @@ def _read_stores(sites: Sequence[Site], named: Sequence[str], in_use: Sequence[s
     if not sites:
         return System(hosts=())
     leader = sites[0]
-    schedule = Answer(leader, list[str], "scheduled_queue_commands")
-    failed = Answer(leader, FailedStore, "failed_store")
+    schedule = leader.ask(about_health.scheduled_queue_commands())
+    failed = leader.ask(about_health.failed_store())
     strays = in_thread(_strays, leader, in_use)
     classes = in_thread(read_classes, leader)
     overview = _overview(sites, named)
@@ -155,10 +156,10 @@ def _strays(site: Site, in_use: Sequence[str]) -> list[Stray] | None:
     in_tables = drift.in_the_databases_of(used, settings)
     files = [file for it in site.workers if in_tables for file in it.process.files or ()]
     searches = [
-        Answer(site, list[dict[str, object]], "find_keys", connection=name, pattern="*queues:*")
+        site.ask(about_queues.find_keys(connection=name, pattern="*queues:*"))
         for name in servers.values()
     ]
-    tables = Answer(site, list[str], "forsaken_tables", connections=in_tables, files=files)
+    tables = site.ask(about_queues.forsaken_tables(connections=in_tables, files=files))
     if tables.value is None or any(search.value is None for search in searches):
         return None
     keys = [key for search in searches for key in search.value or ()]

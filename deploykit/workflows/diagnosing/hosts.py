@@ -4,29 +4,26 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Generic, TypeVar
-
-import msgspec
 
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
-from deploykit.agent.steps import ask_store
 from deploykit.app.client import ProbeError, without_query
-from deploykit.doctor.facts import AppExtras, HostFacts, RedisNode
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_health, about_queues, about_release
+from deploykit.app.questions.about_health import RedisNode
+from deploykit.doctor.facts import HostFacts
 from deploykit.errors import DeploykitError, HostLost
 from deploykit.fleet.hosts import live_on
-from deploykit.fleet.observers import HostObserver
 from deploykit.fleet.site import Site
 from deploykit.layouts.flushes import shared_connection
 from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.replies import said, script
-from deploykit.rollout.verify import health_fault, serving
+from deploykit.rollout.health import health_fault, serving
+from deploykit.shell import Ran
 from deploykit.transport import in_thread
 from deploykit.workers import table
 from deploykit.workers.table import Artisan
-
-T = TypeVar("T")
+from deploykit.workflows.observers import HostObserver
 
 UNREADABLE = (DeploykitError, ProbeError, StepFailed)
 # Of a crontab only the queue commands are read, since the rest may hold secrets.
@@ -45,34 +42,18 @@ done || :
 """
 
 
-class Answer(Generic[T]):
-    """A question on its way to the live release."""
-
-    def __init__(self, site: Site, kind: type[T], question: str, /, **arguments: Any) -> None:
-        self._kind = kind
-        self._reply = site.host.agent.send(ask_store(question, **arguments))
-
-    @property
-    def error(self) -> BaseException | None:
-        return self._reply.exception()
-
-    @cached_property
-    def value(self) -> T | None:
-        """None if the app could not say."""
-        return None if self.error else msgspec.convert(self._reply.result()[0], self._kind)
-
-
 def read_host(post: HostObserver, in_use: Sequence[str], salt: str) -> HostFacts:
     site = post.site
     paths, survey = site.host.paths, site.host.survey
-    machine = site.host.agent.send(steps.run(script(_MACHINE, path=paths.root, root=survey.root)))
+    read = steps.run(script(_MACHINE, path=paths.root, root=survey.root))
+    machine = site.host.agent.request(read, answer=Ran)
     host = HostFacts(
         name=post.name,
         paths=paths,
         live=site.live,
         commit=live_on(site.host).commit,
         broken=site.broken and post.fleet.mask(site.broken),
-        launches=site.launches,
+        launches=site.processes.launches,
         holds=[(f"{it.covers}. {it.cause}", it.fix) for it in post.holds],
         deploying=post.holder is not None and post.holder.action != "Deployer run",
     )
@@ -82,8 +63,8 @@ def read_host(post: HostObserver, in_use: Sequence[str], salt: str) -> HostFacts
     if site.has_settings:
         _ask_the_app(post, host, in_use, salt)
     host.unhealthy = health.result() if health else None
-    if not machine.exception():
-        output = machine.result()[0]["output"]
+    if not machine.error:
+        output = machine.result().output
         host.cron = [command for (command,) in said(output, "cron")]
         host.memory = next((int(kb) // 1024 for (kb,) in said(output, "MemTotal:")), None)
         host.swap = next((int(kb) // 1024 for (kb,) in said(output, "SwapTotal:")), 0)
@@ -94,7 +75,7 @@ def read_host(post: HostObserver, in_use: Sequence[str], salt: str) -> HostFacts
 def with_workers(post: HostObserver, host: HostFacts) -> HostFacts:
     """The host, with the processes that it has now."""
     try:
-        post.site.look_again()
+        post.site.processes.look_again()
     except HostLost as error:
         post.error = error
     return _with_processes(post, host)
@@ -107,19 +88,19 @@ def _ask_the_app(post: HostObserver, host: HostFacts, in_use: Sequence[str], sal
     post.fleet.keep_redis_passwords(settings)
 
     def health(connection: str | None) -> Answer[list[RedisNode]]:
-        return Answer(site, list[RedisNode], "redis_health", connection=connection)
+        return site.ask(about_health.redis_health(connection=connection))
 
     def why(error: BaseException) -> str:
         return post.fleet.mask(without_query(ProbeError(str(error))))
 
-    extras = Answer(site, AppExtras, "app_extras", salt=salt)
-    cache = Answer(site, bool, "has_cache")
+    extras = site.ask(about_health.app_extras(salt=salt))
+    cache = site.ask(about_release.has_cache())
     cache_nodes = health(None) if settings.cache.redis else None
     redis = {it.name: health(it.name) for it in used if it.redis}
-    tables = {it: Answer(site, bool, "has_table", connection=it.name) for it in used if it.table}
-    down = Answer(site, bool, "in_maintenance")
-    edited = Answer(site, bool, "env_is_newer_than_cache")
-    prefixes = Answer(site, list[str], "prefixes_from_app_name")
+    tables = {it: site.ask(about_queues.has_table(connection=it.name)) for it in used if it.table}
+    down = site.ask(about_release.in_maintenance())
+    edited = site.ask(about_health.env_is_newer_than_cache())
+    prefixes = site.ask(about_health.prefixes_from_app_name())
 
     if edited.value and not site.broken:
         try:
@@ -149,26 +130,26 @@ def _uncached_keys(site: Site, env: Mapping[str, str]) -> list[str]:
     """Boots the app as a build's `config:cache` does, since providers change settings too."""
     folder, cache = site.settings.base_path, site.settings.config_file
     with suppress(HostLost):
-        probe = site.host.agent.probe("uncached", folder, {**env, **UNCACHED})
-        keys = probe.ask("settings_unlike", list[str], cache=cache)
+        probe = site.host.agent.boot("uncached", folder, {**env, **UNCACHED})
+        keys = probe.answer(about_health.settings_unlike(cache=cache))
         return [key for key in keys if key != "view.compiled"]  # which the build itself sets
     return []
 
 
 def _with_processes(post: HostObserver, host: HostFacts) -> HostFacts:
     site = post.site
-    ours = {process.pid for process in site.running}
-    commands = f"{site.commands}|{table.HORIZON}"
-    theirs = [table.parse(process) for process in site.processes if process.pid not in ours]
+    ours = {process.pid for process in site.processes.running}
+    commands = site.processes.commands_and_masters
+    theirs = [table.parse(process) for process in site.processes.rows if process.pid not in ours]
     # A deploy has told these to exit after their job.
     leaving = {pid for record in site.records[:1] for pid in record.finishing}
-    staying = [it for it in (*site.masters, *site.workers) if it.pid not in leaving]
+    staying = [it for it in (*site.processes.masters, *site.workers) if it.pid not in leaving]
     return replace(
         host,
-        running=site.running,
+        running=site.processes.running,
         workers=site.workers,
-        masters=site.masters,
-        strangers=[it.pid for it in table.unplaceable(site.processes, site.commands)],
+        masters=site.processes.masters,
+        strangers=[it.pid for it in site.processes.unplaced],
         neighbours=any(it and re.fullmatch(commands, it[1]) for it in theirs),
         on_old_code=[
             it

@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from deploykit.app import code as ask
+from deploykit.app.questions import about_health
 from deploykit.audit import hazards
 from deploykit.audit.classes.code import ClassFacts, Code, NotYetKnown
 from deploykit.doctor.facts import Job, Jobs, Queue
 from deploykit.fleet.site import Site
 from deploykit.pools.busy import job_name
-from deploykit.workflows.diagnosing.hosts import UNREADABLE, Answer
+from deploykit.workflows.diagnosing.hosts import UNREADABLE
 
 SAMPLE = 100  # of each queue's pending, delayed and reserved jobs
 _QUEUED = (
@@ -37,13 +38,8 @@ def read_classes(site: Site) -> Jobs | None:
 def with_waiting(site: Site, queues: Sequence[Queue], classes: Future[Jobs | None]) -> Jobs | None:
     """A payload has the timeout that its job ended up with, and shows which queue it is sent to."""
     samples = {
-        it: Answer(
-            site,
-            list[tuple[str, float]],
-            "waiting_timeouts",
-            connection=connection.name,
-            queue=it.name,
-            limit=SAMPLE,
+        it: site.ask(
+            about_health.waiting_timeouts(connection=connection.name, queue=it.name, limit=SAMPLE)
         )
         for it in queues
         if it.jobs and (connection := site.settings.worked(it.connection))

@@ -9,6 +9,7 @@ from typing import IO
 import msgspec
 
 from deploykit.app.client import ProbeError
+from deploykit.app.questions import about_release
 from deploykit.app.searches import Files
 from deploykit.audit.rules.ways import REPAIRABLE
 from deploykit.backlog.audit import CANDIDATE
@@ -16,7 +17,7 @@ from deploykit.errors import Refused
 from deploykit.facts import Page
 from deploykit.findings import Finding, Report
 from deploykit.queues.opaque import OpaqueReader
-from deploykit.queues.reader import QueueReader
+from deploykit.queues.store import QueueReader
 from deploykit.renames.table import RenameTable
 from deploykit.repairs import choosing
 from deploykit.repairs.context import RepairContext, Side, Wishes
@@ -68,11 +69,11 @@ class Bench:
                     output=ran.output,
                 )
             self._placed = files
-            self._probe = self._rig.agent.probe(CANDIDATE, self._twin())
+            self._probe = self._rig.agent.boot(CANDIDATE, self._twin())
             self._files = Files(self._probe)
         self._audit = self._open(read_lines(playbook) if playbook else self._renames)
         try:
-            self._probe.ask("ready", bool)
+            self._probe.answer(about_release.ready())
         except ProbeError:
             raise CannotRepair("With the repair that was tried, the app did not boot.") from None
 

@@ -12,15 +12,16 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.guard import ENDED, LAPSED, await_unlock, detach, end_file, feed
 from deploykit.agent.steps import CANDIDATE, STORE, Step
+from deploykit.backlog.stranding import require_served_again
 from deploykit.errors import Locked, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, Outcome, step
 from deploykit.fleet.hosts import Host, Live, live_on
 from deploykit.fleet.pauses import describe, list_pauses
 from deploykit.fleet.records import Actor
-from deploykit.fleet.site import Site, inspect
+from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
+from deploykit.pools.inspecting import inspect
 from deploykit.releases.replies import script
-from deploykit.rollout.checks.stranding import require_served_again
 from deploykit.rollout.verify import REVIVE
 from deploykit.workers.coverage import Queue
 from deploykit.workflows.guarding import verdict
@@ -28,7 +29,7 @@ from deploykit.workflows.guarding.guard import Guard, guarding
 from deploykit.workflows.guarding.tool import ToolRan
 
 FORMAT = 1
-_HORIZON_SECONDS = 40  # to end the old one, and to pause the new one
+_REPLACE_SECONDS = 40  # for a worker manager: to end the old one, and to pause the new one
 
 
 class Held(msgspec.Struct, frozen=True, kw_only=True):
@@ -87,7 +88,7 @@ def end(
         with step(emit, "resume"):
             found = dict(zip(fleet.hosts, fleet.each(_read), strict=True))
             first = _require_ours(found, name)
-            patience = playbook.queue.drain_timeout + _HORIZON_SECONDS
+            patience = playbook.queue.drain_timeout + _REPLACE_SECONDS
             leases = dict(
                 zip(fleet.hosts, fleet.each(lambda h: _end_on(h, found[h], patience)), strict=True)
             )
@@ -112,7 +113,7 @@ def _lend(run: Guard, site: Site, seconds: float, name: str | None) -> list[Step
         "name": name,
         "seconds": seconds,
         "live": live_on(site.host),
-        "workers": [(*kind, count) for kind, count in site.expected.items()],
+        "workers": [(*kind, count) for kind, count in site.roster.expected.items()],
         "served": list(run.facts.service.lasting),
         "opened": time.monotonic() - hold.opened,
     }
@@ -179,16 +180,18 @@ def _verify(run: Guard, leases: dict[Host, _Lease]) -> Outcome:
                 f"What is live on {site.name} does not work: {site.broken or 'there is nothing'}.",
                 fix=f"Put it right with your own tool. If workers are down then: {REVIVE}",
             )
-        site.expected = Counter({(on, queues): n for on, queues, n in leases[site.host].workers})
-        if site.balance_file:
-            site.host.agent.probe(CANDIDATE, site.host.paths.current)
-        site.look_again()
-        site.place_strangers()
-        site.our_launches.update(site.launches)
+        site.roster.expected = Counter(
+            {(on, queues): n for on, queues, n in leases[site.host].workers}
+        )
+        if any(name in site.processes.managers for name, _ in site.roster.expected):
+            site.host.agent.boot(CANDIDATE, site.host.paths.current)
+        site.processes.look_again()
+        site.processes.place_strangers()
+        site.roster.launches.update(site.processes.launches)
     hosts = verdict.see_workers(run.fleet, sites, {s: leases[s.host].settled for s in sites})
     verdict.mention_maintenance(run.fleet, sites, STORE)
-    [pauses] = sites[0].host.agent.send(list_pauses(sites[0])).result()
-    if still_paused := describe({key: value for key, value, _ in pauses}):
+    pauses = list_pauses(sites[0]).result()
+    if still_paused := describe([key for key, _, _ in pauses]):
         run.fleet.emit(Notice(still_paused))
     verdict.require_sound(run.fleet, sites, {host: it.live for host, it in leases.items()})
     require_served_again(run.fleet, sites, leases[sites[0].host].served)

@@ -11,7 +11,10 @@ from msgspec import structs
 from deploykit.agent.client import StepFailed
 from deploykit.agent.steps import CANDIDATE, Step
 from deploykit.app.client import ProbeError
+from deploykit.app.questions import about_release
+from deploykit.backlog.backlog import Backlog
 from deploykit.backlog.parking import NO_WAY
+from deploykit.backlog.stranding import require_nothing_stranded, require_still_served
 from deploykit.errors import (
     Abandoned,
     DeploykitError,
@@ -35,22 +38,20 @@ from deploykit.fleet.hosts import (
 )
 from deploykit.fleet.lock import lock
 from deploykit.fleet.pauses import describe
+from deploykit.fleet.pool import Stakes
 from deploykit.fleet.records import Actor, note, note_once, outcome_of
-from deploykit.fleet.site import Site
+from deploykit.fleet.site import Candidate, Site
 from deploykit.layouts.flushes import refuse_flushes
 from deploykit.playbook import Playbook
-from deploykit.pools.replaceable import require_replaceable_workers
-from deploykit.pools.unseen import Stakes
 from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.paths import Release
 from deploykit.rollout.candidate import build_ref
-from deploykit.rollout.checks import preflight
+from deploykit.rollout.checks import booting
 from deploykit.rollout.checks.gate_trial import require_working_gate
 from deploykit.rollout.checks.redis import require_fit_redis
-from deploykit.rollout.checks.stranding import require_nothing_stranded, require_still_served
 from deploykit.rollout.failures import as_error
 from deploykit.rollout.planning import give_up
-from deploykit.rollout.rehearsal import Rehearsal, open_audit, rehearse
+from deploykit.rollout.preflight import open_audit, preflight
 from deploykit.rollout.run import Run
 from deploykit.rollout.safety import for_jobs_at_risk, require_no_hold
 from deploykit.spelling import workers_in_sight
@@ -91,7 +92,7 @@ class Guard:
     stack: ExitStack
     actor: Actor = field(default_factory=lambda: Actor.now("guard"))
     hold: Hold | None = None
-    rehearsal: Rehearsal | None = None  # if a ref is audited
+    backlog: Backlog | None = None  # if a ref is audited
     audited: Release | None = None
     past_stopping: bool = False  # the tool may have changed what is live
     recorded: bool = False
@@ -124,7 +125,7 @@ class Guard:
         require_no_hold(looking.sites, "guard")
         if ref:
             self.audited = build_ref(looking, ref)
-            rehearsing = rehearse(
+            checking = preflight(
                 fleet,
                 looking.sites,
                 self.audited,
@@ -134,20 +135,20 @@ class Guard:
                 way=NO_WAY,
                 migrates=False,
             )
-            self.rehearsal = self.stack.enter_context(rehearsing)
-            self.facts, hazards = self.rehearsal.facts, self.rehearsal.hazards
+            self.backlog, _, hazards = self.stack.enter_context(checking)
+            self.facts = self.backlog.facts
             in_parallel(pauses_under_former_prefix, self.facts.sites)
         else:
             hazards = self._check_what_is_live(looking.sites)
         for site in self.facts.sites:
             known = [site.settings, self.facts.new_settings[site]]
             refuse_flushes(site, fleet.playbook, site.host.paths.current, commands, known)
-        stakes = Stakes(migration=True, dead=dead)  # what the tool will do cannot be told
-        self.hold = Hold(fleet, self.actor, self.facts, hazards, stakes, self._discard_build)
+        stakes = Stakes(migration=True, dead=dead, hazards=hazards)  # the tool may do anything
+        self.hold = Hold(fleet, self.actor, self.facts, stakes, self._discard_build)
 
     def hold_queues(self) -> Hold:
         assert self.hold
-        self.hold.open(self.rehearsal.audit if self.rehearsal else self._require_none_stranded)
+        self.hold.open(self.backlog.audit if self.backlog else self._require_none_stranded)
         self.past_stopping = True
         return self.hold
 
@@ -175,11 +176,11 @@ class Guard:
             fleet.emit(Notice(still_paused))
         if ran.status:
             raise self._failure_of(ran)
-        at_risk = self.rehearsal.leftovers.at_risk if self.rehearsal else ()
+        at_risk = self.backlog.leftovers.at_risk if self.backlog else ()
         verdict.require_sound(fleet, hold.sites, self.before, at_risk)
         require_still_served(fleet, self.facts, foreign=True)
-        if self.rehearsal:
-            self.rehearsal.parking.account()
+        if self.backlog:
+            self.backlog.parking.account()
         hold.unseen.require_no_loss()
         return self.outcome(hosts)
 
@@ -194,7 +195,7 @@ class Guard:
             commit=live.commit,
             hosts=hosts,
             held=self.seconds,
-            parked=self.rehearsal.parking.parked if self.rehearsal else (),
+            parked=self.backlog.parking.parked if self.backlog else (),
             unseen=self.hold.unseen.account() if self.hold else (),
         )
 
@@ -236,14 +237,14 @@ class Guard:
         with step(fleet.emit, "preflight") as checking:
             in_parallel(_aim_at_todays_env, sites)
             live = Release(str(sites[0].live), "")
-            self.facts = facts = self.stack.enter_context(preflight.check(fleet, sites, live))
+            self.facts = facts = self.stack.enter_context(booting.check(fleet, sites, live))
             require_fit_redis(fleet, facts)
             require_working_gate(sites)
             self._require_none_stranded()
             hazards = []
             if facts.retry_after is not None:
                 hazards = open_audit(fleet, facts, ()).signal_hazards(facts.retry_after)
-            require_replaceable_workers(facts, hazards)
+            booting.require_replaceable_workers(facts, hazards)
             checking.detail = workers_in_sight(sum(len(site.workers) for site in sites))
         return hazards
 
@@ -253,14 +254,14 @@ class Guard:
     def _park_stragglers(self) -> DeploykitError | None:
         """Web requests have gone on queueing old payloads for as long as the tool ran. If some
         cannot be parked, their workers stay held."""
-        rehearsal = self.rehearsal
-        if not (rehearsal and rehearsal.may_have_stragglers):
+        backlog = self.backlog
+        if not (backlog and backlog.may_have_stragglers):
             return None
         try:
             try:
-                rehearsal.judge_stragglers()
+                backlog.judge_stragglers()
             finally:
-                rehearsal.parking.finish()
+                backlog.parking.finish()
         except DeploykitError as error:
             for site in self.facts.sites:
                 hold = for_jobs_at_risk(site, self.actor)
@@ -283,9 +284,9 @@ class Guard:
         )
 
     def _discard_build(self, site: Site) -> list[Step]:
-        if not (self.audited and self.rehearsal):
+        if not (self.audited and self.backlog):
             return []
-        marks = self.rehearsal.parking.at_end(site)
+        marks = self.backlog.parking.at_end(site)
         return [*marks, *give_up(self.fleet, site.host, self.actor, self.audited)]
 
 
@@ -318,11 +319,10 @@ def _require_an_app(site: Site, *, audits: bool) -> None:
 
 
 def _aim_at_todays_env(site: Site) -> None:
-    site.candidate_folder = folder = site.host.paths.release(str(site.live))
-    if site.settings.config_cached and site.store.ask(
-        "existing_files", list[str], paths=[f"{folder}/.env"]
-    ):
-        site.candidate_env = UNCACHED
+    folder = site.host.paths.release(str(site.live))
+    env_file = about_release.existing_files([f"{folder}/.env"])
+    uncached = site.settings.config_cached and site.store.answer(env_file)
+    site.candidate = Candidate(folder, UNCACHED if uncached else {})
 
 
 def _as_facts(live: Live) -> dict[str, Any]:

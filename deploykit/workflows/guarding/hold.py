@@ -1,29 +1,29 @@
 """The window of a guard: opened as a deploy's is, and then left to another tool."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from deploykit.agent import steps
 from deploykit.agent.guard import GuardPlan, detach, processes_of
-from deploykit.agent.plans import Plan
+from deploykit.agent.plans import Phase, Plan
 from deploykit.agent.steps import CANDIDATE, Step, Steps, ask_store
+from deploykit.app.questions import about_pauses
 from deploykit.errors import HostLost, Refused
 from deploykit.events import step
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Fleet, in_parallel
 from deploykit.fleet.pauses import KEEPER, OperatorPauses
+from deploykit.fleet.pool import Stakes
 from deploykit.fleet.records import Actor, note, note_once
 from deploykit.fleet.site import Site
 from deploykit.layouts.checkout import commit_on
 from deploykit.pools.drain import Drain
-from deploykit.pools.horizon import plan_horizon, replace_horizon
-from deploykit.pools.unseen import Stakes
 from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
 from deploykit.releases.replies import script
-from deploykit.rollout.planning import holding_plan, token
+from deploykit.rollout.planning import holding_plan, pool_steps, token
 from deploykit.rollout.window import Window
 from deploykit.workers.table import worker_pattern
 
@@ -37,7 +37,6 @@ class Hold:
         fleet: Fleet,
         actor: Actor,
         facts: FleetFacts,
-        hazards: Sequence[str],
         stakes: Stakes,
         tidy: Callable[[Site], Steps],
     ) -> None:
@@ -45,7 +44,7 @@ class Hold:
         self.pauses = OperatorPauses(facts.leader, token(actor))
         self.plans: dict[Site, GuardPlan] = {}
         self.opened: float | None = None
-        self._drain, self._tidy = Drain(fleet, facts, hazards, stakes), tidy
+        self._drain, self._tidy = Drain(fleet, facts, stakes), tidy
         self.unseen = self._drain.unseen
 
     def open(self, audit: Callable[[], None]) -> None:
@@ -54,7 +53,7 @@ class Hold:
         self.unseen.find_queues()
         let_workers_come_of_age(self.fleet, self.sites)
         for site in self.sites:
-            site.remember_who_runs()
+            site.roster.note_launchers(site.processes)
         crews = {site: sum(not w.short_lived for w in site.workers) for site in self.sites}
         window = Window(self.fleet, {site: self._plan(site) for site in self.sites}, self._drain)
         with window.held():
@@ -105,7 +104,7 @@ class Hold:
         hide = steps.run(script(_HIDE_FROM_GIT, state=paths.state))
         return [
             *([hide] if paths.in_place else []),
-            *plan_horizon(self.fleet, site, self.actor.id).let_go(),
+            *pool_steps(self.fleet, site, self.actor, Phase.RESUME),
             steps.when_alone(*alone, *self.farewell(site, watch=True)),
             *plan.hand_over(),
         ]
@@ -114,11 +113,11 @@ class Hold:
         paths, actor = site.host.paths, self.actor
         releases = [str(site.live), *site.releases_in_use]
         held = holding_plan(self.fleet, site, actor, releases, self._drain.stakes)
-        last_words = [*self.pauses.last_look(site.host.agent), ask_store("announce")]
+        last_words = [*self.pauses.last_look(site.host.agent), ask_store(about_pauses.announce())]
         return replace(
             held,
-            on_begin=[note(paths, actor, state="held")],
-            on_abandon=plan_horizon(self.fleet, site, actor.id).let_go(),
+            phases={**held.phases, Phase.BEGIN: [note(paths, actor, state="held")]},
+            on_abandon=pool_steps(self.fleet, site, actor, Phase.RESUME),
             on_end=[
                 steps.stop(KEEPER),
                 steps.within(held.lease / 8, *last_words),
@@ -128,32 +127,31 @@ class Hold:
         )
 
     def _guard(self, site: Site, plan: Plan) -> GuardPlan:
-        root, ours = site.host.survey.root, {process.pid for process in site.running}
-        horizon = replace_horizon(site, plan_horizon(self.fleet, site, self.actor.id))
-        site.horizon_replacement = None  # its answer comes with that of `settle`
+        root, ours = site.host.survey.root, {process.pid for process in site.processes.running}
+        replacements = pool_steps(self.fleet, site, self.actor, Phase.REPLACE)
         return GuardPlan(
             plan=plan,
             candidate=CANDIDATE,
             commit=commit_on(site.host) if site.host.paths.in_place else None,
             workers=processes_of(
                 root,
-                worker_pattern(site.commands),
-                blind=site.relative,
-                but=[process.pid for process in site.processes if process.pid not in ours],
+                worker_pattern(site.processes.commands),
+                blind=site.processes.relative,
+                but=[process.pid for process in site.processes.rows if process.pid not in ours],
             ),
             migrations=processes_of(root, worker_pattern(r"migrate(?::\w+)?")),
             alone=len(self.sites) == 1,
             drain_timeout=self.fleet.playbook.queue.drain_timeout,
             unblock=list(unblock(site, site.workers)),
-            replace_horizon=[once["step"] for once in horizon],  # a late switch needs it again
+            replace=[once["step"] for once in replacements],  # a late switch needs it again
         )
 
 
 def _await_crew(site: Site, count: int) -> None:
     """A checkout's gate is taken away for git, so the new workers have to be in it by then."""
-    deadline = time.monotonic() + site.restart_delay + _RESPAWN_SECONDS
+    deadline = time.monotonic() + site.roster.restart_delay + _RESPAWN_SECONDS
     while site.host.paths.in_place and sum(worker.gated for worker in site.workers) < count:
         if time.monotonic() > deadline:
             return
         time.sleep(0.02)
-        site.saw(site.host.agent.send(WAKE_SUPERVISOR, site.look()).result()[1])
+        site.processes.look_again(WAKE_SUPERVISOR)

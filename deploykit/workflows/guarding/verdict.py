@@ -4,22 +4,19 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
-from deploykit.agent import steps
 from deploykit.agent.guard import GONE
 from deploykit.agent.steps import STORE_SECONDS
+from deploykit.app.questions import about_release
 from deploykit.errors import HostLost, NeedsAPerson
 from deploykit.events import HostOutcome, Notice, step
 from deploykit.fleet.hosts import Fleet, Host, Live, in_parallel, live_on
 from deploykit.fleet.site import Site
-from deploykit.pools.horizon import require_ended
 from deploykit.pools.leftovers.replacing import Leftovers
 from deploykit.pools.leftovers.sight import Sight
 from deploykit.rollout import verify
+from deploykit.rollout.health import check_health
 from deploykit.spelling import workers_in_sight
 from deploykit.workers.daemons import OCTANE_RELOAD
-from deploykit.workers.horizon import Replaced
 
 GO_BACK = "Put it right, or go back, with your own tool under `deploykit guard`."
 
@@ -49,7 +46,7 @@ def see_workers(
 
     def see(site: Site) -> int:
         release = str(site.host.survey.current)
-        seen = verify.await_workers(fleet, [site], release, {site: []})
+        seen = verify.await_workers(fleet, [site], release)
         return seen.get(site, 0)
 
     with step(fleet.emit, "verify") as verifying:
@@ -68,11 +65,13 @@ def see_workers(
 
 def mention_maintenance(fleet: Fleet, sites: Sequence[Site], probe: str) -> None:
     """A script that fails between `artisan down` and `artisan up` leaves the workers idle."""
-    ask = steps.ask(probe, "in_maintenance", STORE_SECONDS)
-    replies = {site.name: site.host.agent.send(ask) for site in sites}
-    if down := [name for name, it in replies.items() if not it.exception() and it.result()[0]]:
+    down = {
+        it.name: it.host.agent.app(probe).ask(about_release.in_maintenance(), STORE_SECONDS)
+        for it in sites
+    }
+    if hosts := [name for name, answer in down.items() if answer.value]:
         text = "so workers without --force take no job until `php artisan up`"
-        fleet.emit(Notice(f"The app is in maintenance mode on {', '.join(down)}, {text}."))
+        fleet.emit(Notice(f"The app is in maintenance mode on {', '.join(hosts)}, {text}."))
 
 
 def require_sound(
@@ -90,7 +89,7 @@ def require_sound(
     leftovers.at_risk = at_risk if moved else ()
     if fleet.playbook.health_url:
         with step(fleet.emit, "health"):
-            verify.check_health(fleet, sites)
+            check_health(fleet, sites)
     leftovers.replace(sites)
     fleet.require_every_host()
 
@@ -102,12 +101,12 @@ def _sight(fleet: Fleet, site: Site) -> Sight:
 
 
 def _require_settled(site: Site, answer: Any) -> None:
-    _, (_, (state, horizon)) = answer
+    _, (_, (state, replaced)) = answer
     if state != GONE:
         raise NeedsAPerson(
             f"A worker that started on {site.name} during the hold did not exit within "
             "`drain_timeout`, and may run old code.",
             fix="When its job has ended, run `deploykit restart`.",
         )
-    for replaced in msgspec.convert(horizon, list[Replaced]):
-        require_ended(site, replaced)
+    for pool in site.pools:
+        pool.require_replaced(replaced)

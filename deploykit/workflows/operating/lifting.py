@@ -5,8 +5,8 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.gate import BACKUP
 from deploykit.fleet.holds import SafetyHold
-from deploykit.fleet.observers import HostObserver
 from deploykit.fleet.records import Actor
+from deploykit.workflows.observers import HostObserver
 
 
 def lift_holds(post: HostObserver, queue: str | None) -> list[SafetyHold]:

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from deploykit.agent import steps
-from deploykit.agent.client import Reply
-from deploykit.agent.steps import STORE
 from deploykit.app.client import ProbeError, without_query
-from deploykit.facts import QueueConnection, Settings, untagged
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_queues
+from deploykit.app.questions.about_queues import QueueCounts
+from deploykit.facts import QueueConnection, Settings
 from deploykit.fleet.pauses import Pause, known_queues, list_pauses, parse_pauses, served
 from deploykit.fleet.site import Site
 from deploykit.pools.busy import job_name
-from deploykit.queues.reader import HOLD_NO_JOBS, with_members
+from deploykit.queues.stores import HOLD_NO_JOBS, is_movable, store_of, with_members
 
 IN_USE_SECONDS = 20
 SPARE_SECONDS = 3  # Laravel gives every app a Redis connection, which may lead nowhere
@@ -39,16 +39,6 @@ class Overview(msgspec.Struct, frozen=True, kw_only=True):
     out_of_reach: tuple[str, ...] = ()  # connections whose store failed, spare ones too
 
 
-class _Counts(msgspec.Struct):
-    queue: str
-    pending: int
-    delayed: int
-    reserved: int
-    overdue: int
-    waited: int | None
-    names: str | None
-
-
 def read_overview(sites: Sequence[Site], named: Sequence[str] = ()) -> Overview:
     """Asks the first site, which needs its `store`. All need to have seen their workers.
 
@@ -60,9 +50,7 @@ def read_overview(sites: Sequence[Site], named: Sequence[str] = ()) -> Overview:
     in_use = with_members(settings, [name for name in wanted if name in settings.connections])
     listed = [*workers, *(f"{it.name}:{it.queue}" for it in list(in_use.values())[:1])]
 
-    pauses_reply = leader.host.agent.send(
-        list_pauses(leader, set().union(*map(known_queues, sites)))
-    )
+    listed_pauses = list_pauses(leader, set().union(*map(known_queues, sites)))
     asked = [
         (sharing, _ask_counts(leader, sharing, listed, sharing[0].name in in_use))
         for sharing in _by_place(settings, in_use)
@@ -70,18 +58,18 @@ def read_overview(sites: Sequence[Site], named: Sequence[str] = ()) -> Overview:
     unread = {name: "the app does not define it" for name in wanted if name not in in_use} | {
         name: f"its driver, {it.driver}, cannot be read"
         for name, it in in_use.items()
-        if not (it.redis or it.table or it.driver in HOLD_NO_JOBS)
+        if not (is_movable(it) or it.driver in HOLD_NO_JOBS)
     }
     pauses: list[Pause] = []
     try:
-        pauses = parse_pauses(pauses_reply.result()[0])
+        pauses = parse_pauses(listed_pauses.result())
     except ProbeError as error:
         unread[CACHE] = without_query(error)
     queues: list[QueueState] = []
     failed: list[str] = []
     for sharing, reply in asked:
         try:
-            counts = msgspec.convert(reply.result()[0], list[_Counts])
+            counts = reply.result()
         except ProbeError as error:
             failed += [it.name for it in sharing]
             unread |= {it.name: without_query(error) for it in sharing if it.name in in_use}
@@ -99,7 +87,7 @@ def _by_place(
     """The connections that share each store. Those in use come first."""
     places: dict[str, list[QueueConnection]] = defaultdict(list)
     for connection in (in_use | settings.connections).values():
-        if connection.redis or connection.table:
+        if is_movable(connection):
             places[connection.place].append(connection)
     return list(places.values())
 
@@ -112,39 +100,33 @@ def _kept_in(
     for label in dict.fromkeys(labels):
         connection, _, queue = label.partition(":")
         if settings.worked(connection) in sharing:
-            found[_plain(sharing[0], queue)].append(label)
+            found[store_of(sharing[0]).stored_name(queue)].append(label)
     return found
-
-
-def _plain(connection: QueueConnection, queue: str) -> str:
-    return untagged(queue) if connection.redis and connection.redis.cluster else queue
 
 
 def _ask_counts(
     site: Site, sharing: Sequence[QueueConnection], listed: Sequence[str], in_use: bool
-) -> Reply:
+) -> Answer[list[QueueCounts]]:
     queues = list(_kept_in(site.settings, sharing, listed))
     seconds = IN_USE_SECONDS if in_use else SPARE_SECONDS
-    return site.host.agent.send(
-        steps.ask(STORE, "queue_counts", seconds, connection=sharing[0].name, queues=queues)
-    )
+    return site.ask(about_queues.queue_counts(sharing[0].name, queues), seconds)
 
 
 def _states(
     settings: Settings,
     sharing: Sequence[QueueConnection],
-    counts: Sequence[_Counts],
+    counts: Sequence[QueueCounts],
     listed: Sequence[str],
     workers: Counter[str],
     pauses: Sequence[Pause],
 ) -> Iterator[QueueState]:
     known = _kept_in(settings, sharing, listed)
-    holding = {_plain(sharing[0], row.queue): row for row in counts}
+    holding = {store_of(sharing[0]).stored_name(row.queue): row for row in counts}
     paused = {pause.queue for pause in pauses}
     for queue in known | holding:
         owner = next((it for it in sharing if it.queue == queue), sharing[0])
         labels = known.get(queue) or [f"{owner.name}:{queue}"]
-        row = holding.get(queue) or _Counts(queue, 0, 0, 0, 0, None, None)
+        row = holding.get(queue) or QueueCounts(queue)
         worked_as = [label for label in labels if workers[label]] or labels
         yield QueueState(
             queue=labels[0],

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import msgspec
 
@@ -11,12 +10,13 @@ from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.agent.steps import ask_store
 from deploykit.app.client import ProbeError, without_query
+from deploykit.app.question import Question
+from deploykit.app.questions import about_pauses
 from deploykit.errors import HostLost, Interrupted, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, step
 from deploykit.fleet.former_cache import overhear
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import in_parallel
-from deploykit.fleet.observers import HostObserver, booted, outposts
 from deploykit.fleet.pauses import (
     DEPLOYS_MARK,
     Pause,
@@ -32,6 +32,7 @@ from deploykit.playbook import Playbook
 from deploykit.pools.waking import unblock
 from deploykit.spelling import nearest
 from deploykit.workers.fitness import PRIVATE_CACHES, Fault
+from deploykit.workflows.observers import HostObserver, booted, observing
 from deploykit.workflows.operating import quiet
 from deploykit.workflows.operating.lifting import lift_holds
 from deploykit.workflows.operating.overview import read_overview
@@ -59,7 +60,7 @@ def pause(
     skip_hosts: Sequence[str] = (),
     emit: Emit,
 ) -> Switched:
-    with outposts(playbook, skip_hosts, emit) as posts:
+    with observing(playbook, skip_hosts, emit) as posts:
         sites = _sites(posts)
         queue = _in_full(sites[0], queue)
         for site in sites:
@@ -72,7 +73,9 @@ def pause(
             with step(emit, "pause") as pausing:
                 pausing.detail = queue or "all queues"
                 lasts = seconds and math.ceil(seconds)
-                pauses = _set(sites, queue, "set_pause", value=signature, seconds=lasts)
+                pauses = _set(
+                    sites, queue, about_pauses.set_pause(*_named(queue), signature, lasts)
+                )
                 _check_set(sites, pauses, queue)
                 for site in sites:
                     site.host.agent.send(steps.attempt(*unblock(site, site.workers))).result()
@@ -89,7 +92,7 @@ def pause(
 def resume(
     playbook: Playbook, *, queue: str | None = None, skip_hosts: Sequence[str] = (), emit: Emit
 ) -> Switched:
-    with outposts(playbook, skip_hosts, emit) as posts:
+    with observing(playbook, skip_hosts, emit) as posts:
         sites = _sites(posts)
         queue = _in_full(sites[0], queue)
         before = _before(sites, queue)
@@ -104,7 +107,9 @@ def resume(
                 ]
                 can_pause = changed or sites[0].settings.pausable
                 after = (
-                    _set(sites, queue, "lift_pause", unless=DEPLOYS_MARK) if can_pause else before
+                    _set(sites, queue, about_pauses.lift_pause(*_named(queue), DEPLOYS_MARK))
+                    if can_pause
+                    else before
                 )
             if any(_operators(pauses, queue) for pauses in after):
                 raise ProbeError("the pause is still there")
@@ -125,7 +130,7 @@ def resume(
 def why_unheard(site: Site, queue: str | None) -> Fault | None:
     """Why this app's workers would take jobs despite a pause."""
     settings = site.settings
-    support = site.store.ask("pause_support", dict[str, bool]) if not settings.pausable else {}
+    support = site.store.answer(about_pauses.pause_support()) if not settings.pausable else {}
     if not support.get("one", True):
         return Fault(
             f"Laravel {settings.laravel} cannot pause queues", f"Upgrade it, or {_BY_MANAGER}."
@@ -204,19 +209,22 @@ def _in_full(site: Site, queue: str | None) -> str | None:
     return f"{connection}:{name}"
 
 
-def _set(sites: Sequence[Site], queue: str | None, question: str, **how: Any) -> list[list[Pause]]:
+def _named(queue: str | None) -> tuple[str, list[str] | None]:
+    """Its pause's key, and its connection and name."""
+    return pause_key(queue), queue.split(":", 1) if queue else None
+
+
+def _set(sites: Sequence[Site], queue: str | None, write: Question[None]) -> list[list[Pause]]:
     """Writes on every host, as each may have its own cache. The app's events are fired on one."""
-    write = ask_store(question, key=pause_key(queue), queue=queue and queue.split(":", 1), **how)
-    pauses = _pauses(sites, queue, write)
-    sites[0].host.agent.send(steps.attempt(ask_store("announce"))).result()
+    pauses = _pauses(sites, queue, ask_store(write))
+    sites[0].host.agent.send(steps.attempt(ask_store(about_pauses.announce()))).result()
     return pauses
 
 
 def _pauses(sites: Sequence[Site], queue: str | None, *first: steps.Step) -> list[list[Pause]]:
     """As each host sees them, after the given steps."""
     more = [queue] if queue else []
-    replies = [site.host.agent.send(*first, list_pauses(site, more)) for site in sites]
-    return [parse_pauses(reply.result()[-1]) for reply in replies]
+    return [parse_pauses(it.result()) for it in [list_pauses(site, more, *first) for site in sites]]
 
 
 def _operators(pauses: Sequence[Pause], queue: str | None) -> list[Pause]:
@@ -275,7 +283,7 @@ def _require_hearing(
         heard = overhear(site)
         if action == "resume":
             return "obey a pause there" if heard and pause_key(queue) in heard.pauses else None
-        if heard and site.store.ask("heard_elsewhere", bool):
+        if heard and site.store.answer(about_pauses.heard_elsewhere()):
             return "do not hear the pause"
         sure = heard and not heard.unheard
         return None if sure or doubt_will_do else "may not hear the pause"

@@ -7,21 +7,24 @@ does. Its replacement starts under the pause, and so takes none.
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from deploykit.agent import steps
 from deploykit.agent.steps import ask_store
+from deploykit.app.questions import about_pauses
 from deploykit.errors import NeedsAPerson
-from deploykit.events import Emit, Progress, step
+from deploykit.events import Emit, step
 from deploykit.fleet.hosts import in_parallel
-from deploykit.fleet.observers import HostObserver
 from deploykit.fleet.pauses import workers_of
 from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
 from deploykit.pools.busy import describe_busy
+from deploykit.pools.waiting import wait_while
 from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
 from deploykit.spelling import count
 from deploykit.workers.fitness import faults, ignores_restart
 from deploykit.workers.table import Artisan
+from deploykit.workflows.observers import HostObserver
 from deploykit.workflows.operating.overview import Overview, read_overview
 
 ROUND_SECONDS = 0.2
@@ -40,39 +43,53 @@ def wait_until_drained(
         _require_replaceable(post.site)
     let_workers_come_of_age(posts[0].fleet, [post.site for post in posts])
     timeout = playbook.queue.drain_timeout
-    deadline, told = time.monotonic() + timeout, False
     with step(emit, "drain") as draining:
-        while True:
-            remaining = _remaining(posts, old)
-            overview = read_overview([post.site for post in posts], playbook.queue.connections)
-            _require_pause(overview, queue)
-            # A deploy would take the exit of its new workers for a fault, so it goes first.
-            holder = next((post.holder for post in posts if post.holder), None)
-            if remaining:
-                if not (told or holder):
-                    _tell_to_exit(posts)
-                    told = True
-                _nudge(remaining)
-                waiting_for = describe_busy(remaining, [])
-                if holder and not told:
-                    waiting_for = f"the {holder.action} by {holder.who} to end"
-            elif unseen := _run_elsewhere(overview, queue):
-                waiting_for = f"{count(unseen, 'job')} held by workers that are not on these hosts"
-            else:
-                break
-            emit(Progress(f"waiting for {waiting_for}"))
-            if time.monotonic() > deadline:
-                raise NeedsAPerson(
-                    f"After {timeout:g} s, the drain was still waiting for {waiting_for}.",
-                    state=STILL_PAUSED,
-                    fix=f"Run the command again, or raise `drain_timeout` in {playbook.file}.",
-                )
-            time.sleep(ROUND_SECONDS)
-            _look(posts)
-        left = sum(it.reserved for it in overview.queues if queue in (None, it.queue))
+        rounds = _Rounds(playbook, posts, queue, old)
+        wait_while(
+            rounds.busy,
+            emit=emit,
+            deadline=time.monotonic() + timeout,
+            every=ROUND_SECONDS,
+            timed_out=lambda what: NeedsAPerson(
+                f"After {timeout:g} s, the drain was still waiting for {what}.",
+                state=STILL_PAUSED,
+                fix=f"Run the command again, or raise `drain_timeout` in {playbook.file}.",
+            ),
+        )
+        left = sum(it.reserved for it in rounds.overview.queues if queue in (None, it.queue))
         idle = f"no job of {queue} is running" if queue else "no job is running"
         draining.detail = f"{count(left, 'job')} still reserved" if left else idle
     return left
+
+
+@dataclass
+class _Rounds:
+    playbook: Playbook
+    posts: Sequence[HostObserver]
+    queue: str | None
+    old: set[_Identity]
+    overview: Overview = field(default_factory=Overview)
+    _told: bool = False
+
+    def busy(self) -> str:
+        posts = self.posts
+        _look(posts)
+        self.overview = read_overview([it.site for it in posts], self.playbook.queue.connections)
+        _require_pause(self.overview, self.queue)
+        if not (remaining := _remaining(posts, self.old)):
+            unseen = _run_elsewhere(self.overview, self.queue)
+            return f"{count(unseen, 'job')} held by workers that are not on these hosts" * bool(
+                unseen
+            )
+        # A deploy would take the exit of its new workers for a fault, so it goes first.
+        holder = next((post.holder for post in posts if post.holder), None)
+        if not (self._told or holder):
+            _tell_to_exit(posts)
+            self._told = True
+        _nudge(remaining)
+        if holder and not self._told:
+            return f"the {holder.action} by {holder.who} to end"
+        return describe_busy(remaining, [])
 
 
 def _look(posts: Sequence[HostObserver]) -> None:
@@ -81,7 +98,7 @@ def _look(posts: Sequence[HostObserver]) -> None:
         if post.error or not post.boots:
             why = post.error.cause if post.error else f"The app no longer boots on {post.name}."
             raise NeedsAPerson(why, state=STILL_PAUSED, fix="Run the command again.")
-        for fault in post.site.strangers():
+        for fault in post.site.processes.strangers():
             raise NeedsAPerson(fault.cause, state=STILL_PAUSED, fix=fault.fix)
 
 
@@ -106,7 +123,7 @@ def _require_replaceable(site: Site) -> None:
             state=STILL_PAUSED,
             fix="Watch the reserved jobs with `deploykit status --watch`.",
         )
-    for worker in site.managed:
+    for worker in site.processes.launched:
         for fault in faults(worker, site.settings, site.host.paths, ()):
             raise NeedsAPerson(
                 f"--wait restarts the workers, but pid {worker.pid} on {site.name} {fault.cause}.",
@@ -118,7 +135,9 @@ def _require_replaceable(site: Site) -> None:
 def _tell_to_exit(posts: Sequence[HostObserver]) -> None:
     """Only once: a later signal would end the replacements before `startsecs`."""
     sites = [post.site for post in posts]
-    in_parallel(lambda site: site.host.agent.send(ask_store("restart")).result(), sites)
+    in_parallel(
+        lambda site: site.host.agent.send(ask_store(about_pauses.restart())).result(), sites
+    )
 
 
 def _nudge(remaining: Sequence[tuple[Site, Artisan]]) -> None:

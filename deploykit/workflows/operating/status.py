@@ -10,20 +10,20 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from deploykit.agent.client import StepFailed
-from deploykit.agent.steps import ask_store
 from deploykit.app.client import ProbeError, without_query
+from deploykit.app.questions import about_jobs
 from deploykit.backlog.parked import list_parked
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Parked
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import live_on
-from deploykit.fleet.observers import Holder, HostObserver, booted, outposts
 from deploykit.fleet.pauses import Pause, served
 from deploykit.fleet.records import RunRecord
 from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
 from deploykit.pools.busy import job_name
 from deploykit.transport import in_thread
+from deploykit.workflows.observers import Holder, HostObserver, booted, observing
 from deploykit.workflows.operating.overview import Overview, QueueState, read_overview
 from deploykit.workflows.operating.pausing import may_not_hear, why_unheard
 
@@ -84,7 +84,7 @@ class Status(Struct, frozen=True, kw_only=True):
 
 
 def status(playbook: Playbook, *, skip_hosts: Sequence[str] = (), emit: Emit) -> Status:
-    with outposts(playbook, skip_hosts, emit) as posts:
+    with observing(playbook, skip_hosts, emit) as posts:
         return _status(playbook, posts, {})
 
 
@@ -92,7 +92,7 @@ def watch(
     playbook: Playbook, *, every: float, skip_hosts: Sequence[str] = (), emit: Emit
 ) -> Generator[Status, None, None]:
     """A status every so many seconds, over the same connections, until it is closed."""
-    with outposts(playbook, skip_hosts, emit) as posts:
+    with observing(playbook, skip_hosts, emit) as posts:
         looks: dict[HostObserver, Future[None]] = {}
         down: dict[HostObserver, DeploykitError] = {}
         while True:
@@ -180,23 +180,20 @@ def _host(post: HostObserver) -> HostStatus:
             )
             for worker in site.workers
         ),
-        paused_in_horizon=tuple(it.name for it in site.horizon_records or () if it.paused),
+        paused_in_horizon=tuple(name for pool in site.pools for name in pool.paused()),
         problem=site.broken and post.fleet.mask(f"The app does not work: {site.broken}"),
     )
 
 
 def _failures(post: HostObserver) -> Failures | None:
-    question = ask_store("failures_since", since=post.switched or 0, latest=LATEST_FAILURES)
-    [found] = post.site.host.agent.send(question).result()
+    found = post.site.ask(about_jobs.failures_since(post.switched or 0, LATEST_FAILURES)).result()
     if found is None:
         return None
     latest = (
-        FailedJob(
-            class_name=job_name(it["names"].encode()), queue=it["queue"], seconds_ago=it["ago"]
-        )
-        for it in found["latest"]
+        FailedJob(class_name=job_name(it.names.encode()), queue=it.queue, seconds_ago=it.ago)
+        for it in found.latest
     )
-    return Failures(count=found["count"], latest=tuple(latest))
+    return Failures(count=found.count, latest=tuple(latest))
 
 
 def _caveats(readers: Sequence[HostObserver], overview: Overview) -> Iterator[str]:

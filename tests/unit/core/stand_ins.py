@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import msgspec
 
-from deploykit.agent.client import ScriptFailed, StepFailed
+from deploykit.agent.client import Agent, ScriptFailed, StepFailed
 from deploykit.agent.gate import GATED
-from deploykit.app.client import Probe, ProbeError
+from deploykit.app.client import ProbeError
+from deploykit.backlog.backlog import Backlog
 from deploykit.backlog.parking import NO_WAY, Parking
 from deploykit.backlog.payload_rewriter import PayloadRewriter
 from deploykit.backlog.rename_history import RenameHistory
@@ -22,18 +23,19 @@ from deploykit.fleet.hosts import Fleet, Host
 from deploykit.fleet.pauses import OperatorPauses
 from deploykit.fleet.records import Actor
 from deploykit.fleet.service import Service
-from deploykit.fleet.site import Site
 from deploykit.playbook import HostSpec, Playbook, Queue
+from deploykit.pools.inspecting import new_site
 from deploykit.pools.leftovers.replacing import Leftovers
 from deploykit.pools.leftovers.sight import Sight
-from deploykit.releases.paths import Release
+from deploykit.releases.paths import Release, SitePaths
 from deploykit.releases.survey import Survey, SurveyedRelease
 from deploykit.rollout.failures import explain
 from deploykit.rollout.hooks import HookRunner
 from deploykit.rollout.migrating.migrations import Migrations
 from deploykit.rollout.planning import token
-from deploykit.rollout.rehearsal import Rehearsal
-from deploykit.rollout.sequence import Rollout
+from deploykit.rollout.preflight import Cleared
+from deploykit.rollout.rollout import Rollout
+from deploykit.rollout.sequence import go_live
 from deploykit.workers.table import SIGCONT_BIT
 
 ROOT = "/var/www/shop"
@@ -59,7 +61,8 @@ def settings(*, pausable=True):
 class Store:
     """What the hosts share. `log` has each thing that happened on any of them, in order."""
 
-    def __init__(self):
+    def __init__(self, pausable):
+        self.pausable = pausable
         self.log, self.reserved, self.record, self.paused = [], [], "missing", False
         self.down, self.refuses, self.looks = False, set(), 0
         self.at_look = {}  # what happens just before the look of that number
@@ -94,7 +97,11 @@ class Store:
             case "count_parked":
                 return [[]]
             case "settings":
-                return msgspec.to_builtins(settings())
+                return msgspec.to_builtins(settings(pausable=self.pausable))
+            case "horizon_balance_file":
+                return "vendor/Balance.php" if host.horizon else None
+            case "worker_commands":
+                return []
             case "keep_pauses":
                 return {}
         return None
@@ -110,6 +117,7 @@ class StandIn:
         self.fails = set()  # of: switch, migrate, put, and the text of a hook
         self.before = {}  # what happens just before each of those
         self.workers = {100 + n: (queue, "1") for n, queue in enumerate(queues)}
+        self.horizon = False  # whether its master runs too
         self._ran, self._farewell = {}, []
 
     @property
@@ -127,8 +135,10 @@ class StandIn:
     def go_on_alone(self):
         self._do({"do": "attempt", "steps": self._farewell})
 
-    def probe(self, *_):
-        return Probe(lambda question, arguments: self.store.answer(self, question, arguments))
+    request, app = Agent.request, Agent.app
+
+    def boot(self, name, *_):
+        return self.app(name)
 
     def send(self, *plan, **_):
         reply = Future()
@@ -257,35 +267,37 @@ class StandIn:
             }
 
         workers = self.workers if "artisan" in step.pattern else {}
-        return [row(pid, *worker) for pid, worker in workers.items()]
+        master = row(50, "", "1") | {"argv": ["php", f"{ROOT}/current/artisan", "horizon"]}
+        return [row(pid, *worker) for pid, worker in workers.items()] + [master] * self.horizon
 
 
 class World:
     """Each argument is a host, as the queues of its workers."""
 
     def __init__(self, *crews, pausable=True, drain_timeout=5, **keys):
-        self.store, self.events = Store(), []
+        self.store, self.events = Store(pausable), []
+        self._in_place, self._horizon = keys.pop("in_place", False), keys.pop("horizon", False)
         self.hosts = [StandIn(f"host{n}", self.store, it) for n, it in enumerate(crews, 1)]
         self.store.hosts, self.log = self.hosts, self.store.log
         specs = tuple(HostSpec(host=it.name, path=ROOT) for it in self.hosts)
         queue = Queue(drain_timeout=drain_timeout, let_finish=keys.pop("let_finish", ()))
         playbook = Playbook(file=Path("shop.toml"), hosts=specs, queue=queue, **keys)
         self.fleet = Fleet(playbook, self.events.append)
-        self.sites = [self._site(*it, pausable) for it in zip(specs, self.hosts, strict=True)]
+        self.sites = [self._site(*it) for it in zip(specs, self.hosts, strict=True)]
         self.fleet.hosts = [site.host for site in self.sites]
-        candidate = self.hosts[0].probe()
-        candidate._settings = self.sites[0].settings
+        candidate = self.hosts[0].app("candidate")
         readers = [SimpleNamespace(names=["redis"], count=lambda: 0)]
         new_settings = {site: site.settings for site in self.sites}
         self.facts = FleetFacts(self.sites, candidate, ["redis"], [], readers, new_settings, {})
         self.facts.service = Service.of(self.sites)
 
-    def _site(self, spec, agent, pausable):
+    def _site(self, spec, agent):
         host = Host(spec, None, agent, lambda line: None)
         host.survey = Survey(ROOT, "1", (SurveyedRelease("1", "a" * 40, True, False),))
-        site = Site(host, "1")
-        site.settings, site.store = settings(pausable=pausable), agent.probe()
-        site.look_again()
+        host.paths, agent.horizon = SitePaths(ROOT, self._in_place), self._horizon
+        site = new_site(host)
+        site.use_store_of(f"{ROOT}/releases/1")
+        site.processes.look_again()
         return site
 
     def rollout(self, *, migrations=(), harmed=False):
@@ -298,28 +310,32 @@ class World:
             classes_at_risk=frozenset({"App\\Jobs\\Export"} if harmed else ()),
             may_harm_stragglers=harmed,
         )
-        rehearsal = Rehearsal(
+        pending = Migrations(fleet, facts, release, list(migrations), actor)
+        backlog = Backlog(
             fleet,
             facts,
-            Migrations(fleet, facts, release, list(migrations), actor),
             auditor,
             Parking(fleet, facts, NO_WAY, dry_run=False),
             actor.action,
             Leftovers(fleet, [Sight(site, fleet.playbook, "2") for site in self.sites]),
+            migrates=pending.in_window,
         )
         if harmed:
-            rehearsal.parking.marks.add("redis:default", "a", awaited=False)
-        rehearsal.audit()
-        pauses = OperatorPauses(self.sites[0], token(actor))
+            backlog.parking.marks.add("redis:default", "a", awaited=False)
+        backlog.audit()
+        hooks, pauses = (
+            HookRunner(fleet, actor, release),
+            OperatorPauses(facts.leader, token(actor)),
+        )
         return Rollout(
-            actor, release, rehearsal, HookRunner(fleet, actor, release), pauses, RenameHistory()
+            actor, release, Cleared(backlog, pending, ()), hooks, pauses, RenameHistory()
         )
 
     def deploy(self, **how):
         """Gives the outcome, or the error as a person would get it."""
         rollout = self.rollout(**how)
         try:
-            return rollout.run()
+            return go_live(rollout)
         except (DeploykitError, Interrupted) as error:
             return explain(error, self.fleet, rollout, [], dry_run=False)
 

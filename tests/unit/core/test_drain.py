@@ -3,10 +3,10 @@
 import pytest
 
 from deploykit.errors import Abandoned
+from deploykit.fleet.pool import Stakes
 from deploykit.fleet.records import Actor
 from deploykit.pools import unseen
 from deploykit.pools.drain import Drain
-from deploykit.pools.unseen import Stakes
 from deploykit.rollout.planning import holding_plan
 from tests.unit.core.stand_ins import World
 
@@ -15,7 +15,7 @@ MIGRATION, REWRITE = {"migration": True}, {"rewrites": 0}
 
 def drain(world, **stakes):
     """Gives the drain, and its last word."""
-    it, actor = Drain(world.fleet, world.facts, (), Stakes(**stakes)), Actor.now("deploy")
+    it, actor = Drain(world.fleet, world.facts, Stakes(**stakes)), Actor.now("deploy")
     plans = {site: holding_plan(world.fleet, site, actor, ["1"], it.stakes) for site in world.sites}
     it.unseen.find_queues()
     return it, it.run(lambda site: plans[site].hold())

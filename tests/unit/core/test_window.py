@@ -8,7 +8,7 @@ from tests.unit.core.stand_ins import World
 
 
 def open_window(world, **how):
-    return world.rollout(**how)._plan()[1]
+    return world.rollout(**how).open_window()
 
 
 def test_an_error_before_the_commit_leaves_nothing_behind():
@@ -22,7 +22,7 @@ def test_an_error_before_the_commit_leaves_nothing_behind():
         assert [(it.gated, it.holds) for it in world.hosts] == [(True, ["switch"])] * 2
         raise KeyError
 
-    assert (window.abandoned, world.store.record, world.store.paused) == (True, "abandon", False)
+    assert (window.state, world.store.record, world.store.paused) == ("abandoned", "abandon", False)
     assert [(it.current, it.gated, it.holds) for it in world.hosts] == [("1", False, [])] * 2
 
 

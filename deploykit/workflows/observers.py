@@ -15,8 +15,9 @@ from deploykit.events import Emit
 from deploykit.fleet.holds import SafetyHold, parse_holds, read_holds
 from deploykit.fleet.hosts import Fleet, connected, hosts_without, in_parallel
 from deploykit.fleet.records import Actor, parse_records, read_recent
-from deploykit.fleet.site import Site, inspect
+from deploykit.fleet.site import Site
 from deploykit.playbook import HostSpec, Playbook
+from deploykit.pools.inspecting import inspect
 from deploykit.releases.deployer import lock_file
 from deploykit.releases.paths import SitePaths
 from deploykit.releases.replies import said, script
@@ -86,7 +87,7 @@ class HostObserver:
             _glance(host.paths),
             steps.run(read_recent(host.paths)),
             read_holds(host.paths),
-            *([self.site.look()] if self._era else []),
+            *([self.site.processes.step()] if self._era else []),
         )
         glance, history, holds, *rows = seen
         records = parse_records(history["output"])
@@ -98,13 +99,12 @@ class HostObserver:
         era = host.survey.current, self.switched, self.holder
         if era == self._era and self.site.works:
             self.site.records = records
-            self.site.saw(rows[0])
+            self.site.processes.saw(rows[0])
         else:
             self._boot()
         self._era = era
-        if self.boots and self.site.masters:
-            with suppress(ProbeError):
-                self.site.read_horizon()
+        for pool in self.site.pools if self.boots else ():
+            pool.ask_about_processes(self.site.store)
 
     def _boot(self) -> None:
         [site] = inspect(self.fleet)
@@ -114,7 +114,7 @@ class HostObserver:
             with suppress(ProbeError):
                 site.use_store_of(host.paths.release(earlier[-1].name))
                 boots = True
-        site.place_strangers()
+        site.processes.place_strangers()
         self.site, self.boots = site, boots
 
     def _take_in(self, output: str) -> None:
@@ -144,7 +144,7 @@ def _holder(host: str, text: str) -> Holder:
 
 
 @contextmanager
-def outposts(
+def observing(
     playbook: Playbook, skipped: Sequence[str], emit: Emit
 ) -> Iterator[list[HostObserver]]:
     """Each has been looked at once. Raises only if none could be."""

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from deploykit.agent.steps import ask_store
-from deploykit.app.client import Probe
+from deploykit.app.client import App
+from deploykit.app.questions import about_queues
 from deploykit.backlog.parked import list_parked
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.events import Notice
@@ -17,27 +17,16 @@ from deploykit.fleet.facts import FleetFacts, reaching
 from deploykit.fleet.hosts import Fleet, at_once, in_parallel
 from deploykit.fleet.service import Service, Target, View
 from deploykit.fleet.site import Site
-from deploykit.queues.reader import not_read, with_members
+from deploykit.queues.stores import is_movable, not_read, store_of, with_members
 from deploykit.spelling import count
 from deploykit.workers import drift
-from deploykit.workers.coverage import Queue, Stores, as_stored
+from deploykit.workers.coverage import Queue, Stores
 
-_KEEP_A_WORKER = (
-    "Keep a worker on that queue until its jobs have run, and retire it in a later release: see "
-    "config/horizon.php, Queue::forward() and the default queue and connection."
-)
 _KEEP_THE_VARIABLE = (
     "Name the connection and the --queue in the worker's command: a config cache overrides the "
     "variables and the --env that its process manager gives it."
 )
 _SERVE_AGAIN = "The jobs are intact. Deploy a release, or start a worker, that takes them."
-
-
-class _Count(Struct):
-    queue: str
-    pending: int
-    delayed: int
-    reserved: int
 
 
 def require_nothing_stranded(facts: FleetFacts) -> None:
@@ -52,7 +41,7 @@ def require_nothing_stranded(facts: FleetFacts) -> None:
         by_cache = view.overridden and facts.new_settings[view.site].config_cached
         raise Refused(
             f"{waiting} would be stranded: in the new release no worker takes jobs from {queue}.",
-            fix=_KEEP_THE_VARIABLE if by_cache else _KEEP_A_WORKER,
+            fix=_KEEP_THE_VARIABLE if by_cache else _keep_a_worker(view.site),
         )
     _require_none_left_by_stale_workers(facts)
     _require_none_on_a_former_default(facts)
@@ -97,6 +86,16 @@ def require_served_again(fleet: Fleet, sites: Sequence[Site], before: Iterable[Q
         )
 
 
+def _keep_a_worker(site: Site) -> str:
+    configs = "".join(
+        {f"{it.manager.config_file}, " for it in site.processes.masters if it.manager}
+    )
+    return (
+        "Keep a worker on that queue until its jobs have run, and retire it in a later release: "
+        f"see {configs}Queue::forward() and the default queue and connection."
+    )
+
+
 @contextmanager
 def _after_the_switch() -> Iterator[None]:
     try:
@@ -118,7 +117,7 @@ def _mention(fleet: Fleet, retired: Sequence[Queue]) -> None:
 def _what_is_live(site: Site) -> Target:
     folder = site.host.paths.current
     with reaching(site, "its settings"):
-        return Target(site.host.agent.probe("switched", folder).settings, folder, {})
+        return Target(site.host.agent.boot("switched", folder).settings, folder, {})
 
 
 def _require_stores_empty(facts: FleetFacts, moves: Sequence[drift.Move]) -> None:
@@ -151,17 +150,19 @@ def _waiting(queues: Mapping[Queue, View]) -> Iterator[tuple[Queue, str]]:
 
 def _count(view: View, queues: Sequence[Queue]) -> Counter[str]:
     connection, probe = view.settings.connections[queues[0].connection], view.probe
-    if not (connection.redis or connection.table):
-        size = partial(probe.ask, "queue_size", int, connection=connection.name)
-        return Counter({it.name: size(queues=[it.named]) for it in queues})
+    if not is_movable(connection):
+        sizes = {it: about_queues.queue_size(connection.name, [it.named]) for it in queues}
+        return Counter({queue.name: probe.answer(size) for queue, size in sizes.items()})
     return _count_all(probe, connection, [it.named for it in queues])
 
 
-def _count_all(probe: Probe, connection: QueueConnection, named: list[str]) -> Counter[str]:
+def _count_all(probe: App, connection: QueueConnection, named: list[str]) -> Counter[str]:
     """The `named` queues are counted even where Redis may not be searched."""
     jobs = Counter[str]()
-    for row in probe.ask("queue_counts", list[_Count], connection=connection.name, queues=named):
-        jobs[as_stored(connection, row.queue)] += row.pending + row.delayed + row.reserved
+    for row in probe.answer(about_queues.queue_counts(connection=connection.name, queues=named)):
+        jobs[store_of(connection).stored_name(row.queue)] += (
+            row.pending + row.delayed + row.reserved
+        )
     return jobs
 
 
@@ -170,7 +171,7 @@ def _parked(view: View, queues: Sequence[Queue]) -> Counter[str]:
     for it in list_parked(view.probe, view.settings, [connection.name]):
         name, _, queue = it.queue.partition(":")
         if drift.place_of(view.settings, name) == drift.place_of(view.settings, connection.name):
-            jobs[as_stored(connection, queue)] += it.count
+            jobs[store_of(connection).stored_name(queue)] += it.count
     return jobs
 
 
@@ -184,8 +185,7 @@ def _require_none_left_by_stale_workers(facts: FleetFacts) -> None:
         return
     ours = [it.redis for it in stale.settings.connections.values() if it.redis]
     with reaching(stale, f"the queue connection '{connection}'"):
-        search = ask_store("find_keys", connection=connection, pattern="*queues:*")
-        [found] = stale.host.agent.send(search).result()
+        found = stale.ask(about_queues.find_keys(connection, "*queues:*")).result()
     if keys := drift.foreign_keys(found, ours):
         raise Refused(
             f"Jobs would be stranded in {keys[0]}. The workers on {stale.name} were started with "
@@ -203,7 +203,7 @@ def _require_none_on_a_former_default(facts: FleetFacts) -> None:
         for worker in (site.workers if site.works else ())
         if not worker.kind[1] and worker.process.started < site.configured_at
         if (connection := site.settings.worked(worker.connection(site.settings)))
-        if connection.queue != "default" and (connection.redis or connection.table)
+        if connection.queue != "default" and is_movable(connection)
     }
     for connection, site in unsure.items():
         store = Stores(site.settings, facts.leader.settings).name(site.settings, connection.name)
@@ -225,14 +225,14 @@ def _require_no_forsaken_jobs(facts: FleetFacts, stale: Site) -> None:
     settings, places = stale.settings, []
     if any(stale.is_stale(worker) and not worker.kind[0] for worker in stale.workers):
         named = [w.connection(settings) for site in facts.sites for w in site.workers]
-        named += [name for site in facts.sites for name, _ in site.expected if name]
+        named += [name for site in facts.sites for name, _ in site.roster.expected if name]
         served = set(with_members(settings, named))
         spare = [it for it in facts.readers if served.isdisjoint(it.names) and not not_read([it])]
         places += [f"the queue connection '{it.names[0]}'" for it in spare if it.count()]
     names = drift.in_the_databases_of(facts.in_use, settings)
     files = [file for worker in stale.workers for file in worker.process.files or ()]
     with reaching(stale, "its database"):
-        found = stale.store.ask("forsaken_tables", list[str], connections=names, files=files)
+        found = stale.store.answer(about_queues.forsaken_tables(connections=names, files=files))
     places += [f"the table {table}" for table in found]
     if places:
         raise Refused(

@@ -5,31 +5,31 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
+from deploykit.app.questions.about_jobs import Marked
+from deploykit.backlog.backlog import Backlog
 from deploykit.backlog.blocked import NOT_SWITCHED, flags, require_runnable
-from deploykit.backlog.marks import Marked
 from deploykit.errors import Blocked
 from deploykit.events import Progress, step
 from deploykit.facts import untagged
 from deploykit.fleet.hosts import in_parallel
 from deploykit.fleet.pauses import OperatorPauses, pause_key
 from deploykit.fleet.site import Site
-from deploykit.rollout.rehearsal import Rehearsal
 from deploykit.spelling import count, span
 
 LOOK_EVERY = 0.5  # seconds, or longer where looking is slow
 CLEAR_LOOKS = 3  # in a row are enough, under producers that never stop
 # How long a queue may stand still with no worker in sight. One may be restarting, or on a host
-# that the playbook does not list. Horizon may take longer to give it one.
-UNSERVED_SECONDS, UNSERVED_BY_HORIZON_SECONDS = 3, 15
+# that the playbook does not list. A worker manager may take longer to give it one.
+UNSERVED_SECONDS, UNSERVED_BY_MASTER_SECONDS = 3, 15
 
 
-def wait_for_clear(rehearsal: Rehearsal, pauses: OperatorPauses) -> None:
+def wait_for_clear(backlog: Backlog, pauses: OperatorPauses) -> None:
     """Jobs that arrive after the wait are parked, like stragglers."""
-    parking, emit = rehearsal.parking, rehearsal.fleet.emit
+    parking, emit = backlog.parking, backlog.fleet.emit
     if not (parking.way.wait and parking.awaited):
         return
     with step(emit, "wait") as waiting:
-        wait, clear_looks = _Wait(rehearsal, pauses, parking.way.wait), 0
+        wait, clear_looks = _Wait(backlog, pauses, parking.way.wait), 0
         while True:
             began, known = time.monotonic(), parking.awaited
             queues = wait.look()
@@ -37,28 +37,28 @@ def wait_for_clear(rehearsal: Rehearsal, pauses: OperatorPauses) -> None:
             if clear_looks == CLEAR_LOOKS:
                 break
             # The end of one job may have queued the next, as in a chain.
-            require_runnable(parking.audit(rehearsal.auditor))
+            require_runnable(parking.audit(backlog.auditor))
             if not queues and parking.awaited == known:
                 break
             if queues:
                 emit(_progress(queues, known))
                 pause = max(LOOK_EVERY, 3 * (time.monotonic() - began))
                 time.sleep(min(pause, max(0, wait.left)))
-        rehearsal.report = parking.note_cleared()
+        backlog.report = parking.note_cleared()
         waiting.detail = f"{count(parking.awaited, 'affected job')} left the queues"
 
 
-def describe_wait(rehearsal: Rehearsal, pauses: OperatorPauses) -> Iterator[str]:
+def describe_wait(backlog: Backlog, pauses: OperatorPauses) -> Iterator[str]:
     """For the plan of a dry run, which is blocked by a job that is due too late."""
-    parking = rehearsal.parking
+    parking = backlog.parking
     if parking.way.wait and parking.awaited:
-        _Wait(rehearsal, pauses, parking.way.wait).look()
+        _Wait(backlog, pauses, parking.way.wait).look()
         yield f"wait up to {span(parking.way.wait)} for {count(parking.awaited, 'job')} to run"
 
 
 class _Wait:
-    def __init__(self, rehearsal: Rehearsal, pauses: OperatorPauses, seconds: float) -> None:
-        self._rehearsal, self._pauses, self._seconds = rehearsal, pauses, seconds
+    def __init__(self, backlog: Backlog, pauses: OperatorPauses, seconds: float) -> None:
+        self._backlog, self._pauses, self._seconds = backlog, pauses, seconds
         self._deadline = time.monotonic() + seconds
         self._moved: dict[str, tuple[int, float]] = {}  # each queue's count, and since when
 
@@ -68,9 +68,9 @@ class _Wait:
 
     def look(self) -> list[Marked]:
         """The queues that still have awaited jobs. Raises Blocked once waiting is of no use."""
-        sites, left = self._rehearsal.facts.sites, self.left
-        in_parallel(Site.look_again, sites)
-        queues = self._rehearsal.parking.marks.look(awaited=True)
+        sites, left = self._backlog.facts.sites, self.left
+        in_parallel(lambda site: site.processes.look_again(), sites)
+        queues = self._backlog.parking.marks.look(awaited=True)
         if queues and left <= 0:
             self._give_up(
                 f"After {span(self._seconds)}, the queues are not clear: {_progress(queues).text}.",
@@ -93,7 +93,12 @@ class _Wait:
             if self._is_unserved(it, sites):
                 self._give_up(
                     f"Waiting is hopeless: no worker on these hosts takes jobs from {it.queue}.",
-                    "Start one, or let a paused Horizon continue.",
+                    " ".join(
+                        [
+                            "Start one.",
+                            *{f"If {it} is paused, let it continue." for it in _managers(sites)},
+                        ]
+                    ),
                 )
         return queues
 
@@ -104,14 +109,17 @@ class _Wait:
         if lively or any(_serves(site, queue.queue) for site in sites):
             since = now
         self._moved[queue.queue] = queue.waiting, since
-        horizon = any(site.masters for site in sites)
-        return now - since > (UNSERVED_BY_HORIZON_SECONDS if horizon else UNSERVED_SECONDS)
+        return now - since > (UNSERVED_BY_MASTER_SECONDS if _managers(sites) else UNSERVED_SECONDS)
 
     def _give_up(self, cause: str, fix: str) -> NoReturn:
-        report = self._rehearsal.report = self._rehearsal.parking.note_not_cleared()
+        report = self._backlog.report = self._backlog.parking.note_not_cleared()
         park = flags("--park", [it for it in report.findings if it.blocks()])
         fix += f" To set those jobs aside instead, add:\n{park}"
         raise Blocked(cause, state=NOT_SWITCHED, fix=fix)
+
+
+def _managers(sites: list[Site]) -> set[str]:
+    return {it.manager.title for site in sites for it in site.processes.masters if it.manager}
 
 
 def _serves(site: Site, label: str) -> bool:

@@ -1,30 +1,36 @@
-"""Everything that can be known to be wrong before a queue is touched."""
+"""Booting the candidate on every host, and opening the queues: the facts of a run."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from itertools import chain
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from deploykit.agent.steps import CANDIDATE
-from deploykit.app.client import BootFailed, Probe
+from deploykit.app.client import App, BootFailed
+from deploykit.app.question import Answer
+from deploykit.app.questions import about_release
 from deploykit.errors import Refused
 from deploykit.events import Notice
 from deploykit.facts import Settings
-from deploykit.fleet.environments import foresee_crews
+from deploykit.fleet.environments import CrewsAsked, ask_about_crews
 from deploykit.fleet.facts import FleetFacts, reaching
 from deploykit.fleet.former_cache import pauses_under_former_prefix
 from deploykit.fleet.hosts import Fleet, in_parallel
 from deploykit.fleet.service import Service, Target
 from deploykit.fleet.site import Site
 from deploykit.queues.opaque import OpaqueReader
-from deploykit.queues.reader import QueueReader, open_readers, with_members
+from deploykit.queues.store import QueueReader
+from deploykit.queues.stores import open_readers, store_of, with_members
 from deploykit.releases.paths import Release
 from deploykit.transport import in_thread
 from deploykit.workers import drift
 
 
 def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[FleetFacts]:
-    probes = {site: _start(site, release) for site in sites}
+    starts = {site: _start(site, release) for site in sites}
+    probes = {site: start.app for site, start in starts.items()}
     candidate = probes[sites[0]]
 
     def open_queues(names: list[str]) -> list[QueueReader]:
@@ -37,7 +43,7 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[FleetFac
     foreseen = _named_connections(fleet, sites) if sites[0].works else None
     opening = None if foreseen is None else in_thread(open_queues, foreseen)
     try:
-        in_parallel(lambda site: _see_booted(fleet, site, release, probes[site]), sites)
+        in_parallel(lambda site: _see_booted(fleet, site, release, starts[site]), sites)
         former = in_parallel(pauses_under_former_prefix, [] if release.scratch else sites)
         named = _named_connections(fleet, sites)
         if opening and named == foreseen:
@@ -59,8 +65,8 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[FleetFac
     pauses = {key: ends for found in former for key, ends in found.items()}
     facts = FleetFacts(sites, candidate, connections, moves, readers, new_settings, pauses)
     _require_one_destination(facts)
-    targets = {s: Target(new_settings[s], _folder(s, release), s.candidate_env) for s in sites}
-    facts.service = Service.of(sites)
+    targets = {s: Target(new_settings[s], _folder(s, release), s.candidate.env) for s in sites}
+    facts.service = Service.of(sites, {site: it.crews for site, it in starts.items()})
     facts.lost = facts.service.lost_to(targets, connections)
     facts.arrivals += _open_arrivals(facts)
     return closing(facts)
@@ -109,7 +115,7 @@ def require_lasting_database(facts: FleetFacts, shared: Sequence[str], will_migr
         if _is_shared(inside, shared):
             continue  # only a scratch build has these inside
         paths = [f"{settings.base_path}/{inside}", f"{site.host.paths.current}/{inside}"]
-        if will_migrate or facts.candidate.ask("existing_files", list[str], paths=paths):
+        if will_migrate or facts.candidate.answer(about_release.existing_files(paths=paths)):
             raise Refused(
                 f"The SQLite database of the connection '{name}' is {inside}, inside the release "
                 "folder, so each release would start with an empty one.",
@@ -122,7 +128,7 @@ def require_cache_table(facts: FleetFacts, will_migrate: bool) -> None:
     """Workers crash while it is missing."""
     table = facts.candidate.settings.cache.table
     with reaching(facts.leader, "its cache"):
-        if table and not will_migrate and not facts.candidate.ask("has_cache", bool):
+        if table and not will_migrate and not facts.candidate.answer(about_release.has_cache()):
             raise Refused(
                 f"The cache is kept in {table.place}, which does not exist, and this deploy runs "
                 "no migration that could create it.",
@@ -131,25 +137,28 @@ def require_cache_table(facts: FleetFacts, will_migrate: bool) -> None:
 
 
 def _folder(site: Site, release: Release) -> str:
-    return site.candidate_folder or site.host.paths.folder(release)
+    return site.candidate.folder or site.host.paths.folder(release)
 
 
-def _start(site: Site, release: Release) -> Probe:
-    probe = site.host.agent.probe(CANDIDATE, _folder(site, release), site.candidate_env)
-    probe.foresee("has_cache")
-    foresee_crews(site)
-    if site.works and (name := _default_on_redis(site.settings)):
-        probe.foresee("reach_queue", connection=name)
-    return probe
+class _Start(NamedTuple):
+    """A candidate that is booting, with the questions that follow it without a wait."""
+
+    app: App
+    cache: Answer[bool]
+    crews: CrewsAsked
+    reached: dict[str, Answer[None]]  # by the connection that is the default one now
 
 
-def _default_on_redis(settings: Settings) -> str | None:
-    default = settings.connections.get(settings.default_connection)
-    return default.name if default and default.redis else None
+def _start(site: Site, release: Release) -> _Start:
+    app = site.host.agent.boot(CANDIDATE, _folder(site, release), site.candidate.env)
+    cache, crews = app.ask(about_release.has_cache()), ask_about_crews(site)
+    default = site.works and site.settings.connections.get(site.settings.default_connection)
+    reach = store_of(default).reach() if default else None
+    return _Start(app, cache, crews, {default.name: app.ask(reach)} if default and reach else {})
 
 
-def _see_booted(fleet: Fleet, site: Site, release: Release, probe: Probe) -> None:
-    table = site.host.agent.send(site.look())
+def _see_booted(fleet: Fleet, site: Site, release: Release, start: _Start) -> None:
+    probe, table = start.app, site.processes.look()
     try:
         settings = probe.settings
     except BootFailed as error:
@@ -164,18 +173,21 @@ def _see_booted(fleet: Fleet, site: Site, release: Release, probe: Probe) -> Non
         )
     fleet.keep_redis_passwords(settings)
     with reaching(site, f"its cache ({_cache_place(settings)})"):
-        probe.ask("has_cache", bool)
-    if (default := settings.connections.get(settings.default_connection)) and default.redis:
-        with reaching(site, f"its queue (Redis at {default.redis.address})"):
-            probe.ask("reach_queue", type(None), connection=default.name)
+        start.cache.result()
+    default = settings.connections.get(settings.default_connection)
+    if default and (reach := store_of(default).reach()):
+        with reaching(
+            site, f"its queue (Redis at {default.redis.address})" if default.redis else "its queue"
+        ):
+            (start.reached.get(default.name) or probe.ask(reach)).result()
     if not site.works:
         with reaching(site, "its settings"):
             site.use_store_of(_folder(site, release))
     if site.broken:
         reason = fleet.mask(site.broken)
         fleet.emit(Notice(f"On {site.name}: the live release does not work ({reason})."))
-    site.saw(table.result()[0])
-    site.place_strangers()
+    site.processes.saw(table.result())
+    site.processes.place_strangers()
 
 
 def _cache_place(settings: Settings) -> str:
@@ -193,3 +205,10 @@ def _sqlite_inside(settings: Settings) -> dict[str, PurePosixPath]:
 
 def _is_shared(path: PurePosixPath, shared: Sequence[str]) -> bool:
     return any(path.is_relative_to(folder) for folder in ("storage", *shared))
+
+
+def require_replaceable_workers(facts: FleetFacts, hazards: Sequence[str]) -> None:
+    for site in facts.sites:
+        of_pools = (fault for pool in site.pools for fault in pool.faults(facts.candidate, hazards))
+        for fault in chain(site.processes.strangers(), of_pools):
+            raise Refused(fault.cause, fix=fault.fix)

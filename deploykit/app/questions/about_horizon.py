@@ -1,0 +1,34 @@
+"""Questions about Horizon's records and commands."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from deploykit.app.question import question
+
+
+class HorizonRecord(Struct, frozen=True):
+    name: str
+    pid: int
+    paused: bool
+    role: str  # the supervisor's name in the config; empty for a master
+    plan: tuple[str, ...] = ()  # the roles that a master is to fill
+
+
+@question
+def horizon_balance_file() -> str | None:
+    """The file of its Balance command, within the release. None if the app has no Horizon."""
+
+
+@question
+def horizon_records() -> list[HorizonRecord]:
+    """Of this host's master and supervisors."""
+
+
+@question
+def horizon_tell_supervisors(command: str, options: Mapping[str, object]) -> None: ...
+
+
+@question
+def horizon_unread() -> int:
+    """How many commands its supervisors have yet to read."""
