@@ -39,7 +39,7 @@ def host(*commands, stopwaitsecs=10, **facts):
         process = Process(pid=pid, ppid=2, name="php", argv=argv, started=0)
         running.append(Artisan(process, *parse(process), "1", launches))
     workers = [it for it in running if it.command == "queue:work"]
-    usual = {"name": "web1", "layout": SitePaths("/srv/shop"), "live": "1", "settings": SETTINGS}
+    usual = {"name": "web1", "paths": SitePaths("/srv/shop"), "live": "1", "settings": SETTINGS}
     return HostFacts(running=running, workers=workers, **usual | facts)
 
 

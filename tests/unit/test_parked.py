@@ -70,9 +70,9 @@ def test_rewritten_jobs_are_found_again_after_they_have_left_memory():
 def test_a_full_disk_is_reported_once_and_in_words():
     script = """if True:
         import resource
-        from deploykit.backlog.rewrite_spool import Refused, Rewritten
+        from deploykit.backlog.rewrite_spool import Refused, RewriteSpool
         resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
-        kept = Rewritten(in_memory=100)
+        kept = RewriteSpool(in_memory=100)
         try:
             for number in range(1000):
                 kept.add({b"old %d" % number: b"new"})

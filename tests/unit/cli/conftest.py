@@ -14,8 +14,8 @@ WORKFLOWS = {
     "deploy": "deploy",
     "rollback": "rollback",
     "recover": "recover",
-    "auditing.audit_remote": "audit_ref",
-    "auditing.audit_local": "audit_checkouts",
+    "auditing.remote": "audit_ref",
+    "auditing.local": "audit_checkouts",
 }
 TASKS = """
 from invoke import task
