@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from deploykit.audit.analysis.entries import CHANNEL_METHODS, MAILABLE, handler_of
 from deploykit.audit.classes.code import ClassFacts, Code, Property
-from deploykit.audit.classes.lookups import as_queued
 from deploykit.audit.classes.restoring import way_of
 from deploykit.audit.payloads import shapes
 from deploykit.audit.payloads.parsing import MODEL_IDENTIFIER
@@ -87,8 +86,7 @@ class _Maker:
             return Held(member)
         facts = None if member in BUILTIN or "&" in member else self.code.find(member)
         if facts is not None and facts.model and facts.kind == "class" and fetched:
-            model = as_queued(facts, self.code)
-            return Held("object", frozenset({MODEL_IDENTIFIER}), model)
+            return Held("object", frozenset({MODEL_IDENTIFIER}), shapes.Model(facts.name))
         if facts is None or facts.kind not in ("class", "enum"):
             return Held("mixed")
         return an_object(facts.name) if facts.vendor else self._object(facts)

@@ -9,12 +9,11 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from deploykit.audit.classes.code import Code
-from deploykit.audit.classes.lookups import FINDER, WRITER, former_key, model_class
+from deploykit.audit.classes.lookups import FINDER, WRITER
 from deploykit.audit.classes.restoring import Slot, restore, static_behind
-from deploykit.audit.payloads.marking import MarkedKey
 from deploykit.audit.payloads.parsing import items_of
 from deploykit.audit.payloads.problems import ValueTest
-from deploykit.audit.payloads.shapes import Instance, Model, Part, Root, Shape, Unreadable
+from deploykit.audit.payloads.shapes import Instance, Part, Shape, Unreadable
 from deploykit.audit.rules.types import admits, fetched
 from deploykit.findings import Finding, Severity
 from deploykit.php.unserialize import Value
@@ -80,7 +79,7 @@ class Needs:
         if member == "__unserialize()":
             return self._needs_hook(owner, code)
         if member in (f"{FINDER}()", f"{WRITER}()"):
-            return self._needs_lookup(owner, member.removesuffix("()"), code)
+            return True  # as 0.3.0 wrote them; a shape does not tell which ids need them
         if member.endswith(WIDENED):
             return self._holds_former_type(owner, member[1:].removesuffix(WIDENED), code)
         held = ["\n".join(_texts(part)) for part in self._parts]
@@ -121,22 +120,6 @@ class Needs:
                 if not declared or not all(
                     it and admits(declared, fetched(it, declared, code), owner, code) for it in held
                 ):
-                    return True
-        return False
-
-    def _needs_lookup(self, owner: str, method: str, code: Code) -> bool:
-        """Marked ids need the finder, so it stays for as long as the writer makes more."""
-        shimmed = code.find(owner)
-        marking = former_key(shimmed, code) if shimmed else None
-        reads_marks = method == FINDER and isinstance(marking, MarkedKey)
-        if reads_marks and isinstance(marking, MarkedKey) and marking.has_writer:
-            return True
-        for model in (it for part in self._parts for it in _models(part)):
-            name = model_class(model, code)
-            facts = code.find(name) if name else None
-            if facts and facts.is_a(owner):
-                former = former_key(facts, code)
-                if former is None or former.takes(model) or (reads_marks and any(model.marks)):
                     return True
         return False
 
@@ -182,13 +165,6 @@ def _holds(value: Value, words: Collection[str]) -> bool:
 def _is_converted(slot: Slot, code: Code) -> bool:
     found = slot.property
     return slot.held is not None and not admits(found.type, slot.held, found.owner, code)
-
-
-def _models(part: Part) -> Iterator[Model]:
-    """Those that the worker fetches."""
-    held = [it for _, it in part.fields] if isinstance(part, Instance) else []
-    held += [part.held] if isinstance(part, Root) else []
-    return (it.model for it in held if it.model)
 
 
 def _texts(value: object) -> Iterator[str]:

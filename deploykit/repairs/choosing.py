@@ -14,7 +14,6 @@ from deploykit.repairs import (
     keys,
     lines,
     members,
-    models,
     moved,
     registered,
     spreads,
@@ -91,11 +90,18 @@ def _attempts(finding: Finding, shop: RepairContext) -> Iterator[Attempt]:
     if rule == "missing-relation":
         yield partial(members.keep_relation, subject, finding.file)
     if rule == "changed-model-lookup":
-        yield partial(models.keep_lookup, name, subject)
+        yield _leave_rows_alone
     if rule == "missing-command":
         yield partial(registered.keep_command, name)
     if rule == "missing-view":
         yield partial(registered.keep_view, name, subject)
+
+
+def _leave_rows_alone(_: RepairContext) -> str:
+    raise CannotRepair(
+        "`deploykit fix` has no repair for a model's new key, table or look-up, since only you "
+        "know which rows the old ids stand for."
+    )
 
 
 def _lost_class(finding: Finding, shop: RepairContext) -> str | None:

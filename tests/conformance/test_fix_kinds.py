@@ -10,13 +10,11 @@ from tests.conformance.apps import (
     DATABASE,
     laid_out,
     queued,
-    read,
     run_script,
     share_database,
     write,
 )
 from tests.conformance.case import load_cases
-from tests.conformance.test_fix import php_file
 
 
 def named(name):
@@ -30,6 +28,12 @@ def findings(apps, live, candidate):
     return {(it["rule"], it["count"]) for it in report["findings"]}
 
 
+def run(apps, app, script):
+    head = "<?php use App\\Billing\\{Customer, Send}; require __DIR__.'/boot.php';"
+    write(apps.folder / "script.php", head + script)
+    run_script(apps, app, "script.php")
+
+
 def deploy_with_a_shim(apps):
     """Copies of the new app without it and with it. The waiting jobs need it."""
     without = shutil.copytree(apps.after, apps.folder / "without")
@@ -39,47 +43,9 @@ def deploy_with_a_shim(apps):
     return without, deployed
 
 
-def test_old_and_new_jobs_with_one_id_each_get_their_own_row_until_the_shim_can_go(
-    php, shared_valkey
-):
-    """Northfield has the id 1 and the number 2; Westgate has them the other way round."""
-    with queued(named("model-key-to-other-int"), php, shared_valkey) as apps:
-        without, deployed = deploy_with_a_shim(apps)
-        assert findings(apps, deployed, without) == {("changed-model-lookup", 1)}
-
-        model = "app/Billing/Customer.php"
-        edited = read(apps.after / model).replace("(string) $id", "$id")
-        write(deployed / model, edited)
-        assert ("changed-model-lookup", 1) in findings(apps, apps.before, deployed)
-        write(deployed / model, read(apps.after / model))
-
-        script = r"""
-            $westgate = App\Billing\Customer::findOrFail(1);
-            App\Billing\Send::dispatch($westgate);
-            $all = App\Billing\Customer::orderBy('number')->get();
-            dispatch(fn () => emit($all->implode('name', ' and ')));
-        """
-        boot = "<?php require __DIR__.'/boot.php';"
-        write(apps.folder / "again.php", boot + script)
-        run_script(apps, apps.after, "again.php")
-        [queue] = shared_valkey.client(0).keys("*queues:default")
-        old_job = shared_valkey.client(0).lpop(queue)
-        assert findings(apps, deployed, apps.after) == {("unneeded-shim", 0)}
-        assert findings(apps, deployed, without) == set()
-        assert ("changed-model-lookup", 1) in findings(apps, deployed, apps.before)  # a rollback
-
-        shared_valkey.client(0).lpush(queue, old_job)
-        assert worker.work(apps, apps.after) == (
-            ["Northfield owes 1975", "Westgate owes 40", "Westgate and Northfield"],
-            None,
-        )
-
-
 @pytest.mark.parametrize(
     "name",
     [
-        "model-table-changed",
-        "model-key-swapped-by-migration",
         "property-renamed-static-new-default",
         "listener-closure-property-renamed",
     ],
@@ -103,58 +69,6 @@ def test_where_no_change_is_certain_none_is_offered_and_the_reason_is_given(
 
     assert result.status == mender.LEFT
     assert reason in result.detail
-
-
-BY_CODE = (
-    "protected $primaryKey = 'code'; protected $keyType = 'string'; public $incrementing = false;"
-)
-HAS_ULIDS = "use \\Illuminate\\Database\\Eloquent\\Concerns\\HasUlids;"
-
-
-def with_keys(name, before, after):
-    """That case, with other members in its model."""
-    head = "class % extends \\Illuminate\\Database\\Eloquent\\Model"
-    one, was, now = named(name), *(php_file("Billing/Customer", head, it) for it in (before, after))
-    return one._replace(before=one.before | was, after=one.after | now)
-
-
-@pytest.mark.parametrize(
-    "members",
-    [
-        HAS_ULIDS + " public function uniqueIds() { return ['id', 'token']; }",
-        "public function getIncrementing() { return false; }",
-        "function __construct($a = []) { parent::__construct($a); $this->keyType = 'string'; }",
-    ],
-)
-def test_a_key_that_only_looks_incrementing_is_never_cast_to_an_int(members, php, shared_valkey):
-    """MySQL finds the row '01HZ...' by the id 1, and every other that begins so."""
-    one = with_keys("model-key-string-to-string", BY_CODE, members)
-
-    with queued(one, php, shared_valkey) as apps:
-        answer = mender.run_fix(apps)
-
-    assert "behind a mark" in answer["repairs"][0]
-    assert "(int)" not in answer["diff"]
-
-
-def test_a_subclass_with_a_string_key_does_not_inherit_a_cast_to_int(php, shared_valkey):
-    one = with_keys("model-key-string-to-string", BY_CODE, "")
-    child = php_file("Billing/Reseller", "class % extends Customer", BY_CODE)
-
-    result = mender.mend(one._replace(after=one.after | child), php, shared_valkey)
-
-    assert result.status == mender.LEFT, result.detail
-    assert "subclasses of Customer" in result.detail
-
-
-def test_old_ids_that_may_have_either_type_are_told_apart_by_a_mark(php, shared_valkey):
-    untyped = "protected $primaryKey = 'code'; public $incrementing = false;"
-    with queued(with_keys("model-key-string-to-string", untyped, ""), php, shared_valkey) as apps:
-        shared_valkey.client(0).flushdb()
-        answer = mender.run_fix(apps, "--possible")
-
-    assert "behind a mark" in answer["repairs"][0]
-    assert not answer["findings"]
 
 
 def test_a_shim_that_converts_is_needed_while_a_job_holds_the_old_type(php, shared_valkey):

@@ -5,8 +5,7 @@ import pytest
 from tests.conformance import mender, worker
 from tests.conformance.apps import queued
 from tests.conformance.test_fix import php_file
-from tests.conformance.test_fix_kinds import deploy_with_a_shim, findings, named
-from tests.conformance.test_fix_models import run
+from tests.conformance.test_fix_kinds import deploy_with_a_shim, findings, named, run
 
 STATIC, RETYPED = "property-static-set-by-others", "property-renamed-and-retyped-coalesced"
 SEND, ORIGINAL = "app/Billing/Send.php", "app/Orders/Original.php"

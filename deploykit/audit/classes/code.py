@@ -70,8 +70,6 @@ class ModelFacts(Struct, frozen=True):
     table: str
     key: str
     key_type: str = ""  # "string" as declared, or "int" where Eloquent casts it to that
-    names_table: bool = False  # rather than leaving it to the class's name
-    connection: str = ""
     dynamic_relations: tuple[str, ...] = ()
 
 
@@ -211,11 +209,6 @@ class Code:
     def has_channel(self, name: str) -> bool:
         """Whether a notification driver has this name."""
         return self._get("channel", name) is True
-
-    def has_table(self, connection: str, table: str) -> bool | None:
-        """In the database as it is now, or a view of that name. None if it does not answer."""
-        found = self._get("table", f"{table} {connection}")
-        return found if isinstance(found, bool) else None
 
     def mentions(self, pattern: str) -> bool:
         """Whether the app's own code, views or migrations match a regular expression."""

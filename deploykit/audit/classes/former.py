@@ -81,10 +81,10 @@ def hook(keys: dict[str, str], then: Then) -> str:
 def read_hook(method: str) -> tuple[dict[str, str], Then] | None:
     """None unless it is what `hook` writes, in any layout."""
     keys = {_unquoted(old): _unquoted(new) for old, new in _PAIR.findall(method)}
-    rest = bare(_PAIR.sub("", method))
+    rest = _bare(_PAIR.sub("", method))
     heads = [_HEAD + _MAPPING % "", *([] if keys else [_HEAD])]
     for then, tail in _TAILS.items():
-        if rest in (bare(head + it) for head in heads for it in (tail, _as_it_was(tail))):
+        if rest in (_bare(head + it) for head in heads for it in (tail, _as_it_was(tail))):
             return keys, then
     return None
 
@@ -132,6 +132,6 @@ def _unquoted(text: str) -> str:
     return re.sub(r"\\([\\0])", lambda found: "\0" if found[1] == "0" else "\\", text)
 
 
-def bare(code: str) -> str:
+def _bare(code: str) -> str:
     """Less what a formatter would change."""
     return "".join(code.split()).replace("new\\", "new").replace("):void{", "){")

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deploykit.audit.payloads import shapes
-from deploykit.audit.payloads.marking import mark_of
 from deploykit.audit.payloads.shapes import Held, Part, an_object
 from deploykit.audit.payloads.signatures import Signature
 from deploykit.php.types import type_of
@@ -332,15 +331,12 @@ def _members(jobs: Value) -> Iterator[Object]:
 
 def _model(identifier: Object) -> shapes.Model:
     get = identifier.fields.get
-    ids = _values(get(b"id")) if isinstance(get(b"id"), dict) else [get(b"id")]
     return shapes.Model(
         name=None if get(b"id") == {} else _string(get(b"class")),
         many=isinstance(get(b"id"), dict),
         relations=_strings(_values(get(b"relations"))),
         connection=_string(get(b"connection")),
         collection=_string(get(b"collectionClass")),
-        id_type={int: "int", bytes: "string"}.get(type(get(b"id"))),
-        marks=frozenset(map(mark_of, ids)),
     )
 
 

@@ -17,8 +17,6 @@ class Model(Struct, frozen=True):
     relations: tuple[str, ...] = ()
     connection: str | None = None
     collection: str | None = None
-    id_type: str | None = None  # of a single one's id
-    marks: frozenset[str] = frozenset({""})  # that its ids begin with, "" for none: see marking.py
 
 
 class Held(Struct, frozen=True, cache_hash=True):

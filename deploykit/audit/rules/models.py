@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -19,8 +18,6 @@ from deploykit.php import tree
 from deploykit.php.unserialize import text
 
 COLLECTION = "Illuminate\\Database\\Eloquent\\Collection"
-# The subjects of changed-model-lookup, other than changed code.
-KEY, KEYS, TABLE = "key", "key of a collection", "table"
 
 
 def models_in_properties(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
@@ -141,61 +138,50 @@ def _changed_lookup(model: Model, after: ClassFacts, scene: RuleContext) -> Iter
     before = scene.live.find(name) if scene.live and name else None
     if not (scene.live and before and before.model and after.model):
         return
-    for subject, what in _lookup_changes(model, before, scene.live, after, scene.code):
+    for subject, what in _lookup_changes(before, scene.live, after, scene.code):
         yield Problem(
             "changed-model-lookup",
             Severity.UNKNOWN,
             model.name,
             f"Waiting jobs fetch {short(after.name)} by id, and {what}.",
-            f"Check that the same rows are still found, then pass --allow '{model.name}'.",
+            f"Leave that as it was {UNTIL_RUN}, or check that the same rows are still found and "
+            f"pass --allow '{model.name}'.",
             subject=subject,
             place=Place(after.file, after.line),
         )
 
 
 def _lookup_changes(
-    model: Model, before: ClassFacts, live: Code, after: ClassFacts, code: Code
+    before: ClassFacts, live: Code, after: ClassFacts, code: Code
 ) -> Iterator[tuple[str, str]]:
-    assert before.model is not None and after.model is not None
-    was, now = lookups.own_lookups(before, live), lookups.own_lookups(after, code)
-    if method := changed_method(live, before, was, code, after, now):
+    """Each as a finding's subject, and in words."""
+    was, now = before.model, after.model
+    assert was is not None and now is not None
+    old, new = lookups.own_lookups(before), lookups.own_lookups(after)
+    if method := changed_method(live, before, old, code, after, new):
         yield "", f"{method.name}() has changed"
         return
-    for mark in sorted(model.marks):
-        yield from _moves(replace(model, marks=frozenset({mark})), before, live, after, code)
 
+    def migrates(does: Callable[..., bool], *names: object) -> bool:
+        """Whether a migration that only the candidate has does so."""
+        return does(*names, code) and not does(*names, live)
 
-def _moves(
-    model: Model, before: ClassFacts, live: Code, after: ClassFacts, code: Code
-) -> Iterator[tuple[str, str]]:
-    assert before.model is not None and after.model is not None
-    was, now = lookups.lookup_for(model, before, live), lookups.lookup_for(model, after, code)
-    if was and not now:
-        yield "", f"nothing takes off the mark that {lookups.WRITER}() gave their ids"
-    if not (was and now):
-        return
-    old, old_key, new, new_key = was.table, was.column, now.table, now.column
-    if old != new and not _newly(partial(lookups.renames_table, old, new), live, code):
-        yield TABLE, f"its table is now '{new}', and no migration renames '{old}' to that"
-    elif new != after.model.table and _newly(partial(lookups.removes_table, new), live, code):
-        yield "", f"a migration drops or renames '{new}'"
-    tables, subject = {old, new}, KEYS if model.many else KEY
-    if old_key != new_key:
-        if not _newly(partial(lookups.renames_column, tables, old_key, new_key), live, code):
-            yield subject, f"it would be looked for in '{new_key}' instead of '{old_key}'"
-    elif was.copy or now.copy:
-        stays = was.copy == now.copy and before.model.key == after.model.key
-        if not (stays if was.copy else lookups.creates_table(now.copy, code)):
-            yield subject, f"nothing pairs the old '{old_key}' with the present key"
+    tables = {was.table, now.table}
+    if was.table != now.table and not migrates(lookups.renames_table, was.table, now.table):
+        moved = f"its table is now '{now.table}', and no migration renames '{was.table}' to that"
+        yield "table", moved
+    if was.key != now.key:
+        if not migrates(lookups.renames_column, tables, was.key, now.key):
+            yield "key", f"it would be looked for in '{now.key}' instead of '{was.key}'"
     # Reading every migration is slow, so it takes a sign that the key is being replaced.
-    elif (new_key != after.model.key or before.model.key_type != after.model.key_type) and _newly(
-        partial(lookups.removes_column, tables, old_key), live, code
-    ):
-        yield subject, f"a migration drops or renames '{old_key}'"
-
-
-def _newly(holds: Callable[[Code], bool], live: Code, code: Code) -> bool:
-    return holds(code) and not holds(live)
+    elif was.key_type != now.key_type and migrates(lookups.removes_column, tables, was.key):
+        yield "key", f"a migration drops or renames '{was.key}'"
+    quoted = lookups.names_in_finder(after, code)
+    for name in sorted(quoted):
+        if migrates(lookups.removes_table, name) or migrates(
+            lookups.removes_column, tables | quoted, name
+        ):
+            yield name, f"a migration drops or renames '{name}', which {lookups.FINDER}() uses"
 
 
 def _methods(facts: ClassFacts, names: tuple[str, ...]) -> list[Method]:

@@ -9,7 +9,6 @@ REPAIRABLE = frozenset(
     {
         "added-property",
         "changed-default",
-        "changed-model-lookup",
         "lost-queue-trait",
         "lost-value",
         "missing-class",
