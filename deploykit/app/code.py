@@ -32,7 +32,6 @@ _ANSWERS: dict[str, Any] = {
     "queueables": list[str],
     "recipe": Recipe,
     "source": bytes,
-    "table": bool,
     "view": bytes | None,
 }
 _Row = tuple[str, str, Any, str | None]  # a topic, a name, and an answer or an error

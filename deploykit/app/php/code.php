@@ -245,15 +245,11 @@ function describe_model(\ReflectionClass $class): array
     $table = $defaults['table'] ?? attribute_argument($class, $attribute, 'name');
     $key = $defaults['primaryKey'] ?? null;
     $key = $key === 'id' ? attribute_argument($class, $attribute, 'key', 1) ?? $key : $key;
-    $connection = $defaults['connection']
-        ?? attribute_argument($class, 'Illuminate\Database\Eloquent\Attributes\Connection', 'name');
 
     return [
         'table' => (string) ($table ?? \Illuminate\Support\Str::snake(\Illuminate\Support\Str::pluralStudly($class->getShortName()))),
         'key' => is_string($key) ? $key : json_encode($key),
         'key_type' => model_key_type($class, $attribute),
-        'names_table' => $table !== null,
-        'connection' => (string) (is_object($connection) ? $connection->value ?? $connection->name : $connection),
         'dynamic_relations' => $dynamic,
     ];
 }

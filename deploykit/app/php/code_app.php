@@ -112,15 +112,6 @@ function about_channel(string $name): bool
         || method_exists($manager, 'create'.\Illuminate\Support\Str::studly($name).'Driver');
 }
 
-/** Given as "table connection". */
-function about_table(string $name): bool
-{
-    [$table, $connection] = explode(' ', $name, 2);
-    $schema = app('db')->connection($connection ?: null)->getSchemaBuilder();
-
-    return $schema->hasTable($table) || (method_exists($schema, 'hasView') && $schema->hasView($table));
-}
-
 function about_view(string $name): ?string
 {
     $finder = app('view')->getFinder();
