@@ -19,6 +19,8 @@ _SIDE_EFFECTS = {
 
 
 class Choice(NamedTuple):
+    """A job that is to be parked or waited for."""
+
     fingerprint: str
     named: bool  # by --park
 
@@ -31,6 +33,8 @@ class _Names(msgspec.Struct, gc=False):
 
 
 class ParkingPolicy:
+    """Chooses the jobs to park or wait for, and restates the audit's report without them."""
+
     def __init__(self, classes: Iterable[str]) -> None:
         self.side_effects: set[str] = set()
         self._named = {class_key(name): name for name in classes}

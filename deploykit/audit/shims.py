@@ -37,6 +37,8 @@ def comment_on(words: Collection[str], holder: str, sign: str = "") -> str:
 
 
 class Shim(Struct, frozen=True):
+    """Code that `deploykit fix` wrote for old jobs, as its comment names it."""
+
     subject: str
     file: str
     line: int

@@ -18,10 +18,10 @@ class _Scene(RuleContext):
 
 def stray_values(shape: Shape, code: Code) -> Iterator[Problem]:
     """A value that no property takes, beside one that is read and gets none. Raises NotYetKnown."""
-    scene = _Scene(shape, code, None)
-    for after in filter(None, map(scene.after, scene.parts(Instance))):
+    context = _Scene(shape, code, None)
+    for after in filter(None, map(context.after, context.parts(Instance))):
         name = after.instance.name
-        if read := [it for it in _heirs(after) if scene.trace().strongest(name, it.key)]:
+        if read := [it for it in _heirs(after) if context.trace().strongest(name, it.key)]:
             stray = unmangle(min(filter(None, after.left_over)))[1]
             yield Problem(
                 "lost-value",

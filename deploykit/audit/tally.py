@@ -19,6 +19,8 @@ class _Group:
 
 
 class Tally:
+    """Adds up the jobs that have each problem, and turns the totals into findings."""
+
     def __init__(self) -> None:
         self.jobs = 0
         self._groups: dict[object, _Group] = {}

@@ -17,6 +17,8 @@ _NOTHING_OF_THE_CLASS_RUNS = {"missing-class", "unloadable-class", "unrestorable
 
 
 class Verdict:
+    """The problems of one shape on the candidate, set against those on the live release."""
+
     def __init__(self, candidate: list[Problem], live: list[Problem]) -> None:
         self._candidate, self._live = candidate, live
         self._tests = [problem.when for problem in candidate + live if problem.when]
@@ -75,14 +77,14 @@ def on_failure_only(problems: Iterable[Problem]) -> list[Problem]:
     ]
 
 
-def _apply_rules(scene: RuleContext) -> list[Problem]:
+def _apply_rules(context: RuleContext) -> list[Problem]:
     rules: list[Callable[[RuleContext], Iterable[Problem]]] = [*WHOLE_SHAPE_RULES]
-    rules += [partial(rule, part) for part in scene.shape for rule in RULES[type(part)]]
+    rules += [partial(rule, part) for part in context.shape for rule in RULES[type(part)]]
     found: list[Problem] = []
     complete = True
     for rule in rules:
         try:
-            found.extend(rule(scene))
+            found.extend(rule(context))
         except NotYetKnown:
             complete = False
     if not complete:

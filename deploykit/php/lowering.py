@@ -56,6 +56,8 @@ class Names:
 
 
 class Lowering:
+    """Converts the functions of one namespace, with a method `_on_TYPE` for each type of syntax."""
+
     def __init__(self, names: Names) -> None:
         self.names = names
 

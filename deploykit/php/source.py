@@ -20,11 +20,15 @@ def _language() -> tree_sitter.Language:
 
 
 class Declaration(NamedTuple):
+    """Where and how a property is declared."""
+
     line: int
     has_default: bool  # in writing; reflection cannot tell `$x = null` from `$x`
 
 
 class Source:
+    """One PHP file, which is parsed when something in it is first asked for."""
+
     def __init__(self, text: bytes) -> None:
         self.text = text
         self._lowered: dict[tuple[str, int], Function | None] = {}

@@ -22,6 +22,8 @@ class Counted(NamedTuple):
 
 @dataclass(slots=True)
 class Span:
+    """One serialized value, and where its parts lie in the bytes."""
+
     kind: str  # a group of TOKEN
     data: bytes
     start: int

@@ -17,6 +17,8 @@ _BRANCHING = {"if_statement", "else_if_clause", "conditional_expression"}
 
 
 class Call(NamedTuple):
+    """One place where a function makes the call."""
+
     method: str  # the one that it is written in
     is_last: bool
 

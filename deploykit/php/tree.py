@@ -6,15 +6,19 @@ from msgspec import Struct
 
 
 class Variable(Struct, frozen=True):
+    """`$name`."""
+
     name: str
 
 
 class Text(Struct, frozen=True):
+    """A string literal."""
+
     value: str
 
 
 class Null(Struct, frozen=True):
-    pass
+    """`null`."""
 
 
 class Literal(Struct, frozen=True):
@@ -46,17 +50,23 @@ class Fetch(Struct, frozen=True):
 
 
 class Index(Struct, frozen=True):
+    """`$target[key]`."""
+
     target: "Node"
     key: "Node"
 
 
 class Argument(Struct, frozen=True):
+    """One argument of a call."""
+
     value: "Node"
     name: str | None = None
     spread: bool = False
 
 
 class MethodCall(Struct, frozen=True):
+    """`$target->name(...)`."""
+
     target: "Node"
     name: str | None
     arguments: tuple[Argument, ...]
@@ -65,6 +75,8 @@ class MethodCall(Struct, frozen=True):
 
 
 class StaticCall(Struct, frozen=True):
+    """`Owner::name(...)`."""
+
     owner: "str | Node"  # a name, or the code that computes one
     name: str | None
     arguments: tuple[Argument, ...]
@@ -72,18 +84,24 @@ class StaticCall(Struct, frozen=True):
 
 
 class New(Struct, frozen=True):
+    """`new Owner(...)`."""
+
     owner: "str | Node"
     arguments: tuple[Argument, ...]
     line: int
 
 
 class FunctionCall(Struct, frozen=True):
+    """`name(...)`."""
+
     name: str
     arguments: tuple[Argument, ...]
     line: int
 
 
 class Assign(Struct, frozen=True):
+    """`target = value`."""
+
     target: "Node"
     value: "Node"
 
@@ -95,20 +113,28 @@ class IsSet(Struct, frozen=True):
 
 
 class NotNull(Struct, frozen=True):
+    """A test that holds only if the value is not null."""
+
     value: "Node"
     type: str | None = None  # that `instanceof` or a function such as `is_int()` asks for
 
 
 class Not(Struct, frozen=True):
+    """`!value`."""
+
     value: "Node"
 
 
 class Both(Struct, frozen=True):
+    """`left && right`."""
+
     left: "Node"
     right: "Node"
 
 
 class If(Struct, frozen=True):
+    """An `if`, or any other choice between two branches by a test."""
+
     test: "Node"
     then: "Node"
     otherwise: "Node"
@@ -137,12 +163,16 @@ class Among(Struct, frozen=True):
 
 
 class Finally(Struct, frozen=True):
+    """A `try`, with the part that runs however it ends."""
+
     body: "Node"
     always: "Node"
     catches_errors: bool = False  # PHP's own, such as a missing key
 
 
 class Unset(Struct, frozen=True):
+    """`unset(...)`."""
+
     targets: tuple["Node", ...]
 
 
@@ -166,6 +196,8 @@ class Printed(Struct, frozen=True):
 
 
 class Parameter(Struct, frozen=True):
+    """A parameter, as it is written in the source."""
+
     name: str
     types: tuple[str, ...] = ()  # the members of its declared type
     optional: bool = False
@@ -176,6 +208,8 @@ class Parameter(Struct, frozen=True):
 
 
 class Function(Struct, frozen=True):
+    """A function, a method or a closure."""
+
     parameters: tuple[Parameter, ...]
     body: "Node"
     tokens: bytes = b""  # its text, less comments and layout

@@ -16,6 +16,8 @@ _INTEGER = re.compile(_SPACE + rb"[+-]?\d{1,64}" + _SPACE)
 
 
 class Fit(Enum):
+    """What becomes of a value that is assigned to a declared type."""
+
     KEPT = "kept"
     ALTERED = "altered"
     REFUSED = "refused"

@@ -9,7 +9,7 @@ MAX_DEPTH = 4096  # PHP's own default for unserialize_max_depth
 
 
 class UnserializeError(ValueError):
-    """Not something that PHP writes. The text gives an offset, never the data."""
+    """The bytes are not something that PHP writes. The text gives an offset, never the data."""
 
 
 class LimitExceeded(UnserializeError):
@@ -18,12 +18,16 @@ class LimitExceeded(UnserializeError):
 
 @dataclass(frozen=True, slots=True)
 class EnumCase:
+    """A serialized case of an enum."""
+
     enum: str
     case: str
 
 
 @dataclass(eq=False, slots=True)
 class Object:
+    """A serialized object: its class's name and its properties."""
+
     name: str
     fields: "Array" = field(default_factory=dict)  # by mangled name
     # What `Serializable::serialize()` returned. Any values in it are the fields, by position.

@@ -10,8 +10,9 @@ from deploykit.renames.table import RenameTable
 
 
 class ApplicableRenames:
-    """A name changes if `target` has the new one and lacks the old.
+    """Gives the names that jobs must have in order to run on the release `target`.
 
+    A name changes if `target` has the new one and lacks the old.
     Where `target` has both, it changes only on the way forward, and if `live` lacks the new one.
     `stages` follow one another, as when a rollback passes several releases. Raises NotYetKnown.
     """

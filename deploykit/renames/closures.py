@@ -9,6 +9,8 @@ _OPENING = b"<?php "
 
 
 class Mention(NamedTuple):
+    """A class's name in a closure's code, with its offset."""
+
     at: int
     name: bytes
     member_at: int

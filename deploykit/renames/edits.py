@@ -13,6 +13,8 @@ _ESCAPES = re.compile(rb"\\ud[89ab]..\\u....|\\u....|\\.", re.IGNORECASE)
 
 
 class Edit(NamedTuple):
+    """Replaces the bytes from `start` to `end`."""
+
     start: int
     end: int
     new: bytes

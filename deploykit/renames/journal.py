@@ -18,6 +18,8 @@ Kind = Literal["job", "batch", "lock"]
 
 
 class Entry(NamedTuple):
+    """One stored value, before and after the renames."""
+
     kind: Kind
     old: bytes
     new: bytes

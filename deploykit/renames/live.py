@@ -32,7 +32,10 @@ _PROPERTY = re.compile(r"->\s*(\w+)\b(?!\s*\()")
 
 
 class RenamedLive(Code):
-    """Its source text keeps the old names, so a class answers to both."""
+    """The live release's facts, with the renames applied to them.
+
+    Its source text keeps the old names, so a class answers to both.
+    """
 
     def __init__(self, live: Code, names: ApplicableRenames) -> None:
         super().__init__(live.name, live.sources)

@@ -1,4 +1,4 @@
-"""Renames in a job as a queue stores it."""
+"""Applies renames to a whole job, as a queue stores it."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class _String(NamedTuple):
 
 
 class Payloads:
-    """Raises NotYetKnown while `names` or `seals` lack an answer."""
+    """Rewrites whole jobs. Raises NotYetKnown while `names` or `seals` lack an answer."""
 
     def __init__(self, names: Names, seals: Seals) -> None:
         self._php, self._seals = Serialized(names, seals), seals

@@ -1,4 +1,4 @@
-"""What takes the app's key, or PHP. The rewriter asks here, and the workflow fetches answers."""
+"""Requests for what only the app can do, with its key or with PHP. The workflow answers them."""
 
 from collections.abc import Iterable
 
@@ -8,6 +8,8 @@ Request = tuple[str, tuple[bytes, ...]]
 
 
 class Seals:
+    """The answers that only the app can give, such as a decrypted job, and those still wanted."""
+
     def __init__(self) -> None:
         self.known: dict[Request, bytes | None] = {}
         self.wanted: set[Request] = set()

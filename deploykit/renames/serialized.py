@@ -22,6 +22,8 @@ Editor = Callable[[bytes], list[Edit]]
 
 
 class Names(Protocol):
+    """Gives the new name of a class, a property or an enum case."""
+
     @property
     def words(self) -> frozenset[str]: ...
     def class_name(self, name: str) -> str: ...
@@ -30,7 +32,7 @@ class Names(Protocol):
 
 
 class Serialized:
-    """Each public method gives the edits for some bytes, or raises NotYetKnown."""
+    """Finds the edits that rename things in serialized PHP. Any method may raise NotYetKnown."""
 
     def __init__(self, names: Names, seals: Seals) -> None:
         self.names, self.seals = names, seals

@@ -10,6 +10,8 @@ from deploykit.renames.applicable import ApplicableRenames
 
 
 class Silent(NamedTuple):
+    """A class whose late jobs would run wrong without failing."""
+
     class_name: str  # on the live release
     harm: str  # what would become of a job that holds it
     reused: bool = False  # then the jobs of the two releases cannot be told apart

@@ -17,6 +17,8 @@ _FORMS = (
 
 
 class BadRename(ValueError):
+    """A line of `[renames]` that cannot be followed, with the remedy."""
+
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem)
         self.problem, self.fix = problem, fix
@@ -24,7 +26,7 @@ class BadRename(ValueError):
 
 @dataclass(frozen=True)
 class RenameTable:
-    """Taken at their word. `Fitted` follows only those that suit a release."""
+    """The old and new names as written. `ApplicableRenames` picks those that suit a release."""
 
     classes: Mapping[str, str] = field(default_factory=dict)  # a namespace ends in a backslash
     members: Mapping[tuple[str, str], str] = field(default_factory=dict)  # "$property" or "Case"

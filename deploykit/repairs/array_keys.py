@@ -32,40 +32,42 @@ _TESTED_AFTER = re.compile(r"(?i)(\bempty\s*\(|@)[\s(]*$")
 _TESTED_BEFORE = re.compile(r"(\[(\[[^][]*\]|[^][])*\]|\??->\w+|[\s)]|//.*|/\*.*?\*/)*+\?\?")
 
 
-def read_old_keys(name: str, field: str, shop: RepairContext) -> str:
+def read_old_keys(name: str, field: str, context: RepairContext) -> str:
     """A key counts as renamed where the code does the same with the new one as with the old."""
     lacking = [
         it
-        for it in shop.findings
+        for it in context.findings
         if (it.class_name, it.property) == (name, field)
         and re.fullmatch(_PLAIN, it.array_key or "")
     ]
     if not lacking:
         raise CannotRepair
     mention = rf"""['".]({"|".join(re.escape(it.array_key or "") for it in lacking)})['".]"""
-    known = {(path, line.strip()) for path, line in shop.live.files.lines(mention)}
+    known = {(path, line.strip()) for path, line in context.live.files.lines(mention)}
     # A line that builds such an array needs no change.
     reading = [
         (path, line)
-        for path, line in shop.candidate.files.lines(rf"{mention}(?!\s*=>)")
+        for path, line in context.candidate.files.lines(rf"{mention}(?!\s*=>)")
         if (path, line.strip()) not in known
     ]
     paths = sorted({path for path, _ in reading})
-    former = _former_keys(paths, lacking, shop)
+    former = _former_keys(paths, lacking, context)
     for path in paths:
         lines = {line.strip() for at, line in reading if at == path}
-        _fall_back(path, lines, former, f"{name}::${field}", shop)
+        _fall_back(path, lines, former, f"{name}::${field}", context)
     renamed = ", ".join(f"'{old}' is now '{new}'" for new, old in sorted(former.items()))
     return f"In {short(name)}::${field}, {renamed}. Each read falls back on the old key."
 
 
-def _former_keys(paths: list[str], lacking: list[Finding], shop: RepairContext) -> dict[str, str]:
-    in_live = {path for path, _ in shop.live.files.lines(rf"{_KEY}|get\(")}
+def _former_keys(
+    paths: list[str], lacking: list[Finding], context: RepairContext
+) -> dict[str, str]:
+    in_live = {path for path, _ in context.live.files.lines(rf"{_KEY}|get\(")}
     old_paths = [path for path in paths if path in in_live]
-    now = {path: as_text(shop.draft.own(path)) for path in paths}
+    now = {path: as_text(context.draft.own(path)) for path in paths}
     exchanged = {
         pair
-        for path, was in zip(old_paths, shop.live.files.sources(old_paths), strict=True)
+        for path, was in zip(old_paths, context.live.files.sources(old_paths), strict=True)
         for pair in _exchanged(_as_elements(as_text(was)), _as_elements(now[path]))
     }
     former: dict[str, str] = {}
@@ -117,13 +119,13 @@ def _by_use(lines: list[str]) -> dict[tuple[str, ...], str]:
 
 
 def _fall_back(
-    path: str, lines: set[str], former: dict[str, str], holder: str, shop: RepairContext
+    path: str, lines: set[str], former: dict[str, str], holder: str, context: RepairContext
 ) -> None:
-    source = shop.draft.own(path)
+    source = context.draft.own(path)
     for line in reversed(list(re.finditer(rb"[^\r\n]+", source))):
         if (text := as_text(line[0])).strip() in lines:
             around = as_text(source[: line.start()]), as_text(source[line.end() :])
-            shop.draft.splice(path, *line.span(), _with_fallbacks(text, around, former, holder))
+            context.draft.splice(path, *line.span(), _with_fallbacks(text, around, former, holder))
 
 
 def _with_fallbacks(line: str, around: tuple[str, str], former: dict[str, str], holder: str) -> str:

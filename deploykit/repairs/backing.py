@@ -17,10 +17,10 @@ from deploykit.repairs.literals import literal
 _TESTS = ("===", "!==", "==", "!=", "!")
 
 
-def read_old_values(name: str, field: str, shop: RepairContext) -> str:
+def read_old_values(name: str, field: str, context: RepairContext) -> str:
     """Only if the value goes nowhere but into that enum, so that no code can tell the two apart."""
-    _, job = shop.both(name)
-    text = shop.draft.own(job.file)
+    _, job = context.both(name)
+    text = context.draft.own(job.file)
     converting = rf"(?<![\w\\$])([\w\\]+)::(?:from|tryFrom)\(\s*(\$this->{field})\s*\)"
     reads = list(re.finditer(converting.encode(), text))
     spellings = {read[1].decode() for read in reads}
@@ -28,11 +28,11 @@ def read_old_values(name: str, field: str, shop: RepairContext) -> str:
     if len(spellings) != 1 or job.file is None or has_shim:
         raise CannotRepair
     [spelled] = spellings
-    before, after = shop.both(_enum_named(spelled, text, shop))
+    before, after = context.both(_enum_named(spelled, text, context))
     former = _former_values(before, after)
-    if user := _other_user(field, len(reads), job, shop):
+    if user := _other_user(field, len(reads), job, context):
         raise CannotRepair(f"{user} may use ${field} otherwise, and would get the old value.")
-    if path := reader_of("value", after, shop):
+    if path := reader_of("value", after, context):
         raise CannotRepair(f"{path} may read ->value, which would give waiting jobs the new one.")
     root = Source(text).root
     if not all(_stays_a_case(root.descendant_for_byte_range(*it.span()), root) for it in reads):
@@ -43,15 +43,15 @@ def read_old_values(name: str, field: str, shop: RepairContext) -> str:
     comment = comment_on(former, f"{name}::${field}")
     for read in reversed(reads):
         either = f"([{pairs}][{read[2].decode()}] ?? {as_text(read[0])} {comment})"
-        shop.draft.splice(job.file, *read.span(), either)
+        context.draft.splice(job.file, *read.span(), either)
     cases = ", ".join(f"{short(after.name)}::{case}" for case in former.values())
     return f"{short(name)}::${field} may still hold the old value of {cases}."
 
 
-def _enum_named(spelled: str, text: bytes, shop: RepairContext) -> str:
+def _enum_named(spelled: str, text: bytes, context: RepairContext) -> str:
     aliased = re.search(rf"\bas\s+{re.escape(spelled)}\s*[;,}}]", as_text(text))
     ending = "\\" + spelled.lstrip("\\")
-    match [it for it in shop.candidate.files.classes() if f"\\{it}".endswith(ending)]:
+    match [it for it in context.candidate.files.classes() if f"\\{it}".endswith(ending)]:
         case [only] if not aliased:
             return only
     raise CannotRepair
@@ -91,20 +91,22 @@ def _stays_a_case(case: Node | None, root: Node, *, is_variable: bool = False) -
     )
 
 
-def _other_user(field: str, conversions: int, job: ClassFacts, shop: RepairContext) -> str | None:
+def _other_user(
+    field: str, conversions: int, job: ClassFacts, context: RepairContext
+) -> str | None:
     read = rf"->\s*{field}\b(?!\s*(\(|=(?![=>])))"
     paths = job.own_files()
-    for path, source in zip(paths, shop.candidate.files.sources(paths), strict=True):
+    for path, source in zip(paths, context.candidate.files.sources(paths), strict=True):
         if len(re.findall(read, as_text(source))) != conversions * (path == job.file):
             return path
-    if shop.has_subclasses(job):
+    if context.has_subclasses(job):
         return f"A subclass of {short(job.name)}"
     if (found := job.property(field)) and found.visibility != "public":
         return None
     # Any `->status` may be this one, as may a view's `$status`. Left as it was, it needs no enum.
     elsewhere = rf"{read}|\${field}\b"
-    known = set(shop.live.files.lines(elsewhere))
-    for path, line in shop.candidate.files.lines(elsewhere):
+    known = set(context.live.files.lines(elsewhere))
+    for path, line in context.candidate.files.lines(elsewhere):
         if path not in paths and ((path, line) not in known or re.search(r"(?i)from\(", line)):
             return path
     return None

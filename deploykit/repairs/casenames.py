@@ -12,9 +12,9 @@ _READ = rf"""(\$?\w*)(?:\([^()]*\)|\))?\s*{_FETCH}|(?:pluck|array_column|data_ge
 _QUEUED = r"Should(Queue|Broadcast)|Queueable|SerializesModels"
 
 
-def reader_of(member: str, enum: ClassFacts, shop: RepairContext) -> str | None:
+def reader_of(member: str, enum: ClassFacts, context: RepairContext) -> str | None:
     """A file that may. It errs towards yes."""
-    files, spelled = shop.candidate.files, rf"\b{re.escape(short(enum.name))}\b"
+    files, spelled = context.candidate.files, rf"\b{re.escape(short(enum.name))}\b"
     mentions = files.lines(spelled)
     holding = rf"{spelled}[\w|\\]*\s+\$(\w+)|(\w+)\([^()]*\):\s*[?\w\\]*{spelled}"
     holding += rf"|(\w+)['\"]?\s*=>?\s*[\w\\]*{spelled}"
@@ -27,14 +27,14 @@ def reader_of(member: str, enum: ClassFacts, shop: RepairContext) -> str | None:
             elif receiver and receiver.lstrip("$") in holders:
                 reads = True
             else:
-                reads = path in near and not _is_another_class(receiver, path, enum, shop)
+                reads = path in near and not _is_another_class(receiver, path, enum, context)
             if reads:
                 return path
     return None
 
 
-def _is_another_class(receiver: str, path: str, enum: ClassFacts, shop: RepairContext) -> bool:
-    [source] = shop.candidate.files.sources([path])
+def _is_another_class(receiver: str, path: str, enum: ClassFacts, context: RepairContext) -> bool:
+    [source] = context.candidate.files.sources([path])
     types = re.findall(rf"\b([A-Z]\w*)\s+\${receiver.lstrip('$')}\b", as_text(source))
     its_own = set(map(short, (enum.name, *enum.interfaces)))
     return bool(receiver and types) and its_own.isdisjoint(types)

@@ -29,30 +29,30 @@ _WITHOUT_DEFAULT = ("unset-property", "added-property", "changed-default", "rena
 _WITHOUT_A_PLACE = ("unwritable-property", "unreadable-property")
 
 
-def repair(finding: Finding, shop: RepairContext) -> str | CannotRepair:
+def repair(finding: Finding, context: RepairContext) -> str | CannotRepair:
     """Changes the draft and says how, or leaves it as it was."""
-    reasons, files = list[CannotRepair](), dict(shop.draft.files)
-    for attempt in _attempts(finding, shop):
+    reasons, files = list[CannotRepair](), dict(context.draft.files)
+    for attempt in _attempts(finding, context):
         try:
-            return attempt(shop)
+            return attempt(context)
         except (CannotRepair, NotYetKnown) as reason:
-            shop.draft.files = dict(files)
+            context.draft.files = dict(files)
             if isinstance(reason, NotYetKnown):
                 raise
             reasons.append(reason)
     return most_telling(reasons)
 
 
-def _attempts(finding: Finding, shop: RepairContext) -> Iterator[Attempt]:
+def _attempts(finding: Finding, context: RepairContext) -> Iterator[Attempt]:
     name, rule, subject = finding.class_name or "", finding.rule, finding.subject
 
     def either(shim: Attempt, line: Attempt) -> list[Attempt]:
-        return [line, shim] if shop.wishes.prefer_renames else [shim, line]
+        return [line, shim] if context.wishes.prefer_renames else [shim, line]
 
-    was, now = (release.code.app().morph_map for release in (shop.live, shop.candidate))
+    was, now = (release.code.app().morph_map for release in (context.live, context.candidate))
     if rule == "missing-class" and name in was and name not in now:
         yield partial(registered.keep_morph_alias, name)
-    elif lost := _lost_class(finding, shop):
+    elif lost := _lost_class(finding, context):
         yield from either(partial(classes.keep_old_name, lost), partial(lines.rename_class, lost))
     if rule in (*keys.MISPLACED, *_WITHOUT_A_PLACE):
         yield from either(
@@ -104,13 +104,13 @@ def _leave_rows_alone(_: RepairContext) -> str:
     )
 
 
-def _lost_class(finding: Finding, shop: RepairContext) -> str | None:
+def _lost_class(finding: Finding, context: RepairContext) -> str | None:
     """A stale classmap makes a missing class unloadable, and a closure may ask for one."""
     name = finding.class_name or ""
     if finding.rule == "missing-class":
         name = finding.subject or name
-        return shop.candidate.code.app().morph_map.get(name, name)
+        return context.candidate.code.app().morph_map.get(name, name)
     if finding.rule not in ("unloadable-class", "unresolvable-dependency"):
         return None
-    was, now = (release.files.classes() for release in (shop.live, shop.candidate))
+    was, now = (release.files.classes() for release in (context.live, context.candidate))
     return name if name in was and name not in now and was[name] not in now.values() else None

@@ -1,4 +1,7 @@
-"""One class in a file of the draft. An edit moves what follows it, so nodes are found anew."""
+"""Edits one class in a file of the draft.
+
+An edit moves what follows it, so nodes are found anew.
+"""
 
 import textwrap
 from collections.abc import Iterator
@@ -17,6 +20,8 @@ PROPERTIES = ("property_element", "property_promotion_parameter")
 
 
 class ClassFile:
+    """Reads and edits the members of one class in the draft."""
+
     def __init__(self, draft: Draft, path: str | None, name: str) -> None:
         draft.own(path)
         self.draft, self.path, self.name = draft, path or "", short(name)

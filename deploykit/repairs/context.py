@@ -14,7 +14,7 @@ _FIRST_LARAVEL_FOR_PHP_8 = 9
 
 
 class Files(Protocol):
-    """The app's own files, and those in one further folder."""
+    """Searches a release's own files, and those in one further folder."""
 
     def classes(self, folder: str = ...) -> Mapping[str, str]:
         """The file of each class."""
@@ -34,6 +34,8 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Wishes:
+    """What the user and git have said about how to repair."""
+
     given: Mapping[str, str] = field(default_factory=dict)  # new names, spelled as in [renames]
     moved: Mapping[str, str] = field(default_factory=dict)  # new paths, by git's rename detection
     playbook: str | None = None  # its path from the checkout
@@ -51,6 +53,8 @@ class Wishes:
 
 @dataclass
 class RepairContext:
+    """What a repair is given: both releases, the draft to edit, and the user's wishes."""
+
     live: Side
     candidate: Side  # with the draft, as it stood when last audited
     draft: Draft

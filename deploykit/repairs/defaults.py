@@ -17,23 +17,23 @@ from deploykit.repairs.literals import literal
 _COMPUTED = ("call_expression", "creation_expression", "variable_name", "function")
 
 
-def declare_default(name: str, property_name: str, shop: RepairContext) -> str:
-    before, after = shop.both(name)
+def declare_default(name: str, property_name: str, context: RepairContext) -> str:
+    before, after = context.both(name)
     old, found = then_and_now(property_name, before, after)
     if found is None or found.static or found.hooks or (old and old.default is None):
         raise CannotRepair
-    file, variable = declaring(found, after, shop), f"${found.name}"
-    if old is None and is_tested_for(found, after, shop):
+    file, variable = declaring(found, after, context), f"${found.name}"
+    if old is None and is_tested_for(found, after, context):
         raise CannotRepair(
             f"The code asks whether {variable} is set, which a default would change."
         )
-    value = literal(old.default_value) if old else _what_new_jobs_get(found, after, file, shop)
+    value = literal(old.default_value) if old else _what_new_jobs_get(found, after, file, context)
     node = file.declared(variable)
     was_readonly = after.readonly or any(
         child(it, "readonly_modifier") for it in (node, node.parent)
     )
     if after.readonly:
-        _unfreeze(file, after, shop)
+        _unfreeze(file, after, context)
     if found.promoted:
         unpromote(file, variable, value)
     else:
@@ -54,14 +54,16 @@ def then_and_now(
     return before.property(name), after.property(name)
 
 
-def is_tested_for(found: Property, facts: ClassFacts, shop: RepairContext) -> bool:
+def is_tested_for(found: Property, facts: ClassFacts, context: RepairContext) -> bool:
     read = rf"->{re.escape(found.name)}\b(?![-(\[])"
     test = re.compile(rf"\b(isset|empty)\s*\([^()]*{read}|{read}\s*\?\?")
-    return any(test.search(as_text(it)) for it in shop.candidate.files.sources(facts.own_files()))
+    return any(
+        test.search(as_text(it)) for it in context.candidate.files.sources(facts.own_files())
+    )
 
 
 def _what_new_jobs_get(
-    found: Property, facts: ClassFacts, file: ClassFile, shop: RepairContext
+    found: Property, facts: ClassFacts, file: ClassFile, context: RepairContext
 ) -> str:
     """When the constructor is told nothing about it."""
     if found.promoted:
@@ -70,7 +72,7 @@ def _what_new_jobs_get(
         written = assigned(file, found)
     if written and not any(it.type.endswith(_COMPUTED) for it in walk(written)):
         return code_of(written)
-    given = given_by_constructor(found.name, facts, shop.candidate.code)
+    given = given_by_constructor(found.name, facts, context.candidate.code)
     if given and given.known:
         return literal(given.value)
     raise CannotRepair(f"Nothing shows which value of ${found.name} the waiting jobs should get.")
@@ -123,9 +125,9 @@ def _set_default(file: ClassFile, found: Property, facts: ClassFacts, value: str
     file.start_constructor_with(f"$this->{found.name} = {present or 'null'};")
 
 
-def _unfreeze(file: ClassFile, facts: ClassFacts, shop: RepairContext) -> None:
+def _unfreeze(file: ClassFile, facts: ClassFacts, context: RepairContext) -> None:
     """A readonly property can have no default, so the class's modifier goes to the others."""
-    if facts.parents or shop.has_subclasses(facts):
+    if facts.parents or context.has_subclasses(facts):
         raise CannotRepair(f"{file.name} and its relatives are readonly, and so take no default.")
     if modifier := child(file.node, "readonly_modifier"):
         file.drop(modifier)

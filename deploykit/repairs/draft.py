@@ -10,6 +10,8 @@ class CannotRepair(Exception):
 
 
 class Draft:
+    """The files that the repairs have changed so far, laid over the checkout."""
+
     def __init__(self, read: Callable[[str], bytes | None]) -> None:
         self.original = read  # by path in the checkout; None if there is no such file
         self.files: dict[str, bytes] = {}

@@ -17,30 +17,30 @@ from deploykit.repairs.draft import CannotRepair
 MISPLACED = ("unset-property", "added-property", "lost-value", "renamed-property")
 
 
-def take_former_keys(name: str, shop: RepairContext) -> str:
+def take_former_keys(name: str, context: RepairContext) -> str:
     """For all of the class's properties at once: a later job may hold one that none holds now."""
-    before, after = shop.both(name)
+    before, after = context.both(name)
     if "custom" in (way_of(before), way_of(after)) or after.is_a("Serializable"):
         raise CannotRepair(f"{short(name)} restores itself with code of its own.")
     keys, said, doubts = {}, [], []
     for old in strays(name, before, after):
-        files = dict(shop.draft.files)
+        files = dict(context.draft.files)
         try:
-            new, how = _heir(old, before, after, shop)
+            new, how = _heir(old, before, after, context)
             key = new.key
             if new.static:
-                key, outcome = _unshare(old, new, before, after, shop)
+                key, outcome = _unshare(old, new, before, after, context)
                 how += outcome
             if key == new.key and (
                 way_of(after) == "models"
                 and new.visibility == "private"
                 and new.owner != after.name
             ):
-                set_visibility(new, "protected", after, shop)
+                set_visibility(new, "protected", after, context)
                 key = f"\0*\0{new.name}"
                 how += ", and becomes protected, as SerializesModels skips a parent's private ones"
         except CannotRepair as doubt:  # the audit will say whether a job needs this one
-            shop.draft.files = files
+            context.draft.files = files
             doubts.append(doubt)
             continue
         keys[old.key] = key
@@ -48,34 +48,34 @@ def take_former_keys(name: str, shop: RepairContext) -> str:
     if not keys:
         raise successors.most_telling(doubts)
     if changed := {old: new for old, new in keys.items() if old != new}:
-        _write_hook(changed, after, shop)
+        _write_hook(changed, after, context)
     return f"{short(after.name)} restores the values of waiting jobs: {'; '.join(said)}."
 
 
 def _unshare(
-    old: Property, new: Property, before: ClassFacts, after: ClassFacts, shop: RepairContext
+    old: Property, new: Property, before: ClassFacts, after: ClassFacts, context: RepairContext
 ) -> tuple[str, str]:
     """The key under which each job has its own value again, and how."""
-    file, files = declaring(new, after, shop), dict(shop.draft.files)
+    file, files = declaring(new, after, context), dict(context.draft.files)
     try:
-        statics.make_instance(new, file, after, shop)
+        statics.make_instance(new, file, after, context)
     except CannotRepair:
-        shop.draft.files = files
+        context.draft.files = files
         omits_default = way_of(before) == "models"
-        if name := statics.keep_beside(old, new, file, after, shop, omits_default=omits_default):
+        if name := statics.keep_beside(old, new, file, after, context, omits_default=omits_default):
             return f"\0*\0{name}", f" as a static, and they read their own value from ${name}"
         raise
     return new.key, ", and is no longer static, as jobs would share one value"
 
 
-def convert_scalars(name: str, property_name: str, shop: RepairContext) -> str:
+def convert_scalars(name: str, property_name: str, context: RepairContext) -> str:
     """As SerializesModels would. The audit still refuses each value that would not survive it."""
-    before, after = shop.both(name)
+    before, after = context.both(name)
     types = [it.type for facts in (before, after) if (it := facts.property(property_name))]
     scalar = all(not SCALARS.isdisjoint(alternatives(it)) for it in types if it)
     if not scalar or way_of(after) != "native" or after.converts or after.is_a("Serializable"):
         raise CannotRepair
-    _write_hook({}, after, shop)
+    _write_hook({}, after, context)
     return f"{short(after.name)} converts ${property_name} of waiting jobs, which loses nothing."
 
 
@@ -92,30 +92,30 @@ def strays(name: str, before: ClassFacts, after: ClassFacts) -> Iterator[Propert
     return (it for it in stored if it.key in left_over)
 
 
-def _is_still_read(old: Property, before: ClassFacts, shop: RepairContext) -> bool:
+def _is_still_read(old: Property, before: ClassFacts, context: RepairContext) -> bool:
     """As it was, so its value has to stay where it is."""
-    return old.name in shop.properties_with(("unreadable-property",), before.name)
+    return old.name in context.properties_with(("unreadable-property",), before.name)
 
 
-def declaring(found: Property, facts: ClassFacts, shop: RepairContext) -> ClassFile:
+def declaring(found: Property, facts: ClassFacts, context: RepairContext) -> ClassFile:
     """The class, parent or trait in which a property is written."""
     for name in dict.fromkeys([found.owner, *facts.traits]):
-        holder = shop.candidate.code.find(name)
+        holder = context.candidate.code.find(name)
         if holder and not holder.vendor:
-            file = ClassFile.of(holder, shop.draft)
+            file = ClassFile.of(holder, context.draft)
             if file.member(f"${found.name}"):
                 return file
     raise CannotRepair(f"${found.name} is not declared in the app's own code.")
 
 
 def _heir(
-    old: Property, before: ClassFacts, after: ClassFacts, shop: RepairContext
+    old: Property, before: ClassFacts, after: ClassFacts, context: RepairContext
 ) -> tuple[Property, str]:
     new = after.property(old.name, old.owner)
-    if _is_still_read(old, before, shop) and not (new and new.static):
+    if _is_still_read(old, before, context) and not (new and new.static):
         raise CannotRepair
     if new is None:
-        successor = successors.of_property(old, before, after, shop)
+        successor = successors.of_property(old, before, after, context)
         new, how = after.property(successor.name), f"is now ${successor.name} ({successor.because})"
     elif new.visibility != old.visibility:
         how = f"is now {new.visibility}"
@@ -129,17 +129,17 @@ def _heir(
 
 
 def set_visibility(
-    found: Property, visibility: str, facts: ClassFacts, shop: RepairContext
+    found: Property, visibility: str, facts: ClassFacts, context: RepairContext
 ) -> None:
-    file = declaring(found, facts, shop)
+    file = declaring(found, facts, context)
     node = file.member(f"${found.name}")
     node = node.parent if node and node.type == "property_element" else node
     if modifier := child(node, "visibility_modifier"):
         file.replace(modifier, visibility)
 
 
-def _write_hook(keys: dict[str, str], facts: ClassFacts, shop: RepairContext) -> None:
-    file = ClassFile.of(facts, shop.draft)
+def _write_hook(keys: dict[str, str], facts: ClassFacts, context: RepairContext) -> None:
+    file = ClassFile.of(facts, context.draft)
     inherited = facts.method("__unserialize")
     then: former.Then
     if earlier := file.method("__unserialize"):

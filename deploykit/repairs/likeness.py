@@ -20,6 +20,8 @@ CLOSE = 0.05  # a rival within this of the best makes the choice the user's
 
 
 class Outline(NamedTuple):
+    """A class reduced to what a rename leaves alone, for comparing it with another."""
+
     kind: str
     shape: Bag  # what it declares
     behaviour: Bag  # what its methods do
@@ -70,7 +72,7 @@ def leaders(scores: Mapping[str, float]) -> list[str]:
     return sorted(name for name, score in scores.items() if score > best - CLOSE)
 
 
-def callers_follow(shop: RepairContext, old: str, new: str) -> bool:
+def callers_follow(context: RepairContext, old: str, new: str) -> bool:
     """Whether a file that used the old name now uses the new one, among the same words."""
     old, new = short(old), short(new)
     declares = re.compile(r"\s*(\w+\s+)*(class|enum|use)\s")
@@ -81,13 +83,13 @@ def callers_follow(shop: RepairContext, old: str, new: str) -> bool:
             if not declares.match(line)
             for around in _surroundings(line, name)
         }
-        for release, name in ((shop.live, old), (shop.candidate, new))
+        for release, name in ((context.live, old), (context.candidate, new))
     )
     return not was.isdisjoint(now)
 
 
 def reads_follow(
-    shop: RepairContext,
+    context: RepairContext,
     old: str,
     new: str,
     masks: set[str],
@@ -113,7 +115,7 @@ def reads_follow(
                 (path, _masked(re.sub(calls, f"->{name}", line), name, masks))
                 for path, line in files.lines(f"{pattern}|{calls}", folder)
             )
-            for files in (shop.live.files, shop.candidate.files)
+            for files in (context.live.files, context.candidate.files)
         )
         return was - now, now - was
 

@@ -12,33 +12,33 @@ from deploykit.repairs.draft import CannotRepair, styled
 _TABLE = re.compile(rb"""^[ \t]*\[\s*['"]?renames['"]?\s*\][^\r\n]*""", re.MULTILINE)
 
 
-def rename_class(name: str, shop: RepairContext) -> str:
-    return _add({name: successors.of_class(name, shop)}, shop)
+def rename_class(name: str, context: RepairContext) -> str:
+    return _add({name: successors.of_class(name, context)}, context)
 
 
-def rename_case(name: str, case: str, shop: RepairContext) -> str:
-    before, after = shop.both(name)
-    successor = successors.of_case(case, before, after, shop)
-    if successor and (path := reader_of("name", after, shop)):
+def rename_case(name: str, case: str, context: RepairContext) -> str:
+    before, after = context.both(name)
+    successor = successors.of_case(case, before, after, context)
+    if successor and (path := reader_of("name", after, context)):
         raise CannotRepair(
             f"With [renames], ->name would give waiting jobs '{successor.name}', and {path} may "
             f"read it. If that does no harm, add '{name}::{case}' = '{successor.name}' yourself."
         )
-    return _add({f"{name}::{case}": successor} if successor else {}, shop)
+    return _add({f"{name}::{case}": successor} if successor else {}, context)
 
 
-def rename_properties(name: str, shop: RepairContext) -> str:
-    before, after = shop.both(name)
+def rename_properties(name: str, context: RepairContext) -> str:
+    before, after = context.both(name)
     lines = {}
     for old in keys.strays(name, before, after):
         try:
             if not after.property(old.name):
-                new, because = successors.of_property(old, before, after, shop)
+                new, because = successors.of_property(old, before, after, context)
                 if not any(it.static and it.name == new for it in after.properties):
                     lines[f"{name}::${old.name}"] = successors.Successor(f"${new}", because)
         except CannotRepair:
             continue  # a shim is tried as well, and gives the reason
-    return _add(lines, shop)
+    return _add(lines, context)
 
 
 def read_lines(playbook: bytes) -> dict[str, str]:
@@ -55,13 +55,13 @@ def with_lines(playbook: bytes, lines: dict[str, str]) -> bytes:
     return playbook + styled(f"{gap}[renames]{written}\n", like=playbook)
 
 
-def _add(found: dict[str, successors.Successor], shop: RepairContext) -> str:
+def _add(found: dict[str, successors.Successor], context: RepairContext) -> str:
     lines = {old: successor.name for old, successor in found.items()}
     if not lines:
         raise CannotRepair
     listed = ", ".join(f"'{old}' = '{new}'" for old, new in lines.items())
-    path = shop.wishes.playbook
-    if path is None or (text := shop.draft.get(path)) is None:
+    path = context.wishes.playbook
+    if path is None or (text := context.draft.get(path)) is None:
         raise successors.Unsure(
             f"It takes [renames] in a playbook, with {listed}: pass --playbook."
         )
@@ -76,6 +76,6 @@ def _add(found: dict[str, successors.Successor], shop: RepairContext) -> str:
         raise CannotRepair(f"With {listed}, [renames] {bad.problem}") from None
     except ValueError:
         raise successors.Unsure(f"Add {listed} to [renames] in {path} yourself.") from None
-    shop.draft.files[path] = changed
+    context.draft.files[path] = changed
     said = "; ".join(f"{old} is now {new.name} ({new.because})" for old, new in found.items())
     return f"{said}. The deploy will rewrite the waiting jobs."

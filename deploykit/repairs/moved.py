@@ -17,12 +17,12 @@ _ASSIGNMENT = re.compile(r"\$this->(\w+)\s*=\s*(.+);", re.DOTALL)
 _PROPERTY_SET_BY = {"view": "view", "markdown": "markdown", "text": "textView"}
 
 
-def repeat_moved_calls(finding: Finding, shop: RepairContext) -> str:
+def repeat_moved_calls(finding: Finding, context: RepairContext) -> str:
     """Only if the constructor makes every call that build() lost, so that nothing is left out."""
     name = finding.class_name or ""
-    before, after = shop.both(name)
-    file = ClassFile.of(after, shop.draft)
-    was = _live_methods(before, after, shop).get("build")
+    before, after = context.both(name)
+    file = ClassFile.of(after, context.draft)
+    was = _live_methods(before, after, context).get("build")
     build = file.method("build")
     if (
         was is None
@@ -48,10 +48,10 @@ def repeat_moved_calls(finding: Finding, shop: RepairContext) -> str:
     return f"{short(name)}::build() does for waiting mail what the constructor now does."
 
 
-def repeat_moved_assignments(name: str, wanted: str, shop: RepairContext) -> str:
+def repeat_moved_assignments(name: str, wanted: str, context: RepairContext) -> str:
     """Only those that opened handle(), so that nothing had run before them."""
-    before, after = shop.both(name)
-    file, old = ClassFile.of(after, shop.draft), _live_methods(before, after, shop)
+    before, after = context.both(name)
+    file, old = ClassFile.of(after, context.draft), _live_methods(before, after, context)
     handle = file.method("handle")
     found = (_ASSIGNMENT.fullmatch(code_of(it)) for it in _statements(old.get("handle")))
     opening = list(filter(None, takewhile(bool, found)))
@@ -76,11 +76,11 @@ def repeat_moved_assignments(name: str, wanted: str, shop: RepairContext) -> str
     return f"{short(name)}::handle() sets ${wanted} for waiting jobs, as the constructor now does."
 
 
-def _live_methods(before: ClassFacts, after: ClassFacts, shop: RepairContext) -> dict[str, Node]:
+def _live_methods(before: ClassFacts, after: ClassFacts, context: RepairContext) -> dict[str, Node]:
     """A subclass may have a constructor of its own."""
-    if before.file is None or shop.has_subclasses(after):
+    if before.file is None or context.has_subclasses(after):
         raise CannotRepair
-    old = declaration(shop.live.files.sources([before.file])[0], before.name)
+    old = declaration(context.live.files.sources([before.file])[0], before.name)
     return {name_of(it): it for it in methods(old)} if old else {}
 
 

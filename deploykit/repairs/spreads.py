@@ -20,21 +20,21 @@ from deploykit.repairs.draft import CannotRepair
 Callee = tuple[str | None, str]  # the short name of its class if the call gives that, and its own
 
 
-def rename_keys(finding: Finding, shop: RepairContext) -> str:
+def rename_keys(finding: Finding, context: RepairContext) -> str:
     """At the call, since new jobs need the parameters as they are."""
     if finding.file is None or finding.array_key or not finding.dropped_keys:
         raise CannotRepair
     # The audit cannot see past the repair, so whatever else the array lacks comes first.
-    for other in shop.findings:
+    for other in context.findings:
         is_of_the_array = (other.class_name, other.property) == (
             finding.class_name,
             finding.property,
         )
         if is_of_the_array and " the parameter" not in other.subject:
             raise CannotRepair
-    calls = list(_spreads(shop.draft.own(finding.file)))
+    calls = list(_spreads(context.draft.own(finding.file)))
     spreads = [
-        (array, names) for array, call in calls if (names := _new_names(_callee(call), shop))
+        (array, names) for array, call in calls if (names := _new_names(_callee(call), context))
     ]
     if not spreads:
         raise CannotRepair
@@ -46,7 +46,7 @@ def rename_keys(finding: Finding, shop: RepairContext) -> str:
         pairs = ", ".join(f"'{old}' => '{new}'" for old, new in names.items())
         renaming = f"fn ($value, $key) => [{pairs}][$key] ?? $key {comment_on(names, holder)}"
         renamed = f"collect({code_of(array)})->keyBy({renaming})->all()"
-        shop.draft.splice(finding.file, array.start_byte, array.end_byte, renamed)
+        context.draft.splice(finding.file, array.start_byte, array.end_byte, renamed)
     said = sorted({f"'{old}' as ${new}" for _, names in spreads for old, new in names.items()})
     return f"Where {short(holder)} is spread, waiting jobs pass {', '.join(said)}."
 
@@ -69,17 +69,19 @@ def _callee(call: Node) -> Callee:
     return None, method
 
 
-def _new_names(callee: Callee, shop: RepairContext) -> dict[str, str]:
+def _new_names(callee: Callee, context: RepairContext) -> dict[str, str]:
     """By the old ones. Any method of that name may be the one, so all that changed must agree."""
     owner, method = callee
-    files = dict(shop.candidate.files.lines(rf"\bfunction\s+{re.escape(method)}\s*\("))
+    files = dict(context.candidate.files.lines(rf"\bfunction\s+{re.escape(method)}\s*\("))
     found = []
-    for name, path in shop.candidate.files.classes().items():
+    for name, path in context.candidate.files.classes().items():
         if short(name) == owner if owner else path in files:
-            before, after = (it.code.find(name) for it in shop.releases)
+            before, after = (it.code.find(name) for it in context.releases)
             old, new = before and before.method(method), after and after.method(method)
             if before and after and old and new and (names := _renamed(old, new)):
-                if _uses(before, names, shop.live.code) != _uses(after, names, shop.candidate.code):
+                if _uses(before, names, context.live.code) != _uses(
+                    after, names, context.candidate.code
+                ):
                     raise CannotRepair(
                         f"{short(name)} does not use ${', $'.join(names.values())} just as it did "
                         f"${', $'.join(names)}, so that may be more than a rename."

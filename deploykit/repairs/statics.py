@@ -29,7 +29,9 @@ _BY_REFERENCE = re.compile(rf"(?i)\\?{TAKE_REFERENCES}")
 _A_REFERENCE = r"(?<!&)&\s*(\.\.\.)?\$"
 
 
-def make_instance(found: Property, file: ClassFile, facts: ClassFacts, shop: RepairContext) -> None:
+def make_instance(
+    found: Property, file: ClassFile, facts: ClassFacts, context: RepairContext
+) -> None:
     """Only if no code could tell: nothing else reaches it, and no job leaves a value in it."""
     variable = f"${found.name}"
     declaration = file.declared(variable).parent
@@ -37,14 +39,14 @@ def make_instance(found: Property, file: ClassFile, facts: ClassFacts, shop: Rep
         return  # for another class that shares it
     if sum(it.type == "property_element" for it in declaration.children) > 1:
         raise CannotRepair(f"{variable} is declared together with other static properties.")
-    for path in _users(variable, file, facts, shop):
-        for access in reversed(list(_accesses(shop.draft.own(path), variable))):
+    for path in _users(variable, file, facts, context):
+        for access in reversed(list(_accesses(context.draft.own(path), variable))):
             if why := _why_shared(access, {file.name, short(facts.name)}):
                 raise CannotRepair(
                     f"{variable} is now static, and {path} {why}. A waiting job's value in it "
                     "would reach other jobs."
                 )
-            shop.draft.splice(path, access.start_byte, access.end_byte, f"$this->{found.name}")
+            context.draft.splice(path, access.start_byte, access.end_byte, f"$this->{found.name}")
     declaration = file.declared(variable).parent
     if modifier := child(declaration, "static_modifier"):
         if child(declaration, "visibility_modifier"):
@@ -58,7 +60,7 @@ def keep_beside(
     new: Property,
     file: ClassFile,
     facts: ClassFacts,
-    shop: RepairContext,
+    context: RepairContext,
     *,
     omits_default: bool,
 ) -> str | None:
@@ -70,19 +72,21 @@ def keep_beside(
     if not {"null", "mixed"}.isdisjoint(alternatives(old.type or "mixed")):
         return None
     inherits_constructor = facts.method("__construct") and not file.method("__construct")
-    is_alone = file.path == facts.file and not (inherits_constructor or shop.has_subclasses(facts))
+    is_alone = file.path == facts.file and not (
+        inherits_constructor or context.has_subclasses(facts)
+    )
     if not is_alone or facts.readonly or facts.property(name):
         return None
-    if not _others_only_set(variable, file, facts, shop):
+    if not _others_only_set(variable, file, facts, context):
         return None
-    for access in reversed(list(_accesses(shop.draft.own(file.path), variable))):
+    for access in reversed(list(_accesses(context.draft.own(file.path), variable))):
         around = [it for it in _ancestors(access) if it.type in _FUNCTIONS]
         if len(around) == 1 and name_of(around[0]) == "__construct":
             continue
         if _is_assigned(access) and len(around) == 1 and child(around[0], "static_modifier"):
-            if _calls(name_of(around[0]), facts, shop):
+            if _calls(name_of(around[0]), facts, context):
                 return None  # a waiting job would go on reading its own value
-        elif _why_shared(access, {file.name}) or not _is_plain_read(access, file, shop):
+        elif _why_shared(access, {file.name}) or not _is_plain_read(access, file, context):
             return None
         else:
             file.replace(access, f"($this->{name} ?? {code_of(access)})")
@@ -97,11 +101,11 @@ def keep_beside(
 
 
 def _others_only_set(
-    variable: str, file: ClassFile, facts: ClassFacts, shop: RepairContext
+    variable: str, file: ClassFile, facts: ClassFacts, context: RepairContext
 ) -> bool:
-    lines = shop.candidate.files.lines(rf"::\s*{re.escape(variable)}\b")
+    lines = context.candidate.files.lines(rf"::\s*{re.escape(variable)}\b")
     for path in {path for path, _ in lines} - {file.path}:
-        accesses = list(_accesses(shop.draft.own(path), variable))  # none are found in a view
+        accesses = list(_accesses(context.draft.own(path), variable))  # none are found in a view
         if path in facts.own_files() or not accesses:
             return False
         if not all(_is_assigned(it) or code_of(field(it, "scope")) in _RELATIVE for it in accesses):
@@ -114,40 +118,42 @@ def _is_assigned(access: Node) -> bool:
     return bool(outer and outer.type == "assignment_expression" and field(outer, "left") == access)
 
 
-def _is_plain_read(access: Node, file: ClassFile, shop: RepairContext) -> bool:
+def _is_plain_read(access: Node, file: ClassFile, context: RepairContext) -> bool:
     """isset() takes no other expression, and nor does whatever takes a reference."""
     calls = (it.child_by_field_name("function") for it in _ancestors(access))
     if "isset" in (code_of(it).lower() for it in calls):
         return False
     whole = _with_subscripts(access)
     name = re.split(r"\W", _taker(whole))[-1].lower()
-    referring = {path for path, _ in shop.candidate.files.lines(_A_REFERENCE)}
+    referring = {path for path, _ in context.candidate.files.lines(_A_REFERENCE)}
     if not name:
         is_looped = whole.parent is not None and whole.parent.type == "foreach_statement"
         return not (is_looped and file.path in referring)
     declaring = re.compile(rf"(?i)\b(function|class)\s+{name}\b".encode())
-    sources = shop.candidate.files.sources(sorted(referring))
+    sources = context.candidate.files.sources(sorted(referring))
     return not (
         name in ("end", "reset") or file.path in referring or any(map(declaring.search, sources))
     )
 
 
-def _calls(method: str, facts: ClassFacts, shop: RepairContext) -> bool:
+def _calls(method: str, facts: ClassFacts, context: RepairContext) -> bool:
     call = re.compile(rf"(?i)(::|->)\s*{method}\s*\(".encode())
-    return any(call.search(it) for it in shop.candidate.files.sources(facts.own_files()))
+    return any(call.search(it) for it in context.candidate.files.sources(facts.own_files()))
 
 
-def _users(variable: str, file: ClassFile, facts: ClassFacts, shop: RepairContext) -> Iterator[str]:
+def _users(
+    variable: str, file: ClassFile, facts: ClassFacts, context: RepairContext
+) -> Iterator[str]:
     """The files that may mean this property, and not another of its name."""
     spelled = re.escape(variable)
-    lines = shop.candidate.files.lines(rf"(::\s*|\bstatic\b[^;(]*){spelled}\b")
+    lines = context.candidate.files.lines(rf"(::\s*|\bstatic\b[^;(]*){spelled}\b")
     owner = facts.property(variable[1:])
     for path in dict.fromkeys([file.path, *(path for path, _ in lines)]):
-        source = shop.draft.own(path)
+        source = context.draft.own(path)
         declared = [it for it in walk(Source(source).root) if it.type in KINDS]
         declares = any(name_of(it) == variable for one in declared for it in members(one))
-        names = [name for name, at in shop.candidate.files.classes().items() if at == path]
-        classes = list(filter(None, map(shop.candidate.code.find, names)))
+        names = [name for name, at in context.candidate.files.classes().items() if at == path]
+        classes = list(filter(None, map(context.candidate.code.find, names)))
         related = path in facts.own_files() or any(file.path in it.digests for it in classes)
         if related and declares and path != file.path:
             raise CannotRepair(f"{path} declares {variable} as well.")

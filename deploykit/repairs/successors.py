@@ -31,6 +31,8 @@ _ONLY_RETURNS = re.compile(r"\{\s*return\s+(?:\$this->|(?:self|static)::\$)(\w+(
 
 
 class Successor(NamedTuple):
+    """A new name, with the evidence for it."""
+
     name: str
     because: str
 
@@ -43,24 +45,24 @@ def most_telling(reasons: Sequence[CannotRepair]) -> CannotRepair:
     return max([CannotRepair(), *reasons], key=lambda it: (isinstance(it, Unsure), bool(str(it))))
 
 
-def of_class(name: str, shop: RepairContext) -> Successor:
-    if chosen := shop.wishes.new_name(name):
-        if shop.candidate.code.find(chosen) is None:
+def of_class(name: str, context: RepairContext) -> Successor:
+    if chosen := context.wishes.new_name(name):
+        if context.candidate.code.find(chosen) is None:
             raise Unsure(f"--rename names {chosen}, but the checkout has no such class.")
         return Successor(chosen, _GIVEN)
-    old = shop.live.code.find(name)
+    old = context.live.code.find(name)
     if old is None or old.file is None:
         raise CannotRepair
-    if old.name != name and shop.candidate.code.find(old.name):
+    if old.name != name and context.candidate.code.find(old.name):
         return Successor(old.name, "as in the live release")
     folder = package_of(old)
-    was, now = shop.live.files.classes(folder), shop.candidate.files.classes(folder)
+    was, now = context.live.files.classes(folder), context.candidate.files.classes(folder)
     added = {it: path for it, path in now.items() if it not in was}
     removed = {it: path for it, path in was.items() if it not in now} | {old.name: old.file}
     changing = {short(it) for it in (*added, *removed)}
     before, after = (
-        _outlines(removed, shop.live, changing),
-        _outlines(added, shop.candidate, changing),
+        _outlines(removed, context.live, changing),
+        _outlines(added, context.candidate, changing),
     )
     if old.name not in before:
         raise CannotRepair
@@ -74,11 +76,11 @@ def of_class(name: str, shop: RepairContext) -> Successor:
     # What resembles another removed class more is that one's successor.
     scores = {it: own for it, own in scores.items() if all(score(o, it) <= own for o in before)}
     best = leaders(scores)
-    evidence = {it: _evidence(old, it, added[it], shop) for it in best}
+    evidence = {it: _evidence(old, it, added[it], context) for it in best}
     if len(best) > 1:
         best = [it for it in best if evidence[it] == _CALLERS] or best
     by_git = [
-        it for it in scores if shop.wishes.moved.get(old.file) == added[it] and it not in best
+        it for it in scores if context.wishes.moved.get(old.file) == added[it] and it not in best
     ]
     if len(best) == 1 and not by_git and (evidence[best[0]] or alike[best[0]] >= ALIKE):
         because = [evidence[best[0]], f"its code is {alike[best[0]]:.0%} alike"]
@@ -87,21 +89,23 @@ def of_class(name: str, shop: RepairContext) -> Successor:
 
 
 def of_property(
-    old: Property, before: ClassFacts, after: ClassFacts, shop: RepairContext
+    old: Property, before: ClassFacts, after: ClassFacts, context: RepairContext
 ) -> Successor:
     was, now = ({it.name for it in facts.properties} for facts in (before, after))
     added = now - was
     subject = f"{before.name}::${old.name}"
-    if chosen := shop.chosen(f"${old.name}", before, after):
+    if chosen := context.chosen(f"${old.name}", before, after):
         if chosen.lstrip("$") not in now:
             raise Unsure(f"--rename names {chosen}, but {after.name} has no such property.")
         return Successor(chosen.lstrip("$"), _GIVEN)
-    classes = set(shop.live.files.classes()).symmetric_difference(shop.candidate.files.classes())
+    classes = set(context.live.files.classes()).symmetric_difference(
+        context.candidate.files.classes()
+    )
     masks = {f"${it}" for it in was ^ now}.union(map(short, {*classes, before.name, after.name}))
     own = {*before.own_files(), *after.own_files(), before.file or "", after.file or ""}
-    getters = _new_getters(before, after, shop)
+    getters = _new_getters(before, after, context)
     scores = {
-        it: reads_follow(shop, old.name, it, masks, package_of(before), own, getters.get(it, ()))
+        it: reads_follow(context, old.name, it, masks, package_of(before), own, getters.get(it, ()))
         for it in added
     }
     best = leaders({it: score for it, score in scores.items() if score >= 0.5})
@@ -110,19 +114,21 @@ def of_property(
     raise _doubt(subject, [f"${it}" for it in best or sorted(added)], "")
 
 
-def of_method(old: Method, before: ClassFacts, after: ClassFacts, shop: RepairContext) -> Successor:
-    if chosen := shop.chosen(f"{old.name}()", before, after):
+def of_method(
+    old: Method, before: ClassFacts, after: ClassFacts, context: RepairContext
+) -> Successor:
+    if chosen := context.chosen(f"{old.name}()", before, after):
         if (found := after.method(chosen.removesuffix("()"))) is None:
             raise Unsure(f"--rename names {chosen}, but {after.name} has no such method.")
         return Successor(found.name, _GIVEN)
-    was = _doings(old, shop.live)
+    was = _doings(old, context.live)
     added = [
         it
         for name, it in after.methods.items()
         if name not in before.methods and not it.vendor and it.static == old.static
         if it.required <= len(old.parameters) or old.name == "handle"
     ]
-    scores = {it.name: overlap(was, _doings(it, shop.candidate)) for it in added}
+    scores = {it.name: overlap(was, _doings(it, context.candidate)) for it in added}
     best = leaders({it: score for it, score in scores.items() if score >= WITH_EVIDENCE})
     if len(best) == 1 and scores[best[0]] >= ALIKE:
         return Successor(best[0], f"its code is {scores[best[0]]:.0%} alike")
@@ -130,21 +136,24 @@ def of_method(old: Method, before: ClassFacts, after: ClassFacts, shop: RepairCo
 
 
 def of_case(
-    case: str, before: ClassFacts, after: ClassFacts, shop: RepairContext
+    case: str, before: ClassFacts, after: ClassFacts, context: RepairContext
 ) -> Successor | None:
     """None if it was removed."""
-    if chosen := shop.chosen(case, before, after):
+    if chosen := context.chosen(case, before, after):
         if chosen not in after.cases:
             raise Unsure(f"--rename names {chosen}, but {after.name} has no such case.")
         return Successor(chosen, _GIVEN)
-    value, values = case_values(before, shop.live).get(case), case_values(after, shop.candidate)
+    value, values = (
+        case_values(before, context.live).get(case),
+        case_values(after, context.candidate),
+    )
     for name in set(after.cases).difference(before.cases):
         if value and values.get(name, "").strip("'\"") == value.strip("'\""):
             return Successor(name, "it has the same value")
     changed = [pair for pair in zip(before.cases, after.cases, strict=False) if pair[0] != pair[1]]
     if len(before.cases) == len(after.cases) and [old for old, _ in changed] == [case]:
         new = changed[0][1]
-        if callers_follow(shop, case, new):
+        if callers_follow(context, case, new):
             return Successor(new, _CALLERS)
     return None
 
@@ -162,22 +171,22 @@ def package_of(facts: ClassFacts) -> str:
     return "/".join(parts[:-1][:3]) if is_vendor(facts.file or "") else "app"
 
 
-def _evidence(old: ClassFacts, new: str, path: str, shop: RepairContext) -> str:
+def _evidence(old: ClassFacts, new: str, path: str, context: RepairContext) -> str:
     if short(old.name).lower() == short(new).lower():
         return "it has the same short name"
-    if callers_follow(shop, old.name, new):
+    if callers_follow(context, old.name, new):
         return _CALLERS
-    return "git sees a rename" if shop.wishes.moved.get(old.file or "") == path else ""
+    return "git sees a rename" if context.wishes.moved.get(old.file or "") == path else ""
 
 
 def _new_getters(
-    before: ClassFacts, after: ClassFacts, shop: RepairContext
+    before: ClassFacts, after: ClassFacts, context: RepairContext
 ) -> dict[str, list[str]]:
     """By property, the new methods that do nothing but return it, or call another that does."""
     returned: dict[str, str] = {}
     for key, method in after.methods.items():
         is_new = key not in before.methods and not method.vendor and not method.parameters
-        if is_new and (read := _ONLY_RETURNS.search(shop.candidate.code.text(after, method))):
+        if is_new and (read := _ONLY_RETURNS.search(context.candidate.code.text(after, method))):
             returned[f"{method.name}()"] = read[1]
     found: dict[str, list[str]] = {}
     for getter, member in returned.items():

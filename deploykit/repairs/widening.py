@@ -20,25 +20,27 @@ from deploykit.repairs.draft import CannotRepair
 _PACKAGE_VERSION = r"'pretty_version' => 'v?[\d.]+'"
 
 
-def take_any_type(name: str, property_name: str, shop: RepairContext) -> str:
-    before, after = shop.both(name)
+def take_any_type(name: str, property_name: str, context: RepairContext) -> str:
+    before, after = context.both(name)
     old, new = then_and_now(property_name, before, after)
     if not (old and new) or new.static or new.hooks or new.type in (None, "mixed"):
         raise CannotRepair
-    file, variable = ClassFile.of(after, shop.draft), f"${new.name}"
+    file, variable = ClassFile.of(after, context.draft), f"${new.name}"
     if before.file != after.file or not file.member(variable):
         raise CannotRepair
-    if not _is_typed_by_constructor(new, after, file, shop) or _may_be_shared(new, after, shop):
+    if not _is_typed_by_constructor(new, after, file, context) or _may_be_shared(
+        new, after, context
+    ):
         raise CannotRepair
     if re.search(_building(f"(self|static|{file.name})"), code_of(file.node)):
         raise CannotRepair(f"{file.name} may hand an old value to its own constructor.")
-    if path := next(_changed_files(old, new, file, shop), None):
+    if path := next(_changed_files(old, new, file, context), None):
         raise CannotRepair(f"{path} has changed too, and may rely on the new type of {variable}.")
     if new.promoted:
         unpromote(file, variable, None)
     declaration = _declaration(file, variable)
     needs_a_type = after.readonly or re.search(r"\breadonly\b|\(set\)", code_of(declaration))
-    if shop.may_run_on_php_7 and not needs_a_type:
+    if context.may_run_on_php_7 and not needs_a_type:
         file.drop(field(declaration, "type"))
     else:
         file.replace(field(declaration, "type"), "mixed")
@@ -58,7 +60,7 @@ def _declaration(file: ClassFile, variable: str) -> Node:
 
 
 def _is_typed_by_constructor(
-    found: Property, facts: ClassFacts, file: ClassFile, shop: RepairContext
+    found: Property, facts: ClassFacts, file: ClassFile, context: RepairContext
 ) -> bool:
     """So that new jobs get the same conversions and refusals without the property's type."""
     constructor = facts.method("__construct")
@@ -66,23 +68,23 @@ def _is_typed_by_constructor(
     writing = (
         rf"->{found.name}\s*((\W|\?\?|\*\*)?=(?![=>])|\+\+|--)|(\+\+|--|&)\$\w+->{found.name}\b"
     )
-    writes = [path for path, _ in shop.candidate.files.lines(writing)]
+    writes = [path for path, _ in context.candidate.files.lines(writing)]
     writes = [path for path in writes if found.visibility == "public" or path in facts.own_files()]
     passes_on = found.promoted or code_of(assigned(file, found)) == f"${found.name}"
     return passes_on and types.get(found.name) == found.type and len(writes) == (not found.promoted)
 
 
-def _may_be_shared(found: Property, facts: ClassFacts, shop: RepairContext) -> bool:
+def _may_be_shared(found: Property, facts: ClassFacts, context: RepairContext) -> bool:
     """A relative may declare it too, and a package may read its type."""
-    above = list(filter(None, map(shop.candidate.code.find, (*facts.parents, *facts.traits))))
-    return shop.has_subclasses(facts) or any(
+    above = list(filter(None, map(context.candidate.code.find, (*facts.parents, *facts.traits))))
+    return context.has_subclasses(facts) or any(
         it.property(found.name) or (it.vendor and not it.name.startswith("Illuminate\\"))
         for it in above
     )
 
 
 def _changed_files(
-    old: Property, new: Property, file: ClassFile, shop: RepairContext
+    old: Property, new: Property, file: ClassFile, context: RepairContext
 ) -> Iterator[str]:
     """The class's own comes first, which saves reading the whole app."""
     names = {old.name: new.name}
@@ -98,7 +100,7 @@ def _changed_files(
         )
 
     def differs(path: str, ignored: Callable[[Node], bool], renamed: dict[str, str]) -> bool:
-        [was], now = shop.live.files.sources([path]), shop.draft.original(path) or b""
+        [was], now = context.live.files.sources([path]), context.draft.original(path) or b""
         if path.endswith(".blade.php"):
             return was != now
         tokens = _tokens(Source(was).root, ignored, renamed), _tokens(Source(now).root, ignored, {})
@@ -106,13 +108,13 @@ def _changed_files(
 
     if differs(file.path, never_runs, names):
         yield file.path
-    was, now = map(_texts, shop.releases)
+    was, now = map(_texts, context.releases)
     for path in sorted((was.keys() | now) - {file.path}):
-        if path not in was and shop.draft.original(path) is None:
+        if path not in was and context.draft.original(path) is None:
             continue  # another repair's
         if was.get(path) != now.get(path) and (path not in was or differs(path, builds_one, {})):
             yield path
-    installed = [it.files.lines(_PACKAGE_VERSION, "vendor/composer") for it in shop.releases]
+    installed = [it.files.lines(_PACKAGE_VERSION, "vendor/composer") for it in context.releases]
     if [line for _, line in installed[0]] != [line for _, line in installed[1]]:
         yield "composer.lock"
 

@@ -43,6 +43,8 @@ _NEVER_FROM_OUTSIDE |= {"__serialize", "__sleep", "__call"}
 
 
 class Calls(GuardedFlow):
+    """Follows each call that may reach an object of the payload, and notes what it reads."""
+
     def __init__(self, heap: Heap, jobs: frozenset[str]) -> None:
         super().__init__(heap)
         self.at_next: list[Settled] = []

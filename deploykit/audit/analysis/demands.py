@@ -36,6 +36,8 @@ _Passed = Sequence[tuple[tree.Argument, Known]]
 
 
 class Demands(Statements):
+    """Collects what one release's code asks of the values in one shape of payload."""
+
     def __init__(self, code: Code, restored: Iterable[Restored]) -> None:
         super().__init__(code, restored)
         self._calls = 0

@@ -57,6 +57,8 @@ def union(groups: Iterable[Things]) -> Things:
 
 
 class Flow(ABC):
+    """Walks a function's statements in order. Its subclasses follow conditions and calls."""
+
     def __init__(self, heap: Heap) -> None:
         self.heap = heap
         self.trace = Trace()

@@ -10,6 +10,8 @@ _Test = tree.IsSet | tree.NotNull | tree.Not | tree.Both
 
 
 class GuardedFlow(Flow):
+    """A flow that knows which properties a condition has shown to be set."""
+
     def __init__(self, heap: Heap) -> None:
         super().__init__(heap)
         self._testing: list[Method] = []

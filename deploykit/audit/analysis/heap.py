@@ -13,6 +13,8 @@ from deploykit.php.unserialize import Value, unmangle
 
 
 class Thing(NamedTuple):
+    """Any object of one class that the followed code may hold."""
+
     name: str
     stored: bool = False  # it came out of the payload; otherwise the job made it or was given it
     unpacked: bool = False  # a collection whose items are named beside it
@@ -23,6 +25,8 @@ NONE: Things = frozenset()
 
 
 class Heap:
+    """Which objects each property may hold, as far as the code has been followed."""
+
     def __init__(self, code: Code, restored: list[Restored], focus: Focus) -> None:
         self.code, self.focus = code, focus
         self.incomplete = False  # some fact has yet to be fetched

@@ -33,6 +33,8 @@ class Origin(NamedTuple):
 
 
 class Demand(NamedTuple):
+    """One thing that the code asks of a value in the payload, such as having a key."""
+
     origin: Origin
     kind: Kind
     wanted: tuple[str, ...]

@@ -29,6 +29,8 @@ from deploykit.php import tree
 
 @dataclass
 class Scope:
+    """One call of a function, while its statements are followed."""
+
     this: Of | None
     method: Method
     function: tree.Function
@@ -42,6 +44,8 @@ class Scope:
 
 
 class Statements(ABC):
+    """Walks statements and keeps the demands found. A subclass evaluates the expressions."""
+
     def __init__(self, code: Code, restored: Iterable[Restored]) -> None:
         self.code = code
         self.handed_on: set[Origin] = set()  # to code that may read any of their keys

@@ -34,6 +34,8 @@ class Path(NamedTuple):
 
 
 class Read(NamedTuple):
+    """One place where the code reads a property."""
+
     need: Need
     path: Path
     place: Place
@@ -55,6 +57,8 @@ class Use(NamedTuple):
 
 @dataclass
 class Trace:
+    """All the reads and uses that a worker may reach for one shape of payload."""
+
     # By class and mangled name. A read after the code itself has set the property is left out.
     reads: dict[tuple[str, str], set[Read]] = field(default_factory=dict)
     uses: set[Use] = field(default_factory=set)

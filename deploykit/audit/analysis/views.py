@@ -21,6 +21,8 @@ _DEFINED = re.compile(r"\bas\s+(?:\$(\w+)\s*=>\s*)?\$(\w+)|\$(\w+)\s*=(?![=>])")
 
 
 class Mention(NamedTuple):
+    """A name that a view uses."""
+
     kind: str  # variable, property or method
     name: str
     guarded: bool

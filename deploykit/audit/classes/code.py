@@ -16,6 +16,8 @@ Visibility: TypeAlias = Literal["public", "protected", "private"]
 
 
 class Parameter(Struct, frozen=True):
+    """A parameter, as PHP's reflection describes it."""
+
     name: str
     type: str | None = None
     service: str | None = None  # the class that the container would make for it
@@ -26,6 +28,8 @@ class Parameter(Struct, frozen=True):
 
 
 class Method(Struct, frozen=True):
+    """A method's signature, and where it is written."""
+
     name: str
     owner: str
     visibility: Visibility = "public"
@@ -42,6 +46,8 @@ class Method(Struct, frozen=True):
 
 
 class Property(Struct, frozen=True):
+    """A declared property, as PHP's reflection describes it."""
+
     name: str
     owner: str
     visibility: Visibility = "public"
@@ -67,6 +73,8 @@ class Property(Struct, frozen=True):
 
 
 class ModelFacts(Struct, frozen=True):
+    """Where an Eloquent model keeps its rows."""
+
     table: str
     key: str
     key_type: str = ""  # "string" as declared, or "int" where Eloquent casts it to that
@@ -74,6 +82,8 @@ class ModelFacts(Struct, frozen=True):
 
 
 class ClassFacts(Struct, frozen=True, dict=True):
+    """A class, interface, trait or enum of one release, with all that it inherits."""
+
     name: str  # as declared, which for an alias is another name
     kind: Literal["class", "abstract class", "interface", "trait", "enum"]
     autoloads: bool = True  # False if only loading some other class defines it
@@ -128,6 +138,8 @@ class Recipe(Struct, frozen=True):
 
 
 class Input(Struct, frozen=True):
+    """An argument or option of an Artisan command."""
+
     name: str
     required: bool = False  # of an option: its value is
     many: bool = False
@@ -135,12 +147,16 @@ class Input(Struct, frozen=True):
 
 
 class CommandFacts(Struct, frozen=True):
+    """An Artisan command, and the input that it takes."""
+
     handler: str | None  # its class; None for a closure
     arguments: tuple[Input, ...] = ()
     options: tuple[Input, ...] = ()  # with dashes, under each of their names
 
 
 class AppFacts(Struct, frozen=True):
+    """What a release has configured or registered, as far as waiting jobs depend on it."""
+
     laravel: int = 0  # its major version
     databases: tuple[str, ...] = ()
     mailers: tuple[str, ...] = ()
@@ -154,19 +170,25 @@ class AppFacts(Struct, frozen=True):
 
 
 class Unloadable(Struct, frozen=True):
+    """Stands for something that the release has, but that fails when it is loaded."""
+
     reason: str
 
 
 class Question(NamedTuple):
+    """A fact to fetch from a release, such as the class of this name."""
+
     topic: str
     name: str = ""
 
 
 class NotYetKnown(Exception):
-    """The fact is now on `Code.wanted`. Judge again once it has been fetched."""
+    """A rule needs a fact that has not been fetched. Fetch `Code.wanted`, and judge again."""
 
 
 class Code:
+    """One release's code, as the facts fetched so far. Asking for another raises NotYetKnown."""
+
     def __init__(self, name: str, sources: dict[str, Source]) -> None:
         self.name = name
         self.known: dict[Question, object] = {}

@@ -12,6 +12,8 @@ Way = Literal["native", "models", "custom"]
 
 
 class Slot(NamedTuple):
+    """A declared property, with the payload's value that lands in it."""
+
     property: Property
     key: str | None = None  # in the payload; None if the payload has no value for it
     held: Held | None = None
@@ -22,6 +24,8 @@ class Slot(NamedTuple):
 
 
 class Restored(NamedTuple):
+    """An object of the payload, as one release would restore it."""
+
     instance: Instance
     facts: ClassFacts
     way: Way

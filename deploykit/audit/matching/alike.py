@@ -11,12 +11,16 @@ from deploykit.audit.payloads.signatures import Signature, signatures_in
 
 
 class Judged(NamedTuple):
+    """The result of parsing and judging one job in full."""
+
     problems: list[Problem]
     by_shape: bool  # no value played a part, so the same goes for every job of its sort
     signatures: Sequence[Signature] = ()  # which each of those has to have right as well
 
 
 class Alike:
+    """Gives each job of a page its problems, while parsing as few of them as it can."""
+
     def __init__(
         self,
         judge: Callable[[list[bytes]], list[Judged]],

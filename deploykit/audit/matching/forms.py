@@ -87,6 +87,8 @@ class _TooLarge(Exception):
 
 
 class Form:
+    """Learns the layout of one kind of job from examples, so that a pattern can match it."""
+
     def __init__(self, readings: list[Reading]) -> None:
         self._readings = readings
         self._with_bags, self.spells_out_cases = True, False

@@ -28,6 +28,8 @@ class Kind(NamedTuple):
 
 
 class Group(NamedTuple):
+    """The jobs of one kind in a page."""
+
     kind: Kind
     places: list[int]
     commands: bytes | list[bytes]  # a JSON array, which is cheap to pass on, or else decrypted

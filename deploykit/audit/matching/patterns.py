@@ -1,7 +1,7 @@
 """Matches serialized values against a form, thousands at a time, without parsing them.
 
 Each text that matches gets a *signature*. Two texts with one signature are the same tokens, but for
-what `payloads.py` does not look at: the values of scalars that it reads by type only, how often and
+what `parsing.py` does not look at: the values of scalars that it reads by type only, how often and
 in which order each kind of item comes in a bag, and a tree's layout. So they have the same shape.
 
 A regular expression cannot count. It captures each length and each bag's size along with what they
@@ -37,6 +37,8 @@ _number = _Numbers({b"%d" % n: n for n in range(1000)} | {b"": 0}).__getitem__
 
 
 class Pattern:
+    """A form as a regular expression, which gives each text that it matches a signature."""
+
     def __init__(self, form: Form, *, unrolled: bool = False) -> None:
         self._groups, self._spells_out = _Groups(unrolled=unrolled), form.spells_out_cases
         source = BETWEEN.join(map(self._groups.slot, form.roots))

@@ -1,4 +1,4 @@
-"""How closely `payloads.py` looks at each property of an object."""
+"""How closely `parsing.py` looks at each property of an object."""
 
 import re
 from enum import Enum, auto
@@ -12,7 +12,7 @@ STD_CLASS = "stdClass"  # as `json_decode()` makes them: its keys are data
 
 
 class Reading(Enum):
-    """It holds through arrays, but not into an object."""
+    """How much of a property's value counts. It holds through arrays, but not into an object."""
 
     TYPE = auto()  # of an array, whether it is empty and which kinds of item it has
     VALUE = auto()

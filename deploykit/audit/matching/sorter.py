@@ -62,7 +62,7 @@ class _Matcher:
 
 
 class Sorter:
-    """`numbers` are those that it gives to the sorts."""
+    """Gives jobs that must get one verdict the same number, which it takes from `numbers`."""
 
     def __init__(self, numbers: Iterator[int]) -> None:
         self._numbers = numbers

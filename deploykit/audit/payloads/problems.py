@@ -39,11 +39,15 @@ class ValueTest(Struct, frozen=True):
 
 
 class Place(Struct, frozen=True):
+    """A line in a release's code."""
+
     file: str | None = None
     line: int | None = None
 
 
 class Problem(Struct, frozen=True):
+    """One way in which a release harms a shape of payload. `Tally` makes findings of these."""
+
     rule: str
     severity: Severity
     name: str | None  # the class at fault, as the payload spells it

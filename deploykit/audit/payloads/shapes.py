@@ -38,12 +38,16 @@ def an_object(name: str) -> Held:
 
 
 class Instance(Struct, frozen=True, cache_hash=True):
+    """An object in the payload, with what each of its properties holds."""
+
     name: str
     fields: tuple[tuple[str, Held], ...]  # by mangled name
     custom: bool = False  # written by the Serializable interface
 
 
 class Case(Struct, frozen=True):
+    """An enum case in the payload."""
+
     name: str
     case: str
 
@@ -56,6 +60,8 @@ class Root(Struct, frozen=True):
 
 
 class Job(Struct, frozen=True):
+    """A class that the worker runs as a job."""
+
     name: str
     queued_again: bool = False  # a later link of a chain, which the worker itself dispatches
     has_chain: bool = False
@@ -74,17 +80,23 @@ class Handler(Struct, frozen=True):
 
 
 class Mail(Struct, frozen=True):
+    """A queued mailable."""
+
     name: str
     views: tuple[str, ...] = ()
 
 
 class Notification(Struct, frozen=True):
+    """A queued notification, with the channels that were chosen at dispatch."""
+
     name: str
     channels: tuple[str, ...] = ()
     notifiables: Held = Held("mixed")
 
 
 class Broadcast(Struct, frozen=True):
+    """An event that is to be broadcast."""
+
     name: str
 
 
@@ -135,6 +147,8 @@ class Sealed(Struct, frozen=True):
 
 
 class Unreadable(Struct, frozen=True):
+    """A job, or its batch, that the audit could not read."""
+
     kind: Literal["malformed", "too large", "batch", "unrenamed batch"]
     reason: str
     name: str | None = None

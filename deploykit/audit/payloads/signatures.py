@@ -8,6 +8,8 @@ _HASH = re.compile(rb'";s:4:"hash";s:44:"([^"]{44})";')
 
 
 class Signature(NamedTuple):
+    """A serialized closure, with the hash that it was signed with."""
+
     serialized: bytes
     hash: bytes | None  # None for a closure that was queued by an app with no key
 

@@ -1,4 +1,4 @@
-"""Every class and enum case that a payload names has to be there."""
+"""Rules for classes and enum cases: every one that a payload names has to be there."""
 
 from collections.abc import Iterator
 
@@ -9,20 +9,20 @@ from deploykit.audit.rules.context import RuleContext
 from deploykit.findings import Severity
 
 
-def object_class(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def object_class(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """An object of a missing class is only harmless if no property takes it any more."""
-    found = scene.code.load(instance.name)
-    if problem := absent(instance.name, scene):
-        if isinstance(found, Unloadable) or instance.name in scene.kept:
+    found = context.code.load(instance.name)
+    if problem := absent(instance.name, context):
+        if isinstance(found, Unloadable) or instance.name in context.kept:
             yield problem
     elif isinstance(found, ClassFacts) and (reason := _refusal(instance, found)):
         yield unrestorable(instance.name, found, reason)
 
 
-def enum_case(case: Case, scene: RuleContext) -> Iterator[Problem]:
+def enum_case(case: Case, context: RuleContext) -> Iterator[Problem]:
     """PHP refuses the whole payload when one enum case in it no longer exists."""
-    facts = scene.code.find(case.name)
-    if problem := absent(case.name, scene):
+    facts = context.code.find(case.name)
+    if problem := absent(case.name, context):
         yield problem
     elif facts and facts.kind != "enum":
         yield unrestorable(case.name, facts, "is no longer an enum")
@@ -38,18 +38,18 @@ def enum_case(case: Case, scene: RuleContext) -> Iterator[Problem]:
         )
 
 
-def closure_scope(closure: Closure, scene: RuleContext) -> Iterator[Problem]:
+def closure_scope(closure: Closure, context: RuleContext) -> Iterator[Problem]:
     """A closure is bound to the class that defined it as soon as it is unserialized."""
-    if closure.scope and (problem := absent(closure.scope, scene)):
+    if closure.scope and (problem := absent(closure.scope, context)):
         yield problem
 
 
-def absent(name: str, scene: RuleContext) -> Problem | None:
+def absent(name: str, context: RuleContext) -> Problem | None:
     """Why a worker could not load this class, if it could not."""
-    found = scene.code.load(name)
+    found = context.code.load(name)
     if isinstance(found, Unloadable):
         return unloadable(name, found)
-    if found is not None and (found.autoloads or _loaded_with_another(name, found, scene)):
+    if found is not None and (found.autoloads or _loaded_with_another(name, found, context)):
         return None
     return Problem(
         "missing-class",
@@ -92,8 +92,8 @@ def _refusal(instance: Instance, facts: ClassFacts) -> str | None:
     return None
 
 
-def _loaded_with_another(name: str, facts: ClassFacts, scene: RuleContext) -> bool:
+def _loaded_with_another(name: str, facts: ClassFacts, context: RuleContext) -> bool:
     """It shares a file with a class that the worker loads for this payload anyway."""
-    names = {part.name for part in scene.shape if isinstance(part, Instance | Handler)} - {name}
-    others = filter(None, map(scene.code.find, names))
+    names = {part.name for part in context.shape if isinstance(part, Instance | Handler)} - {name}
+    others = filter(None, map(context.code.find, names))
     return any(other.autoloads and facts.file in other.digests for other in others)

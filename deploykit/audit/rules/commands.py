@@ -1,4 +1,4 @@
-"""A queued Artisan command is looked up by name, and its input is parsed anew."""
+"""Rules for a queued Artisan command, which is looked up by name and has its input parsed anew."""
 
 from collections.abc import Iterator
 
@@ -15,8 +15,8 @@ from deploykit.audit.rules.handlers import missing_handler
 from deploykit.findings import Severity
 
 
-def artisan_command(command: Command, scene: RuleContext) -> Iterator[Problem]:
-    found = scene.code.command(command.name)
+def artisan_command(command: Command, context: RuleContext) -> Iterator[Problem]:
+    found = context.code.command(command.name)
     if found is None:
         yield Problem(
             "missing-command",
@@ -29,7 +29,7 @@ def artisan_command(command: Command, scene: RuleContext) -> Iterator[Problem]:
     if isinstance(found, Unloadable):
         yield unloadable(command.name, found)
         return
-    facts = scene.code.find(found.handler) if found.handler else None
+    facts = context.code.find(found.handler) if found.handler else None
     place = Place(facts.file, facts.line) if facts else Place()
     for name, what in _refused_input(command, found):
         yield Problem(
@@ -43,10 +43,10 @@ def artisan_command(command: Command, scene: RuleContext) -> Iterator[Problem]:
         )
     if facts is None:
         return
-    if reason := why_not_made(facts.name, scene.code):
+    if reason := why_not_made(facts.name, context.code):
         yield unresolvable(command.name, facts.name, reason, place)
     if method := handler_of(facts):
-        yield from injected_method(command.name, facts, method, scene.code)
+        yield from injected_method(command.name, facts, method, context.code)
     elif (execute := facts.method("execute")) and execute.owner == "Illuminate\\Console\\Command":
         yield replace(missing_handler(facts.name, facts, "handle"), name=command.name)
 

@@ -1,4 +1,4 @@
-"""Values that PHP restores without complaint, but that the code no longer knows what to do with."""
+"""Rules for values that PHP restores without complaint, but that the code can no longer use."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -29,15 +29,15 @@ from deploykit.php.unserialize import EnumCase, Object, Value, text
 _LARAVELS_ARRAYS = {"middleware", "chained", "chainCatchCallbacks"}
 
 
-def changed_contents(scene: RuleContext) -> Iterator[Problem]:
+def changed_contents(context: RuleContext) -> Iterator[Problem]:
     """Only what the live release did not take for granted, and only for a job that lacks it."""
-    if scene.live is None or not _is_worth_reading(scene, scene.live):
+    if context.live is None or not _is_worth_reading(context, context.live):
         return
-    instances = scene.parts(shapes.Instance)
-    new = _demands(scene, scene.code, map(scene.after, instances))
+    instances = context.parts(shapes.Instance)
+    new = _demands(context, context.code, map(context.after, instances))
     if not new.standing():
         return
-    earlier = _demands(scene, scene.live, map(scene.before, instances))
+    earlier = _demands(context, context.live, map(context.before, instances))
     demands, old = new.standing(earlier), earlier.standing()
     renames = RenamedKeys(demands, old, hidden=new.handed_on - earlier.handed_on)
     for demand, site in demands.items():
@@ -46,12 +46,12 @@ def changed_contents(scene: RuleContext) -> Iterator[Problem]:
             continue
         replaced |= renames.used_alike(demand)
         loops = _loop_tests(demand, new)
-        if loops is None or not (demand.firm or replaced or _was_there(demand, site, scene.live)):
+        if loops is None or not (demand.firm or replaced or _was_there(demand, site, context.live)):
             continue
         for _, key, held in new.slots(demand.origin):
             if key is None or held is None or held.type == "null":
                 continue  # a middleware may fill it, and the rules for properties judge the rest
-            if test := _test(demand, replaced, held, old, scene.code):
+            if test := _test(demand, replaced, held, old, context.code):
                 when = ValueTest(demand.origin.name, key, held.type, test, loops)
                 problem = _with_former_keys(_problem(demand), demand, renames)
                 yield replace(problem, place=site.place, certain=demand.firm, when=when)
@@ -73,10 +73,10 @@ def _problem(demand: Demand) -> Problem:
     )
 
 
-def stale_casts(instance: shapes.Instance, scene: RuleContext) -> Iterator[Problem]:
+def stale_casts(instance: shapes.Instance, context: RuleContext) -> Iterator[Problem]:
     """A model in an array, or in a class without SerializesModels, is not fetched again."""
-    for attribute in scene.stale_casts(instance):
-        if read := scene.trace().strongest(instance.name, attribute):
+    for attribute in context.stale_casts(instance):
+        if read := context.trace().strongest(instance.name, attribute):
             problem = Problem(
                 "changed-contents",
                 Severity.CHANGES,
@@ -90,15 +90,15 @@ def stale_casts(instance: shapes.Instance, scene: RuleContext) -> Iterator[Probl
             yield through(read._replace(path=read.path._replace(vague=False)), problem)
 
 
-def _is_worth_reading(scene: RuleContext, live: Code) -> bool:
+def _is_worth_reading(context: RuleContext, live: Code) -> bool:
     """Reading code is slow, so it takes a changed class, or a value whose form no type declares."""
-    if live is scene.code or scene.parts(shapes.MadeUp):
+    if live is context.code or context.parts(shapes.MadeUp):
         return False
-    instances = scene.parts(shapes.Instance)
-    mail = {part.name for part in scene.parts(shapes.Mail)}
+    instances = context.parts(shapes.Instance)
+    mail = {part.name for part in context.parts(shapes.Mail)}
     named = (shapes.Instance, shapes.Handler, shapes.Case)
-    for name in sorted({part.name for part in scene.shape if isinstance(part, named)}):
-        before, after = live.find(name), scene.code.find(name)
+    for name in sorted({part.name for part in context.shape if isinstance(part, named)}):
+        before, after = live.find(name), context.code.find(name)
         if before is None or after is None or after.vendor or after.model:
             continue
         files = before.own_files()
@@ -117,10 +117,10 @@ def _is_worth_reading(scene: RuleContext, live: Code) -> bool:
     return False
 
 
-def _demands(scene: RuleContext, code: Code, restored: Iterable[Restored | None]) -> Demands:
+def _demands(context: RuleContext, code: Code, restored: Iterable[Restored | None]) -> Demands:
     """Of the methods that the worker calls."""
     demands = Demands(code, filter(None, restored))
-    for part in scene.shape:
+    for part in context.shape:
         methods: Iterable[str] = ()
         match part:
             case shapes.Handler("listener", name, method, arguments):

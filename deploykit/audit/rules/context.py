@@ -24,6 +24,8 @@ _PLAIN = (b"int", b"integer", b"float", b"double", b"string")  # casts that keep
 
 
 class RuleContext:
+    """What a rule is given: a shape, the release that is to run it, and the live one."""
+
     def __init__(self, shape: Shape, code: Code, live: Code | None) -> None:
         self.shape = shape
         self.code = code  # the release that is to run the job

@@ -1,4 +1,4 @@
-"""What has to hold before a worker gets as far as the job's own code."""
+"""Rules for what has to hold before a worker gets as far as the job's own code."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,8 @@ from deploykit.audit.rules.context import RuleContext
 from deploykit.findings import Severity
 
 
-def application_key(sealed: Sealed, scene: RuleContext) -> Iterator[Problem]:
-    if scene.code.name in sealed.opens_on:
+def application_key(sealed: Sealed, context: RuleContext) -> Iterator[Problem]:
+    if context.code.name in sealed.opens_on:
         return
     if sealed.kind == "encrypted":
         yield Problem(
@@ -29,8 +29,8 @@ def application_key(sealed: Sealed, scene: RuleContext) -> Iterator[Problem]:
         )
 
 
-def missing_setting(setting: Setting, scene: RuleContext) -> Iterator[Problem]:
-    app = scene.code.app()
+def missing_setting(setting: Setting, context: RuleContext) -> Iterator[Problem]:
+    app = context.code.app()
     known = app.mailers if setting.kind == "mailer" else (*app.queues, "null")
     if setting.value not in known:
         yield Problem(
@@ -44,8 +44,8 @@ def missing_setting(setting: Setting, scene: RuleContext) -> Iterator[Problem]:
         )
 
 
-def unreadable(part: Unreadable, scene: RuleContext) -> Iterator[Problem]:
-    if scene.code is scene.live:
+def unreadable(part: Unreadable, context: RuleContext) -> Iterator[Problem]:
+    if context.code is context.live:
         return  # that we cannot read it does not show that the live release cannot
     if part.kind == "too large":
         # A worker may well run it, and nothing is known of how.

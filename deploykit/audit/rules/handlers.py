@@ -1,4 +1,4 @@
-"""The method that a worker calls has to be there, and to take what it is given."""
+"""Rules for the method that a worker calls: it has to be there, and to take what it is given."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,28 +18,32 @@ from deploykit.php.types import SCALARS, alternatives
 from deploykit.php.unserialize import Value
 
 
-def job_handler(job: shapes.Job, scene: RuleContext) -> Iterator[Problem]:
-    facts = scene.code.find(job.name)
+def job_handler(job: shapes.Job, context: RuleContext) -> Iterator[Problem]:
+    facts = context.code.find(job.name)
     if facts is None or facts.kind != "class":
         return
-    if mapped := scene.code.app().handlers.get(facts.name):
-        yield from _built_and_called(mapped, ("handle", "__invoke"), (an_object(job.name),), scene)
+    if mapped := context.code.app().handlers.get(facts.name):
+        yield from _built_and_called(
+            mapped, ("handle", "__invoke"), (an_object(job.name),), context
+        )
     elif (method := handler_of(facts)) and method.visibility == "public":
-        yield from injected_method(job.name, facts, method, scene.code)
+        yield from injected_method(job.name, facts, method, context.code)
     else:
         yield missing_handler(job.name, facts, "handle")
     for name in job.middleware:
         arguments = (an_object(job.name), Held("mixed"))
-        yield from _called(name, scene.code.find(name), ("handle", "__invoke"), arguments, scene)
+        yield from _called(
+            name, context.code.find(name), ("handle", "__invoke"), arguments, context
+        )
 
 
-def job_duties(job: shapes.Job, scene: RuleContext) -> Iterator[Problem]:
+def job_duties(job: shapes.Job, context: RuleContext) -> Iterator[Problem]:
     """Chains, batches and through() work only by way of the job's own traits."""
-    facts = scene.code.find(job.name)
+    facts = context.code.find(job.name)
     if facts is None or facts.kind != "class":
         return
     batch_traits = {"Illuminate\\Bus\\Batchable", "Illuminate\\Queue\\InteractsWithQueue"}
-    was = scene.live.find(job.name) if scene.live else None
+    was = context.live.find(job.name) if context.live else None
     if job.has_chain and not facts.method("dispatchNextJobInChain"):
         harm, trait = "the rest of their chains would never run", "Queueable"
     elif (
@@ -62,29 +66,29 @@ def job_duties(job: shapes.Job, scene: RuleContext) -> Iterator[Problem]:
     )
 
 
-def built_handler(handler: shapes.Handler, scene: RuleContext) -> Iterator[Problem]:
+def built_handler(handler: shapes.Handler, context: RuleContext) -> Iterator[Problem]:
     """Only a middleware may have __invoke() in place of the method that the payload names."""
     names = (handler.method, "__invoke") if handler.kind == "middleware" else (handler.method,)
-    yield from _built_and_called(handler.name, names, handler.arguments, scene)
+    yield from _built_and_called(handler.name, names, handler.arguments, context)
 
 
-def callback(part: shapes.Callback, scene: RuleContext) -> Iterator[Problem]:
-    facts = scene.code.find(part.name)
-    if part.method != "__invoke" and (problem := absent(part.name, scene)):
+def callback(part: shapes.Callback, context: RuleContext) -> Iterator[Problem]:
+    facts = context.code.find(part.name)
+    if part.method != "__invoke" and (problem := absent(part.name, context)):
         yield problem
     elif facts and not facts.method(part.method) and not _is_magic(part.method, facts):
         yield missing_handler(part.name, facts, part.method, on_failure=part.on_failure)
 
 
-def mailable(mail: shapes.Mail, scene: RuleContext) -> Iterator[Problem]:
-    facts = scene.code.find(mail.name)
+def mailable(mail: shapes.Mail, context: RuleContext) -> Iterator[Problem]:
+    facts = context.code.find(mail.name)
     if facts is None:
         return
     if not facts.method("send"):
         yield missing_handler(mail.name, facts, "send")
     if facts.is_a(MAILABLE) and (build := facts.method("build")):
-        yield from injected_method(mail.name, facts, build, scene.code)
-    if _lost_view(mail, facts, scene):
+        yield from injected_method(mail.name, facts, build, context.code)
+    if _lost_view(mail, facts, context):
         yield Problem(
             "added-property",
             Severity.BREAKS,
@@ -96,7 +100,7 @@ def mailable(mail: shapes.Mail, scene: RuleContext) -> Iterator[Problem]:
         )
     for view in mail.views:
         # A view that build() or content() names replaces the one in the payload.
-        if scene.code.view(view) is None and not any(views.views_of(facts, scene.code)):
+        if context.code.view(view) is None and not any(views.views_of(facts, context.code)):
             yield Problem(
                 "missing-view",
                 Severity.BREAKS,
@@ -107,20 +111,20 @@ def mailable(mail: shapes.Mail, scene: RuleContext) -> Iterator[Problem]:
             )
 
 
-def view_data(mail: shapes.Mail, scene: RuleContext) -> Iterator[Problem]:
+def view_data(mail: shapes.Mail, context: RuleContext) -> Iterator[Problem]:
     """What a constructor gives to with() travels in the payload."""
-    facts, was = scene.code.find(mail.name), scene.live and scene.live.find(mail.name)
-    if not (facts and was and scene.live) or was.digests == facts.digests:
+    facts, was = context.code.find(mail.name), context.live and context.live.find(mail.name)
+    if not (facts and was and context.live) or was.digests == facts.digests:
         return
-    stored = [dict(it.fields) for it in scene.parts(shapes.Instance) if it.name == mail.name]
+    stored = [dict(it.fields) for it in context.parts(shapes.Instance) if it.name == mail.name]
     has_data = all("viewData" in fields for fields in stored)
     unstored = {it.name for it in facts.properties if not any(it.key in one for one in stored)}
-    always, perhaps = _needed_data(mail, facts, scene.code, unstored)
+    always, perhaps = _needed_data(mail, facts, context.code, unstored)
     if not always and not perhaps:
         return
-    always_before, perhaps_before = _needed_data(mail, was, scene.live, unstored)
+    always_before, perhaps_before = _needed_data(mail, was, context.live, unstored)
     # A read under a condition counts only where it may have replaced another such read.
-    replaces = perhaps_before - views.data_from_constructor(facts, scene.code)
+    replaces = perhaps_before - views.data_from_constructor(facts, context.code)
     for name in sorted(
         (always | (perhaps - perhaps_before if replaces else set())) - always_before
     ):
@@ -138,20 +142,20 @@ def view_data(mail: shapes.Mail, scene: RuleContext) -> Iterator[Problem]:
         )
 
 
-def notification(part: shapes.Notification, scene: RuleContext) -> Iterator[Problem]:
+def notification(part: shapes.Notification, context: RuleContext) -> Iterator[Problem]:
     """Its channels were chosen when it was queued; via() is not asked again."""
-    facts = scene.code.find(part.name)
+    facts = context.code.find(part.name)
     for channel in part.channels if facts else ():
         if facts and channel not in CHANNEL_METHODS:
-            yield from _lost_channel_method(part, channel, facts, scene)
+            yield from _lost_channel_method(part, channel, facts, context)
         if facts and channel in CHANNEL_METHODS:
-            notifiable = _notifiable(part, scene.code)
-            yield from _called(part.name, facts, CHANNEL_METHODS[channel], (notifiable,), scene)
-        elif scene.code.has_channel(channel):
+            notifiable = _notifiable(part, context.code)
+            yield from _called(part.name, facts, CHANNEL_METHODS[channel], (notifiable,), context)
+        elif context.code.has_channel(channel):
             continue
-        elif "\\" in channel or scene.code.find(channel):
+        elif "\\" in channel or context.code.find(channel):
             arguments = (Held("mixed"), an_object(part.name))
-            yield from _built_and_called(channel, ("send",), arguments, scene)
+            yield from _built_and_called(channel, ("send",), arguments, context)
         else:
             yield Problem(
                 "missing-channel",
@@ -163,8 +167,8 @@ def notification(part: shapes.Notification, scene: RuleContext) -> Iterator[Prob
             )
 
 
-def broadcast(part: shapes.Broadcast, scene: RuleContext) -> Iterator[Problem]:
-    yield from _called(part.name, scene.code.find(part.name), ("broadcastOn",), (), scene)
+def broadcast(part: shapes.Broadcast, context: RuleContext) -> Iterator[Problem]:
+    yield from _called(part.name, context.code.find(part.name), ("broadcastOn",), (), context)
 
 
 def missing_handler(
@@ -214,24 +218,24 @@ def arguments_fit(
 
 
 def _built_and_called(
-    name: str, methods: tuple[str, ...], arguments: tuple[Held, ...], scene: RuleContext
+    name: str, methods: tuple[str, ...], arguments: tuple[Held, ...], context: RuleContext
 ) -> Iterator[Problem]:
     concrete, seen = name, {name}
-    while isinstance(recipe := scene.code.recipe(concrete), Recipe) and recipe.concrete:
+    while isinstance(recipe := context.code.recipe(concrete), Recipe) and recipe.concrete:
         if recipe.concrete in seen:
             break
         concrete = recipe.concrete
         seen.add(concrete)
-    facts = scene.code.find(concrete)
+    facts = context.code.find(concrete)
     if isinstance(recipe, Recipe) and recipe.bound:
         if facts is None or facts.kind != "class":
             return  # only the factory knows what it makes
-    elif concrete == name and (problem := absent(name, scene)):
+    elif concrete == name and (problem := absent(name, context)):
         yield problem
-    elif reason := why_not_made(name, scene.code):
+    elif reason := why_not_made(name, context.code):
         place = Place(facts.file, facts.line) if facts else Place()
         yield unresolvable(name, short(name), reason, place)
-    yield from _called(name, facts, methods, arguments, scene)
+    yield from _called(name, facts, methods, arguments, context)
 
 
 def _called(
@@ -239,13 +243,13 @@ def _called(
     facts: ClassFacts | None,
     methods: tuple[str, ...],
     arguments: tuple[Held, ...],
-    scene: RuleContext,
+    context: RuleContext,
 ) -> Iterator[Problem]:
     if facts is None:
         return
     method = next(filter(None, map(facts.method, methods)), None)
     if method is not None and method.visibility == "public":
-        yield from arguments_fit(name, method, arguments, scene.code)
+        yield from arguments_fit(name, method, arguments, context.code)
     elif not facts.method("__call"):
         yield missing_handler(name, facts, methods[0])
 
@@ -254,15 +258,15 @@ def _is_magic(method: str, facts: ClassFacts) -> bool:
     return method != "__invoke" and bool(facts.method("__call") or facts.method("__callStatic"))
 
 
-def _lost_view(mail: shapes.Mail, facts: ClassFacts, scene: RuleContext) -> bool:
+def _lost_view(mail: shapes.Mail, facts: ClassFacts, context: RuleContext) -> bool:
     """Its methods chose the view as it was sent, and now only its constructor does."""
-    was = scene.live.find(mail.name) if scene.live and not mail.views else None
-    if not (scene.live and was) or was.digests == facts.digests:
+    was = context.live.find(mail.name) if context.live and not mail.views else None
+    if not (context.live and was) or was.digests == facts.digests:
         return False
     return (
-        views.chosen_by_constructor(facts, scene.code)
-        and not any(views.views_of(facts, scene.code))
-        and any(views.views_of(was, scene.live))
+        views.chosen_by_constructor(facts, context.code)
+        and not any(views.views_of(facts, context.code))
+        and any(views.views_of(was, context.live))
     )
 
 
@@ -289,10 +293,10 @@ def _lacks(key: bytes, data: Value) -> bool:
 
 
 def _lost_channel_method(
-    part: shapes.Notification, channel: str, facts: ClassFacts, scene: RuleContext
+    part: shapes.Notification, channel: str, facts: ClassFacts, context: RuleContext
 ) -> Iterator[Problem]:
     """A new method of the kind may be what the channel calls now."""
-    was = scene.live.find(part.name) if scene.live else None
+    was = context.live.find(part.name) if context.live else None
     method = was.method(channel_method(channel)) if was else None
     if was and method and not facts.method(method.name) and not facts.method("__call"):
         gained = facts.methods.keys() - was.methods.keys()

@@ -1,4 +1,4 @@
-"""A model travels as an identifier, and is fetched with its relations before the job runs."""
+"""Rules for models, which a job holds by id and fetches, with their relations, before it runs."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -20,35 +20,35 @@ from deploykit.php.unserialize import text
 COLLECTION = "Illuminate\\Database\\Eloquent\\Collection"
 
 
-def models_in_properties(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
-    after = scene.after(instance)
+def models_in_properties(instance: Instance, context: RuleContext) -> Iterator[Problem]:
+    after = context.after(instance)
     for slot in after.slots if after and after.fetches_models() else ():
         if slot.held and slot.held.model:
-            yield from _fetching(slot.held.model, scene)
+            yield from _fetching(slot.held.model, context)
 
 
-def models_elsewhere(root: Root, scene: RuleContext) -> Iterator[Problem]:
+def models_elsewhere(root: Root, context: RuleContext) -> Iterator[Problem]:
     """In Context, or captured by a closure."""
     if root.held.model:
-        yield from _fetching(root.held.model, scene)
+        yield from _fetching(root.held.model, context)
 
 
-def _fetching(model: Model, scene: RuleContext) -> Iterator[Problem]:
-    name = model_class(model, scene.code)
+def _fetching(model: Model, context: RuleContext) -> Iterator[Problem]:
+    name = model_class(model, context.code)
     if name is None or model.name is None:
-        if model.collection and (problem := absent(model.collection, scene)):
+        if model.collection and (problem := absent(model.collection, context)):
             yield problem
         return
-    facts = scene.code.find(name)
-    if problem := absent(name, scene):
+    facts = context.code.find(name)
+    if problem := absent(name, context):
         yield replace(problem, name=model.name)
     elif facts and (reason := _refusal(facts)):
         yield unrestorable(model.name, facts, reason)
     elif facts:
-        yield from _missing_connection(model, facts, scene.code)
+        yield from _missing_connection(model, facts, context.code)
         for path in dict.fromkeys([*model.relations, *_always_loaded(facts)]):
-            yield from _missing_relation(model.name, facts, path, scene)
-        yield from _changed_lookup(model, facts, scene)
+            yield from _missing_relation(model.name, facts, path, context)
+        yield from _changed_lookup(model, facts, context)
 
 
 def _always_loaded(facts: ClassFacts) -> list[str]:
@@ -83,9 +83,9 @@ def _missing_connection(model: Model, facts: ClassFacts, code: Code) -> Iterator
 
 
 def _missing_relation(
-    name: str, start: ClassFacts, path: str, scene: RuleContext
+    name: str, start: ClassFacts, path: str, context: RuleContext
 ) -> Iterator[Problem]:
-    code = scene.code
+    code = context.code
     facts: ClassFacts | None = start
     for relation in path.partition(":")[0].split("."):
         if facts is None or facts.model is None or relation in facts.model.dynamic_relations:
@@ -103,7 +103,7 @@ def _missing_relation(
                 place=Place(facts.file, facts.line),
             )
             return
-        if (related := _related(method, facts, code)) and (problem := absent(related, scene)):
+        if (related := _related(method, facts, code)) and (problem := absent(related, context)):
             yield replace(problem, name=name, subject=related)
         facts = code.find(related) if related else None
 
@@ -133,12 +133,12 @@ def _related(method: Method, facts: ClassFacts, code: Code) -> str | None:
     return None
 
 
-def _changed_lookup(model: Model, after: ClassFacts, scene: RuleContext) -> Iterator[Problem]:
-    name = model_class(model, scene.live) if scene.live else None
-    before = scene.live.find(name) if scene.live and name else None
-    if not (scene.live and before and before.model and after.model):
+def _changed_lookup(model: Model, after: ClassFacts, context: RuleContext) -> Iterator[Problem]:
+    name = model_class(model, context.live) if context.live else None
+    before = context.live.find(name) if context.live and name else None
+    if not (context.live and before and before.model and after.model):
         return
-    for subject, what in _lookup_changes(before, scene.live, after, scene.code):
+    for subject, what in _lookup_changes(before, context.live, after, context.code):
         yield Problem(
             "changed-model-lookup",
             Severity.UNKNOWN,

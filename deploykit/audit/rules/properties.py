@@ -1,4 +1,4 @@
-"""Properties that the code reads, and that an old payload no longer fills as it did."""
+"""Rules for properties that the code reads, and that an old payload no longer fills as it did."""
 
 from collections.abc import Iterator
 
@@ -16,11 +16,11 @@ from deploykit.php.types import SCALARS, alike
 from deploykit.php.unserialize import EnumCase, Value
 
 
-def unset_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def unset_property(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """No constructor runs on unserializing, so only a property's own default can fill a gap."""
-    after, before = scene.after(instance), scene.before(instance)
+    after, before = context.after(instance), context.before(instance)
     for slot in after.slots if after else ():
-        if after and (read := _fatal_read(slot, instance, scene)):
+        if after and (read := _fatal_read(slot, instance, context)):
             field = slot.property.name
             old = before.slot_like(slot.property) if before else None
             if before and old and old.key is not None:
@@ -37,37 +37,37 @@ def unset_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
                 f"${field} is read, but waiting jobs leave it uninitialized: {why}.",
                 f"{fix} {UNTIL_RUN}.",
                 property=field,
-                place=scene.place_of(after.facts, field),
+                place=context.place_of(after.facts, field),
             )
             yield through(read, problem)
 
 
-def undeclared_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
-    for field in sorted(scene.new_dynamic(instance)):
+def undeclared_property(instance: Instance, context: RuleContext) -> Iterator[Problem]:
+    for field in sorted(context.new_dynamic(instance)):
         why = f"${field} is read, but only the constructor creates it, which old jobs skip."
-        yield from _if_read(field, instance, scene, why, f"Declare ${field} with a default.")
+        yield from _if_read(field, instance, context, why, f"Declare ${field} with a default.")
 
 
-def unset_static(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
-    for field in scene.new_statics(instance):
+def unset_static(instance: Instance, context: RuleContext) -> Iterator[Problem]:
+    for field in context.new_statics(instance):
         why = f"The static {field} is read, but a worker runs no code that sets it."
         fix = f"Give {field} a default where it is declared, or read it with ??."
-        yield from _if_read(field, instance, scene, why, fix)
+        yield from _if_read(field, instance, context, why, fix)
 
 
 def _if_read(
-    field: str, instance: Instance, scene: RuleContext, why: str, fix: str
+    field: str, instance: Instance, context: RuleContext, why: str, fix: str
 ) -> Iterator[Problem]:
     """For a property that nothing sets. A static one comes with its `$`."""
-    if read := scene.trace().strongest(instance.name, field, Need.INITIALIZED):
+    if read := context.trace().strongest(instance.name, field, Need.INITIALIZED):
         name = field.removeprefix("$")
         problem = Problem("unset-property", Severity.BREAKS, instance.name, why, fix, property=name)
         yield through(read, problem)
 
 
-def unreadable_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def unreadable_property(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """It was removed or hidden, but code that the job runs still reads it."""
-    after, before = scene.after(instance), scene.before(instance)
+    after, before = context.after(instance), context.before(instance)
     for old in before.slots if before else ():
         field = old.property.name
         if after is None or old in after.slots:
@@ -77,9 +77,9 @@ def unreadable_property(instance: Instance, scene: RuleContext) -> Iterator[Prob
         if new is None and after.way == "native" and field in after.left_over and not static:
             continue  # it lives on as a dynamic property
         key = new.property.key if new else field
-        reads = scene.trace().reads.get((instance.name, key), ())
+        reads = context.trace().reads.get((instance.name, key), ())
         if new is None or any(read.denied for read in reads):
-            read = scene.trace().strongest(instance.name, key, denied=new is not None)
+            read = context.trace().strongest(instance.name, key, denied=new is not None)
             if read and (read.need > Need.NOTHING or old.key or old.property.default_value):
                 state = f"is now {new.property.visibility}" if new else "is no longer declared"
                 state = "is now static" if static else state
@@ -90,20 +90,20 @@ def unreadable_property(instance: Instance, scene: RuleContext) -> Iterator[Prob
                     f"${field} {state}, but code that these jobs run still reads it.",
                     f"Keep ${field} as it was {UNTIL_RUN}.",
                     property=field,
-                    place=scene.place_of(after.facts, field),
+                    place=context.place_of(after.facts, field),
                 )
                 yield through(read, problem)
 
 
-def lost_value(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def lost_value(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """The payload has a value, under a key that this release no longer looks for."""
-    after, before = scene.after(instance), scene.before(instance)
+    after, before = context.after(instance), context.before(instance)
     if after is None or before is None:
         return
-    for old, slot, read in _read_without_value(before, after, scene):
+    for old, slot, read in _read_without_value(before, after, context):
         if old is not None and old.key is not None:
             why, fix = _why_not_found(old.property, slot.property, before, after)
-            problem = _changed("lost-value", old, slot.property, after, scene, why, fix)
+            problem = _changed("lost-value", old, slot.property, after, context, why, fix)
             yield through(read, problem)
     statics = [found for found in after.facts.properties if found.static]
     new = [found for found in statics if not before.facts.property(found.name)]
@@ -114,21 +114,21 @@ def lost_value(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
         shared = static_behind(old, before.facts) or old.property
         heirs = [found for found in statics if found.name == shared.name]
         heirs += [found for found in new if old.key and found.type == old.property.type]
-        if heirs and _differs(old, heirs[0]) and _was_read(old, instance, scene):
+        if heirs and _differs(old, heirs[0]) and _was_read(old, instance, context):
             why, fix = f"${heirs[0].name} is static", f"Keep ${field} an instance property"
-            yield _changed("lost-value", old, heirs[0], after, scene, why, fix)
+            yield _changed("lost-value", old, heirs[0], after, context, why, fix)
 
 
-def changed_default(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def changed_default(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """SerializesModels leaves out a value that equals its default, so the default is the value."""
-    after, before = scene.after(instance), scene.before(instance)
+    after, before = context.after(instance), context.before(instance)
     if after is None or before is None:
         return
-    for old, slot, read in _read_without_value(before, after, scene):
+    for old, slot, read in _read_without_value(before, after, context):
         if old is None or old.key is not None or old.is_uninitialized() or old.property.virtual:
             continue
         defaults = old.property.default_value, slot.property.default_value
-        if _differs(old, slot.property) and not _only_enums_renamed(*defaults, scene):
+        if _differs(old, slot.property) and not _only_enums_renamed(*defaults, context):
             field = slot.property.name
             problem = Problem(
                 "changed-default",
@@ -137,56 +137,58 @@ def changed_default(instance: Instance, scene: RuleContext) -> Iterator[Problem]
                 f"Waiting jobs rely on the default of ${field}, and would get another value.",
                 f"Keep the old default {UNTIL_RUN}, and set the new value in the constructor.",
                 property=field,
-                place=scene.place_of(after.facts, field),
+                place=context.place_of(after.facts, field),
             )
             yield through(read, problem)
 
 
-def added_or_renamed(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def added_or_renamed(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """A new property that is read, where old payloads get its default and no error."""
-    after, before = scene.after(instance), scene.before(instance)
+    after, before = context.after(instance), context.before(instance)
     if after is None or before is None:
         return
-    added = [(new, read) for old, new, read in _read_without_value(before, after, scene) if not old]
+    added = [
+        (new, read) for old, new, read in _read_without_value(before, after, context) if not old
+    ]
     gone = [old for old in before.slots if not after.facts.property(old.property.name)]
     gone += [old for old in before.slots if old not in gone and _is_handed_on(old, after)]
     for old in gone if added else ():
         if taken_by := after.facts.former_keys.get(old.property.key):
             heirs = [pair for pair in added if pair[0].property.key == taken_by]
         else:
-            heirs = [pair for pair in added if _may_replace(pair[0], old, before, after, scene)]
-        if heirs and _was_read(old, instance, scene):
+            heirs = [pair for pair in added if _may_replace(pair[0], old, before, after, context)]
+        if heirs and _was_read(old, instance, context):
             new, read = min(heirs, key=lambda pair: pair[0].property.type != old.property.type)
             added.remove((new, read))
             if _differs(old, new.property):
                 why = f"${new.property.name} seems to replace it"
                 fix = f"Keep the name ${old.property.name}"
-                problem = _changed("renamed-property", old, new.property, after, scene, why, fix)
+                problem = _changed("renamed-property", old, new.property, after, context, why, fix)
                 yield through(read, problem)
     for new, _ in added:
-        yield from _misses_its_constructor(new, after, scene)
+        yield from _misses_its_constructor(new, after, context)
     # The code used to set these itself before it read them, or had no use for them.
-    begun = {name for name, (old, _) in scene.reassigned(instance).items() if old is None}
+    begun = {name for name, (old, _) in context.reassigned(instance).items() if old is None}
     for slot in after.slots:
         is_empty = slot.held is None or slot.held.type == "null"
-        if slot.property.name in begun and is_empty and not _was_read(slot, instance, scene):
-            yield from _misses_its_constructor(slot, after, scene)
+        if slot.property.name in begun and is_empty and not _was_read(slot, instance, context):
+            yield from _misses_its_constructor(slot, after, context)
 
 
-def _misses_its_constructor(slot: Slot, after: Restored, scene: RuleContext) -> Iterator[Problem]:
+def _misses_its_constructor(slot: Slot, after: Restored, context: RuleContext) -> Iterator[Problem]:
     name, found = after.instance.name, slot.property
-    if not scene.trace().strongest(name, found.key, Need.INITIALIZED) or slot.is_uninitialized():
+    if not context.trace().strongest(name, found.key, Need.INITIALIZED) or slot.is_uninitialized():
         return
-    given = given_by_constructor(found.name, after.facts, scene.code)
+    given = given_by_constructor(found.name, after.facts, context.code)
     # A test copes with null, unless it is of a switch that is on for new jobs and was never off.
     is_switch = given is not None and given.value is True and found.default_value is None
-    read = scene.trace().strongest(name, found.key, Need.INITIALIZED if is_switch else Need.VALUE)
+    read = context.trace().strongest(name, found.key, Need.INITIALIZED if is_switch else Need.VALUE)
     if given is None or read is None:
         return
     if given.known:
         differs = not alike(given.value, found.default_value)
     else:  # any default that the author chose will do, and null if new jobs may have it too
-        _, written = scene.code.declaration(after.facts, found.name)
+        _, written = context.code.declaration(after.facts, found.name)
         chosen = written is not None and written.has_default and not found.promoted
         differs = found.default_value is None and not (given.may_be_null and chosen)
     if differs or (read.need is Need.OBJECT and found.default_value is None):
@@ -203,20 +205,20 @@ def _misses_its_constructor(slot: Slot, after: Restored, scene: RuleContext) -> 
         yield through(read, problem)
 
 
-def _fatal_read(slot: Slot, instance: Instance, scene: RuleContext) -> Read | None:
+def _fatal_read(slot: Slot, instance: Instance, context: RuleContext) -> Read | None:
     if not slot.is_uninitialized() or slot.property.virtual:
         return None
-    return scene.trace().strongest(instance.name, slot.property.key, Need.INITIALIZED)
+    return context.trace().strongest(instance.name, slot.property.key, Need.INITIALIZED)
 
 
 def _read_without_value(
-    before: Restored, after: Restored, scene: RuleContext
+    before: Restored, after: Restored, context: RuleContext
 ) -> Iterator[tuple[Slot | None, Slot, Read]]:
     """Changed properties that the payload does not fill, and that are read without an error."""
     for slot in after.slots:
         if slot.key is None and not slot.property.virtual and slot not in before.slots:
-            read = scene.trace().strongest(after.instance.name, slot.property.key)
-            fatal = _fatal_read(slot, after.instance, scene)
+            read = context.trace().strongest(after.instance.name, slot.property.key)
+            fatal = _fatal_read(slot, after.instance, context)
             if read and not (fatal and not fatal.path.on_failure):
                 yield before.slot_like(slot.property), slot, read
 
@@ -227,26 +229,26 @@ def _is_handed_on(old: Slot, after: Restored) -> bool:
     return heir is not None and any(slot.property.key == heir for slot in after.slots)
 
 
-def _was_read(old: Slot, instance: Instance, scene: RuleContext) -> bool:
-    read = scene.live_trace().strongest(instance.name, old.property.key)
+def _was_read(old: Slot, instance: Instance, context: RuleContext) -> bool:
+    read = context.live_trace().strongest(instance.name, old.property.key)
     return read is not None and not read.path.on_failure
 
 
 def _may_replace(
-    new: Slot, old: Slot, before: Restored, after: Restored, scene: RuleContext
+    new: Slot, old: Slot, before: Restored, after: Restored, context: RuleContext
 ) -> bool:
     """A property that nothing ever sets is a constant, and takes over no value."""
     found = new.property
     if old.held and found.type and old.held.type not in SCALARS | {"null"}:
-        held = fetched(old.held, found.type, scene.code)
-        fits = admits(found.type, held, found.owner, scene.code)
+        held = fetched(old.held, found.type, context.code)
+        fits = admits(found.type, held, found.owner, context.code)
         position = _position(old.property, before)
         if not fits and (position is None or position != _position(found, after)):
             return False
-    if assigned_by_class(found.name, after.facts, scene.code):
+    if assigned_by_class(found.name, after.facts, context.code):
         return True
-    set_from_outside = scene.live and not assigned_by_class(
-        old.property.name, before.facts, scene.live
+    set_from_outside = context.live and not assigned_by_class(
+        old.property.name, before.facts, context.live
     )
     return found.visibility == "public" and old.key is not None and bool(set_from_outside)
 
@@ -264,11 +266,11 @@ def _differs(old: Slot, new: Property) -> bool:
     return old.key is not None or not same_default or _is_unset_static(new)
 
 
-def _only_enums_renamed(old: Value, new: Value, scene: RuleContext) -> bool:
+def _only_enums_renamed(old: Value, new: Value, context: RuleContext) -> bool:
     if isinstance(old, EnumCase) and isinstance(new, EnumCase):
-        return old.case == new.case and (old == new or scene.code.find(old.enum) is None)
+        return old.case == new.case and (old == new or context.code.find(old.enum) is None)
     if isinstance(old, dict) and isinstance(new, dict) and list(old) == list(new):
-        return all(_only_enums_renamed(old[key], new[key], scene) for key in old)
+        return all(_only_enums_renamed(old[key], new[key], context) for key in old)
     return alike(old, new)
 
 
@@ -278,7 +280,7 @@ def _is_unset_static(found: Property) -> bool:
 
 
 def _changed(
-    rule: str, old: Slot, new: Property, after: Restored, scene: RuleContext, why: str, fix: str
+    rule: str, old: Slot, new: Property, after: Restored, context: RuleContext, why: str, fix: str
 ) -> Problem:
     name, default = after.instance.name, new.default_value
 
@@ -292,7 +294,7 @@ def _changed(
         f"Waiting jobs would run without their value of ${old.property.name}: {why}.",
         f"{fix} {UNTIL_RUN}.",
         property=old.property.name,
-        place=scene.place_of(after.facts, new.name),
+        place=context.place_of(after.facts, new.name),
         when=ValueTest(name, old.key, old.held.type, test) if old.key and old.held else None,
     )
 

@@ -1,4 +1,4 @@
-"""How the way in which code reaches something bears on a problem with it."""
+"""Words and grades a problem by how the code reaches the thing at fault."""
 
 from msgspec.structs import replace
 

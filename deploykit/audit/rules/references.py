@@ -1,4 +1,4 @@
-"""A stored closure is old code: all that it names has to be there still."""
+"""Rules for a stored closure, which is old code: all that it names has to be there still."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ CLOSURE_JOB = "Illuminate\\Queue\\CallQueuedClosure"
 _CALLS = ("call", "static call", "new")
 
 
-def closure_parameters(closure: shapes.Closure, scene: RuleContext) -> Iterator[Problem]:
+def closure_parameters(closure: shapes.Closure, context: RuleContext) -> Iterator[Problem]:
     function = parse_closure(closure.code)
     if function is None:
         yield Problem(
@@ -45,23 +45,23 @@ def closure_parameters(closure: shapes.Closure, scene: RuleContext) -> Iterator[
     if closure.injected:
         for parameter in parameters:
             name = parameter.service or CLOSURE_JOB
-            problems += injection(name, [parameter], "a queued closure", Place(), scene.code)
+            problems += injection(name, [parameter], "a queued closure", Place(), context.code)
     elif closure.arguments:
         method = Method("{closure}", closure.scope or "Closure", parameters=tuple(parameters))
         name = closure.arguments[0].name or CLOSURE_JOB
-        problems += arguments_fit(name, method, closure.arguments, scene.code)
+        problems += arguments_fit(name, method, closure.arguments, context.code)
     yield from (replace(problem, on_failure=closure.on_failure) for problem in problems)
 
 
-def missing_members(scene: RuleContext) -> Iterator[Problem]:
+def missing_members(context: RuleContext) -> Iterator[Problem]:
     """What closures name, and methods of the payload's classes that are gone but still called."""
-    for use in scene.trace().uses:
-        if problem := _broken(use, scene):
+    for use in context.trace().uses:
+        if problem := _broken(use, context):
             yield through(use, problem)
 
 
-def _broken(use: Use, scene: RuleContext) -> Problem | None:
-    code = scene.code
+def _broken(use: Use, context: RuleContext) -> Problem | None:
+    code = context.code
     if use.kind == "function":
         if code.has_function(use.member) or code.has_function(short(use.member)):
             return None
@@ -72,16 +72,16 @@ def _broken(use: Use, scene: RuleContext) -> Problem | None:
         return None
     facts = code.find(use.owner)
     if use.kind == "make":
-        return absent(use.owner, scene) if why_not_made(use.owner, code) else None
+        return absent(use.owner, context) if why_not_made(use.owner, code) else None
     if use.kind == "instanceof":  # which is silently false from now on
-        problem = absent(use.owner, scene)
+        problem = absent(use.owner, context)
         return problem and replace(problem, severity=Severity.CHANGES)
     if use.kind in ("call", "attribute"):
         if facts is None:
             return None  # whatever gave the object is at fault
-    elif (problem := absent(use.owner, scene)) or facts is None:
+    elif (problem := absent(use.owner, context)) or facts is None:
         return problem
-    was = scene.live.find(use.owner) if scene.live else None
+    was = context.live.find(use.owner) if context.live else None
     place = Place(facts.file, facts.line)
     if reason := _gone(use, facts, was) or _not_callable(use, facts):
         return missing_member(use.member, use.owner, reason, place)

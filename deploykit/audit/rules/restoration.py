@@ -1,4 +1,4 @@
-"""Code and modifiers that take part in restoring an object."""
+"""Rules for the code and modifiers that take part in restoring an object."""
 
 from collections.abc import Iterable, Iterator
 
@@ -20,13 +20,13 @@ _OVERRIDABLE = (
 )
 
 
-def changed_restoration(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def changed_restoration(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """Only running it could tell what changed code makes of an old payload."""
-    after, before = scene.after(instance), scene.before(instance)
-    if after is None or before is None or scene.live is None:
+    after, before = context.after(instance), context.before(instance)
+    if after is None or before is None or context.live is None:
         return
     old, new = list(_restorers(before)), list(_restorers(after))
-    if method := changed_method(scene.live, before.facts, old, scene.code, after.facts, new):
+    if method := changed_method(context.live, before.facts, old, context.code, after.facts, new):
         hooked = method.name[1:].partition("::")[0] if method.name.startswith("$") else None
         what = f"The set hook of ${hooked}" if hooked else f"{method.name}()"
         yield _undecided(
@@ -43,9 +43,9 @@ def changed_restoration(instance: Instance, scene: RuleContext) -> Iterator[Prob
                 yield _undecided(after, what, slot.property.name, new[0] if new else None)
 
 
-def unwritable_property(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def unwritable_property(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """PHP throws when it cannot store a value, whether or not anything would read it."""
-    after = scene.after(instance)
+    after = context.after(instance)
     if after is None or after.way == "custom":
         return
     for field, why in _unwritable(after):
@@ -56,7 +56,7 @@ def unwritable_property(instance: Instance, scene: RuleContext) -> Iterator[Prob
             f"Waiting jobs hold a value for ${field}, which cannot be set: {why}.",
             f"Keep ${field} a plain declared property {UNTIL_RUN}.",
             property=field,
-            place=scene.place_of(after.facts, field),
+            place=context.place_of(after.facts, field),
         )
 
 

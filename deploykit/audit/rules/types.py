@@ -18,9 +18,9 @@ from deploykit.php.types import BUILTIN, SCALARS, Fit, alternatives, fit, type_o
 from deploykit.php.unserialize import EnumCase, Value
 
 
-def changed_type(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def changed_type(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """Native unserialize is strict. SerializesModels assigns by reflection, which converts."""
-    after = scene.after(instance)
+    after = context.after(instance)
     if after is None or after.way == "custom":
         return
     for slot in after.slots:
@@ -32,26 +32,26 @@ def changed_type(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
         else:
             declared = slot.property.type
         if slot.held.model and after.way == "native":
-            yield from _identifier_left(slot, after, scene)
+            yield from _identifier_left(slot, after, context)
         elif declared is not None and "mixed" not in (declared, slot.held.type):
-            yield from _assignment(declared, slot, after, scene)
+            yield from _assignment(declared, slot, after, context)
 
 
-def changed_parameter(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def changed_parameter(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """A property without a type holds, as far as its code knows, what the constructor takes."""
-    after = scene.after(instance)
-    changed = scene.reassigned(instance)
+    after = context.after(instance)
+    changed = context.reassigned(instance)
     for found, _, stored in after.slots if after else ():
         given = changed[found.name][1].type if found.name in changed else None
         if not (after and stored and given) or found.type not in (None, "mixed"):
             continue
-        held = fetched(stored, given, scene.code)
-        if admits(given, held, found.owner, scene.code) or _serves_for(given, held, scene.code):
+        held = fetched(stored, given, context.code)
+        if admits(given, held, found.owner, context.code) or _serves_for(given, held, context.code):
             continue
-        if held.type not in SCALARS and _is_only_declared(found.name, instance, scene):
+        if held.type not in SCALARS and _is_only_declared(found.name, instance, context):
             continue
-        read = scene.trace().strongest(instance.name, found.key, Need.VALUE)
-        if read and not tests_type(found.name, after.facts, scene.code):
+        read = context.trace().strongest(instance.name, found.key, Need.VALUE)
+        if read and not tests_type(found.name, after.facts, context.code):
             was = short(held.name or held.type)
             problem = Problem(
                 "changed-type",
@@ -64,9 +64,9 @@ def changed_parameter(instance: Instance, scene: RuleContext) -> Iterator[Proble
             yield through(read, problem)
 
 
-def refused_default(instance: Instance, scene: RuleContext) -> Iterator[Problem]:
+def refused_default(instance: Instance, context: RuleContext) -> Iterator[Problem]:
     """PHP checks a default that names a constant or a case only when it makes an object."""
-    after, before = scene.after(instance), scene.before(instance)
+    after, before = context.after(instance), context.before(instance)
     if after is None or before is None or after.facts.digests == before.facts.digests:
         return
     for found in after.facts.properties:
@@ -79,7 +79,7 @@ def refused_default(instance: Instance, scene: RuleContext) -> Iterator[Problem]
             and fit(value, alternatives(found.type), strict=True) != Fit.REFUSED
         ):
             continue
-        if not admits(found.type, held, found.owner, scene.code):
+        if not admits(found.type, held, found.owner, context.code):
             reason = f"has a default for ${found.name} that is not {found.type}"
             yield unrestorable(instance.name, after.facts, reason)
 
@@ -115,13 +115,13 @@ def fetched(held: Held, declared: str, code: Code) -> Held:
     return an_object(COLLECTION)
 
 
-def _is_only_declared(name: str, instance: Instance, scene: RuleContext) -> bool:
+def _is_only_declared(name: str, instance: Instance, context: RuleContext) -> bool:
     """The parameter had no type, and the class still does with its value what it did."""
-    old, _ = scene.reassigned(instance)[name]
-    before, after = scene.before(instance), scene.after(instance)
-    if not (old and before and after and scene.live) or old.type is not None:
+    old, _ = context.reassigned(instance)[name]
+    before, after = context.before(instance), context.after(instance)
+    if not (old and before and after and context.live) or old.type is not None:
         return False
-    return later_code(before.facts, scene.live) == later_code(after.facts, scene.code)
+    return later_code(before.facts, context.live) == later_code(after.facts, context.code)
 
 
 def _serves_for(declared: str, held: Held, code: Code) -> bool:
@@ -151,16 +151,16 @@ def _is_a(facts: ClassFacts, member: str, owner: str, code: Code) -> bool:
 
 
 def _assignment(
-    declared: str, slot: Slot, after: Restored, scene: RuleContext
+    declared: str, slot: Slot, after: Restored, context: RuleContext
 ) -> Iterator[Problem]:
     assert slot.held is not None and slot.key is not None
-    held = fetched(slot.held, declared, scene.code)
-    if admits(declared, held, slot.property.owner, scene.code):
+    held = fetched(slot.held, declared, context.code)
+    if admits(declared, held, slot.property.owner, context.code):
         return
     name, field, members = after.instance.name, slot.property.name, alternatives(declared)
     strict = after.way == "native" and not after.facts.converts
     was = short(held.name or held.type)
-    facts = scene.code.find(held.name) if held.name else None
+    facts = context.code.find(held.name) if held.name else None
     stringified = not strict and "string" in members and facts and facts.is_a("Stringable")
 
     def problem(outcome: Fit) -> Problem:
@@ -177,7 +177,7 @@ def _assignment(
             f"Let ${field} take {was} as well {UNTIL_RUN}, and convert it where it is used.",
             property=field,
             subject=outcome.value,
-            place=scene.place_of(after.facts, field),
+            place=context.place_of(after.facts, field),
             when=ValueTest(name, slot.key or "", held.type, test) if held.type in SCALARS else None,
         )
 
@@ -186,14 +186,14 @@ def _assignment(
     converts = stringified or held.type in SCALARS
     if held.type in SCALARS and after.facts.refuses_loss:
         yield problem(Fit.ALTERED)
-    elif converts and (read := scene.trace().strongest(name, slot.property.key)):
+    elif converts and (read := context.trace().strongest(name, slot.property.key)):
         yield through(read, problem(Fit.ALTERED))
 
 
-def _identifier_left(slot: Slot, after: Restored, scene: RuleContext) -> Iterator[Problem]:
+def _identifier_left(slot: Slot, after: Restored, context: RuleContext) -> Iterator[Problem]:
     name, field, declared = after.instance.name, slot.property.name, slot.property.type
     assert slot.held is not None
-    before = scene.before(after.instance)
+    before = context.before(after.instance)
     was_fetched = before is not None and before.fetches_models()
     problem = Problem(
         "changed-type",
@@ -202,9 +202,9 @@ def _identifier_left(slot: Slot, after: Restored, scene: RuleContext) -> Iterato
         f"${field} holds a model's identifier, and without SerializesModels nothing fetches it.",
         f"Keep SerializesModels on {short(name)} {UNTIL_RUN}.",
         property=field,
-        place=scene.place_of(after.facts, field),
+        place=context.place_of(after.facts, field),
     )
-    if not admits(declared, slot.held, slot.property.owner, scene.code):
+    if not admits(declared, slot.held, slot.property.owner, context.code):
         yield problem
-    elif was_fetched and (read := scene.trace().strongest(name, slot.property.key)):
+    elif was_fetched and (read := context.trace().strongest(name, slot.property.key)):
         yield through(read, problem)
