@@ -34,7 +34,6 @@ _ANSWERS: dict[str, Any] = {
     "queueables": list[str],
     "recipe": Recipe,
     "source": bytes,
-    "table": bool,
     "view": bytes | None,
 }
 _ESSENTIAL = ("app", "queueables")
