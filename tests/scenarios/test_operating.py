@@ -109,7 +109,7 @@ def test_wait_ends_when_no_job_runs_whatever_reserved_says(make_fleet):
     assert waiting.running
     fleet.finish(held)
     assert waiting.wait().json["drained"]
-    assert "Still reserved: 1 job" in waiting.output
+    assert "1 job stayed reserved" in waiting.output
 
     ids = fleet.push(queue="idle") + fleet.push()  # H1: no worker is left blocked on a queue
     fleet.settle()
