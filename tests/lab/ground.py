@@ -12,9 +12,11 @@ from tests.lab import apps
 from tests.lab.database_fleet import DatabaseFleet
 from tests.lab.databases import Databases
 from tests.lab.fleet import DEPLOY_PATH, Fleet
-from tests.lab.support import in_background, read
+from tests.lab.support import in_background, read, wait_for
 
 LEASE = 6
+# A migration waits for the reservations that an outage leaves, so it must give up in good time.
+QUEUE = {"lease": LEASE, "drain_timeout": 15}
 STORES = ("redis", "database")
 DOOMED = "app/Jobs/Doomed.php"
 _STEPWISE = Path(__file__).with_name("stepwise.py")
@@ -115,15 +117,22 @@ class Ground:
                 keys["health_url"] = self._health_url
             fleet.commit(files)
         folder = Path(tempfile.mkdtemp(dir=fleet.dir))
-        playbook = fleet.playbook(queue={"lease": LEASE}, **keys)
+        playbook = fleet.playbook(queue=QUEUE, **keys)
         argv = (sys.executable, "-P", _STEPWISE, folder, step, "deploy", "--playbook", playbook)
         return fleet.launch(*argv, "--json"), folder
 
     def restart_given_up_workers(self):
         """With or without a deploy, Supervisor gives up on workers that an outage keeps down."""
-        for host in self.fleet.hosts:
-            if "gave up" in self.fleet.supervisor_log(host)[-2000:]:
-                self.fleet.run(host, "supervisorctl", "start", "all", user="root", check=False)
+
+        def settled():
+            for host in self.fleet.hosts:
+                if "gave up" in self.fleet.supervisor_log(host)[-2000:]:
+                    self.fleet.run(host, "supervisorctl", "start", "all", user="root", check=False)
+            with contextlib.suppress(TimeoutError):
+                self.fleet.settle(3, or_held=True)
+                return True
+
+        wait_for(settled, what="the workers to be back after the outage")
 
     def _rename_the_column(self):
         """Half-way through a migration, so that a fault can land on either side."""

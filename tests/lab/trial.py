@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from tests.lab.faults import OF_A_HOST, OUTAGES, kill_deployer, lose_host
-from tests.lab.ground import DOOMED, LEASE, steps_in
+from tests.lab.ground import DOOMED, QUEUE, steps_in
 from tests.lab.jobs import id_in
 from tests.lab.support import wait_for
 
@@ -183,7 +183,7 @@ class _Trial:
         fleet.assert_all_on(fleet.current("host1") if verdict.held else release)
 
     def _run(self, task):
-        self.commands.append(self.fleet.start(task, queue={"lease": LEASE}))
+        self.commands.append(self.fleet.start(task, queue=QUEUE))
         return self.commands[-1].wait()
 
     def _account_for_jobs(self):
