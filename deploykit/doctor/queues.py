@@ -61,6 +61,8 @@ def prefix_from_app_name(system: System) -> Verdicts:
 
 def unworked_queue(system: System) -> Verdicts:
     yield from _uncounted(system)
+    managers = {it.manager for host in system.hosts for it in host.masters if it.manager}
+    configs = "".join(sorted(f" or to {it.config_file}" for it in managers))
     for queue in system.queues or ():
         if not queue.jobs or queue.was_worked or has_worker(queue, system):
             continue
@@ -73,8 +75,8 @@ def unworked_queue(system: System) -> Verdicts:
         yield fault(
             f"{queue.label} holds {count(queue.jobs, 'job')}{waited}, and no worker on the "
             f"playbook's hosts takes from it. Workers serve: {', '.join(served) or 'nothing'}.",
-            f"Run `{work}`, or add the queue to a worker or to config/horizon.php. If its workers "
-            "run on another host, add that host to the playbook.",
+            f"Run `{work}`, or add the queue to a worker{configs}. If its workers run on another "
+            "host, add that host to the playbook.",
             count=queue.jobs,
             queues=[queue.label],
         )

@@ -83,9 +83,9 @@ def opened(apps):
     found, transport = Opened(), LocalTransport()
 
     def counted(probe):
-        def send(question, arguments):
-            found.questions.append(question)
-            return probe.ask(question, object, **arguments)
+        def send(question, seconds):
+            found.questions.append(question.name)
+            return probe._send(question, seconds)
 
         return App(send)
 

@@ -59,9 +59,9 @@ def shop(booted):
     booted.sql("DELETE FROM jobs")
     booted.asked = []
 
-    def send(question, arguments):
-        booted.asked.append(answer := booted.probe._send(question, arguments))
-        return answer
+    def send(question, seconds):
+        booted.asked.append(reply := booted.probe._send(question, seconds))
+        return reply
 
     [booted.reader] = open_readers(booted.probe.settings, None, [], App(send))
     return booted
@@ -125,7 +125,7 @@ def test_a_later_read_fetches_only_what_is_new_in_one_round_trip(shop):
     shop.asked.clear()
 
     assert read(shop.reader) == sorted(new)
-    assert [len(answer["rows"]) for answer in shop.asked] == [3]
+    assert [len(reply.result()[0]["rows"]) for reply in shop.asked] == [3]
     assert read(shop.reader) == []
 
 

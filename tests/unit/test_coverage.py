@@ -12,6 +12,7 @@ from deploykit.facts import (
     Settings,
 )
 from deploykit.workers.coverage import Stores, forwarded_away, popped
+from deploykit.workers.horizon import MANAGER
 from deploykit.workers.table import Artisan, parse
 
 
@@ -40,7 +41,8 @@ def app(*, host="redis", cluster=False, default="redis", horizon=None, **redis):
 def worker(command):
     argv = ("php", "artisan", *command.split())
     process = Process(pid=2, ppid=1, name="php", argv=argv, started=0)
-    return Artisan(process, *parse(process), release="1")
+    manager = MANAGER if command.startswith("horizon") else None
+    return Artisan(process, *parse(process), release="1", manager=manager)
 
 
 def served(settings, *commands, stores=None):

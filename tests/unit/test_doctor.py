@@ -10,6 +10,7 @@ from deploykit.doctor.checks import CHECKS, examine
 from deploykit.doctor.facts import HostFacts, Job, Jobs, PauseFacts, Queue, Stray, System
 from deploykit.facts import CacheStore, Process, QueueConnection, RedisServer, Settings
 from deploykit.releases.paths import SitePaths
+from deploykit.workers import horizon
 from deploykit.workers.managers import parse_managers
 from deploykit.workers.table import Artisan, parse
 
@@ -38,7 +39,8 @@ def host(*commands, stopwaitsecs=10, **facts):
     for pid, command in enumerate(commands, 10):
         argv = ("php", "/srv/shop/current/artisan", *command.split())
         process = Process(pid=pid, ppid=2, name="php", argv=argv, started=0)
-        running.append(Artisan(process, *parse(process), "1", launches))
+        manager = horizon.MANAGER if command.startswith("horizon") else None
+        running.append(Artisan(process, *parse(process), "1", launches, manager))
     workers = [it for it in running if it.command == "queue:work"]
     usual = {"name": "web1", "paths": SitePaths("/srv/shop"), "live": "1", "settings": SETTINGS}
     return HostFacts(running=running, workers=workers, **usual | facts)

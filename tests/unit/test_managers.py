@@ -1,6 +1,7 @@
 """Reading process managers' configuration, and placing other users' processes by it."""
 
 import shlex
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from deploykit.app.questions.about_horizon import HorizonRecord
 from deploykit.facts import Process
+from deploykit.workers.horizon import folder_of as by_horizon
 from deploykit.workers.horizon import owed
 from deploykit.workers.managers import launches_of, parse_managers
 from deploykit.workers.placing import ELSEWHERE, Evidence
@@ -31,14 +33,9 @@ def program(folder, command="php artisan queue:work", more=""):
 
 
 def folder_of(one, conf="", horizon=(), has_horizon=True):
-    evidence = Evidence(
-        live=LIVE,
-        launches=parse_managers(conf),
-        horizon=horizon,
-        has_horizon=has_horizon,
-        configured_at=50,
-    )
-    return evidence.folder_of(one)
+    facts = {"installed": has_horizon, "live": LIVE, "configured_at": 50}
+    by_pool = partial(by_horizon, records=horizon, **facts)
+    return Evidence(live=LIVE, launches=parse_managers(conf), by_pool=by_pool).folder_of(one)
 
 
 @quick

@@ -1,6 +1,7 @@
 """Hosts that carry out an agent's steps in memory, around one queue store. Nothing is started."""
 
 import json
+import re
 import time
 from concurrent.futures import Future
 from pathlib import Path
@@ -208,6 +209,15 @@ class StandIn:
             return step.otherwise
         assert outcome.result() in step.among, f"{self.name} would wait for ever"
         return outcome.result()
+
+    def do_expect(self, step):
+        value = self._all(step.steps)[-1]
+        if not re.fullmatch(step.pattern, value if isinstance(value, str) else json.dumps(value)):
+            raise StepFailed(f"unexpected answer: {value}")
+        return value
+
+    def do_only_additions(self, _):
+        return "other"  # like `statement_log`, which finds no log
 
     def do_poll(self, step):
         return self._do(step.step)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deploykit.errors import Abandoned, Interrupted
+from deploykit.errors import Abandoned, Interrupted, NeedsAPerson
 from deploykit.playbook import Hook, Hooks
 from tests.unit.core.stand_ins import World
 
@@ -105,3 +105,44 @@ def test_a_lone_host_needs_no_hold():
 
     assert world.deploy().release == "2"
     assert world.happened("put") == []
+
+
+def test_a_host_that_is_lost_during_the_migrations_does_not_turn_the_others_back():
+    world = World(["default"], ["default"])
+    first, second = world.hosts
+    first.before["migrate"] = second.lose_link
+
+    error = world.deploy(migrations=["add_total"])
+    second.go_on_alone()
+
+    assert (type(error), world.store.record) == (NeedsAPerson, "commit")
+    assert [(it.current, it.holds) for it in world.hosts] == [("2", [])] * 2
+
+
+def test_migrations_that_fail_unobserved_leave_every_host_held_on_the_old_release():
+    world = World(["default"], ["default"])
+    world.hosts[0].fails.add("migrate")
+
+    error = world.deploy(migrations=["add_total"])
+
+    assert (type(error), world.store.record) == (NeedsAPerson, "hold")
+    assert [(it.current, it.holds) for it in world.hosts] == [("1", ["schema"])] * 2
+
+
+def test_a_host_that_is_left_alone_walks_the_phases_in_the_deployers_order():
+    def done_by(finish):
+        points = ("before_switch", "after_switch", "after_resume")
+        world = World(["default"], hooks=Hooks(**{it: (Hook(run=it),) for it in points}))
+        finish(world)
+        return world.happened(*points, "migrate", "switch", "park", "open")
+
+    def left_alone(world):
+        rollout = world.rollout(migrations=["add_total"], harmed=True)
+        window = rollout.open_window()
+        window.drain()
+        window.migrate(rollout.migrations)
+        world.hosts[0].go_on_alone()
+
+    attended = done_by(lambda world: world.deploy(migrations=["add_total"], harmed=True))
+
+    assert (len(attended), done_by(left_alone)) == (7, attended)
