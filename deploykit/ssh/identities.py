@@ -19,11 +19,11 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
     load_ssh_private_key,
 )
-from paramiko.agent import AgentSSH
 
 from deploykit.errors import Refused
 from deploykit.ssh import secrets
 from deploykit.ssh.config import Target, run_tool
+from deploykit.ssh.internals import AgentOnSocket
 
 SIGN_SECONDS = 30  # an agent may wait for its owner's consent
 
@@ -37,7 +37,7 @@ class Keyring:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._agent = AgentSSH()
+        self._agent = AgentOnSocket()
         self._notes: list[str] = []
         self._refused: list[str] = []
         self._keys = self._find(self._from_secret())
@@ -86,7 +86,7 @@ class Keyring:
         )
 
     def close(self) -> None:
-        self._agent._close()
+        self._agent.close()
 
     def _needs(self, methods: list[str]) -> Refused:
         target = self._target
@@ -152,7 +152,7 @@ class Keyring:
         if not self._target.agent:
             return []
         try:
-            self._agent._connect(connect_to_agent(self._target.agent))
+            self._agent.connect(connect_to_agent(self._target.agent))
         except (OSError, paramiko.SSHException):
             self._notes.append(f"The agent at {self._target.agent} does not answer.")
         keys = []

@@ -13,6 +13,7 @@ import paramiko
 from deploykit.errors import HostLost, Refused
 from deploykit.ssh.config import Target
 from deploykit.ssh.identities import connect_to_agent
+from deploykit.ssh.internals import wake_senders
 from deploykit.transport import Outputs, Pipe, in_background
 
 SPAWN_SECONDS = 30  # the first session waits for the host's login scripts
@@ -70,7 +71,7 @@ class Link:
             if "Timeout" in str(error):
                 raise TimeoutError(f"{name} got no answer from it") from None
             raise ConnectionRefusedError(f"{name} could not connect to it") from None
-        # A channel is not enough of a socket for hiredis or for TLS.
+        # A channel is not enough of a socket for redis-py or for TLS.
         near, far = socket.socketpair()
         in_background(_splice, channel, far)
         return near
@@ -110,8 +111,7 @@ class _ChannelPipe(Outputs):
     def _end_input(self) -> None:
         with suppress(*LINK_ERRORS):
             self._channel.shutdown_write()
-        with self._channel.lock:
-            self._channel.out_buffer_cv.notify_all()  # a sender that waits for room
+        wake_senders(self._channel)
 
 
 @contextmanager

@@ -17,8 +17,8 @@ from deploykit.errors import HostLost, Refused
 from deploykit.ssh.config import Target
 from deploykit.ssh.hostkeys import KnownHost
 from deploykit.ssh.identities import SIGN_SECONDS, HungUp, Keyring
+from deploykit.ssh.internals import RefusalsKeptApart
 from deploykit.ssh.link import LINK_ERRORS, Link, deadline, shut
-from deploykit.ssh.refusals import RefusalsKeptApart
 from deploykit.transport import Outputs, in_background
 
 ATTEMPTS = 4

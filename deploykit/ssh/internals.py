@@ -1,13 +1,27 @@
-"""Why sshd refused a channel. Paramiko keeps one reason, for whichever thread asks first."""
+"""Every use of what Paramiko keeps private. A test checks that the installed one still has it."""
 
+import socket
 import struct
 import threading
 from typing import Any
 
 import paramiko
+from paramiko.agent import AgentSSH
+
+
+class AgentOnSocket(AgentSSH):  # type: ignore[misc]
+    """An SSH agent of our choice. Paramiko's own class knows only SSH_AUTH_SOCK."""
+
+    def connect(self, agent: socket.socket) -> None:
+        self._connect(agent)
+
+    def close(self) -> None:
+        self._close()
 
 
 class RefusalsKeptApart(paramiko.Transport):  # type: ignore[misc]
+    """Tells why sshd refused a channel. Paramiko keeps one reason, for whoever asks first."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._opened = threading.local()
@@ -26,3 +40,9 @@ class RefusalsKeptApart(paramiko.Transport):  # type: ignore[misc]
         channel, reason = struct.unpack_from(">II", message.get_remainder())
         self._refusals[channel] = reason
         super()._parse_channel_open_failure(message)
+
+
+def wake_senders(channel: Any) -> None:
+    """Those that wait for room, which the end of the channel's input does not wake."""
+    with channel.lock:
+        channel.out_buffer_cv.notify_all()
