@@ -10,9 +10,8 @@ from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from redis import crc
+from msgspec.structs import replace
+from redis.crc import key_slot
 
 from deploykit.agent.client import Agent
 from deploykit.errors import Refused
@@ -20,9 +19,6 @@ from deploykit.facts import QueueConnection, RedisServer
 from deploykit.local import LocalTransport
 from deploykit.queues.reader import open_readers
 from deploykit.queues.redis.client import Client
-from deploykit.queues.redis.cluster import key_slot
-from deploykit.queues.redis.failures import Failure
-from deploykit.queues.redis.wires import Forwarded, Probed
 from tests.lab import APP, extras, wait_for
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port
@@ -148,30 +144,55 @@ def test_any_bytes_come_through_the_probe_over_a_restart(root, start, boot, read
     assert found != pushed == found + [job for page in pages for job in page.payloads]
 
 
-def test_a_server_that_is_not_redis_is_named_on_either_way_to_it(start, boot, reader_of):
+def test_a_server_that_is_not_redis_is_named_on_either_way_to_it(start, boot, reader_of, tmp_path):
     class Web(socketserver.BaseRequestHandler):
         def handle(self):
             while self.request.recv(1 << 16):
                 self.request.sendall(b"HTTP/1.1 400 Bad Request\r\n" * 20)
 
     web = start(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Web))
-    web.daemon_threads = True
-    threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
+    on_socket = start(socketserver.ThreadingUnixStreamServer(f"{tmp_path}/web.sock", Web))
+    for each in (web, on_socket):
+        each.daemon_threads = True
+        threading.Thread(target=each.serve_forever, args=[0.01], daemon=True).start()
     probe = boot({"web": {"host": "127.0.0.1", "port": web.server_address[1]}})
     server = probe.settings.connections["web"].redis
     try:
-        for wire in (Forwarded(server, start(closing(LocalTransport()))), Probed(server, probe)):
-            with pytest.raises(Failure, match="is not Redis"):
-                list(wire.exchange([("PING",)]))
-            wire.disconnect()
+        relayed = replace(server, host=f"{tmp_path}/web.sock")
+        for way in (server, relayed):
+            with pytest.raises(Refused, match="is not Redis"):
+                reader_of(way, probe)
     finally:
         web.shutdown()
+        on_socket.shutdown()
 
 
-@settings(derandomize=True, deadline=None, database=None)
-@given(st.lists(st.sampled_from([b"{", b"}", b"a", b"\n", b"\xff"])).map(b"".join))
-def test_a_key_is_given_the_slot_that_redis_py_gives_it(key):
-    assert key_slot(key) == crc.key_slot(key)
+def test_a_cluster_needs_one_grant_and_its_faults_are_named(
+    root, start, reader_of, monkeypatch
+):
+    monkeypatch.setattr("deploykit.queues.reader.FIRST_CONTACT_SECONDS", 0)
+    [node] = start(cluster(root, size=1))
+    admin = node.client()
+    admin.rpush(f"{PREFIX}queues:{{a}}", "job")
+    admin.execute_command(f"ACL SETUSER shop on >{PASSWORD} ~* +@read +@scripting")
+    where = {"host": "localhost", "port": node.port, "seeds": (("localhost", node.port),)}
+    user = {"username": "shop", "password": PASSWORD}
+    server = RedisServer(**where, **user, database=0, prefix=PREFIX, cluster=True)
+
+    def refusal(server):
+        with pytest.raises(Refused) as caught:
+            reader_of(server)
+        return f"{caught.value.cause} {caught.value.fix}"
+
+    assert "+cluster|slots" in refusal(server)
+    admin.execute_command("ACL SETUSER shop +cluster|slots")
+    assert read(reader_of(server)) == [b"job"]
+    wrong = replace(server, password="wrong")
+    assert f"localhost:{node.port} refused the app's password" in refusal(wrong)
+    admin.execute_command("CLUSTER", "DELSLOTS", 0)
+    assert "has slots that no node serves" in refusal(server)
+    node.kill()
+    assert "Connection refused" in refusal(server)
 
 
 def test_a_cluster_is_read_whole_while_a_slot_moves(root, start, reader_of, monkeypatch):

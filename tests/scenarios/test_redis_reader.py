@@ -12,6 +12,7 @@ import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -23,13 +24,14 @@ from deploykit.errors import HostLost, Refused
 from deploykit.facts import QueueConnection, RedisServer
 from deploykit.local import LocalTransport
 from deploykit.queues.reader import open_readers
-from deploykit.queues.redis import client, cursor, wires
+from deploykit.queues.redis import client, cursor
 from deploykit.queues.redis import reader as paging
 from deploykit.queues.seen import Buckets, Seen
 from deploykit.ssh.network import Network
 from tests.lab import wait_for
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port
+from tests.lab.redis_setups import certificates
 from tests.lab.root import php_shim
 from tests.lab.sshd import Relay, Sshd
 from tests.lab.valkey import Valkey
@@ -587,7 +589,7 @@ def test_a_server_that_quotes_the_password_back_is_not_quoted(root, readers):
 
 
 def test_a_server_that_is_down_or_silent_is_refused(valkey, readers, monkeypatch):
-    monkeypatch.setattr(wires, "REPLY_SECONDS", 0.3)
+    monkeypatch.setattr("deploykit.queues.redis.connection.REPLY_SECONDS", 0.3)
     with Relay(valkey.port) as relay:
         relay.silent = True
         assert "does not answer" in refusal(readers, on_redis(relay.port)).cause
@@ -628,7 +630,7 @@ def test_the_host_does_the_dialling(root, db, valkey, readers, tmp_path, stack):
         reader.count()
 
 
-def test_tls_is_verified_as_the_app_verifies_it(root, readers, tmp_path, stack):
+def test_tls_is_verified_as_the_app_verifies_it(root, readers, tmp_path, stack, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "cert.pem"
     make = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=cache"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
@@ -647,3 +649,11 @@ def test_tls_is_verified_as_the_app_verifies_it(root, readers, tmp_path, stack):
     for trust in ({}, misnamed):
         error = refusal(readers, on_redis(port, tls=True, **trust), transport=host)
         assert "certificate verify failed" in error.cause
+
+    # An app that names its authority trusts no other, whatever this machine does.
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert read(readers(on_redis(port, tls=True), transport=host)[0]) == [b"job"]
+    (tmp_path / "other").mkdir()
+    another = Path(certificates(tmp_path / "other")[0]).read_text()
+    error = refusal(readers, on_redis(port, tls=True, tls_ca=another), transport=host)
+    assert "certificate verify failed" in error.cause

@@ -16,25 +16,56 @@ function redis_exchange(array $arguments): string
             'socket' => ['tcp_nodelay' => true],
         ]);
         $wires[$id] = stream_socket_client($arguments['address'], $code, $why, $arguments['seconds'] / 2, STREAM_CLIENT_CONNECT, $context);
-        $wires[$id] ? stream_set_timeout($wires[$id], (int) ceil($arguments['seconds'])) : wire_failed(null, $why);
+        if (! $wires[$id]) {
+            wire_failed(null, $why);
+        }
+        stream_set_timeout($wires[$id], (int) ceil($arguments['seconds']));
     }
     $wire = $wires[$id] ?? wire_failed(null);
-    fwrite($wire, base64_decode($arguments['commands']));
-    for ([$bytes, $due] = ['', $arguments['replies']]; $due > 0; $due--) {
-        $bytes .= $line = (string) fgets($wire);
-        substr($line, -2) === "\r\n" || wire_failed($wire);
-        $size = (int) substr($line, 1);
-        if ($line[0] === '-') {
+    $commands = base64_decode($arguments['commands']);
+    fwrite($wire, $commands);
+    for ([$replies, $due] = ['', count_commands($commands)]; $due > 0; $due--) {
+        $replies .= $reply = read_value($wire);
+        if ($reply[0] === '-') {
             break; // Redis may hang up after an error, and the caller goes no further
-        } elseif ($line[0] === '*') {
-            $due += max($size, 0);
-        } elseif ($line[0] === '$' && $size >= 0) {
-            $bytes .= $body = (string) stream_get_contents($wire, $size + 2);
-            strlen($body) === $size + 2 || wire_failed($wire);
         }
     }
 
-    return base64_encode($bytes);
+    return base64_encode($replies);
+}
+
+function count_commands(string $bytes): int
+{
+    $stream = fopen('php://memory', 'r+');
+    fwrite($stream, $bytes);
+    rewind($stream);
+    for ($count = 0; ftell($stream) < strlen($bytes); $count++) {
+        read_value($stream);
+    }
+
+    return $count;
+}
+
+/** The bytes of the next command or reply on a stream. */
+function read_value($wire): string
+{
+    for ([$bytes, $due] = ['', 1]; $due > 0; $due--) {
+        $bytes .= $line = (string) fgets($wire);
+        if (substr($line, -2) !== "\r\n") {
+            wire_failed($wire);
+        }
+        $size = (int) substr($line, 1);
+        if ($line[0] === '*') {
+            $due += max($size, 0);
+        } elseif ($line[0] === '$' && $size >= 0) {
+            $bytes .= $body = (string) stream_get_contents($wire, $size + 2);
+            if (strlen($body) !== $size + 2) {
+                wire_failed($wire);
+            }
+        }
+    }
+
+    return $bytes;
 }
 
 function wire_failed($wire, string $why = 'the connection was closed'): void

@@ -1,19 +1,19 @@
 """Pipelined reads from one server, by way of the host."""
 
 import hashlib
-import ssl
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+import redis
 import tenacity
 
 from deploykit.app.client import Probe
 from deploykit.facts import RedisServer
-from deploykit.queues.redis.failures import DialFailed, Dropped, Failure, explain, passes
-from deploykit.queues.redis.wires import Command, Forwarded, Probed, Word
+from deploykit.queues.redis.connection import Command, HostConnection, Word
+from deploykit.queues.redis.failures import explain, is_cut_off, passes
 from deploykit.transport import Transport
 
 RESTART_SECONDS = 10  # how long a server that has answered before may stay away
@@ -28,7 +28,10 @@ class Lua(NamedTuple):
 
 
 class Client:
-    """Only for reads: a batch is sent again after a failure. One thread at a time."""
+    """Only for reads: a batch is sent again after a failure. One thread at a time.
+
+    Unlike a redis-py pipeline, it can send a batch now and take the replies later.
+    """
 
     def __init__(
         self,
@@ -43,19 +46,16 @@ class Client:
         self.answered = threading.Event()
         self._transport = transport
         self._patience = patience  # seconds of retrying
-        self._probe = probe
-        self._connection: Any = Forwarded(server, transport)
-        if probe and (server.on_socket or (server.tls and server.tls_on_host)):
-            self._connection = Probed(server, probe)
+        self._connection = HostConnection(server, transport, probe)
         self._subscriber = subscriber
         self._used = time.monotonic()
-        self._greeted = False
         self._closed = False
-        self._ahead: tuple[list[Command], Iterator[Any]] | None = None
+        self._ahead: list[Command] = []  # sent, and their replies not yet taken
+        self._ahead_wanted = False
 
     @property
     def can_subscribe(self) -> bool:
-        return isinstance(self._connection, Forwarded)
+        return not self._connection.relayed
 
     def twin(self) -> "Client":
         return Client(self.server, self._transport, subscriber=True)
@@ -70,20 +70,18 @@ class Client:
         )
         try:
             return retrying(self._exchange_after_rest, _commands(requests)) if requests else []
-        except Failure as error:
+        except redis.RedisError as error:
             raise explain(self.server, error) from None
 
     def send_ahead(self, requests: Sequence[Command | Lua]) -> None:
         """Has the server work on the next `ask` meanwhile. Asking anything else discards that."""
-        if self._greeted and self.can_subscribe and not self._ahead and requests:
-            commands = _commands(requests)
-            try:
-                self._ahead = commands, self._connection.exchange(commands)
-            except Failure:
-                self._hang_up()
+        if self._connection.is_connected and self.can_subscribe and not self._ahead and requests:
+            with suppress(redis.RedisError), self._talking():
+                self._send(commands := _commands(requests))
+                self._ahead, self._ahead_wanted = commands, True
 
     def discard_ahead(self) -> None:
-        self._ahead = self._ahead and ([], self._ahead[1])
+        self._ahead_wanted = False
 
     def be_patient(self) -> None:
         self._patience = RESTART_SECONDS
@@ -91,8 +89,10 @@ class Client:
     def pushed(self, *, wait: bool) -> Any:
         """A subscriber's next message, or None. Raises Refused."""
         try:
-            return self._connection.reply(wait=wait)
-        except Failure as error:
+            with self._talking():
+                ready = wait or self._connection.can_read()
+                return self._connection.read_response() if ready else None
+        except redis.RedisError as error:
             raise explain(self.server, error) from None
 
     def close(self) -> None:
@@ -101,56 +101,49 @@ class Client:
 
     def _exchange_after_rest(self, commands: list[Command]) -> list[Any]:
         """The end of a connection that was idle says nothing about the server."""
-        idle = time.monotonic() - self._used if self._greeted and not self._subscriber else 0
+        rested = self._connection.is_connected and not self._subscriber
+        idle = time.monotonic() - self._used if rested else 0
         if idle > FIREWALL_IDLE_SECONDS:
             self._hang_up()
         try:
             return self._exchange(commands)
-        except (Dropped, DialFailed):
-            if idle < SERVER_IDLE_SECONDS or self._closed:
+        except redis.RedisError as error:
+            if idle < SERVER_IDLE_SECONDS or self._closed or not is_cut_off(error):
                 raise
         return self._exchange(commands)
 
     def _exchange(self, commands: list[Command]) -> list[Any]:
-        greeting = [] if self._greeted else _greeting(self.server)
-        try:
-            replies = []
-            for reply in self._send(greeting + commands):
-                replies.append(reply)
-                self.answered.set()
-        except BaseException:
-            self._hang_up()  # or the next batch would get the rest of these replies
-            raise
-        self._greeted, self._used = True, time.monotonic()
-        return replies[len(greeting) :]
+        ahead, self._ahead = self._ahead, []
+        with self._talking():
+            replies = [self._reply() for _ in ahead]
+            if not (self._ahead_wanted and ahead == commands):
+                self._send(commands)
+                replies = [self._reply() for _ in commands]
+        self._used = time.monotonic()
+        return replies
 
-    def _send(self, commands: list[Command]) -> Any:
-        if self._ahead:
-            (sent, replies), self._ahead = self._ahead, None
-            if sent == commands:
-                return replies
-            deque(replies, maxlen=0)
+    def _send(self, commands: list[Command]) -> None:
+        packed = b"".join(self._connection.pack_commands(commands))
+        self._connection.send_packed_command([packed])
+
+    def _reply(self) -> Any:
+        reply = self._connection.read_response()
+        self.answered.set()
+        return reply
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
         try:
-            return self._connection.exchange(commands)
-        except DialFailed as error:
-            # sshd may forbid forwarding, and the host may trust an authority that we do not.
-            if not (self._probe and isinstance(error.__cause__, PermissionError | ssl.SSLError)):
-                raise
-            self._connection = Probed(self.server, self._probe)
-            return self._connection.exchange(commands)
+            yield
+        except BaseException as error:
+            self._hang_up()  # or the next batch would get the rest of these replies
+            if self._closed and isinstance(error, ValueError | AttributeError):
+                raise redis.ConnectionError from None  # another thread took the socket away
+            raise
 
     def _hang_up(self) -> None:
-        self._greeted, self._ahead = False, None
+        self._ahead = []
         self._connection.disconnect()
-
-
-def _greeting(server: RedisServer) -> list[Command]:
-    commands: list[Command] = []
-    if server.password:
-        commands.append(("AUTH", *filter(None, [server.username]), server.password))
-    if server.database:
-        commands.append(("SELECT", server.database))
-    return commands
 
 
 def _commands(requests: Sequence[Command | Lua]) -> list[Command]:

@@ -1,38 +1,38 @@
 """Reading a Redis Cluster as if it were one server. A queue's keys share a slot, and so a node."""
 
-import re
 import threading
 import time
-from binascii import crc_hqx
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from typing import Any
 
 from msgspec.structs import replace
+from redis.cluster import ClusterNode, RedisCluster
+from redis.crc import key_slot
+from redis.exceptions import RedisClusterException, RedisError
 
 from deploykit.app.client import Probe
-from deploykit.errors import HostLost, Refused
 from deploykit.facts import RedisServer
 from deploykit.queues.redis.client import RESTART_SECONDS, Client, Lua
-from deploykit.queues.redis.failures import Unavailable
+from deploykit.queues.redis.connection import Command, HostConnection
+from deploykit.queues.redis.failures import Unavailable, explain
 from deploykit.queues.redis.keys import KeyFinder
-from deploykit.queues.redis.wires import Command
-from deploykit.transport import Transport
+from deploykit.transport import Transport, in_thread
 
-SLOTS = 16384
-Address = tuple[str, int]
 Found = tuple[list[Any], set[bytes]]
-
-
-def key_slot(key: bytes) -> int:
-    tagged = re.match(rb"[^{]*\{([^}]+)\}", key)
-    return crc_hqx(tagged[1] if tagged else key, 0) % SLOTS
 
 
 def share_a_slot(keys: Sequence[bytes]) -> bool:
     return len({key_slot(key) for key in keys}) == 1
+
+
+class _Layout(RedisCluster):
+    """Which node serves which keys. We send the commands, since each node's keys are watched."""
+
+    def command(self, **_: Any) -> dict[str, Any]:
+        """redis-py would ask where each command has its keys, which needs one more grant."""
+        return {}
 
 
 class Cluster:
@@ -44,8 +44,8 @@ class Cluster:
         self.server = server
         self.answered = threading.Event()
         self._transport, self._patience, self._probe = transport, patience, probe
-        self._nodes: dict[Address, tuple[Client, KeyFinder]] = {}
-        self._owners: list[tuple[int, Address]] = []  # from each slot on
+        self._nodes: dict[ClusterNode, tuple[Client, KeyFinder]] = {}
+        self._layout: _Layout | None = None
         self._closed = False
 
     def be_patient(self) -> None:
@@ -71,70 +71,82 @@ class Cluster:
             try:
                 return attempt()
             except Unavailable:
-                self._owners = []
+                self._layout = None
                 if self._closed or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
 
     def _spread(self, calls: Sequence[Command | Lua], *, find: bool) -> Found:
-        if not self._owners:
-            self._owners = self._read_owners()
-        shares: dict[Address, list[int]] = defaultdict(list)
+        layout = self._layout = self._layout or self._read_layout()
+        shares: dict[ClusterNode, list[int]] = defaultdict(list)
         for number, call in enumerate(calls):
-            key: Any = call.keys[0] if isinstance(call, Lua) else call[1]
-            at = bisect_right(self._owners, key_slot(key), key=lambda owner: owner[0])
-            shares[self._owners[at - 1][1]].append(number)
-        nodes = {it: self._node(it) for _, it in self._owners if find or it in shares}
+            key = call.keys[0] if isinstance(call, Lua) else call[1]
+            shares[layout.get_node_from_key(key)].append(number)
+        nodes = {it: self._node(it) for it in layout.get_primaries() if find or it in shares}
 
-        def ask(address: Address) -> tuple[list[Any], set[bytes], bool]:
-            client, finder = nodes[address]
-            its_calls = [calls[number] for number in shares.get(address, ())]
+        def ask(node: ClusterNode) -> Found:
+            client, finder = nodes[node]
+            its_calls = [calls[number] for number in shares.get(node, ())]
             if not find:
-                return client.ask(its_calls), set(), False
+                return client.ask(its_calls), set()
             # A queue may begin on a node that has joined since the slots were read.
             (slots, *replies), keys = finder.ask_and_find([("CLUSTER", "SLOTS"), *its_calls])
-            return replies, keys, not {it for _, it in _owners(slots, address)} <= set(nodes)
+            if not _primaries(slots, node) <= nodes.keys():
+                raise Unavailable(f"{self._name} keeps changing.", fix="Try again later.")
+            return replies, keys
 
+        asked = {node: in_thread(ask, node) for node in nodes}
+        wait(asked.values())  # so that no client is still in use when we try again
         replies: dict[int, Any] = {}
         found: set[bytes] = set()
-        with ThreadPoolExecutor(len(nodes) or 1) as pool:
-            for address, (answers, keys, grew) in zip(nodes, pool.map(ask, nodes), strict=True):
-                if grew:
-                    raise Unavailable(f"{self._name} keeps changing.", fix="Try again later.")
-                replies.update(zip(shares.get(address, ()), answers, strict=True))
-                found |= keys
+        for node, asking in asked.items():
+            answers, keys = asking.result()
+            replies.update(zip(shares.get(node, ()), answers, strict=True))
+            found |= keys
         return [replies[number] for number in range(len(calls))], found
 
-    def _read_owners(self) -> list[tuple[int, Address]]:
+    def _read_layout(self) -> _Layout:
         """From the first node that knows. The finders start afresh: their news may be lost."""
-        known = dict.fromkeys([*self.server.seeds, *self._nodes])
+        known = dict.fromkeys([*(ClusterNode(*it) for it in self.server.seeds), *self._nodes])
         self._forget_nodes()
-        failures: list[Refused] = []
-        for address in known:
-            try:
-                (slots,) = self._node(address)[0].ask([("CLUSTER", "SLOTS")])
-            except HostLost:
-                raise
-            except Refused as failure:
-                failures.append(failure)
-                continue
-            self.answered.set()
-            if sum(last - first + 1 for first, last, *_ in slots) == SLOTS:
-                return _owners(slots, address)
-            failures.append(
-                Unavailable(
-                    f"{self._name} has slots that no node serves.",
-                    fix="Repair it; `redis-cli --cluster check` tells how.",
-                )
-            )
-        raise failures[0]
+        cluster, tried = self, [self.server]
 
-    def _node(self, address: Address) -> tuple[Client, KeyFinder]:
-        if address not in self._nodes:
-            server = replace(self.server, host=address[0], port=address[1])
-            client = Client(server, self._transport, 0, self._probe)
-            self._nodes[address] = client, KeyFinder(client)
-        return self._nodes[address]
+        class ToNode(HostConnection):
+            def __init__(self, host: str, port: int, **_: Any) -> None:
+                tried.append(cluster._server_at(host, port))
+                super().__init__(tried[-1], cluster._transport, cluster._probe)
+
+        seeds = [ClusterNode(it.host, it.port) for it in known]  # without their old connections
+        try:
+            layout = _Layout(startup_nodes=seeds, connection_class=ToNode, protocol=2)
+        except RedisClusterException as error:
+            raise self._explain(error, tried[-1]) from None
+        layout.close()
+        self.answered.set()
+        return layout
+
+    def _explain(self, error: RedisClusterException, last: RedisServer) -> BaseException:
+        """redis-py wraps the error of the last node that it tried, and twice if that is a reply."""
+        cause = error.__cause__
+        if isinstance(cause, RedisClusterException):
+            cause = cause.__context__
+        if isinstance(cause, RedisError):
+            return explain(last, cause)
+        return cause or Unavailable(
+            f"{self._name} has slots that no node serves.",
+            fix="Repair it; `redis-cli --cluster check` tells how.",
+        )
+
+    def _node(self, node: ClusterNode) -> tuple[Client, KeyFinder]:
+        if node not in self._nodes:
+            client = Client(self._server_at(node.host, node.port), self._transport, 0, self._probe)
+            self._nodes[node] = client, KeyFinder(client)
+        return self._nodes[node]
+
+    def _server_at(self, host: str, port: int) -> RedisServer:
+        """A seed keeps its name, which its certificate bears: redis-py resolves `localhost`."""
+        named = (it for it in self.server.seeds if ClusterNode(*it) == ClusterNode(host, port))
+        return replace(self.server, host=next(named, (host, port))[0], port=port)
 
     def _forget_nodes(self) -> None:
         for client, finder in list(self._nodes.values()):
@@ -147,9 +159,9 @@ class Cluster:
         return f"The Redis cluster at {self.server.address}"
 
 
-def _owners(slots: list[Any], asked: Address) -> list[tuple[int, Address]]:
+def _primaries(slots: list[Any], asked: ClusterNode) -> set[ClusterNode]:
     """A node that does not know its own address leaves it empty."""
-    return sorted(
-        (first, (host.decode() if host else asked[0], port))
-        for first, _, (host, port, *_), *_ in slots
-    )
+    return {
+        ClusterNode(host.decode() if host else asked.host, port)
+        for _, _, (host, port, *_), *_ in slots
+    }

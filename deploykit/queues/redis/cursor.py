@@ -19,8 +19,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from deploykit.facts import JobState
+from deploykit.queues.redis.connection import Word
 from deploykit.queues.redis.runs import Run, even_run
-from deploykit.queues.redis.wires import Word
 from deploykit.queues.seen import Seen
 
 # The first three are as in read.lua.
@@ -56,7 +56,7 @@ class Span:
         return [SETS[self.state], *self.start, *self.end, digest, instead_of_hashes or self.hashes]
 
 
-class Step(NamedTuple):
+class ScriptCall(NamedTuple):
     """One call of read.lua."""
 
     cursor: "Cursor"
@@ -106,26 +106,26 @@ class Cursor:
         self.run: Run | None = None  # to be read before the next step
         self._spans = {state: _merged(spans) for state, spans in self._spans.items()}
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[ScriptCall]:
         """For the next round trip. Empty during a run, and once the pass is over."""
         if self.has_news:
             self._distrust()
         if self.run:
             return []
         if self._front_read:
-            return [Step(self, [span], False) for span in self._all() if not span.current]
+            return [ScriptCall(self, [span], False) for span in self._all() if not span.current]
         if self._counts:
             low, *deep = self._spans["delayed"]
             reserved = self._spans["reserved"]
             # Those past the limit stay out of date, and so get steps of their own.
-            return [Step(self, [*_low_end(reserved), low], True, deep[:MOST_COUNTED])]
+            return [ScriptCall(self, [*_low_end(reserved), low], True, deep[:MOST_COUNTED])]
         front = [span for spans in self._spans.values() for span in _low_end(spans)]
-        steps = [Step(self, front, True)]
+        steps = [ScriptCall(self, front, True)]
         if not self.begun:  # the front is likely to fit, so check the rest right behind it
-            steps += [Step(self, [span], False) for span in self._all() if span not in front]
+            steps += [ScriptCall(self, [span], False) for span in self._all() if span not in front]
         return steps
 
-    def take(self, step: Step, reply: list[Any]) -> Iterator[tuple[JobState, list[bytes]]]:
+    def take(self, step: ScriptCall, reply: list[Any]) -> Iterator[tuple[JobState, list[bytes]]]:
         """Moves on past a step's reply, and gives the jobs in it. Some may have been `seen`."""
         pending, *parts = reply
         whole = len(parts) == len(step.spans) + len(step.counted)

@@ -1,37 +1,19 @@
-"""The ways in which an exchange with a server fails, and what to say of each."""
+"""What to say of each of redis-py's errors, and which of them are worth waiting out."""
 
 import re
 import ssl
 
+from redis import exceptions as errors
+
 from deploykit.errors import HostLost, Refused
 from deploykit.facts import RedisServer
 
-_ELSEWHERE = ("ASK", "MOVED", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN")
+_ELSEWHERE = errors.AskError | errors.TryAgainError | errors.ClusterDownError
 _ABOUT_A_PASSWORD = re.compile(r"\bAUTH\b|invalid password", re.IGNORECASE)
 
 
-class Failure(Exception):
-    pass
-
-
-class DialFailed(Failure):
-    """Its cause tells why."""
-
-
-class Dropped(Failure):
-    pass
-
-
-class Silent(Failure):
-    pass
-
-
-class Denied(Failure):
-    """The server replied with an error."""
-
-    def __init__(self, reply: str) -> None:
-        self.code, _, text = reply.partition(" ")
-        super().__init__(text if self.code in ("ERR", "NOPERM") else reply)
+class DialFailed(errors.ConnectionError):
+    """The host could not connect. Its cause tells why."""
 
 
 class Unavailable(Refused):
@@ -48,17 +30,18 @@ def passes(error: BaseException) -> bool:
         return isinstance(
             error.__cause__, ConnectionRefusedError | ConnectionResetError | ssl.SSLEOFError
         )
-    if isinstance(error, Denied):
-        return error.code == "LOADING" or str(error).startswith("max number of clients")
-    return isinstance(error, Dropped)
+    full = str(error).startswith("max number of clients")
+    return full or isinstance(error, errors.BusyLoadingError) or is_cut_off(error)
 
 
-def explain(server: RedisServer, error: Failure) -> Refused:
-    where = f"Redis at {server.address}"
+def is_cut_off(error: BaseException) -> bool:
+    """redis-py counts some replies among its connection errors, but those have a code."""
+    return isinstance(error, errors.ConnectionError) and not error.status_code
+
+
+def explain(server: RedisServer, error: errors.RedisError) -> Refused:
+    where, said = f"Redis at {server.address}", _said(error)
     cause = error.__cause__ if isinstance(error, DialFailed) else error
-    code = error.code if isinstance(error, Denied) else None
-    # Redis quotes the arguments of a command that it does not know, and AUTH's are secret.
-    said = str(getattr(cause, "strerror", None) or cause).partition(", with args")[0].rstrip(". ")
     if isinstance(cause, ConnectionAbortedError):
         return HostLost(f"Cannot read {where}: {said}.", fix="Check the network, and try again.")
     if isinstance(cause, PermissionError):
@@ -68,13 +51,15 @@ def explain(server: RedisServer, error: Failure) -> Refused:
             f"local` in sshd_config, and allow {server.host}:{server.port} in any PermitOpen "
             "there or in authorized_keys.",
         )
-    if code in ("NOAUTH", "WRONGPASS") or (code == "ERR" and _ABOUT_A_PASSWORD.search(said)):
+    if isinstance(error, errors.AuthenticationError) or (
+        error.status_code == "ERR" and _ABOUT_A_PASSWORD.search(said)
+    ):
         what = "refused the app's password" if server.password else "wants a password"
         return Refused(
             f"{where} {what}.",
             fix="Correct REDIS_PASSWORD, and REDIS_USERNAME if it has one, in the app's .env.",
         )
-    if code == "NOPERM":
+    if isinstance(error, errors.NoPermissionError):
         more = "+cluster|slots" if server.cluster else "+select"
         return Refused(
             f"{where} does not let the app's user read the queues: {said}.",
@@ -86,7 +71,7 @@ def explain(server: RedisServer, error: Failure) -> Refused:
             fix="deploykit does not read queues that the client shards. Give the queue a plain "
             "connection in config/database.php.",
         )
-    if code == "CROSSSLOT":
+    if isinstance(error, errors.ClusterCrossSlotError):
         return AcrossSlots(f"{where}: {said}.", fix="Put a hash tag in the queues' names.")
     if isinstance(cause, ssl.SSLError):
         return Refused(
@@ -94,11 +79,24 @@ def explain(server: RedisServer, error: Failure) -> Refused:
             fix="Check that the port speaks TLS. If its certificate is from a private authority, "
             "name that as `cafile` in the connection's `context` in config/database.php.",
         )
-    if silent := isinstance(cause, Silent | TimeoutError):
+    if silent := isinstance(cause, errors.TimeoutError | TimeoutError):
         said = "it does not answer"
-    passing = silent or passes(error) or code in _ELSEWHERE
+    passing = silent or passes(error) or isinstance(error, _ELSEWHERE)
     return (Unavailable if passing else Refused)(
         f"Cannot read {where}: {said}.",
         fix="Check that it is running and that the host can reach it, and check REDIS_HOST, "
         "REDIS_PORT and REDIS_DB in the app's .env.",
     )
+
+
+def _said(error: errors.RedisError) -> str:
+    text, code = str(error), error.status_code
+    if isinstance(error, errors.InvalidResponse):
+        return "what answers there is not Redis"
+    if is_cut_off(error):
+        cause = error.__cause__ or "it closed the connection"
+        text = str(getattr(cause, "strerror", None) or cause)
+    elif code and code not in ("ERR", "NOPERM") and not text.startswith(code):
+        text = f"{code} {text}"
+    # Redis quotes the arguments of a command that it does not know, and AUTH's are secret.
+    return text.partition(", with args")[0].rstrip(". ")

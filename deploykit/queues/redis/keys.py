@@ -8,7 +8,7 @@ from typing import Any
 from deploykit.errors import Refused
 from deploykit.facts import RedisServer
 from deploykit.queues.redis.client import Client, Lua
-from deploykit.queues.redis.wires import Command
+from deploykit.queues.redis.connection import Command
 from deploykit.transport import in_background
 
 SMALL_DATABASE = 10_000  # keys; scanning these afresh takes Redis a few milliseconds

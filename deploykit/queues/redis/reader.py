@@ -11,10 +11,10 @@ from deploykit.errors import Refused
 from deploykit.facts import JobState, Page, QueueConnection, untagged
 from deploykit.queues.redis.client import Client, Lua
 from deploykit.queues.redis.cluster import Cluster, share_a_slot
-from deploykit.queues.redis.cursor import PARTS, Cursor, Step
+from deploykit.queues.redis.connection import Command
+from deploykit.queues.redis.cursor import PARTS, Cursor, ScriptCall
 from deploykit.queues.redis.failures import AcrossSlots
 from deploykit.queues.redis.keys import KeyFinder, stem_of
-from deploykit.queues.redis.wires import Command
 from deploykit.queues.seen import Buckets, Seen
 
 PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20  # for a round trip, shared among its calls
@@ -87,7 +87,7 @@ class RedisReader:
             for cursor in self._cursors.values():
                 cursor.begin_pass(watched=watched)
 
-    def _steps(self) -> tuple[list[Step], list[Cursor]]:
+    def _steps(self) -> tuple[list[ScriptCall], list[Cursor]]:
         """And the cursors that are in a run."""
         cursors = self._cursors.values()
         wanted = (step for cursor in cursors for step in cursor.steps())
@@ -173,7 +173,7 @@ class RedisReader:
         return f"{next(owners, self._connections[0]).name}:{queue}"
 
 
-def _calls(steps: list[Step], running: list[Cursor]) -> list[Command | Lua]:
+def _calls(steps: list[ScriptCall], running: list[Cursor]) -> list[Command | Lua]:
     fetching = len(running) + sum(step.fetches and not step.cursor.is_unlikely for step in steps)
     share = max(1 / (fetching or 1), LEAST_SHARE)
     jobs, size = int(PAGE_JOBS * share) or 1, int(PAGE_BYTES * share)

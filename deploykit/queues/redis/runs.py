@@ -8,7 +8,7 @@ many large jobs. The script reads the list's end, and checks that its place was 
 import hashlib
 from typing import NamedTuple
 
-from deploykit.queues.redis.wires import Command
+from deploykit.queues.redis.connection import Command
 
 OVERHEAD = 1.1  # Redis's memory for each byte of a list
 SPARE_BYTES = 16 << 20  # that the rest may weigh beyond that
