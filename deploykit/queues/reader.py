@@ -12,9 +12,6 @@ from deploykit.errors import Refused
 from deploykit.facts import Page, QueueConnection, RedisServer, Settings, Table
 from deploykit.queues.database import DatabaseReader
 from deploykit.queues.opaque import OpaqueReader
-from deploykit.queues.redis.client import Client
-from deploykit.queues.redis.cluster import Cluster
-from deploykit.queues.redis.reader import RedisReader
 from deploykit.transport import Transport, in_thread
 
 HOLD_NO_JOBS = frozenset({"sync", "null", "deferred", "background", "failover"})
@@ -127,6 +124,11 @@ class _Store:
         probe: Probe | None,
         in_use: bool,
     ) -> None:
+        # Only now, so that a command that reads no queue does not wait for redis-py.
+        from deploykit.queues.redis.client import Client
+        from deploykit.queues.redis.cluster import Cluster
+        from deploykit.queues.redis.reader import RedisReader
+
         assert connections[0].redis
         self.in_use = in_use
         server = connections[0].redis

@@ -36,8 +36,10 @@ def deploy(
     from deploykit.fleet.logins import log_in_ahead
 
     network = log_in_ahead(loaded, skip_host)
+    from deploykit.queues.redis import import_ahead
     from deploykit.workflows.deploy import deploy
 
+    import_ahead()  # after the rest, which is needed sooner
     return deploy(
         loaded,
         ref=ref,

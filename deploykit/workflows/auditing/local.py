@@ -43,9 +43,11 @@ def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
             probes = {name: agent.probe(name, str(folder)) for name, folder in folders.items()}
             # These take as long to import as the apps take to boot.
             from deploykit.queues.reader import open_readers
+            from deploykit.queues.redis import import_ahead
             from deploykit.workers import drift
             from deploykit.workflows.auditing.rig import Rig
 
+            import_ahead()
             old, new = (_settings(probes[name], folder) for name, folder in folders.items())
             opened = open_readers(old, transport, (), probes["live"])
             readers = [stack.enter_context(closing(reader)) for reader in opened]
