@@ -170,6 +170,7 @@ def test_a_watch_follows_a_deploy_and_a_host_going_down_and_resume_leaves_the_ho
 
 def test_a_pause_that_workers_would_not_hear_is_no_success(make_fleet):
     fleet = make_fleet(hosts=1, workers=1)
+    assert fleet.deploy().exit_code == 0  # whose record names the workers' cache
     env, app = (fleet.shop("host1") / it for it in ("shared/.env", "current/bootstrap/app.php"))
     settings, boot = env.read_text(), app.read_text()
 

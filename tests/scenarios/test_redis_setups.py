@@ -9,6 +9,7 @@ import pytest
 import redis
 
 from tests.lab import apps, extras
+from tests.lab.jobs import RESTART_KEY
 from tests.lab.processes import Server, reserved_port
 from tests.lab.proof import prove
 from tests.lab.redis_setups import (
@@ -121,6 +122,24 @@ def test_tls_with_a_private_authority_and_a_packed_cache(root, start, fleet_on, 
     config = both(scheme="tls", host=NAME, port=port, password=PASSWORD, context=context)
     config["cache"]["options"] = {"serializer": IGBINARY, "compression": ZSTD}
     assert_promises_kept(fleet_on(valkey.client(), config))
+
+
+def test_a_pause_moves_with_the_cache_prefix_over_tls(root, start, fleet_on, folder):
+    port, files = start(reserved_port()), certificates(folder)
+    valkey = start(Valkey(root, args=tls_arguments(port, files)))
+    trust = {"stream": {"cafile": files[0]}}
+    fleet = fleet_on(valkey.client(), both(host=NAME, port=port, scheme="tls", context=trust))
+    assert fleet.deploy().exit_code == 0
+    told = valkey.client(1).get(RESTART_KEY)
+    fleet.artisan("host1", "queue:pause", "redis:mail")
+    with (fleet.shop("host1") / "shared/.env").open("a") as env:
+        env.write("CACHE_PREFIX=moved-\n")
+
+    result = fleet.deploy()
+
+    assert result.exit_code == 0, result
+    assert valkey.client(1).exists("shop-database-moved-illuminate:queue:paused:redis:mail")
+    assert valkey.client(1).get(RESTART_KEY) != told
 
 
 def test_predis_with_a_client_certificate(root, start, fleet_on, folder):
