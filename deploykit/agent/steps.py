@@ -192,10 +192,6 @@ def every_process() -> Step:
     return {"do": "every_process"}
 
 
-def local_ports(pids: Iterable[int]) -> Step:
-    return {"do": "local_ports", "pids": list(pids)}
-
-
 def ended(pids: Iterable[int]) -> Step:
     return {"do": "ended", "pids": list(pids)}
 

@@ -45,6 +45,15 @@ class FailureMark(msgspec.Struct, frozen=True):
     print: int | None = None  # of that row, which shows whether the ids have started over
 
 
+class CachePlace(msgspec.Struct, frozen=True):
+    """Where a release's workers look for pauses and the restart signal."""
+
+    store: str  # its driver and address
+    prefix: str
+    database: int = 0  # these two are of Redis
+    redis_prefix: str = ""
+
+
 class RunRecord(msgspec.Struct, frozen=True):
     """The lines of one record, merged. Fields that this version does not know are ignored."""
 
@@ -66,6 +75,7 @@ class RunRecord(msgspec.Struct, frozen=True):
     verdict: str | None = None
     finishing: list[int] = []  # the workers that were left to end their last job
     workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count
+    cache: CachePlace | None = None  # the new release's; version 0.3.0 did not record it
     renames: list[dict[str, str]] = []  # as they were applied, one set after another
     failure_mark: FailureMark | None = None  # only with renames
     migrations: list[str] = []  # that were pending

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from msgspec.structs import asdict
+
 from deploykit.agent import steps
 from deploykit.agent.gate import Gate
 from deploykit.agent.plans import Plan
@@ -13,7 +15,7 @@ from deploykit.agent.steps import CANDIDATE, Step, ask_store
 from deploykit.backlog.parking import Parking
 from deploykit.backlog.queue_rewrite import QueueRewrite
 from deploykit.fleet.facts import FleetFacts
-from deploykit.fleet.former_cache import Pauses
+from deploykit.fleet.former_cache import Pauses, cache_place
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet, Host
 from deploykit.fleet.pauses import DEPLOYS_MARK, OperatorPauses
@@ -166,13 +168,14 @@ class Planner:
                 paths, self.release, site.host.spec.php, action=actor.action, run_id=actor.id
             )
             rewrap = [steps.once(f"{actor.id} rewrap", steps.attempt(*gate.close()))]  # new artisan
+        cache = asdict(cache_place(self.facts.new_settings[site]))
         moved = cache_moves(site.settings, self.facts.new_settings[site])
         pauses = self.facts.former_pauses | (self.pauses if moved else {})
         carry = steps.ask(CANDIDATE, "add_pauses", 10, pauses=pauses, token=token(actor))
         switched = steps.run(switch, check=True, interruptible=False)
         lift = [hold.lift(paths) for hold in (*site.holds, *self._early_holds(site))]
         return [
-            note_once(paths, actor, "commit", verdict="commit", workers=workers),
+            note_once(paths, actor, "commit", verdict="commit", workers=workers, cache=cache),
             *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
             *site.at_switch,
             steps.once(f"{actor.id} switch", steps.in_order(switched, steps.attempt(*lift))),

@@ -109,17 +109,6 @@ function placed_by_sudo(array $process): array
     return $cwd === '' ? $process : ['folder' => realpath($folder) ?: (dirname($script) === '.' ? $cwd : '/')] + $process;
 }
 
-/** For each process, the local ports of its TCP connections. */
-function local_ports(object $step): array
-{
-    return array_map(function (int $pid) {
-        $sockets = array_map(fn ($fd) => (string) @readlink($fd), glob("/proc/$pid/fd/*") ?: []);
-        preg_match_all('/^ *\d+: \w+:(\w+)(?: +\S+){7} +(\d+)/m', proc($pid, 'net/tcp').proc($pid, 'net/tcp6'), $rows, PREG_SET_ORDER);
-
-        return array_map('hexdec', array_column(array_filter($rows, fn ($row) => in_array("socket:[$row[2]]", $sockets, true)), 1));
-    }, $step->pids);
-}
-
 function ended(object $step): array
 {
     return array_values(array_filter($step->pids, fn ($pid) => proc($pid, 'comm') === ''));

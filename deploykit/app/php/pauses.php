@@ -112,12 +112,6 @@ function lift_pause(array $arguments): void
     events_due($queue ? new Events\QueueResumed(...$queue) : new Events\QueuesResumed);
 }
 
-/** Whether `overhear` found workers that look in another cache than this release does. */
-function heard_elsewhere(): bool
-{
-    return (bool) former_caches();
-}
-
 function pause_keys(array $queues): array
 {
     $keys = array_merge([PAUSE_KEY], preg_filter('/^/', QUEUE_PAUSE_KEY, $queues), array_keys(cache_rows(QUEUE_PAUSE_KEY)));

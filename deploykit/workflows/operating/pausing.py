@@ -13,7 +13,7 @@ from deploykit.agent.steps import ask_store
 from deploykit.app.client import ProbeError, without_query
 from deploykit.errors import HostLost, Interrupted, NeedsAPerson, Refused
 from deploykit.events import Emit, Notice, step
-from deploykit.fleet.former_cache import overhear
+from deploykit.fleet.former_cache import cache_place, caches_of, foreign_pauses
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import in_parallel
 from deploykit.fleet.observers import HostObserver, booted, outposts
@@ -270,15 +270,15 @@ def _require_hearing(
     """Workers that predate the settings may look in another cache, or under another prefix."""
 
     def doubt(site: Site) -> str | None:
-        if not may_not_hear(site, queue):
+        caches = caches_of(site, workers_of(site, queue))
+        if not (others := caches - {cache_place(site.settings)}):
             return None
-        heard = overhear(site)
         if action == "resume":
-            return "obey a pause there" if heard and pause_key(queue) in heard.pauses else None
-        if heard and site.store.ask("heard_elsewhere", bool):
+            paused = any(key.endswith(pause_key(queue)) for _, key in foreign_pauses(site))
+            return "may obey a pause there" if paused else None
+        if others != {None}:
             return "do not hear the pause"
-        sure = heard and not heard.unheard
-        return None if sure or doubt_will_do else "may not hear the pause"
+        return None if doubt_will_do else "may not hear the pause"
 
     for site, what in zip(sites, in_parallel(doubt, sites), strict=True):
         if what:
