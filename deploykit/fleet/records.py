@@ -38,6 +38,15 @@ class Actor(msgspec.Struct, frozen=True):
         return cls(FORMAT, name, action, _who(), f"{now:%Y-%m-%dT%H:%M:%SZ}")
 
 
+class CachePlace(msgspec.Struct, frozen=True):
+    """Where a release's workers look for pauses and the restart signal."""
+
+    store: str  # its driver and address
+    prefix: str
+    database: int = 0  # these two are of Redis
+    redis_prefix: str = ""
+
+
 class RunRecord(msgspec.Struct, frozen=True):
     """The lines of one record, merged. Fields that this version does not know are ignored."""
 
@@ -59,6 +68,7 @@ class RunRecord(msgspec.Struct, frozen=True):
     verdict: str | None = None
     finishing: list[int] = []  # the workers that were left to end their last job
     workers: list[tuple[str | None, str | None, int]] = []  # expected: connection, queues, count
+    cache: CachePlace | None = None  # the new release's; version 0.3.0 did not record it
     renames: list[dict[str, str]] = []  # as they were applied, one set after another
     failure_mark: FailureMark | None = None  # only with renames
     migrations: list[str] = []  # that were pending

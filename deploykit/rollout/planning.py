@@ -143,11 +143,12 @@ class Planner:
         facts, actor = self.backlog.facts, self.actor
         kinds = site.roster.expected | site.processes.kept
         workers = [(*kind, count) for kind, count in kinds.items()]
+        cache = cache_place(facts.new_settings[site])
         moved = cache_moves(site.settings, facts.new_settings[site])
         pauses = facts.former_pauses | (self.pauses if moved else {})
         carry = steps.ask(CANDIDATE, about_pauses.add_pauses(token(actor), pauses))
         return [
-            note_once(site.host.paths, actor, "commit", verdict="commit", workers=workers),
+            note_once(site.host.paths, actor, "commit", verdict="commit", workers=workers, cache=cache),
             *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
             *site.candidate.at_switch,
         ]

@@ -96,8 +96,5 @@ def interrupt_schedule() -> None: ...
 
 
 @question
-def overhear(ports: Any, seconds: float) -> Any: ...
-
-
-@question
-def heard_elsewhere() -> bool: ...
+def use_former_cache(prefix: str, database: int, redis_prefix: str) -> Pauses:
+    """Gives the pauses there. From now on the restart signal is written there too."""

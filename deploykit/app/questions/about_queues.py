@@ -117,7 +117,7 @@ def try_redis(trials: Sequence[tuple[str | None, str, tuple[str, ...]]]) -> dict
 
 @question
 def redis_exchange(
-    id: str, address: str | None, tls_options: str, seconds: float, commands: str, replies: int
+    id: str, address: str | None, tls_options: str, seconds: float, commands: str
 ) -> str:
     """Passes bytes to a Redis server that only the host can reach, and gives its reply."""
 

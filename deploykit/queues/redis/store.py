@@ -14,9 +14,6 @@ from deploykit.app.questions.about_queues import QueueCounts
 from deploykit.errors import Refused
 from deploykit.facts import QueueConnection, RedisServer, untagged
 from deploykit.queues.opaque import unreadable_redis
-from deploykit.queues.redis.client import Client
-from deploykit.queues.redis.cluster import Cluster
-from deploykit.queues.redis.reader import RedisReader
 from deploykit.queues.store import Opening, QueueReader, QueueStore
 from deploykit.transport import Transport, in_thread
 
@@ -80,6 +77,11 @@ class _Server:
         probe: App | None,
         in_use: bool,
     ) -> None:
+        # Only now, so that a command that reads no queue does not wait for redis-py.
+        from deploykit.queues.redis.client import Client
+        from deploykit.queues.redis.cluster import Cluster
+        from deploykit.queues.redis.reader import RedisReader
+
         assert connections[0].redis
         self.in_use = in_use
         server = connections[0].redis

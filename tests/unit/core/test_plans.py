@@ -27,7 +27,7 @@ NAMING = ("name", "probe", "question", "path", "folder", "seconds")
 
 
 def outline(step, depth=0):
-    """A line for each step, with those inside it indented. Scripts are tested where they are made."""
+    """A line for each step, with those inside it indented. Scripts have tests of their own."""
     words = [step["do"], *(str(step[key]) for key in NAMING if key in step)]
     if step["do"] == "append":
         words += step["entry"]
