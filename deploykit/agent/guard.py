@@ -11,6 +11,7 @@ from deploykit.agent.steps import STORE_SECONDS, Step, Steps, ask_store
 ENDED, LAPSED = "ended", "lapsed"  # how a wait for the tool came to its end
 GONE = "gone"  # no worker was left outside the gate
 _FOLLOW_SECONDS = 0.02
+_SIGCONT = 18  # on the host. Only a worker's loop handles it.
 _LOADED_AT_BOOT = ("vendor/composer/installed.php", "bootstrap/cache/config.php")
 
 
@@ -116,15 +117,20 @@ class GuardPlan:
         return steps.branch(self._see_off(self.drain_timeout), gone=self.replace_horizon)
 
     def _see_off(self, seconds: float) -> Step:
+        """Tells the workers outside the gate to exit, and waits. Gives GONE if they have."""
         # A worker that started on the new code may listen to another cache.
         tell = [ask_store("restart"), *self.unblock]
         tell += [steps.ask(self.candidate, "restart", STORE_SECONDS)] if seconds else []
-        return {
-            "do": "see_off",
-            "workers": self.workers,
-            "tell": steps.attempt(*tell),
-            "seconds": seconds,
+        look = {
+            "do": "look_for",
+            "processes": self.workers,
+            # Told before it is in its loop, a worker would take the signal for an old one.
+            "catches": _SIGCONT,
+            "older": 3,
+            "again": [0.3],  # the same may happen to one that is just entering it
+            "then": steps.attempt(*tell),
         }
+        return steps.poll(look, GONE, seconds) | {"rest": 0.02}
 
     def _follow(self, commit: str | None = None) -> Step:
         gate = self.plan.gate

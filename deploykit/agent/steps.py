@@ -1,4 +1,4 @@
-"""The steps that an agent can carry out. Each names a function in the agent's PHP."""
+"""The steps that an agent can carry out. `php/steps.php` names the handler of each."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

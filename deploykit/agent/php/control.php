@@ -1,153 +1,158 @@
 <?php
 
-// Steps that arrange other steps. A step is {"do": "<function in this namespace>", ...}.
-
 namespace Deploykit\Agent;
 
-function perform(array $steps, int $request): \Generator
+/** Steps that arrange other steps. */
+final class Control
 {
-    $results = [];
-    foreach ($steps as $step) {
-        $result = (__NAMESPACE__.'\\'.$step->do)($step, $request);
-        $results[] = $result instanceof \Generator ? yield from $result : $result;
+    /** @var \Generator[] The task of each `once`, by name. */
+    private static array $runs = [];
+    /** @var int[] How often each timer has been set, by name. */
+    private static array $timers = [];
+
+    public static function attempt(Runner $runner, array $steps): \Generator
+    {
+        return $runner->attempt($steps);
     }
 
-    return $results;
-}
-
-function configure(object $step): void
-{
-    Loop::$patience = $step->patience;
-    Probe::$command = $step->probeCommand;
-    Probe::$sources = $step->probeSources;
-}
-
-function when_alone(object $step): void
-{
-    Loop::$farewell = $step->steps;
-}
-
-/** Runs every step, whether or not the one before it worked. Returns the errors. */
-function attempt(object $step, int $request): \Generator
-{
-    $errors = [];
-    foreach ($step->steps as $inner) {
+    public static function rescue(Runner $runner, array $steps, array $otherwise): \Generator
+    {
         try {
-            yield from perform([$inner], $request);
+            yield from $runner->all($steps);
+
+            return null;
         } catch (\Throwable $e) {
-            $errors[] = $e->getMessage();
+            yield from $runner->attempt($otherwise);
+
+            return $e->getMessage();
         }
     }
 
-    return $errors;
-}
+    /** @param string|object $on The value, or the step that gives it. */
+    public static function branch(Runner $runner, $on, object $cases): \Generator
+    {
+        $value = is_string($on) ? $on : yield from $runner->one($on);
+        $results = yield from $runner->all($cases->{$value} ?? []);
 
-function rescue(object $step, int $request): \Generator
-{
-    try {
-        yield from perform($step->steps, $request);
-
-        return null;
-    } catch (\Throwable $e) {
-        yield from attempt((object) ['steps' => $step->otherwise], $request);
-
-        return $e->getMessage();
-    }
-}
-
-function branch(object $step, int $request): \Generator
-{
-    $value = is_string($step->on) ? $step->on : (yield from perform([$step->on], $request))[0];
-    $results = yield from perform($step->cases->{$value} ?? [], $request);
-
-    return [$value, $results];
-}
-
-function expect(object $step, int $request): \Generator
-{
-    $results = yield from perform($step->steps, $request);
-    $text = is_string($value = end($results)) ? $value : encode($value);
-    if (! preg_match("~^$step->pattern$~sD", $text)) {
-        throw new Failure("unexpected answer: $text");
+        return [$value, $results];
     }
 
-    return $value;
-}
+    public static function expect(Runner $runner, array $steps, string $pattern): \Generator
+    {
+        $results = yield from $runner->all($steps);
+        $value = end($results);
+        $text = is_string($value) ? $value : encode($value);
+        if (! preg_match("~^$pattern$~sD", $text)) {
+            throw new Failure("unexpected answer: $text");
+        }
 
-/** Repeats a step until it gives a wanted value, or has thrown for `seconds` on end. */
-function until(object $step, int $request): \Generator
-{
-    for ($failingSince = null; ; yield from pause($rest)) {
-        try {
-            [$value] = yield from perform([$step->step], $request);
-            if (in_array($value, $step->among, true)) {
+        return $value;
+    }
+
+    /** Carries out `into` with the result of `from` as the `key` of its `field`, unless that is empty. */
+    public static function feed(Runner $runner, object $from, object $into, string $field, string $key): \Generator
+    {
+        $value = yield from $runner->one($from);
+        if ((array) $value) {
+            $into->{$field}->{$key} = $value;
+            yield from $runner->one($into);
+        }
+    }
+
+    /**
+     * Repeats a step until it gives a wanted value, or has thrown for `seconds` on end.
+     *
+     * @param mixed $otherwise
+     */
+    public static function until(
+        Runner $runner,
+        object $step,
+        array $among,
+        float $seconds,
+        $otherwise,
+        bool $in_slices,
+        bool $rethrow = false
+    ): \Generator {
+        $failingSince = null;
+        while (true) {
+            try {
+                $value = yield from $runner->one($step);
+                if (in_array($value, $among, true)) {
+                    return $value;
+                }
+                $failingSince = null;
+            } catch (Failure $e) {
+                $failingSince ??= now();
+                if (now() - $failingSince >= $seconds) {
+                    if ($rethrow) {
+                        throw $e;
+                    }
+
+                    return $otherwise;
+                }
+            }
+            yield from Loop::pause($in_slices && $failingSince === null ? 0 : 0.05);
+        }
+    }
+
+    /** @param mixed $wanted */
+    public static function poll(Runner $runner, object $step, $wanted, float $seconds, float $rest = 0.005): \Generator
+    {
+        $until = now() + $seconds;
+        while (true) {
+            $value = yield from $runner->one($step);
+            if ($value === $wanted || now() > $until) {
                 return $value;
             }
-            [$failingSince, $rest] = [null, $step->in_slices ? 0 : 0.05];
-        } catch (Failure $e) {
-            [$failingSince, $rest] = [$failingSince ?? now(), 0.05];
-            if (now() - $failingSince < $step->seconds) {
-                continue;
-            }
-            if (isset($step->rethrow)) {
-                throw $e;
-            }
-
-            return $step->otherwise;
+            yield from Loop::pause($rest);
         }
     }
-}
 
-function poll(object $step, int $request): \Generator
-{
-    for ($until = now() + $step->seconds; ; yield from pause(0.005)) {
-        [$value] = yield from perform([$step->step], $request);
-        if ($value === $step->wanted || now() > $until) {
-            return $value;
+    /** Runs a step the first time that its name comes up; later it waits for that run's result. */
+    public static function once(Runner $runner, string $name, object $step): \Generator
+    {
+        $run = self::$runs[$name] ??= Loop::spawn(self::resultOrError($runner, $step));
+        yield 0;
+        yield from Loop::await($run);
+        if ($run->getReturn() instanceof \Throwable) {
+            throw $run->getReturn();
+        }
+
+        return $run->getReturn();
+    }
+
+    /** Attempts steps, and stops waiting for them after `seconds`. */
+    public static function within(Runner $runner, float $seconds, array $steps): \Generator
+    {
+        $task = Loop::spawn($runner->attempt($steps));
+        yield 0;
+        yield from Loop::await($task, $seconds);
+    }
+
+    /** Attempts steps every `seconds` until its name is given other steps, or none. */
+    public static function every(string $name, float $seconds, array $steps): void
+    {
+        self::$timers[$name] = (self::$timers[$name] ?? 0) + 1;
+        Loop::spawn(self::repeat($name, self::$timers[$name], $seconds, $steps));
+    }
+
+    private static function repeat(string $name, int $setting, float $seconds, array $steps): \Generator
+    {
+        while ($steps) {
+            yield from Loop::pause($seconds);
+            if (self::$timers[$name] !== $setting) {
+                return;
+            }
+            yield from (new Runner)->attempt($steps);
         }
     }
-}
 
-/** Runs a step the first time that its name comes up; later it waits for that run's result. */
-function once(object $step, int $request): \Generator
-{
-    static $runs = [];
-    $run = $runs[$step->name] ??= Loop::spawn((function () use ($step, $request) {
+    private static function resultOrError(Runner $runner, object $step): \Generator
+    {
         try {
-            return (yield from perform([$step->step], $request))[0];
+            return yield from $runner->one($step);
         } catch (\Throwable $e) {
             return $e;
         }
-    })());
-    yield 0;
-    yield from finished($run);
-    if ($run->getReturn() instanceof \Throwable) {
-        throw $run->getReturn();
     }
-
-    return $run->getReturn();
-}
-
-/** Attempts steps, and stops waiting for them after `seconds`. */
-function within(object $step, int $request): \Generator
-{
-    $task = Loop::spawn(attempt($step, $request));
-    yield 0;
-    yield from finished($task, $step->seconds);
-}
-
-/** Attempts steps every `seconds` until its name is given other steps, or none. */
-function every(object $step): void
-{
-    static $timers = [];
-    $timers[$step->name] = $step;
-    Loop::spawn((function () use ($step, &$timers) {
-        while ($step->steps) {
-            yield from pause($step->seconds);
-            if ($timers[$step->name] !== $step) {
-                return;
-            }
-            yield from attempt($step, 0);
-        }
-    })());
 }

@@ -1,60 +1,113 @@
 <?php
 
-// Replacing Horizon, while its workers wait in the gate and so cannot be harmed by its signals.
-
 namespace Deploykit\Agent;
 
-/** Gives the pids of the old Horizon that did not end, and the pauses that were not set again. */
-function replace_horizon(object $step): \Generator
+/** Replaces Horizon, while its workers wait in the gate and so cannot be harmed by its signals. */
+final class Horizon
 {
-    $records = yield from horizon_records($step->old);
-    $known = array_merge($step->pids, array_column($records, 'pid'));
-    $ours = fn ($it) => $it && (array_intersect([$it['pid'], $it['ppid']], $known) || dirname((string) $it['folder']) === $step->releases);
-    $old = array_column(array_filter(array_map(__NAMESPACE__.'\describe', matching($step->pattern)), $ours), 'pid');
-    $paused = array_unique(array_column(array_filter($records, fn ($record) => $record->paused), 'role'));
-    $paused = in_array('', $paused, true) ? [''] : $paused; // a master's pause covers its supervisors
+    private const MASTER = ''; // its role; a supervisor's is its name
+    private const ANSWER_SECONDS = 10;
 
-    $left = fn () => array_values(array_filter($old, fn ($pid) => matches($pid, $step->pattern)));
-    for ([$told, $until] = [[], now() + $step->seconds]; $left() && now() < $until; yield from pause(0.05)) {
-        // Each signal also ends one of the whole seconds that Horizon sleeps while it shuts down.
-        array_map(fn ($pid) => send_signal($pid, 15), $left());
-        foreach (yield from horizon_records($step->old) as $record) {
-            if (in_array($record->pid, array_diff($old, $told)) && (yield from tell_horizon($step->old, $record, 'Terminate'))) {
-                $told[] = $record->pid;
+    /**
+     * Gives the pids of the old Horizon that did not end, and the pauses that were not set again.
+     * `old` and `new` name probes.
+     */
+    public static function replace(
+        string $pattern,
+        array $pids,
+        string $releases,
+        string $old,
+        string $new,
+        float $seconds
+    ): \Generator {
+        $records = yield from self::records($old);
+        $ours = self::ours($pattern, array_merge($pids, array_column($records, 'pid')), $releases);
+        $left = fn () => array_values(array_filter($ours, fn ($pid) => Proc::matches($pid, $pattern)));
+
+        yield from self::terminate($old, $ours, $left, $seconds);
+        $unpaused = yield from self::pauseAgain($new, self::pausedRoles($records), $left, 2 * $seconds);
+
+        return ['stuck' => $left(), 'unpaused' => $unpaused];
+    }
+
+    /** The matching pids that are known, or whose parent is, or that run from one of the releases. */
+    private static function ours(string $pattern, array $known, string $releases): array
+    {
+        $isOurs = fn (array $it) => array_intersect([$it['pid'], $it['ppid']], $known)
+            || dirname((string) $it['folder']) === $releases;
+
+        return array_column(array_filter(Proc::describeAll(Proc::matching($pattern)), $isOurs), 'pid');
+    }
+
+    /** A master's pause covers its supervisors. */
+    private static function pausedRoles(array $records): array
+    {
+        $roles = array_unique(array_column(array_filter($records, fn ($record) => $record->paused), 'role'));
+
+        return in_array(self::MASTER, $roles, true) ? [self::MASTER] : $roles;
+    }
+
+    private static function terminate(string $probe, array $pids, \Closure $left, float $seconds): \Generator
+    {
+        $told = [];
+        $until = now() + $seconds;
+        while ($left() && now() < $until) {
+            // Each signal also ends one of the whole seconds that Horizon sleeps while it shuts down.
+            foreach ($left() as $pid) {
+                Signals::send($pid, Signals::TERM);
             }
+            foreach (yield from self::records($probe) as $record) {
+                $isDue = in_array($record->pid, array_diff($pids, $told));
+                if ($isDue && (yield from self::tell($probe, $record, 'Terminate'))) {
+                    $told[] = $record->pid;
+                }
+            }
+            yield from Loop::pause(0.05);
         }
     }
 
-    for ([$told, $until] = [[], now() + 2 * $step->seconds]; $paused && ! $left() && now() < $until; yield from pause(0.05)) {
-        foreach (yield from horizon_records($step->new) as $record) {
-            if ($record->paused) {
-                $paused = array_diff($paused, [$record->role]);
-            } elseif (in_array($record->role, $paused, true) && ! in_array($record->pid, $told)) {
-                (yield from tell_horizon($step->new, $record, 'Pause')) && $told[] = $record->pid;
+    /** Gives the roles that are still not paused. */
+    private static function pauseAgain(string $probe, array $roles, \Closure $left, float $seconds): \Generator
+    {
+        $told = [];
+        $until = now() + $seconds;
+        while ($roles && ! $left() && now() < $until) {
+            foreach (yield from self::records($probe) as $record) {
+                if ($record->paused) {
+                    $roles = array_diff($roles, [$record->role]);
+                }
+                $isDue = in_array($record->role, $roles, true) && ! in_array($record->pid, $told);
+                if ($isDue && (yield from self::tell($probe, $record, 'Pause'))) {
+                    $told[] = $record->pid;
+                }
+                if (isset($record->plan)) {
+                    $roles = array_intersect($roles, [self::MASTER, ...$record->plan]);
+                }
             }
-            $paused = isset($record->plan) ? array_intersect($paused, ['', ...$record->plan]) : $paused;
+            yield from Loop::pause(0.05);
+        }
+
+        return array_values($roles);
+    }
+
+    private static function records(string $probe): \Generator
+    {
+        try {
+            return yield from Probes::ask($probe, 'horizon_records', new \stdClass, self::ANSWER_SECONDS);
+        } catch (Failure $e) {
+            return [];
         }
     }
 
-    return ['stuck' => $left(), 'unpaused' => array_values($paused)];
-}
+    private static function tell(string $probe, object $record, string $command): \Generator
+    {
+        try {
+            $arguments = (object) ['inbox' => $record->inbox, 'command' => $command];
+            yield from Probes::ask($probe, 'horizon_tell', $arguments, self::ANSWER_SECONDS);
 
-function horizon_records(string $probe): \Generator
-{
-    try {
-        return yield from Probe::$named[$probe]->ask('horizon_records', new \stdClass, 10);
-    } catch (Failure $e) {
-        return [];
-    }
-}
-
-function tell_horizon(string $probe, object $record, string $command): \Generator
-{
-    try {
-        yield from Probe::$named[$probe]->ask('horizon_tell', (object) ['inbox' => $record->inbox, 'command' => $command], 10);
-
-        return true;
-    } catch (Failure $e) {
-        return false;
+            return true;
+        } catch (Failure $e) {
+            return false;
+        }
     }
 }
