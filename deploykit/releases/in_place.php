@@ -3,242 +3,398 @@
 // Moves files for a site that is one checkout. Arguments: the job, the checkout, the folder that
 // is built aside, and the folder for this update's own files. git's lists are in the build's .git.
 
-[, $job, $root, $aside, $update] = $argv;
-const WHOLE = ['vendor', 'node_modules']; // replaced as one, so that no package is half new
-const LARGEST_COPY = 20 << 20;
-const MOST_COPIED = 2 << 30;
+/** Files and folders. No link is followed. */
+final class Disk
+{
+    public static function exists(string $file): bool
+    {
+        clearstatcache();
 
-set_error_handler(function (int $level, string $message) {
-    if (error_reporting() & $level & ~E_DEPRECATED) {
-        throw new ErrorException($message);
+        return is_link($file) || file_exists($file);
     }
-});
 
-function say(string ...$fields): void
-{
-    echo "\n@deploykit ", array_shift($fields), ' ', bin2hex(implode("\0", $fields)."\0"), "\n";
+    public static function isFolder(string $file): bool
+    {
+        return self::exists($file) && ! is_link($file) && is_dir($file);
+    }
+
+    /** A text that differs if the files do. Null for a folder, or for nothing. */
+    public static function content(string $file): ?string
+    {
+        if (! self::exists($file) || self::isFolder($file)) {
+            return null;
+        }
+
+        return is_link($file) ? 'link '.readlink($file) : hash_file('sha256', $file);
+    }
+
+    public static function names(string $folder): array
+    {
+        return array_diff(scandir($folder), ['.', '..']);
+    }
+
+    /** The path itself, or every file and link beneath it. */
+    public static function leaves(string $base, string $path): Generator
+    {
+        if (! self::isFolder("$base/$path")) {
+            yield $path;
+
+            return;
+        }
+        foreach (self::names("$base/$path") as $name) {
+            yield from self::leaves($base, "$path/$name");
+        }
+    }
+
+    public static function makeFolderFor(string $file): void
+    {
+        if (! is_dir(dirname($file))) {
+            mkdir(dirname($file), 0777, true);
+        }
+    }
+
+    public static function link(string $target, string $file): void
+    {
+        self::makeRoom($file);
+        symlink($target, $file);
+    }
+
+    public static function duplicate(string $from, string $to): void
+    {
+        self::makeRoom($to);
+        if (is_link($from)) {
+            symlink(readlink($from), $to);
+        } elseif (copy($from, $to)) {
+            chmod($to, fileperms($from) & 0777);
+        }
+    }
+
+    private static function makeRoom(string $file): void
+    {
+        if (self::exists($file)) {
+            unlink($file);
+        }
+        self::makeFolderFor($file);
+    }
 }
 
-function refuse(string $cause, string $fix): void
+/** The jobs, in their order. Paths are relative to the checkout, and to the build. */
+final class Update
 {
-    say('refuse', $cause, $fix);
-    exit(1);
-}
+    private const WHOLE = ['vendor', 'node_modules']; // replaced as one, so that no package is half new
+    private const LARGEST_COPY = 20 << 20;
+    private const MOST_COPIED = 2 << 30;
 
-function listed(string $name): array
-{
-    return preg_split('~/?\0~', file_get_contents("{$GLOBALS['aside']}/.git/$name"), -1, PREG_SPLIT_NO_EMPTY);
-}
+    private string $root;
+    private string $aside;
+    private string $update;
+    private int $copied = 0;
 
-/** While the gate stands in for artisan, the real one is beside it. */
-function live(string $path): string
-{
-    $root = $GLOBALS['root'];
+    public function __construct(string $root, string $aside, string $update)
+    {
+        $this->root = $root;
+        $this->aside = $aside;
+        $this->update = $update;
+    }
 
-    return $path === 'artisan' && is_file("$root/.artisan.ungated") ? "$root/.artisan.ungated" : "$root/$path";
-}
+    /** Refuses if the commit would overwrite local work, and otherwise stages the commit's files. */
+    public function check(): void
+    {
+        $local = array_flip($this->listed('dirty', 'added'));
+        $gone = array_flip($this->listed('gone'));
+        $clashes = [];
+        $seen = [];
+        foreach ($this->listed('changed') as $path) {
+            $seen[$path] = $found = Disk::content($this->live($path));
+            if (isset($local[$path]) && $found !== null && $found !== Disk::content("$this->aside/$path")) {
+                $clashes[] = $path;
+            } elseif (! isset($gone[$path])) {
+                $clashes[] = $this->obstacle($path, $gone);
+            }
+            if (! isset($gone[$path]) && ! self::inWhole($path)) {
+                Disk::duplicate("$this->aside/$path", $this->staged($path));
+            }
+        }
+        if ($clashes = array_unique(array_filter($clashes, 'is_string'))) {
+            self::refuse(
+                'The new commit would overwrite local changes or untracked files: '
+                    .implode(', ', array_slice($clashes, 0, 5)).(count($clashes) > 5 ? ' and more.' : '.'),
+                "In $this->root, commit and push them, move them away, or run `git stash`."
+            );
+        }
+        file_put_contents("$this->update/seen", serialize($seen));
+    }
 
-function exists(string $file): bool
-{
-    clearstatcache();
+    /** Gives the build the checkout's local changes and untracked files, which will run with it. */
+    public function overlay(): void
+    {
+        $changed = array_flip($this->listed('changed'));
+        foreach ($this->listed('dirty-code', 'untracked') as $entry) {
+            foreach (isset($changed[$entry]) ? [] : Disk::leaves($this->root, $entry) as $path) {
+                $this->giveToBuild($path);
+            }
+        }
+    }
 
-    return is_link($file) || file_exists($file);
-}
+    /** Stages what the build made, and writes down every path that the swap will replace. */
+    public function stage(): void
+    {
+        $seen = $this->stageBuilt(unserialize(file_get_contents("$this->update/seen")));
+        $gone = $this->gonePaths();
+        $new = $this->newPaths();
+        $going = array_flip($gone);
+        foreach (array_merge($gone, $new) as $path) {
+            if (! self::inWhole($path) && ! isset($going[$path]) && $clash = $this->obstacle($path, $going)) {
+                self::refuse("The build made $path, and $clash is in its way.", "Move $this->root/$clash away.");
+            }
+            $this->requireWritable($path);
+        }
+        file_put_contents("$this->update/plan", serialize([$gone, $new, $seen]));
+    }
 
-function is_folder(string $file): bool
-{
-    return exists($file) && ! is_link($file) && is_dir($file);
-}
+    /** Each file changes in one rename. If one fails, those before it are put back. */
+    public function swap(): void
+    {
+        [$gone, $new, $seen] = unserialize(file_get_contents("$this->update/plan"));
+        $undo = [];
+        try {
+            foreach (array_merge($gone, $new) as $number => $path) {
+                [$file, $old, $next] = [$this->live($path), "$this->update/old/$number", $this->staged($path)];
+                $stays = $number >= count($gone);
+                $this->keepIfEdited($path, $seen);
+                self::setAside($file, $old, $stays);
+                $undo[] = [$file, $old, $next, $stays];
+                if ($stays) {
+                    self::moveIn($next, $file);
+                } else {
+                    $this->removeEmptyFoldersAbove($path);
+                }
+            }
+        } catch (Throwable $error) {
+            echo "$path: {$error->getMessage()}\n";
+            foreach (array_reverse($undo) as $move) {
+                self::putBack(...$move);
+            }
+            unlink(getenv('UNFINISHED'));
+            echo "The files were put back as they were.\n";
+            exit(1);
+        }
+    }
 
-function in_whole(string $path): bool
-{
-    return in_array(explode('/', $path)[0], WHOLE, true);
-}
+    private function giveToBuild(string $path): void
+    {
+        [$from, $to] = [$this->live($path), "$this->aside/$path"];
+        if (! Disk::exists($from)) {
+            if (Disk::exists($to) && ! Disk::isFolder($to)) {
+                unlink($to);
+            }
+        } elseif (is_link($from) || self::inWhole($path)) {
+            Disk::duplicate($from, $to);
+        } elseif (! is_file($from) || ! is_readable($from) || preg_match('/-(wal|shm|journal)$/', $path)) {
+            return;
+        } elseif (filesize($from) > self::LARGEST_COPY || self::isDatabase($from)) {
+            Disk::link($from, $to);
+        } else {
+            $this->copied += filesize($from);
+            if ($this->copied > self::MOST_COPIED) {
+                self::refuse(
+                    "The checkout holds over 2 GiB of untracked files, such as $path.",
+                    'List folders of data in `shared`.'
+                );
+            }
+            Disk::duplicate($from, $to);
+        }
+    }
 
-function content(string $file): ?string
-{
-    if (! exists($file) || is_folder($file)) {
+    /** Adds to `$seen` what the checkout holds now in the place of each file. */
+    private function stageBuilt(array $seen): array
+    {
+        $dirty = array_flip($this->listed('dirty'));
+        $built = realpath($this->aside);
+        $moves = ["$built/bootstrap/cache/views" => "$this->root/storage/framework/views", $built => $this->root];
+        foreach ($this->listed('built') as $path) {
+            $from = "$this->aside/$path";
+            if (is_link($from) && ! Disk::exists("$this->root/$path")) {
+                Disk::link(strtr(readlink($from), $moves), $this->staged($path));
+            } elseif (preg_match('~^bootstrap/cache/routes[^/]*$~', $path)) {
+                continue; // its closures are signed with the build's paths in them, so it is made again
+            } elseif (preg_match('~^bootstrap/cache/.*\.php$~', $path)) {
+                $this->stageCache($path, $moves);
+            } elseif (! is_link($from)) {
+                Disk::duplicate($from, $this->staged($path));
+                // A local change that the build wrote over counts as unseen, and so is kept.
+                $seen += [$path => isset($dirty[$path]) ? null : Disk::content($this->live($path))];
+            }
+        }
+
+        return $seen;
+    }
+
+    /** `$moves` gives the checkout's folder for each of the build's. */
+    private function stageCache(string $path, array $moves): void
+    {
+        [$from, $to] = ["$this->aside/$path", $this->staged($path)];
+        // The config is there already, with the right permissions, if it may be cached at all.
+        if ($path !== 'bootstrap/cache/config.php') {
+            Disk::duplicate($from, $to);
+        }
+        $quoted = fn (array $folders) => array_map(fn ($folder) => addcslashes($folder, "'\\"), $folders);
+        $text = strtr(file_get_contents($from), array_combine($quoted(array_keys($moves)), $quoted($moves)));
+        if (Disk::exists($to)) {
+            file_put_contents($to, $text);
+        }
+    }
+
+    /** What the commit removes, and the caches that the build has not made again. */
+    private function gonePaths(): array
+    {
+        $caches = preg_grep('/\.php$/', @scandir("$this->root/bootstrap/cache") ?: []);
+        $caches = array_map(fn ($name) => "bootstrap/cache/$name", $caches);
+        $gone = array_merge($this->listed('gone'), array_diff($caches, $this->listed('tracked-caches')));
+
+        return array_filter($gone, fn ($path) => ! self::inWhole($path) && ! Disk::content($this->staged($path)));
+    }
+
+    private function newPaths(): array
+    {
+        $new = [];
+        foreach (Disk::names("$this->update/new") as $name) {
+            foreach (self::inWhole($name) ? [$name] : Disk::leaves("$this->update/new", $name) as $path) {
+                $new[] = $path;
+            }
+        }
+
+        return $new;
+    }
+
+    /** What lies in the way of a new file: anything at its place or above it that is not due to go. */
+    private function obstacle(string $path, array $gone): ?string
+    {
+        foreach (Disk::isFolder("$this->root/$path") ? Disk::leaves($this->root, $path) : [] as $leaf) {
+            if (! isset($gone[$leaf])) {
+                return $leaf;
+            }
+        }
+        while (($path = dirname($path)) !== '.') {
+            if (Disk::exists("$this->root/$path") && ! is_dir("$this->root/$path") && ! isset($gone[$path])) {
+                return $path;
+            }
+        }
+
         return null;
     }
 
-    return is_link($file) ? 'link '.readlink($file) : hash_file('sha256', $file);
-}
-
-/** The path itself, or every file and link beneath it. */
-function leaves(string $base, string $path): Generator
-{
-    if (! is_folder("$base/$path")) {
-        return yield $path;
-    }
-    foreach (array_diff(scandir("$base/$path"), ['.', '..']) as $name) {
-        yield from leaves($base, "$path/$name");
-    }
-}
-
-function make_room(string $file): void
-{
-    exists($file) && unlink($file);
-    is_dir(dirname($file)) || mkdir(dirname($file), 0777, true);
-}
-
-function duplicate(string $from, string $to): void
-{
-    make_room($to);
-    is_link($from) ? symlink(readlink($from), $to) : copy($from, $to) && chmod($to, fileperms($from) & 0777);
-}
-
-/** What lies in the way of a new file: anything at its place or above it that is not due to go. */
-function obstacle(string $path, array $gone): ?string
-{
-    $root = $GLOBALS['root'];
-    foreach (is_folder("$root/$path") ? leaves($root, $path) : [] as $leaf) {
-        if (! isset($gone[$leaf])) {
-            return $leaf;
+    private function requireWritable(string $path): void
+    {
+        $folder = "$this->root/$path";
+        while (! is_dir($folder)) {
+            $folder = dirname($folder);
         }
-    }
-    while (($path = dirname($path)) !== '.') {
-        if (exists("$root/$path") && ! is_dir("$root/$path") && ! isset($gone[$path])) {
-            return $path;
+        if (! is_writable($folder)) {
+            self::refuse("$folder cannot be written.", 'Deploy as the user who owns the checkout.');
         }
     }
 
-    return null;
-}
+    /** Someone may have changed the file since it was `$seen`. */
+    private function keepIfEdited(string $path, array $seen): void
+    {
+        if (! array_key_exists($path, $seen) || strpos($path, 'bootstrap/cache/') === 0) {
+            return;
+        }
+        $found = Disk::content($this->live($path));
+        if ($found !== null && $found !== $seen[$path] && $found !== Disk::content($this->staged($path))) {
+            Disk::duplicate($this->live($path), getenv('KEPT')."/$path");
+        }
+    }
 
-/** Refuses if the commit would overwrite local work, and otherwise stages the commit's files. */
-function check(string $root, string $aside, string $update): void
-{
-    $local = array_flip(array_merge(listed('dirty'), listed('added')));
-    [$gone, $clashes, $seen] = [array_flip(listed('gone')), [], []];
-    foreach (listed('changed') as $path) {
-        $seen[$path] = $found = content(live($path));
-        $overwrites = isset($local[$path]) && $found !== null && $found !== content("$aside/$path");
-        $clashes[] = $overwrites ? $path : (isset($gone[$path]) ? null : obstacle($path, $gone));
-        isset($gone[$path]) || in_whole($path) || duplicate("$aside/$path", "$update/new/$path");
+    /** A file that `$stays` gets a second name where possible, so that it is never missing. */
+    private static function setAside(string $file, string $old, bool $stays): void
+    {
+        if (! Disk::exists($file)) {
+            return;
+        }
+        $linked = $stays && ! Disk::isFolder($file) && @link($file, $old);
+        if (! $linked) {
+            rename($file, $old);
+        }
     }
-    if ($clashes = array_unique(array_filter($clashes, 'is_string'))) {
-        refuse(
-            'The new commit would overwrite local changes or untracked files: '
-                .implode(', ', array_slice($clashes, 0, 5)).(count($clashes) > 5 ? ' and more.' : '.'),
-            "In $root, commit and push them, move them away, or run `git stash`."
-        );
-    }
-    file_put_contents("$update/seen", serialize($seen));
-}
 
-/** Gives the build the checkout's local changes and untracked files, which will run with it. */
-function overlay(string $root, string $aside): void
-{
-    [$changed, $copied] = [array_flip(listed('changed')), 0];
-    foreach (array_merge(listed('dirty-code'), listed('untracked')) as $entry) {
-        foreach (isset($changed[$entry]) ? [] : leaves($root, $entry) as $path) {
-            [$from, $to] = [live($path), "$aside/$path"];
-            if (! exists($from)) {
-                is_folder($to) || ! exists($to) || unlink($to);
-            } elseif (is_link($from) || in_whole($path)) {
-                duplicate($from, $to);
-            } elseif (! is_file($from) || ! is_readable($from) || preg_match('/-(wal|shm|journal)$/', $path)) {
-                continue;
-            } elseif (filesize($from) > LARGEST_COPY || preg_match('/\.sqlite3?$/', $path)
-                || file_get_contents($from, false, null, 0, 15) === 'SQLite format 3') {
-                make_room($to);
-                symlink($from, $to);
-            } elseif (($copied += filesize($from)) > MOST_COPIED) {
-                refuse("The checkout holds over 2 GiB of untracked files, such as $path.", 'List folders of data in `shared`.');
-            } else {
-                duplicate($from, $to);
-            }
+    private static function moveIn(string $next, string $file): void
+    {
+        Disk::makeFolderFor($file);
+        // Blade and OPcache go by the time, and may have read the old file a moment ago.
+        if (! is_link($next)) {
+            touch($next);
         }
+        rename($next, $file);
     }
-}
 
-/** Stages what the build made, and writes down every path that the swap will replace. */
-function stage(string $root, string $aside, string $update): void
-{
-    [$seen, $dirty] = [unserialize(file_get_contents("$update/seen")), array_flip(listed('dirty'))];
-    $built = realpath($aside);
-    $moves = ["$built/bootstrap/cache/views" => "$root/storage/framework/views", $built => $root];
-    $quoted = fn (array $paths) => array_map(fn ($path) => addcslashes($path, "'\\"), $paths);
-    foreach (listed('built') as $path) {
-        [$from, $to] = ["$aside/$path", "$update/new/$path"];
-        if (is_link($from) && ! exists("$root/$path")) {
-            make_room($to);
-            symlink(strtr(readlink($from), $moves), $to);
-        } elseif (preg_match('~^bootstrap/cache/routes[^/]*$~', $path)) {
-            continue; // its closures are signed with the build's paths in them, so it is made again
-        } elseif (preg_match('~^bootstrap/cache/.*\.php$~', $path)) {
-            // The config is there already, with the right permissions, if it may be cached at all.
-            $path === 'bootstrap/cache/config.php' || duplicate($from, $to);
-            $text = strtr(file_get_contents($from), array_combine($quoted(array_keys($moves)), $quoted($moves)));
-            exists($to) && file_put_contents($to, $text);
-        } elseif (! is_link($from)) {
-            duplicate($from, $to);
-            // A local change that the build wrote over counts as unseen, and so is kept.
-            $seen += [$path => isset($dirty[$path]) ? null : content(live($path))];
+    private function removeEmptyFoldersAbove(string $path): void
+    {
+        $folder = dirname($path);
+        while (! in_array($folder, ['.', 'bootstrap/cache'], true) && @rmdir("$this->root/$folder")) {
+            $folder = dirname($folder);
         }
     }
-    $caches = preg_grep('/\.php$/', @scandir("$root/bootstrap/cache") ?: []);
-    $caches = array_map(fn ($name) => "bootstrap/cache/$name", $caches);
-    $gone = array_merge(listed('gone'), array_diff($caches, listed('tracked-caches')));
-    $gone = array_filter($gone, fn ($path) => ! in_whole($path) && content("$update/new/$path") === null);
-    $new = [];
-    foreach (array_diff(scandir("$update/new"), ['.', '..']) as $name) {
-        $new = array_merge($new, in_whole($name) ? [$name] : iterator_to_array(leaves("$update/new", $name), false));
-    }
-    $going = array_flip($gone);
-    foreach (array_merge($gone, $new) as $path) {
-        if (! in_whole($path) && ! isset($going[$path]) && $clash = obstacle($path, $going)) {
-            refuse("The build made $path, and $clash is in its way.", "Move $root/$clash away.");
-        }
-        for ($folder = "$root/$path"; ! is_dir($folder); $folder = dirname($folder));
-        is_writable($folder) || refuse("$folder cannot be written.", 'Deploy as the user who owns the checkout.');
-    }
-    file_put_contents("$update/plan", serialize([$gone, $new, $seen]));
-}
 
-/** Each file changes in one rename. If one fails, those before it are put back. */
-function swap(string $root, string $aside, string $update): void
-{
-    [$gone, $new, $seen] = unserialize(file_get_contents("$update/plan"));
-    $undo = [];
-    try {
-        foreach (array_merge($gone, $new) as $number => $path) {
-            [$file, $old, $next] = [live($path), "$update/old/$number", "$update/new/$path"];
-            $stays = $number >= count($gone);
-            $found = array_key_exists($path, $seen) && strpos($path, 'bootstrap/cache/') !== 0 ? content($file) : null;
-            if ($found !== null && $found !== $seen[$path] && $found !== content($next)) {
-                duplicate($file, getenv('KEPT')."/$path");
-            }
-            if (exists($file)) {
-                ($stays && ! is_folder($file) && @link($file, $old)) || rename($file, $old);
-            }
-            $undo[] = [$file, $old, $next, $stays];
-            if ($stays) {
-                is_dir(dirname($file)) || mkdir(dirname($file), 0777, true);
-                // Blade and OPcache go by the time, and may have read the old file a moment ago.
-                is_link($next) || touch($next);
-                rename($next, $file);
-            }
-            for ($up = dirname($path); ! $stays && ! in_array($up, ['.', 'bootstrap/cache'], true) && @rmdir("$root/$up"); ) {
-                $up = dirname($up);
-            }
+    private static function putBack(string $file, string $old, string $next, bool $stays): void
+    {
+        if ($stays && ! Disk::exists($next) && (Disk::isFolder($file) || ! Disk::exists($old))) {
+            rename($file, $next);
         }
-    } catch (Throwable $error) {
-        echo "$path: {$error->getMessage()}\n";
-        foreach (array_reverse($undo) as [$file, $old, $next, $stays]) {
-            if ($stays && ! exists($next) && (is_folder($file) || ! exists($old))) {
-                rename($file, $next);
+        if (Disk::exists($old)) {
+            Disk::makeFolderFor($file);
+            if (Disk::isFolder($file)) {
+                @rmdir($file);
             }
-            if (exists($old)) {
-                is_dir(dirname($file)) || mkdir(dirname($file), 0777, true);
-                is_folder($file) && @rmdir($file);
-                rename($old, $file);
-            }
+            rename($old, $file);
         }
-        unlink(getenv('UNFINISHED'));
-        echo "The files were put back as they were.\n";
+    }
+
+    /** The paths in these lists of git's. */
+    private function listed(string ...$lists): array
+    {
+        $read = fn (string $list) => file_get_contents("$this->aside/.git/$list");
+        $split = fn (string $list) => preg_split('~/?\0~', $read($list), -1, PREG_SPLIT_NO_EMPTY);
+
+        return array_merge(...array_map($split, $lists));
+    }
+
+    /** While the gate stands in for artisan, the real one is beside it. */
+    private function live(string $path): string
+    {
+        $ungated = "$this->root/.artisan.ungated";
+
+        return $path === 'artisan' && is_file($ungated) ? $ungated : "$this->root/$path";
+    }
+
+    private function staged(string $path): string
+    {
+        return "$this->update/new/$path";
+    }
+
+    private static function inWhole(string $path): bool
+    {
+        return in_array(explode('/', $path)[0], self::WHOLE, true);
+    }
+
+    private static function isDatabase(string $file): bool
+    {
+        return preg_match('/\.sqlite3?$/', $file) || file_get_contents($file, false, null, 0, 15) === 'SQLite format 3';
+    }
+
+    /** In the form that deploykit/releases/replies.py reads. */
+    private static function refuse(string $cause, string $fix): void
+    {
+        echo "\n@deploykit refuse ", bin2hex("$cause\0$fix\0"), "\n";
         exit(1);
     }
 }
 
-$job($root, $aside, $update);
+set_error_handler(function (int $level, string $message): void {
+    if (error_reporting() & $level & ~E_DEPRECATED) {
+        throw new ErrorException($message);
+    }
+});
+[, $job, $root, $aside, $update] = $argv;
+(new Update($root, $aside, $update))->$job();
