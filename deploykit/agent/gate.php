@@ -8,6 +8,7 @@
 // It stays in a release that is no longer current, so that no worker starts on old code, and
 // during a safety hold, whose cause `deploykit status` shows.
 
+// It declares no function or class, since one gate may include another.
 $deploykitGate = json_decode(base64_decode('@SETTINGS@'), true);
 
 // Gives the artisan that is to run the scheduled tasks, unless that is this one.
@@ -15,22 +16,28 @@ $deploykitLater = (static function (array $gate): ?string {
     if (! in_array('schedule:run', $_SERVER['argv'] ?? [], true) || getenv('DEPLOYKIT_ID') === $gate['id']) {
         return null;
     }
-    [$due, $name] = [time(), (string) @file_get_contents('/proc/self/comm')];
+    $due = time();
+    $name = (string) @file_get_contents('/proc/self/comm');
     $leased = fn () => $gate['tasks'] && @filemtime($gate['lease']) > time();
     $held = fn () => preg_grep('/-schema\.json$/D', @scandir($gate['holds']) ?: []);
     for ($waited = false; ($soon = $leased()) || $held(); $waited = true) {
         if (! $soon && time() > $due + 3600) { // or each minute would add a process, without end
-            fwrite(STDERR, "A safety hold has kept these tasks waiting for an hour, so they are skipped. See `deploykit status`.\n");
+            $why = 'A safety hold has kept these tasks waiting for an hour, so they are skipped.';
+            fwrite(STDERR, "$why See `deploykit status`.\n");
             exit(1);
         }
-        $waited || @file_put_contents('/proc/self/comm', $gate['name']);
+        if (! $waited) {
+            @file_put_contents('/proc/self/comm', $gate['name']);
+        }
         usleep($soon ? 20000 : 200000);
         clearstatcache();
     }
-    $waited && @file_put_contents('/proc/self/comm', trim($name));
+    if ($waited) {
+        @file_put_contents('/proc/self/comm', trim($name));
+    }
     clearstatcache(true);
     $release = realpath($gate['current']);
-    if (! $release || ! $waited && $release === __DIR__) {
+    if (! $release || (! $waited && $release === __DIR__)) {
         return null;
     }
     if (in_array(getcwd(), [__DIR__, false], true)) {
@@ -39,13 +46,16 @@ $deploykitLater = (static function (array $gate): ?string {
     if (intdiv($due, 60) !== intdiv(time(), 60)) {
         // Only the scheduler's question of what is due is asked in that minute. Tasks see the real time.
         $asksWhatIsDue = fn (array $call) => preg_match(
-            '~Scheduling\\\\(\w*Event::(expressionPasses|filtersPass)|ScheduleRunCommand::__construct)|Scheduling/ManagesFrequencies~',
+            '~Scheduling\\\\(\w*Event::(expressionPasses|filtersPass)|ScheduleRunCommand::__construct)'
+                .'|Scheduling/ManagesFrequencies~',
             ($call['class'] ?? '')."::{$call['function']} ".($call['file'] ?? '')
         );
         require_once "$release/vendor/autoload.php";
-        Illuminate\Support\Carbon::setTestNow(
-            fn ($now) => array_filter(debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, 30), $asksWhatIsDue) ? $now->setTimestamp($due) : $now
-        );
+        Illuminate\Support\Carbon::setTestNow(function ($now) use ($asksWhatIsDue, $due) {
+            $calls = debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, 30);
+
+            return array_filter($calls, $asksWhatIsDue) ? $now->setTimestamp($due) : $now;
+        });
     }
 
     return "$release/artisan";
@@ -56,6 +66,7 @@ if ($deploykitLater) {
     exit;
 }
 
+// Keeps a worker waiting, and then replaces it with one of the current release.
 (static function (array $gate): void {
     $arguments = array_slice($_SERVER['argv'] ?? [], 1);
     if (! preg_grep("~^(?:{$gate['commands']})$~", $arguments)) {
@@ -63,14 +74,17 @@ if ($deploykitLater) {
     }
     $leased = fn () => @filemtime($gate['lease']) > time();
     $queues = preg_match('/\0--queue[=\0]([^\0]*)/', "\0".implode("\0", $arguments), $given) ? $given[1] : '';
-    $covers = fn ($name) => ! in_array($queues, json_decode((string) @file_get_contents("{$gate['holds']}/$name"), true)['spared'] ?? [], true);
+    $hold = fn (string $name) => json_decode((string) @file_get_contents("{$gate['holds']}/$name"), true);
+    $covers = fn (string $name) => ! in_array($queues, $hold($name)['spared'] ?? [], true);
     $held = fn () => array_filter(preg_grep('/\.json$/D', @scandir($gate['holds']) ?: []), $covers);
     if (getenv('DEPLOYKIT_ID') === $gate['id'] && ($leased() || $held())) {
         fwrite(STDERR, "No worker may run while the queues are held. Move this to an after_resume hook.\n");
         exit(1);
     }
     for ($waited = false; ($soon = $leased()) || $held(); $waited = true) {
-        $waited || @file_put_contents('/proc/self/comm', $gate['name']);
+        if (! $waited) {
+            @file_put_contents('/proc/self/comm', $gate['name']);
+        }
         usleep($soon ? 5000 : 100000);
         clearstatcache();
     }

@@ -11,16 +11,21 @@ use Laravel\Horizon\Events\SupervisorLooped;
 
 class Balance
 {
-    public function process($supervisor, array $options)
+    public function process(object $supervisor, array $options): void
     {
-        isset($options['deploykit']) ? $this->suspend($supervisor, $options['deploykit']) : $supervisor->balance($options);
+        if (isset($options['deploykit'])) {
+            $this->suspend($supervisor, $options['deploykit']);
+        } else {
+            $supervisor->balance($options);
+        }
     }
 
     /** Until the workers that run now have exited, or for `$seconds` at most. */
-    private function suspend($supervisor, float $seconds): void
+    private function suspend(object $supervisor, float $seconds): void
     {
         $pids = fn () => $supervisor->processes()->map(fn ($worker) => $worker->process->getPid())->filter();
-        [$old, $until] = [$pids(), time() + $seconds];
+        $old = $pids();
+        $until = time() + $seconds;
         $postpone = function () use ($supervisor, $pids, $old, $until): void {
             if (time() < $until && $pids()->intersect($old)->isNotEmpty()) {
                 $supervisor->lastAutoScaled = CarbonImmutable::now()->addSeconds(2);

@@ -8,11 +8,14 @@ final class Log
 {
     private string $path;
     private int $room;
+    /** @var resource|false */
     private $file;
 
     public function __construct(string $path, int $room)
     {
-        [$this->path, $this->room, $this->file] = [$path, $room, @fopen($path, 'ae')];
+        $this->path = $path;
+        $this->room = $room;
+        $this->file = @fopen($path, 'ae');
     }
 
     /** `$sync` is for what must outlast a loss of power. */
@@ -24,15 +27,19 @@ final class Log
             if ($this->room < 0) {
                 return;
             }
-            if (($this->room -= strlen($line)) < 0) {
-                [$line, $sync] = ['{"is":"blind","why":"size","migration":null}'."\n", true];
+            $this->room -= strlen($line);
+            if ($this->room < 0) {
+                $line = '{"is":"blind","why":"size","migration":null}'."\n";
+                $sync = true;
             }
         }
         if (! $this->file || @fwrite($this->file, $line) !== strlen($line)) {
             @unlink($this->path); // with a line missing it would look sound
         } elseif ($sync && function_exists('fsync')) {
             // Through a handle of its own, since fsync() leaves a stream buffered.
-            ($again = @fopen($this->path, 'r+e')) && @fsync($again);
+            if ($again = @fopen($this->path, 'r+e')) {
+                @fsync($again);
+            }
         }
     }
 }

@@ -9,9 +9,13 @@ function await_the_app(object $settings): void
 {
     $attached = false;
     spl_autoload_register(function (string $class) use ($settings, &$attached): void {
-        if (! $attached && strpos($class, 'Illuminate\\Foundation\\Bootstrap\\') === 0 && class_exists('Illuminate\\Foundation\\Application', false)) {
+        if ($attached || strpos($class, 'Illuminate\\Foundation\\Bootstrap\\') !== 0) {
+            return;
+        }
+        if (class_exists('Illuminate\\Foundation\\Application', false)) {
             $app = \Illuminate\Container\Container::getInstance();
-            if ($attached = $app->bound('events')) {
+            $attached = $app->bound('events');
+            if ($attached) {
                 new Observer($settings, $app);
             }
         }
@@ -30,8 +34,7 @@ function start(object $settings): void
     }
     // This artisan loads something of its own first, and that order must stand. Our turn comes
     // when it assigns to $app, which destroys this object.
-    $GLOBALS['app'] = new class($settings)
-    {
+    $GLOBALS['app'] = new class ($settings) {
         private object $settings;
 
         public function __construct(object $settings)

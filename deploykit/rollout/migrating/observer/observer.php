@@ -10,6 +10,7 @@ use Illuminate\Database\Events;
 final class Observer
 {
     private const REPEATS = 5; // of a write of rows that keeps failing or being rolled back
+    private const DOWN_METHOD = '/function down\(\)[^{]*(\{(?:[^{}]++|(?1))*+\})/';
 
     private object $settings;
     private Log $log;
@@ -20,9 +21,13 @@ final class Observer
     private array $sessions = [];
     /** @var string[] The running migration is the last: one may call `migrate` itself. */
     private array $migrations = [];
+    /** @var int[] How often each shape of a write of rows was logged in this migration. */
     private array $tries = [];
+    /** @var string[] The shapes that have run and were not rolled back, by the statement's id. */
     private array $kept = [];
+    /** The `blind` records that were written. */
     private array $said = [];
+    /** The statement that has begun, and not yet been heard to end. */
     private ?array $running = null;
     private int $count = 0;
     private int $children = 0;
@@ -30,24 +35,34 @@ final class Observer
 
     public function __construct(object $settings, object $app)
     {
-        [$this->settings, $this->events, $this->pid] = [$settings, $app['events'], getmypid()];
+        $this->settings = $settings;
+        $this->events = $app['events'];
+        $this->pid = getmypid();
         $this->log = new Log($settings->log, $settings->logBytes);
         $this->connections = new \SplObjectStorage;
 
-        $this->listener = \WeakReference::create($this->on(Events\QueryExecuted::class, fn ($it) => $this->executed($it)));
+        $listener = $this->on(Events\QueryExecuted::class, fn ($it) => $this->executed($it));
+        $this->listener = \WeakReference::create($listener);
         $this->on(Events\ConnectionEstablished::class, fn ($it) => $this->follow($it->connection));
         $this->on(Events\TransactionCommitting::class, fn ($it) => $this->close($it->connection, 0, 'committed'));
-        $this->on(Events\TransactionCommitted::class, fn ($it) => $this->close($it->connection, $it->connection->transactionLevel(), 'committed'));
-        $this->on(Events\TransactionRolledBack::class, fn ($it) => $this->close($it->connection, $it->connection->transactionLevel(), 'rolled back'));
-        $this->on(Events\MigrationStarted::class, fn ($it) => $it->method === 'up' && $this->started($it->migration));
-        class_exists(Events\ConnectionEstablished::class) || $this->followTheFactory($app);
+        $this->on(Events\TransactionCommitted::class, fn ($it) => $this->closed($it->connection, 'committed'));
+        $this->on(Events\TransactionRolledBack::class, fn ($it) => $this->closed($it->connection, 'rolled back'));
+        $this->on(Events\MigrationStarted::class, function (object $it): void {
+            if ($it->method === 'up') {
+                $this->started($it->migration);
+            }
+        });
+        if (! class_exists(Events\ConnectionEstablished::class)) {
+            $this->followTheFactory($app);
+        }
         register_shutdown_function($this->safely(fn () => $this->end()));
         $this->log->write('attached', ['synced' => function_exists('fsync')], true);
     }
 
     private function on(string $event, \Closure $then): \Closure
     {
-        $this->events->listen($event, $listener = $this->safely($then));
+        $listener = $this->safely($then);
+        $this->events->listen($event, $listener);
 
         return $listener;
     }
@@ -57,7 +72,11 @@ final class Observer
     {
         return function (...$arguments) use ($work): void {
             try {
-                getmypid() === $this->pid ? $work(...$arguments) : $this->blind('process');
+                if (getmypid() === $this->pid) {
+                    $work(...$arguments);
+                } else {
+                    $this->blind('process');
+                }
             } catch (\Throwable $e) {
                 $this->blind('error');
             }
@@ -71,11 +90,11 @@ final class Observer
             if (get_class($factory) !== ConnectionFactory::class) {
                 return $factory;
             }
-            $ours = new class($app) extends ConnectionFactory
-            {
+            $ours = new class ($app) extends ConnectionFactory {
                 public \Closure $made;
 
-                public function make(array $config, $name = null)
+                /** @param ?string $name */
+                public function make(array $config, $name = null): object
                 {
                     return tap(parent::make($config, $name), $this->made);
                 }
@@ -105,13 +124,19 @@ final class Observer
                 $this->session($connection, true);
             }
         }
-        $source = (string) preg_replace('/function down\(\)[^{]*(\{(?:[^{}]++|(?1))*+\})/', '', php_strip_whitespace($file));
+        $source = (string) preg_replace(self::DOWN_METHOD, '', php_strip_whitespace($file));
         foreach ($this->settings->waysRound as $why => $pattern) {
-            preg_match($pattern, $source) && $this->blind($why);
+            if (preg_match($pattern, $source)) {
+                $this->blind($why);
+            }
         }
     }
 
-    /** `$ahead` is false for a statement that we hear of only once it has run. */
+    /**
+     * `$ahead` is false for a statement that we hear of only once it has run.
+     *
+     * @param string|object $sql
+     */
     private function begin(object $connection, $sql, bool $ahead): void
     {
         $this->settle();
@@ -124,18 +149,23 @@ final class Observer
 
             return;
         }
-        $found = with_room_for((string) $sql, fn ($text) => statements($text, $connection->getDriverName(), $this->settings));
+        $read = fn (string $text) => statements($text, $connection->getDriverName(), $this->settings);
+        $found = with_room_for((string) $sql, $read);
         $texts = array_column($found, 0);
         $onlyRows = ! in_array(false, array_column($found, 1), true);
         $shape = $onlyRows ? $this->migration().' '.$connection->getName().' '.implode(';', $texts) : null;
-        if (! $found || $onlyRows && (in_array($shape, $this->kept, true) || ($this->tries[$shape] ?? 0) >= self::REPEATS)) {
+        if (! $found || ($onlyRows && $this->isKnown($shape))) {
             return;
         }
-        $onlyRows && $this->tries[$shape] = ($this->tries[$shape] ?? 0) + 1;
+        if ($onlyRows) {
+            $this->tries[$shape] = ($this->tries[$shape] ?? 0) + 1;
+        }
         $session = $this->session($connection, $ahead);
         $id = ++$this->count;
         $depth = $this->hears($connection) ? $connection->transactionLevel() : 0;
-        $depth && $session->open[$id] = $depth;
+        if ($depth) {
+            $session->open[$id] = $depth;
+        }
         if (! $this->migrations && called_by('loadSchemaState')) {
             $this->log->write('dump', ['connection' => $session->id]);
         }
@@ -149,16 +179,25 @@ final class Observer
         $this->running = compact('id', 'session', 'shape') + $this->running;
     }
 
+    /** Whether another write of rows in this shape would tell nothing new. */
+    private function isKnown(string $shape): bool
+    {
+        return in_array($shape, $this->kept, true) || ($this->tries[$shape] ?? 0) >= self::REPEATS;
+    }
+
     private function executed(object $event): void
     {
-        if (! $this->running || $this->running['connection'] !== $event->connection || $this->running['sql'] !== $event->sql) {
+        $begun = $this->running;
+        if (! $begun || $begun['connection'] !== $event->connection || $begun['sql'] !== $event->sql) {
             $this->follow($event->connection);
             $this->begin($event->connection, $event->sql, false);
         }
         [$ran, $this->running] = [$this->running, null];
         if ($ran['id']) {
             $this->log->write('outcome', ['ids' => [$ran['id']], 'was' => 'done']);
-            $ran['shape'] === null || $this->kept[$ran['id']] = $ran['shape'];
+            if ($ran['shape'] !== null) {
+                $this->kept[$ran['id']] = $ran['shape'];
+            }
         }
         // A migration has completed when the migrator has its row, which is later than any event.
         if (preg_match('/^insert into \S+ \(.migration., .batch.\) values \(\?, \?\)$/', (string) $event->sql)) {
@@ -186,11 +225,18 @@ final class Observer
         }
     }
 
+    private function closed(object $connection, string $how): void
+    {
+        $this->close($connection, $connection->transactionLevel(), $how);
+    }
+
     private function close(object $connection, int $level, string $how): void
     {
         $this->settle();
         foreach ($this->sessions as $session) {
-            $session->pdo() === $connection->getRawPdo() && $this->resolve($session, $level, $how);
+            if ($session->pdo() === $connection->getRawPdo()) {
+                $this->resolve($session, $level, $how);
+            }
         }
     }
 
@@ -202,7 +248,9 @@ final class Observer
         } elseif ($deeper) {
             $this->log->write('outcome', ['ids' => array_keys($deeper), 'was' => $how], true);
             $session->open = array_diff_key($session->open, $deeper);
-            $how === 'committed' || $this->kept = array_diff_key($this->kept, $deeper);
+            if ($how !== 'committed') {
+                $this->kept = array_diff_key($this->kept, $deeper);
+            }
         }
     }
 
@@ -223,7 +271,9 @@ final class Observer
     private function session(object $connection, bool $untouched): Session
     {
         try {
-            $connection->getRawPdo() || $connection->reconnect();
+            if (! $connection->getRawPdo()) {
+                $connection->reconnect();
+            }
             $pdo = $connection->getPdo();
         } catch (\Throwable $e) {
             $pdo = null; // the statement will meet the same error
@@ -234,7 +284,8 @@ final class Observer
             }
         }
         $driver = $connection->getDriverName();
-        $session = $this->sessions[] = new Session(count($this->sessions) + 1, $pdo, $this->settings->catalog->$driver);
+        $session = new Session(count($this->sessions) + 1, $pdo, $this->settings->catalog->$driver);
+        $this->sessions[] = $session;
         $session->before = $untouched ? $session->parts() : null;
         $schema = $session->before === null ? null : array_values($session->before);
         $this->log->write('connection', ['id' => $session->id, 'driver' => $driver, 'schema' => $schema]);
@@ -261,7 +312,10 @@ final class Observer
     private function blind(string $why): void
     {
         $record = ['why' => $why, 'migration' => $this->migration()];
-        in_array($record, $this->said, true) || $this->log->write('blind', $this->said[] = $record, true);
+        if (! in_array($record, $this->said, true)) {
+            $this->said[] = $record;
+            $this->log->write('blind', $record, true);
+        }
     }
 }
 
@@ -283,6 +337,8 @@ function with_room_for(string $sql, \Closure $work): array
     try {
         return $work($sql);
     } finally {
-        $limit === false || @ini_set('memory_limit', $limit);
+        if ($limit !== false) {
+            @ini_set('memory_limit', $limit);
+        }
     }
 }

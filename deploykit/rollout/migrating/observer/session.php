@@ -15,7 +15,8 @@ final class Session
 
     public function __construct(int $id, ?object $pdo, string $catalog)
     {
-        [$this->id, $this->catalog] = [$id, $catalog];
+        $this->id = $id;
+        $this->catalog = $catalog;
         $this->pdo = $pdo ? \WeakReference::create($pdo) : null;
     }
 

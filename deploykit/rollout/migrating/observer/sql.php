@@ -14,7 +14,11 @@ function statements(string $sql, string $driver, object $settings): array
             continue;
         }
         $head = groups($settings->writes, $piece);
-        $found[$head ?? count($found)] = [$head ?? (strlen($piece) > $settings->statementBytes ? '?' : $piece), $head !== null];
+        if ($head !== null) {
+            $found[$head] = [$head, true];
+        } else {
+            $found[count($found)] = [strlen($piece) > $settings->statementBytes ? '?' : $piece, false];
+        }
     }
 
     return array_values($found);
@@ -38,7 +42,8 @@ function normal(string $sql, string $quoting): string
         return strpos($sql, ';') === false ? '?' : '?;?';
     }
     $bare = preg_replace_callback('/[^\x09-\x0d\x20-\x7e]+/', fn ($it) => rawurlencode($it[0]), $bare);
-    $bare = preg_replace(['/"[^"]*+"(*SKIP)(*F)|(?<![\w$%])\d[\d.]*+(?:x[\da-f]++|e\d++)?(?![\w$%])/i', '/[(),.=]/', '/\s+/'], ['?', ' $0 ', ' '], (string) $bare);
+    $number = '/"[^"]*+"(*SKIP)(*F)|(?<![\w$%])\d[\d.]*+(?:x[\da-f]++|e\d++)?(?![\w$%])/i';
+    $bare = preg_replace([$number, '/[(),.=]/', '/\s+/'], ['?', ' $0 ', ' '], (string) $bare);
 
     return $bare ?? '?;?';
 }
