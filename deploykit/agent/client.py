@@ -16,10 +16,11 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.secrets import keep_secrets
 from deploykit.agent.steps import Step
-from deploykit.app.client import BootFailed, Probe, ProbeDied, ProbeError, php_sources
+from deploykit.app.client import BootFailed, Probe, ProbeDied, ProbeError
 from deploykit.errors import DeploykitError, HostLost, Refused
 from deploykit.facts import Process
 from deploykit.memory import out_of_memory
+from deploykit.php_program import php_sources
 from deploykit.shell import Ran, Script
 from deploykit.transport import Pipe, Transport, in_background
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cache
-from importlib.resources import files
 from typing import Any, TypeVar
 
 import msgspec
@@ -54,11 +52,3 @@ class Probe:
         # Python 3.11's cached_property has one lock for all probes, so hosts would take turns.
         self._settings = self._settings or self.ask("settings", Settings)
         return self._settings
-
-
-@cache
-def php_sources(package: str) -> list[str]:
-    """Every file of a package's PHP program. The one that runs the loop comes last."""
-    found = files(package).joinpath("php").iterdir()
-    ordered = sorted(found, key=lambda file: (file.name == "main.php", file.name))
-    return [file.read_text(encoding="utf-8") for file in ordered]
