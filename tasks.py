@@ -8,12 +8,20 @@ from invoke import Collection, Exit, task
 
 from deploykit.cli import tasks as commands
 
-CHECKS = ("ruff check .", "ruff format --check .", "mypy deploykit", "lint-imports")
+CHECKS = (
+    "ruff check .",
+    "ruff format --check .",
+    "mypy deploykit",
+    "lint-imports",
+    "phpcs",
+    "shellcheck bin/* .ci/run",
+    "pytest -q tests/lint",
+)
 
 
 @task
 def check(context):
-    """Run the linter, the formatter's check, the type checker and the import rules."""
+    """Lint the Python, the PHP and the shell scripts, and check types and imports."""
     env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with context.cd(Path(__file__).parent):
         ran = [context.run(c, env=env, echo=True, warn=True, in_stream=False) for c in CHECKS]

@@ -105,6 +105,7 @@ if [ -n "$hex" ]; then
     found=yes
   done
 fi
+# shellcheck disable=SC2046 # a word for each ref, whose names hold no space or wildcard
 [ -n "$found" ] ||
   say refs $(mirror for-each-ref --count=300 --sort=-creatordate --format='%(refname:strip=2)' \
     refs/heads refs/tags)

@@ -83,7 +83,7 @@ _LINK = r"""
 share() {
   [ -e "$root/$1" ] || return 0
   mkdir -p "$(dirname "$folder/$1")"
-  rm -rf "$folder/$1"
+  rm -rf "${folder:?}/$1"
   ln -s "$root/$1" "$folder/$1"
 }
 """

@@ -47,6 +47,7 @@ done
 
 # allowed PATH BITS: whether every web user has these bits (4 read, 2 write) on the path.
 allowed() {
+  # shellcheck disable=SC2046 # three numbers
   set -- "$1" "$2" $(stat -Lc '%u %g 0%a' "$1")
   acl=$(getfacl -cnpe -- "$1" 2> /dev/null) || acl=
   for uid in $uids; do

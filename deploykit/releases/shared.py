@@ -112,7 +112,7 @@ done
 _SHARE = r"""
 inherit() {
   make_room "$1"
-  rm -rf "$folder/$1"
+  rm -rf "${folder:?}/$1"
   ln -s "$(readlink -f "$current/$1")" "$folder/$1"
 }
 
@@ -154,7 +154,7 @@ share() {
   if [ ! -e "$kept" ] && [ -e "$root/$1" ] && ! in_a_release "$root/$1" &&
     { [ "$live" -ef "$root/$1" ] || [ ! -e "$current" ]; }; then
     make_room "$1"
-    rm -rf "$folder/$1"
+    rm -rf "${folder:?}/$1"
     ln -s "$root/$1" "$folder/$1"
     return
   fi
@@ -184,7 +184,7 @@ share() {
     fi
     if [ "$1" = .env ]; then chmod 600 "$kept"; say new-env "$kept"; fi
   fi
-  rm -rf "$folder/$1"
+  rm -rf "${folder:?}/$1"
   # A relative link survives a move of the whole site, but not releases/ being a link itself.
   ln -s "../../$(printf %s "$1" | tr -cd / | sed 's|/|../|g')shared/$1" "$folder/$1"
   [ "$folder/$1" -ef "$kept" ] || ln -sfn "$kept" "$folder/$1"
