@@ -12,8 +12,12 @@ const FIREWALL_IDLE = 120; // one that forgets a connection tells neither end
 
 function drop_idle_connections(): void
 {
-    app()->resolved('redis') && unless_error('//', null, fn () => drop_closed_redis());
-    app()->resolved('db') && unless_error('//', null, fn () => drop_idle_databases());
+    if (app()->resolved('redis')) {
+        unless_error('//', null, fn () => drop_closed_redis());
+    }
+    if (app()->resolved('db')) {
+        unless_error('//', null, fn () => drop_idle_databases());
+    }
 }
 
 /** The sockets of phpredis and Predis are PHP's streams, which know when the other end has closed. */
@@ -21,8 +25,9 @@ function drop_closed_redis(): void
 {
     static $known = [], $since;
     $since ??= microtime(true);
-    $isClosed = fn ($stream) => strpos(stream_get_meta_data($stream)['stream_type'], 'socket') !== false && @feof($stream);
-    $closed = array_map('intval', array_filter([...get_resources('stream'), ...get_resources('persistent stream')], $isClosed));
+    $isSocket = fn ($stream) => strpos(stream_get_meta_data($stream)['stream_type'], 'socket') !== false;
+    $streams = [...get_resources('stream'), ...get_resources('persistent stream')];
+    $closed = array_map('intval', array_filter($streams, fn ($stream) => $isSocket($stream) && @feof($stream)));
     if (array_diff($closed, $known) || microtime(true) - $since > FIREWALL_IDLE) {
         array_map([app('redis'), 'purge'], array_keys(app('redis')->connections() ?? []));
         [$known, $since] = [$closed, microtime(true)];

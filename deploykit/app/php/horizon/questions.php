@@ -1,0 +1,73 @@
+<?php
+
+// Horizon's own records, and its command queue, which reaches its processes whoever owns them.
+
+namespace Deploykit\Probe;
+
+/** The file of Horizon's Balance command, within the release. Null if the app has no Horizon. */
+function horizon_balance_file(): ?string
+{
+    if (! app()->bound(HORIZON.'Contracts\HorizonCommandQueue')) {
+        return null;
+    }
+    $file = (new \ReflectionClass(HORIZON.'SupervisorCommands\Balance'))->getFileName();
+
+    // A vendor folder that is a link leads outside the release.
+    return preg_replace('~^'.preg_quote(realpath(base_path()).'/', '~').'~', '', $file);
+}
+
+/** The masters and supervisors that run on this host. A record outlives its process. */
+function horizon_records(): array
+{
+    if (horizon_balance_file() === null) {
+        return [];
+    }
+    $runs = fn ($record, $word) => strpos(kernel_file("/proc/$record->pid/cmdline"), "\0$word\0") !== false;
+    $describe = fn ($record) => [
+        'name' => $record->name,
+        'pid' => (int) $record->pid,
+        'paused' => $record->status === 'paused',
+    ];
+    $here = '~^'.preg_quote((HORIZON.'MasterSupervisor')::basename(), '~').'-\w{4}$~';
+
+    return with_redis('horizon', function () use ($runs, $describe, $here) {
+        $found = [];
+        foreach (app(HORIZON.'Contracts\MasterSupervisorRepository')->all() as $master) {
+            if (preg_match($here, $master->name) && $runs($master, 'horizon')) {
+                $found[] = $describe($master)
+                    + ['role' => '', 'inbox' => "master:$master->name", 'plan' => horizon_plan($master)];
+            }
+        }
+        foreach (app(HORIZON.'Contracts\SupervisorRepository')->all() as $supervisor) {
+            if ($runs($supervisor, $supervisor->name)) {
+                $found[] = $describe($supervisor)
+                    + ['role' => horizon_role($supervisor->name), 'inbox' => $supervisor->name];
+            }
+        }
+
+        return $found;
+    });
+}
+
+function horizon_tell(string $inbox, string $command, array $options = []): void
+{
+    $class = HORIZON.'SupervisorCommands\\'.$command;
+    app(HORIZON.'Contracts\HorizonCommandQueue')->push($inbox, $class, $options);
+    app('redis')->connection('horizon')->expire("commands:{$inbox}", 600); // it may have just ended
+}
+
+function horizon_tell_supervisors(string $command, array $options = []): void
+{
+    foreach (horizon_records() as $record) {
+        if ($record['role'] !== '') {
+            horizon_tell($record['inbox'], $command, $options);
+        }
+    }
+}
+
+function horizon_unread(): int
+{
+    $unread = fn ($record) => app('redis')->connection('horizon')->llen("commands:{$record['inbox']}");
+
+    return array_sum(array_map($unread, horizon_records()));
+}
