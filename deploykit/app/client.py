@@ -41,7 +41,7 @@ class Probe:
         self._foreseen[key] = in_thread(self._send, question, arguments)
 
     def ask(self, question: str, answer: type[T], /, **arguments: Any) -> T:
-        """Calls `Deploykit\\Probe\\<question>(array $arguments)`. It costs one round trip."""
+        """Calls that function of a `questions.php` under `php/`. It costs one round trip."""
         key = question, msgspec.json.encode(arguments) if self._foreseen else b""
         early = self._foreseen.pop(key, None)
         given = early.result() if early else self._send(question, arguments)

@@ -16,6 +16,7 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.steps import CANDIDATE, STORE, STORE_SECONDS, Step
 from deploykit.app.client import ProbeError, without_query
+from deploykit.backlog.copying import COPYING
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.site import Site, on_any_host
@@ -103,7 +104,8 @@ class Marks:
         """A host parks once, whether it is told to or left alone."""
 
         def through(probe: str) -> Step:
-            ask = steps.ask(probe, "park_marked", STORE_SECONDS, **self._on(site), stamp=self.stamp)
+            how = {**self._on(site), "stamp": self.stamp, "copying": COPYING}
+            ask = steps.ask(probe, "park_marked", STORE_SECONDS, **how)
             return steps.once(
                 f"{self._run} park {probe}", steps.persist(ask, True, seconds=self._lease / 3)
             )

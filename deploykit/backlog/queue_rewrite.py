@@ -16,6 +16,7 @@ from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError, without_query
+from deploykit.backlog.copying import COPYING
 from deploykit.backlog.payload_rewriter import PayloadRewriter
 from deploykit.backlog.pipeline import IN_FLIGHT
 from deploykit.errors import NeedsAPerson, Refused
@@ -135,7 +136,7 @@ class QueueRewrite:
 
     def _follow(self, site: Site, *, held: bool) -> Step:
         """It rides out a short failure of the store, and then fails with the store's message."""
-        work = ask_store("follow_journal", **self._where(site, held))
+        work = ask_store("follow_journal", **self._where(site, held), copying=COPYING)
         return steps.persist(work, "done", seconds=2 * self.fleet.playbook.queue.lease)
 
     def discard(self, site: Site) -> list[Step]:

@@ -5,11 +5,12 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from deploykit.backlog.copying import COPYING
 from deploykit.backlog.parked import idle_jobs, requeue
 from deploykit.local import LocalTransport
 from deploykit.queues.reader import open_readers
 from deploykit.queues.redis import cursor, reader
-from tests.scenarios.test_long_lists import follow, renamed, where
+from tests.scenarios.test_long_lists import SOON, follow, renamed, where
 from tests.scenarios.test_parked_stores import jobs, park, parked, retry
 
 APP_FILES = {}
@@ -39,13 +40,12 @@ def length(words):
     return len(words) - 1 + int(more[1]) if more else len(words)
 
 
-@pytest.mark.parametrize("worth_a_copy", [None, 100])
-def test_renaming_parking_and_retrying_a_long_list(store, tmp_path, worth_a_copy):
+@pytest.mark.parametrize("copying", [COPYING, SOON], ids=["as usual", "through a copy"])
+def test_renaming_parking_and_retrying_a_long_list(store, tmp_path, copying):
     with no_command_too_long(store.redis):
         store.add(old := jobs(2 * MANY))
-        asked = where(store, tmp_path / "journal", old) | {"worth_a_copy": worth_a_copy}
-        follow(store.probe, asked)
-        park(store, old, worth_a_copy=worth_a_copy)
+        follow(store.probe, where(store, tmp_path / "journal", old), copying)
+        park(store, old, copying=copying)
         assert parked(store) == {"Newer": len(old)}
         assert retry(store) == len(old)
     assert store.pending() == list(map(renamed, old))

@@ -9,6 +9,7 @@ from importlib.resources import files
 import pytest
 
 from deploykit.app.client import ProbeDied
+from deploykit.backlog.copying import COPYING
 from deploykit.renames import journal
 from deploykit.renames.journal import Entry
 from tests.lab import apps
@@ -37,7 +38,8 @@ def mixed(store, pairs=1500):
     return old, others, everything
 
 
-park = partial(test_parked_stores.park, worth_a_copy=100)
+SOON = COPYING | {"worth_steps": 100}
+park = partial(test_parked_stores.park, copying=SOON)
 
 
 def renamed(job):
@@ -49,11 +51,11 @@ def where(store, path, old=()):
     path.write_text(journal.header([]) + "".join(journal.in_pieces(entries)))
     sieve = {"unless": '"command":', "words": ["Old"]}
     places = {"connections": [store.connection], "batches": False, "caches": [], "none_runs": True}
-    return {"journal": str(path), "sieve": sieve, "worth_a_copy": 100, **places}
+    return {"journal": str(path), "sieve": sieve, **places}
 
 
-def follow(probe, asked):
-    while probe.ask("follow_journal", str, **asked) != "done":
+def follow(probe, asked, copying=SOON):
+    while probe.ask("follow_journal", str, copying=copying, **asked) != "done":
         pass
 
 
@@ -218,8 +220,9 @@ def test_the_tightest_cgroup_limit_is_the_room_for_a_copy(
     for folder, most in {"": "max", "system": "900", "system/redis": "5000"}.items():
         write(tmp_path / top / folder / limit, f"{most}\n")
         write(tmp_path / top / folder / "memory.stat", f"file 700\n{used} 200\n")
-    source = files("deploykit.app") / "php/walks_room.php"
-    code = "require $argv[1]; echo Deploykit\\Probe\\room_in_cgroups($argv[2], $argv[3]);"
+    source = files("deploykit.app") / "php"
+    code = 'require "$argv[1]/support.php"; require "$argv[1]/walks/room.php";'
+    code += "echo Deploykit\\Probe\\room_in_cgroups($argv[2], $argv[3]);"
 
     room = subprocess.check_output(
         [php, "-r", code, source, f"{membership}:/system/redis\n", tmp_path]

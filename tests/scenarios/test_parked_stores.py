@@ -9,6 +9,7 @@ import pytest
 
 from deploykit.app.client import ProbeError
 from deploykit.audit.parking_policy import identify
+from deploykit.backlog.copying import COPYING
 from deploykit.backlog.parked import begin_requeue, idle_jobs, list_parked, requeue
 from deploykit.backlog.pipeline import Pipeline
 from deploykit.errors import Refused
@@ -33,10 +34,10 @@ def jobs(count, name="Old", **fields):
     return [json.dumps(json.loads(job) | fields) for job in made] if fields else made
 
 
-def park(store, payloads, probe=None, **more):
+def park(store, payloads, probe=None, copying=COPYING):
     marked = [identify(job.encode())[0] for job in payloads]
     mark = {"connection": store.connection, "queue": "default", "awaited": False, "jobs": marked}
-    asked = {"marks": [mark], "stamp": 1_700_000_000, **more}
+    asked = {"marks": [mark], "stamp": 1_700_000_000, "copying": copying}
     while not (probe or store.probe).ask("park_marked", bool, **asked):
         pass
 
