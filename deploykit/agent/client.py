@@ -16,12 +16,13 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.secrets import keep_secrets
 from deploykit.agent.steps import Step
-from deploykit.app.client import ANSWER_SECONDS, App, BootFailed, ProbeDied, ProbeError, php_sources
+from deploykit.app.client import ANSWER_SECONDS, App, BootFailed, ProbeDied, ProbeError
 from deploykit.app.question import Answer
 from deploykit.app.questions import about_release
 from deploykit.errors import DeploykitError, HostLost, Refused
 from deploykit.facts import Process
 from deploykit.memory import out_of_memory
+from deploykit.php_program import php_sources
 from deploykit.shell import Ran, Script
 from deploykit.transport import Pipe, Transport, in_background
 

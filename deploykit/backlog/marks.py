@@ -16,6 +16,7 @@ from deploykit.agent.steps import CANDIDATE, STORE, Step
 from deploykit.app.client import ProbeError, without_query
 from deploykit.app.questions import about_jobs
 from deploykit.app.questions.about_jobs import Marked
+from deploykit.backlog.copying import COPYING
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.site import Site, on_any_host
@@ -94,7 +95,8 @@ class Marks:
         """A host parks once, whether it is told to or left alone."""
 
         def through(probe: str) -> Step:
-            ask = steps.ask(probe, about_jobs.park_marked(**self._on(site), stamp=self.stamp))
+            park = about_jobs.park_marked(self.stamp, COPYING, **self._on(site))
+            ask = steps.ask(probe, park)
             return steps.once(
                 f"{self._run} park {probe}", steps.persist(ask, True, seconds=self._lease / 3)
             )

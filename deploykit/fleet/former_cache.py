@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from deploykit.agent.steps import ask_store
 from deploykit.app.client import ProbeError
+from deploykit.app.questions import about_pauses, about_queues
+from deploykit.app.questions.about_pauses import Pauses
 from deploykit.errors import Refused
 from deploykit.facts import Settings
 from deploykit.fleet.records import CachePlace, RunRecord
 from deploykit.fleet.site import Site
 from deploykit.workers.fitness import is_stale
 from deploykit.workers.table import Artisan
-
 
 
 def cache_place(settings: Settings) -> CachePlace:

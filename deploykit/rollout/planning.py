@@ -14,6 +14,7 @@ from deploykit.app.questions import about_pauses
 from deploykit.app.questions.about_pauses import Pauses
 from deploykit.backlog.backlog import Backlog
 from deploykit.backlog.queue_rewrite import QueueRewrite
+from deploykit.fleet.former_cache import cache_place
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet, Host
 from deploykit.fleet.pauses import DEPLOYS_MARK, OperatorPauses
@@ -148,7 +149,9 @@ class Planner:
         pauses = facts.former_pauses | (self.pauses if moved else {})
         carry = steps.ask(CANDIDATE, about_pauses.add_pauses(token(actor), pauses))
         return [
-            note_once(site.host.paths, actor, "commit", verdict="commit", workers=workers, cache=cache),
+            note_once(
+                site.host.paths, actor, "commit", verdict="commit", workers=workers, cache=cache
+            ),
             *([steps.once(f"{actor.id} carry", carry)] if pauses else []),
             *site.candidate.at_switch,
         ]

@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from redis.crc import key_slot
 
 from deploykit.agent.client import Agent
+from deploykit.app.questions import about_queues
 from deploykit.errors import Refused
 from deploykit.facts import QueueConnection, RedisServer
 from deploykit.local import LocalTransport
-from deploykit.queues.stores import open_readers
 from deploykit.queues.redis.client import Client
+from deploykit.queues.stores import open_readers
 from tests.lab import APP, extras, wait_for
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port

@@ -85,7 +85,13 @@ def count_marked(
 
 
 @question
-def park_marked(file: str, run: str, stamp: int) -> bool:
+def park_marked(
+    stamp: int,
+    copying: Mapping[str, float],
+    file: str = "",
+    run: str = "",
+    marks: Sequence[Mapping[str, Any]] = (),  # in place of a file
+) -> bool:
     """Parks for a moment, and says whether all is done. Several hosts may be at it at once."""
 
 
@@ -136,7 +142,7 @@ def unlisted_items(
 
 
 @question
-def follow_journal(**where: Any) -> str:
+def follow_journal(copying: Mapping[str, float], **where: Any) -> str:
     """Replaces some of what the journal lists. Gives "done" at the end."""
 
 

@@ -1,7 +1,6 @@
 """Questions that set or read what workers obey: pauses and the restart signal."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from deploykit.app.question import question
 

@@ -11,6 +11,7 @@ from typing import Any
 import redis
 
 from deploykit.app.client import App, ProbeError
+from deploykit.app.questions import about_queues
 from deploykit.facts import RedisServer
 from deploykit.queues.redis.failures import DialFailed
 from deploykit.transport import Transport
@@ -103,7 +104,15 @@ class _Relay:
 
     def _exchange(self, commands: bytes) -> bytes:
         try:
-            answer = self._probe.answer(about_queues.redis_exchange(id=self._name, address=None if self._open else _stream_address(self._server), tls_options=self._server.tls_options, seconds=REPLY_SECONDS, commands=base64.b64encode(commands).decode()))
+            answer = self._probe.answer(
+                about_queues.redis_exchange(
+                    id=self._name,
+                    address=None if self._open else _stream_address(self._server),
+                    tls_options=self._server.tls_options,
+                    seconds=REPLY_SECONDS,
+                    commands=base64.b64encode(commands).decode(),
+                )
+            )
         except ProbeError as error:
             said = re.sub(r"^\w+: (\w+\(\): )?", "", " ".join(str(error).split()))
             if re.search(r"SSL|crypto|certificate", said) and "reset" not in said:

@@ -42,8 +42,8 @@ def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
             agent = stack.enter_context(Agent.start(transport, host="this machine", login=False))
             probes = {name: agent.boot(name, str(folder)) for name, folder in folders.items()}
             # These take as long to import as the apps take to boot.
-            from deploykit.queues.stores import open_readers
             from deploykit.queues.redis import import_ahead
+            from deploykit.queues.stores import open_readers
             from deploykit.workers import drift
             from deploykit.workflows.auditing.rig import Rig
 
