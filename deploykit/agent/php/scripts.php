@@ -7,12 +7,11 @@ final class Scripts
 {
     private const OUTPUT_KEPT = 1 << 20;
     private const SHELL = ['setsid', 'sh', '-ec', 'eval "unset DEPLOYKIT_SCRIPT; $DEPLOYKIT_SCRIPT"'];
-    private const FETCH = <<<'PHP'
-        $c = stream_context_create(["http" => ["ignore_errors" => true, "timeout" => (float) getenv("SECONDS_")]]);
-        $s = @fopen(getenv("URL"), "r", false, $c);
-        $h = $s ? preg_grep("~^HTTP/~", stream_get_meta_data($s)["wrapper_data"]) : [];
-        echo $h ? explode(" ", end($h))[1] : preg_replace("~^.*: ~s", "", error_get_last()["message"]);
-        PHP;
+    private const FETCH =
+        '$c = stream_context_create(["http" => ["ignore_errors" => true, "timeout" => (float) getenv("SECONDS_")]]);'
+        .'$s = @fopen(getenv("URL"), "r", false, $c);'
+        .'$h = $s ? preg_grep("~^HTTP/~", stream_get_meta_data($s)["wrapper_data"]) : [];'
+        .'echo $h ? explode(" ", end($h))[1] : preg_replace("~^.*: ~s", "", error_get_last()["message"]);';
 
     /** @var Child[] The scripts that `interrupt` ends, by pid. */
     private static array $interruptible = [];

@@ -26,6 +26,11 @@ def horizon_records() -> list[HorizonRecord]:
 
 
 @question
+def horizon_tell(inbox: str, command: str) -> None:
+    """The agent asks this itself, of the processes that it finds."""
+
+
+@question
 def horizon_tell_supervisors(command: str, options: Mapping[str, object]) -> None: ...
 
 
