@@ -44,6 +44,13 @@ def test_a_step_that_lacks_a_field_fails_and_names_it(agent):
         agent.send({"do": "remove"}).result()
 
 
+def test_a_file_that_cannot_be_written_is_named_with_the_cause(agent, tmp_path):
+    (tmp_path / "record.new").mkdir()
+
+    with pytest.raises(StepFailed, match=r"cannot write .*/record: Is a directory"):
+        agent.send({"do": "put", "path": str(tmp_path / "record"), "content": {}}).result()
+
+
 def test_a_process_is_acted_on_once_it_is_ready_and_once_again(agent, php, tmp_path):
     told = tmp_path / "told"
     write(told, "")
