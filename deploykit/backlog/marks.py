@@ -65,7 +65,7 @@ class Marks:
         """
         if classes or self._suspects:
             self._suspects = classes
-            names = rewritable(self._facts.readers)
+            names = rewritable(self._facts.readers, self._facts.leader.settings)
             self._append([{"suspects": sorted(classes), "connections": names}])
 
     def look(self, *, awaited: bool = False, only_reserved: bool = False) -> list[Marked]:

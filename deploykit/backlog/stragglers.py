@@ -78,7 +78,13 @@ def finish_renames(
     for reader in readers:
         reader.close()
     rewrite = QueueRewrite(
-        fleet, [site], rewritable(readers), audit.rewriter, site.live, actor, renamed.mark
+        fleet,
+        [site],
+        rewritable(readers, site.settings),
+        audit.rewriter,
+        site.live,
+        actor,
+        renamed.mark,
     )
     with step(fleet.emit, "stragglers"):
         rewrite.open()

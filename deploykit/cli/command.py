@@ -23,7 +23,6 @@ from deploykit.events import Emit
 from deploykit.spelling import nearest
 
 INVOKES_DRY = ("--dry", "-R")
-ONLY_READ = ("audit", "completion", "doctor", "status")  # which may therefore ignore it
 SUBJECTS = ("host", "shell", "queue", "to", "run", "ref")  # what a bare word is likely meant for
 PATHS = ("FILE", "PATH", "DIR")  # what the help calls a value that is one
 _UNDECODED = re.compile("[\udc80-\udcff]")  # how Python keeps such bytes of an argument
@@ -95,7 +94,7 @@ class Command(Task[Any]):
 
         def work(emit: Emit) -> Results:
             self.check(words)
-            if context.config.run.dry and "dry_run" not in options and self.name not in ONLY_READ:
+            if context.config.run.dry and "dry_run" not in options and not self.manner.only_reads:
                 raise UsageError(f"{self.name} has no dry run.", fix="Leave --dry out to run it.")
             for flag in self.flags:
                 value = options.get(flag.parameter)
@@ -169,6 +168,7 @@ COMMANDS: list[Command] = []  # all that have been defined
 def command(
     *flags: Flag,
     switches: bool = True,
+    only_reads: bool = False,
     view: View | None = None,
     blocked: ExitCode = ExitCode.BLOCKED,
     reports: bool = False,
@@ -176,8 +176,10 @@ def command(
     """With `reports`, which --allow implies, its findings can go to a CI service."""
     reports = reports or any(flag.name == "allow" for flag in flags)
 
+    manner = Manner(switches and not only_reads, view, blocked, only_reads)
+
     def define(body: Body) -> Command:
-        COMMANDS.append(Command(body, flags, Manner(switches, view, blocked), reports))
+        COMMANDS.append(Command(body, flags, manner, reports))
         return COMMANDS[-1]
 
     return define

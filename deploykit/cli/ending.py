@@ -54,6 +54,7 @@ class Manner:
     switches: bool = True  # whether it can change what is live
     view: View | None = None  # of its result; by default that of a deploy or an audit
     blocked: ExitCode = ExitCode.BLOCKED  # when its result says that it is `blocked`
+    only_reads: bool = False  # so that it may ignore Invoke's --dry
 
 
 @dataclass(frozen=True)

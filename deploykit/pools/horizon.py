@@ -121,7 +121,9 @@ class HorizonPool(WorkerPool):
     def _balance_files(self) -> dict[str, str]:
         """In each release that a supervisor may run from, with where the original is kept."""
         site = self.site
-        if not (self._balance_file and any(it.manager for it in site.processes.running)):
+        if not (
+            self._balance_file and any(it.manager is self.manager for it in site.processes.running)
+        ):
             return {}
         folders = map(site.host.paths.release, site.releases_in_use)
         paths = sorted({PurePosixPath(posixpath.join(it, self._balance_file)) for it in folders})

@@ -68,7 +68,7 @@ class Unseen:
     def find_queues(self) -> None:
         """Best before the window, since searching Redis for them takes time."""
         leader = self.facts.leader
-        for name in rewritable(self.facts.readers):
+        for name in rewritable(self.facts.readers, leader.settings):
             connection = leader.settings.connections[name]
             queues = self._queues.setdefault(name, set())
             if search := store_of(connection).find_queues():

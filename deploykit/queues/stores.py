@@ -58,8 +58,10 @@ def not_read(readers: Iterable[QueueReader]) -> list[str]:
     return [f"{reader.names[0]}:*" for reader in readers if isinstance(reader, OpaqueReader)]
 
 
-def rewritable(readers: Iterable[QueueReader]) -> list[str]:
-    return [reader.names[0] for reader in readers if not not_read([reader])]
+def rewritable(readers: Iterable[QueueReader], settings: Settings) -> list[str]:
+    """One connection for each place whose jobs can be moved."""
+    names = (reader.names[0] for reader in readers)
+    return [name for name in names if is_movable(settings.connections[name])]
 
 
 def with_members(settings: Settings, wanted: Iterable[str]) -> dict[str, QueueConnection]:

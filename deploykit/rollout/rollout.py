@@ -40,7 +40,7 @@ class Rollout:
         self.rewrite = QueueRewrite(
             self.fleet,
             self.sites,
-            rewritable(self.facts.readers),
+            rewritable(self.facts.readers, self.facts.leader.settings),
             self.backlog.auditor.rewriter,
             release.name,
             actor,

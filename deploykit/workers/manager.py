@@ -13,7 +13,7 @@ class WorkerManager:
     title: str
     command: str  # of its master. Its other processes run `command:...`.
     group_command: str  # of a process between the master and the workers, which stands for them
-    restart_command: str
+    restart_command: str  # for advice. Its pool restarts it, with steps in `Phase.REPLACE`.
     config_file: str
     start_seconds: float  # that it may take to have its workers running
     role: Callable[[Options], str | None]  # what a process has in common with its replacement

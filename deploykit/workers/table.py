@@ -38,7 +38,7 @@ class Artisan:
     options: dict[str, str]
     release: str | None  # the one it has loaded, if we may look
     launches: tuple[Launch, ...] = ()  # the managers' entries that could have started it
-    manager: WorkerManager | None = None  # if it is one's master, or was started by that
+    manager: WorkerManager | None = None  # if its command is one of that manager's
 
     @property
     def pid(self) -> int:

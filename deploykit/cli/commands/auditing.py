@@ -20,7 +20,7 @@ __all__ = ["audit"]
     Flag("candidate", "DIR", "A checkout here, to judge the jobs against. Needs --live."),
     Flag("failed", None, "Also say which failed jobs the candidate could retry."),
     ALLOW,
-    switches=False,
+    only_reads=True,
 )
 def audit(
     emit: Emit,

@@ -11,7 +11,7 @@ from deploykit.loader import load_playbook
 __all__ = ["doctor"]
 
 
-@command(PLAYBOOK, SKIP_HOST, switches=False, reports=True, view=checkup, blocked=ExitCode.REFUSED)
+@command(PLAYBOOK, SKIP_HOST, only_reads=True, reports=True, view=checkup, blocked=ExitCode.REFUSED)
 def doctor(emit: Emit, playbook: str | None, skip_host: list[str]) -> Checkup:
     """Find faults in the queues, workers and Redis. Changes nothing.
 

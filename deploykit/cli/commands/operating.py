@@ -22,7 +22,7 @@ WATCH_EVERY = 2
     Flag("watch", None, "Keep it live until Ctrl-C. With --json, a line each time."),
     Flag("every", "DURATION", f"How often --watch looks. Default: {WATCH_EVERY}s."),
     SKIP_HOST,
-    switches=False,
+    only_reads=True,
     view=views.status,
 )
 def status(
@@ -90,7 +90,7 @@ def resume(emit: Emit, playbook: str | None, queue: str | None, skip_host: list[
 
 @command(
     Flag("shell", "SHELL", "bash, zsh or fish. Default: your login shell.", choices=SHELLS),
-    switches=False,
+    only_reads=True,
     view=script_view,
 )
 def completion(emit: Emit, shell: str | None) -> Completion:
