@@ -1,7 +1,6 @@
 """Editing a long Redis list through a copy, and reading only what is new in a store."""
 
 import subprocess
-from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.resources import files
@@ -64,7 +63,7 @@ def unlisted(probe, asked, walk, since):
     found, ended = set(), False
     while not ended:
         ended, items = probe.answer(about_jobs.unlisted_items(walk=walk, since=since, **asked))
-        found.update(b64decode(job).decode() for _, job, _ in items)
+        found.update(job.decode() for _, job, _ in items)
     return found
 
 

@@ -169,7 +169,7 @@ def test_a_server_that_is_not_redis_is_named_on_either_way_to_it(start, boot, re
 
 
 def test_a_cluster_needs_one_grant_and_its_faults_are_named(root, start, reader_of, monkeypatch):
-    monkeypatch.setattr("deploykit.queues.reader.FIRST_CONTACT_SECONDS", 0)
+    monkeypatch.setattr("deploykit.queues.redis.store.FIRST_CONTACT_SECONDS", 0)
     [node] = start(cluster(root, size=1))
     admin = node.client()
     admin.rpush(f"{PREFIX}queues:{{a}}", "job")
