@@ -73,6 +73,16 @@ class Parked(Struct, frozen=True, kw_only=True):
     since: int  # the Unix time at which the first was parked
 
 
+class Watched(Struct, frozen=True, kw_only=True):
+    """How the release's first jobs ended, counted by class."""
+
+    workers: int  # that were watched
+    ran: dict[str, int] = {}
+    failed: dict[str, int] = {}  # or threw, and went back for another try
+    excused: dict[str, int] = {}  # failures like those before the switch, or of an allowed class
+    not_seen: tuple[str, ...] = ()  # they were waiting, and none has ended
+
+
 class Outcome(Struct, frozen=True, kw_only=True):
     """How a run that holds the queues ended, when it ended well."""
 
@@ -85,6 +95,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     plan: tuple[str, ...] = ()  # of a dry run: what a real one would do next
     parked: tuple[Parked, ...] = ()
     unseen: tuple[str, ...] = ()  # queues and commands with workers that could not be verified
+    watched: Watched | None = None
 
 
 @dataclass

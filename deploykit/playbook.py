@@ -45,6 +45,7 @@ class Migrate(Table, frozen=True, kw_only=True):
 class Queue(Table, frozen=True, kw_only=True):
     drain_timeout: float = 120
     lease: float = 30
+    watch: float = 10
     let_finish: tuple[str, ...] = ()  # "queue" or "connection:queue"
     connections: tuple[str, ...] = ()  # in use, besides those that deploykit finds
 

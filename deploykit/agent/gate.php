@@ -5,8 +5,9 @@
 // as .artisan.ungated. Queue workers wait here for as long as the lease file's time is in the
 // future or a safety hold covers them, and then become workers of the current release. The
 // scheduler waits out a migration, and a hold that one has left. Every other command runs as usual.
-// It stays in a release that is no longer current, so that no worker starts on old code, and
-// during a safety hold, whose cause `deploykit status` shows.
+// It stays in a release that is no longer current, so that no worker starts on old code; for the
+// seconds in which a new release's first jobs are watched; and during a safety hold,
+// whose cause `deploykit status` shows.
 
 // It declares no function or class, since one gate may include another.
 $deploykitGate = json_decode(base64_decode('@SETTINGS@'), true);
@@ -81,7 +82,16 @@ if ($deploykitLater) {
         fwrite(STDERR, "No worker may run while the queues are held. Move this to an after_resume hook.\n");
         exit(1);
     }
-    for ($waited = false; ($soon = $leased()) || $held(); $waited = true) {
+    $watcher = null;
+    $stopped = function () use ($gate, &$watcher): bool {
+        ['lease' => $lease, 'program' => $program, 'log' => $log] = $gate['watch'];
+        if (! $watcher && @filemtime($lease) > time() && @include_once $program) {
+            $watcher = new Deploykit\Agent\Watcher($lease, $log);
+        }
+
+        return $watcher && $watcher->hasStopped();
+    };
+    for ($waited = false; ($soon = $leased()) || $held() || $stopped(); $waited = true) {
         if (! $waited) {
             @file_put_contents('/proc/self/comm', $gate['name']);
         }
@@ -90,6 +100,10 @@ if ($deploykitLater) {
     }
     clearstatcache(true);
     if (! $waited && realpath($gate['current']) === __DIR__) {
+        if ($watcher) {
+            $watcher->attach(__DIR__);
+        }
+
         return;
     }
 
@@ -113,4 +127,5 @@ if ($deploykitLater) {
     exit(1);
 })($deploykitGate);
 
-eval(preg_replace('~^.*?<\?php~s', '', base64_decode('@ORIGINAL@'), 1));
+// The ticks are for the watcher.
+eval(preg_replace('~^.*?<\?php~s', 'declare(ticks=1);', base64_decode('@ORIGINAL@'), 1));

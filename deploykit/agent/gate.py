@@ -42,22 +42,20 @@ class Gate:
         ]
 
     def open(self) -> list[Step]:
+        scripts = (self.unwrap(artisan, backup) for artisan, backup in self._scripts())
+        return [steps.stop("gate"), *scripts, steps.remove(self._lease_file)]
+
+    def unwrap(self, artisan: str, backup: str) -> Step:
         """An old release keeps the wrapper if a loop or a scheduler may start a worker there."""
         spare = {
             "holds": holds_folder(self.paths.state),
             "current": self.paths.current,
+            "watch": WatchFiles(self.paths.state).lease,
             "always": self.lingers,
             "while": self.launchers,
             "unless": GATED,
         }
-        return [
-            steps.stop("gate"),
-            *(
-                steps.unwrap(artisan, backup=backup, spare=spare)
-                for artisan, backup in self._scripts()
-            ),
-            steps.remove(self._lease_file),
-        ]
+        return steps.unwrap(artisan, backup=backup, spare=spare)
 
     @property
     def _lease_file(self) -> str:
@@ -66,6 +64,13 @@ class Gate:
     def _scripts(self) -> list[tuple[str, str]]:
         folders = map(self.paths.release, self.releases)
         return [(f"{folder}/artisan", f"{folder}/{BACKUP}") for folder in folders]
+
+
+class WatchFiles:
+    def __init__(self, state: str) -> None:
+        self.lease = f"{state}/watch"
+        self.program = f"{state}/watch.php"  # for the gate to load into each worker
+        self.log = f"{state}/watch.log"
 
 
 def lease_file(state: str) -> str:
@@ -80,6 +85,7 @@ def wrapper(state: str, current: str, commands: str, run_id: str, *, tasks: bool
     settings = {
         "lease": lease_file(state),
         "holds": holds_folder(state),
+        "watch": vars(WatchFiles(state)),
         "current": current,
         "commands": commands,
         "tasks": tasks,

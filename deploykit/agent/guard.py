@@ -7,6 +7,7 @@ from deploykit.agent import steps
 from deploykit.agent.gate import GATED
 from deploykit.agent.plans import PATIENCE, Plan
 from deploykit.agent.steps import Step, Steps, ask_store
+from deploykit.agent.watch import WatchPlan
 from deploykit.app.questions import about_migrations, about_pauses
 
 ENDED, LAPSED = "ended", "lapsed"  # how a wait for the tool came to its end
@@ -44,6 +45,7 @@ class GuardPlan:
     drain_timeout: float
     unblock: Steps
     replace: Steps  # the pools' steps of that phase
+    jobs: WatchPlan | None
 
     def hand_over(self) -> list[Step]:
         """From here the gate follows `current`, and a flushed pause is set again.
@@ -93,9 +95,10 @@ class GuardPlan:
 
     def let_go(self) -> Step:
         timers = map(steps.stop, ("follow", "strays"))
-        return steps.attempt(*timers, self._unfollow(), self.plan.let_go())
+        arm = [self.jobs.arm()] if self.jobs else []
+        return steps.attempt(*arm, *timers, self._unfollow(), self.plan.let_go())
 
-    def watch(self) -> Step:
+    def await_switches(self) -> Step:
         """For a tool that may still be at work: each later switch restarts the workers."""
         gate = self.plan.gate
         return {

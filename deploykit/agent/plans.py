@@ -39,6 +39,7 @@ class Phase(Enum):
     MOVE_JOBS = auto()  # waiting jobs are parked and renamed
     RESUME = auto()  # the workers go
     AFTER_RESUME = auto()  # they are seen at work, and the packages' daemons are reloaded
+    WATCH = auto()  # the first jobs are seen to work
     CONCLUDE = auto()  # the health check, and the result
 
 

@@ -19,6 +19,11 @@ def when_alone(*steps: Step) -> Step:
     return {"do": "when_alone", "steps": steps}
 
 
+def before_leaving(*steps: Step) -> Step:
+    """What to attempt after `when_alone`, whichever run on this agent has set that last."""
+    return {"do": "before_leaving", "steps": steps}
+
+
 def attempt(*steps: Step) -> Step:
     return {"do": "attempt", "steps": steps}
 
@@ -36,6 +41,11 @@ def in_order(*steps: Step) -> Step:
 def rescue(*steps: Step, otherwise: Steps) -> Step:
     """Attempts `otherwise` if one of the steps fails. Gives that error, or None."""
     return {"do": "rescue", "steps": steps, "otherwise": otherwise}
+
+
+def or_none(*steps: Step) -> Step:
+    """Gives the last step's value, or None if one fails."""
+    return {"do": "or_none", "steps": steps}
 
 
 def expect(*steps: Step, like: str = ".*", unlike: str = "(?!)") -> Step:
@@ -179,8 +189,8 @@ def wrap(path: str, *, backup: str, wrapper: str, placeholder: str) -> Step:
 
 
 def unwrap(path: str, *, backup: str, spare: Mapping[str, object] | None = None) -> Step:
-    """`spare` keeps it while the folder `holds` has any. Outside `current` it also keeps it
-    `always`, or `while` a process runs, `unless` that is so named."""
+    """`spare` keeps it while the folder `holds` has any, and in `current` for the lease `watch`.
+    Elsewhere it also keeps it `always`, or `while` a process runs, `unless` that is so named."""
     return {"do": "unwrap", "path": path, "backup": backup, "spare": spare}
 
 

@@ -11,6 +11,7 @@ from deploykit.doctor.findings import Diagnosis
 from deploykit.errors import DeploykitError
 from deploykit.events import Outcome, Output, Progress, StepEnded
 from deploykit.findings import FailedJobs, Finding, Report, Severity
+from deploykit.rollout.watching.wording import describe as describe_watched
 from deploykit.spelling import count, workers_in_sight
 
 Width = int | None  # None: do not wrap
@@ -234,4 +235,6 @@ def summary(outcome: Outcome, seconds: float, width: Width) -> Iterator[Text]:
         yield from hanging(
             Text("  not verified  ", "yellow"), f"workers out of sight: {where}", width
         )
+    if outcome.watched:
+        yield from hanging(Text("  jobs  "), inert(describe_watched(outcome.watched)), width)
     yield Text(f"The queues {held}.")

@@ -14,7 +14,7 @@ from deploykit.agent.steps import Step
 from deploykit.fleet.records import FORMAT, Actor
 from deploykit.releases.paths import SitePaths
 
-Reason = Literal["switch", "jobs", "schema"]
+Reason = Literal["switch", "jobs", "schema", "failing"]
 
 
 class SafetyHold(msgspec.Struct, frozen=True, kw_only=True):

@@ -202,6 +202,7 @@ MIGRATE: Keys = {
 QUEUE: Keys = {
     "drain_timeout": values.number(float, 0.1, 86400),
     "lease": values.number(float, 1, 3600),
+    "watch": values.number(float, 0, 3600),
     "let_finish": names,
     "connections": names,
 }

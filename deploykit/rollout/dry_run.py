@@ -40,4 +40,7 @@ def _plan_in_words(rollout: Rollout) -> Iterator[str]:
     if rollout.rewrite:
         yield f"apply the renames to {count(len(rollout.rewrite.rewriter.changed), 'job')}"
     yield "resume the queues and see the workers come back"
-    yield from run("after_resume", "on_success")
+    yield from run("after_resume")
+    if seconds := rollout.fleet.playbook.queue.watch:
+        yield f"watch the first jobs, for up to {seconds:g} s"
+    yield from run("on_success")

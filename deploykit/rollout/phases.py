@@ -14,7 +14,7 @@ from deploykit.app.questions.about_pauses import Pauses
 from deploykit.backlog.stragglers import put_right
 from deploykit.backlog.stranding import require_still_served
 from deploykit.errors import HostLost
-from deploykit.events import HostOutcome, Notice, Outcome, step
+from deploykit.events import HostOutcome, Notice, Outcome, Watched, step
 from deploykit.fleet.pauses import describe
 from deploykit.fleet.records import note
 from deploykit.fleet.site import Site, look_at_all
@@ -23,6 +23,7 @@ from deploykit.rollout.health import check_health
 from deploykit.rollout.hooks import HOOKS
 from deploykit.rollout.rollout import Rollout
 from deploykit.rollout.safety import for_jobs_at_risk
+from deploykit.rollout.watching.watch import JobsFail
 from deploykit.rollout.window import Window
 from deploykit.spelling import workers_in_sight
 from deploykit.transport import in_thread
@@ -39,6 +40,7 @@ class Phases:
         self._left = deque(AFTER_MIGRATIONS)
         self._workers: dict[Site, int] = {}  # that were seen on the release
         self._still_paused: Future[Pauses]
+        self._watched: Watched | None = None
 
     def advance(self, *, to: Phase) -> None:
         """Does each phase that is left, up to and including that one."""
@@ -50,6 +52,7 @@ class Phases:
             Phase.MOVE_JOBS: self._move_jobs,
             Phase.RESUME: self.window.resume,
             Phase.AFTER_RESUME: self._after_resume,
+            Phase.WATCH: self._see_it_work,
             Phase.CONCLUDE: self._conclude,
         }
         while to in self._left:
@@ -83,6 +86,7 @@ class Phases:
             held=self.window.seconds,
             parked=self.backlog.parking.parked,
             unseen=unseen,
+            watched=self._watched,
         )
 
     def _run_hooks_held(self, point: str) -> None:
@@ -151,6 +155,8 @@ class Phases:
 
     def _after_resume(self) -> None:
         rollout, window, migrations = self.rollout, self.window, self.rollout.migrations
+        if rollout.watch:
+            rollout.watch.start(may_roll_back=rollout.may_roll_back and not window.unswitched)
         with window.going_on():
             self.backlog.parking.account()
         with window.going_on():
@@ -165,6 +171,7 @@ class Phases:
             with suppress(HostLost):
                 for error in errors.result():
                     self.fleet.emit(Notice(f"On {site.name}: a reload failed: {error}"))
+        self._require_jobs_sound()
         with window.going_on():
             self.hooks.run("after_resume", despite_lost_hosts=True)
         with window.going_on():
@@ -179,17 +186,34 @@ class Phases:
             looking_back = in_thread(self.unseen.look_back)
             more_follows = self._runs_commands or self.fleet.playbook.health_url
             meanwhile = rollout.pruning.look if rollout.pruning and not more_follows else None
-            self._workers = verify.await_workers(self.fleet, self._working, name, meanwhile)
+            self._workers = verify.await_workers(
+                self.fleet, self._working, name, meanwhile, self._require_jobs_sound
+            )
             verifying.detail = f"{workers_in_sight(sum(self._workers.values()))} on release {name}"
+        if rollout.watch:
+            rollout.watch.count_from_now()
         with self.window.going_on():
             reachable.result()
         looking_back.result()
 
+    def _require_jobs_sound(self) -> None:
+        if self.rollout.watch:
+            self.rollout.watch.require_sound()
+
+    def _see_it_work(self) -> None:
+        fleet, window, watch = self.fleet, self.window, self.rollout.watch
+        if fleet.playbook.health_url:
+            self._require_jobs_sound()
+            with step(fleet.emit, "health"):
+                check_health(fleet, self._switched)
+        if watch:
+            with window.going_on(unless=JobsFail) as watching:
+                self._watched = watch.finish()
+            if not watching.ok:
+                window.look_at_holds()
+
     def _conclude(self) -> None:
         fleet, window, sites = self.fleet, self.window, self._switched
-        if fleet.playbook.health_url:
-            with step(fleet.emit, "health"):
-                check_health(fleet, sites)
         if self._runs_commands:  # which may change either
             self._still_paused = in_thread(self.rollout.pauses.now)
             look_at_all(sites)

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,6 +10,7 @@ from deploykit.agent import steps
 from deploykit.agent.gate import Gate
 from deploykit.agent.plans import Phase, Plan
 from deploykit.agent.steps import CANDIDATE, Step, Steps, ask_store
+from deploykit.agent.watch import WatchPlan
 from deploykit.app.questions import about_pauses
 from deploykit.app.questions.about_pauses import Pauses
 from deploykit.backlog.backlog import Backlog
@@ -49,15 +50,15 @@ class Planner:
     home: str | None  # the queue connection that holds the commit record
     stakes: Stakes
     leaves: Callable[[Site], SafetyHold] | None  # a hold that is to outlast the switch
+    watches: Mapping[Site, WatchPlan]
 
-    def plan(self, site: Site) -> Plan:
+    def plan(self, site: Site, held: Plan) -> Plan:
+        """`held` is its `holding_plan`."""
         fleet, facts, parking = self.backlog.fleet, self.backlog.facts, self.backlog.parking
         host, actor, paths = site.host, self.actor, site.host.paths
-        releases = [*site.releases_in_use, self.release.name]
-        held = holding_plan(fleet, site, actor, releases, self.stakes)
         holds = [*self._early_holds(site), *([self.leaves(site)] if self.leaves else [])]
         part: Literal["runs", "awaits"] = "runs" if site is facts.leader else "awaits"
-        own = self._own_steps(site, held, holds)
+        own, watch = self._own_steps(site, held, holds), self.watches.get(site)
         last_words = [*self.keeper.last_look(host.agent), ask_store(about_pauses.announce())]
         return replace(
             held,
@@ -68,6 +69,7 @@ class Planner:
                 phase: [
                     *pool_steps(fleet, site, actor, phase),
                     *own.get(phase, ()),
+                    *(watch.steps_in(phase) if watch else ()),
                     *self.hooks.steps_in(phase, host),
                 ]
                 for phase in Phase
@@ -75,7 +77,11 @@ class Planner:
             if_jobs_stay=[for_jobs_at_risk(site, actor, park=parking.way.park).leave(paths)],
             on_undo=[hold.lift(paths) for hold in holds],
             on_failure=[conclude_alone(self.hooks, site, None)],
-            on_abandon=[*self.rewrite.discard(site), *give_up(fleet, host, actor, self.release)],
+            on_abandon=[
+                *self.rewrite.discard(site),
+                *(watch.discard() if watch else ()),
+                *give_up(fleet, host, actor, self.release),
+            ],
             on_end=[
                 steps.within(held.lease / 8, *last_words, *self._leave(site)),
                 *parking.at_end(site),
@@ -92,7 +98,8 @@ class Planner:
         move = [*parking.before_resume(site), *self.rewrite.follow(site)]
         rewrap = steps.once(f"{actor.id} rewrap", steps.attempt(*held.gate.close()))
         discard = _discard(self.layout, site.host, self.release)
-        overwrites = self.layout.overwrites
+        overwrites, watch = self.layout.overwrites, self.watches.get(site)
+        worked = steps.in_order(switch, watch.require_sound()) if watch else switch
         return {
             Phase.BEGIN: [note(paths, actor, **begun)],
             Phase.HOLD: [steps.try_link(f"{paths.root}/current.next")],  # now, not after the commit
@@ -101,7 +108,7 @@ class Planner:
             Phase.MOVE_JOBS: [switch, *move] if move else [],
             Phase.RESUME: held.phases[Phase.RESUME],
             Phase.AFTER_RESUME: self.reload(site),
-            Phase.CONCLUDE: [conclude_alone(self.hooks, site, switch), *[discard] * overwrites],
+            Phase.CONCLUDE: [conclude_alone(self.hooks, site, worked), *[discard] * overwrites],
         }
 
     @property

@@ -16,8 +16,10 @@ from deploykit.queues.stores import rewritable
 from deploykit.releases.paths import Release
 from deploykit.rollout.commit_home import create_record
 from deploykit.rollout.hooks import HookRunner
-from deploykit.rollout.planning import Planner
+from deploykit.rollout.planning import Planner, holding_plan
 from deploykit.rollout.preflight import Cleared
+from deploykit.rollout.watching.planning import WatchPlanner
+from deploykit.rollout.watching.watch import Watch
 from deploykit.rollout.window import Window
 
 
@@ -49,6 +51,7 @@ class Rollout:
         )
         self.pruning = self.layout.pruning() if actor.action == "deploy" else None
         self.window: Window | None = None
+        self.watch: Watch | None = None
         self.planner: Planner
 
     def open_window(self) -> Window:
@@ -63,11 +66,20 @@ class Rollout:
             hazards=self._hazards,
         )
         drain = Drain(fleet, facts, stakes)
+        watching = self._begin_watch_plans()
         home, pauses, _ = at_once(
             lambda: create_record(facts, self.actor.id), self.pauses.now, drain.unseen.find_queues
         )
         for site in self.sites:
             site.roster.note_launchers(site.processes)
+        held = {
+            site: holding_plan(
+                fleet, site, self.actor, [*site.releases_in_use, self.release.name], stakes
+            )
+            for site in self.sites
+        }
+        gates = {site: plan.gate for site, plan in held.items()}
+        self.watch = Watch(fleet.emit, watching, gates) if watching else None
         self.planner = Planner(
             actor=self.actor,
             release=self.release,
@@ -81,6 +93,24 @@ class Rollout:
             home=home,
             stakes=stakes,
             leaves=self.leaves,
+            watches=self.watch.plans if self.watch else {},
         )
-        self.window = Window(fleet, {site: self.planner.plan(site) for site in self.sites}, drain)
+        plans = {site: self.planner.plan(site, plan) for site, plan in held.items()}
+        self.window = Window(fleet, plans, drain)
         return self.window
+
+    @property
+    def may_roll_back(self) -> bool:
+        """Whether the release that was live would work as it did."""
+        sound = all(site.works and not site.holds for site in self.sites)
+        alike = len({site.live for site in self.sites}) == 1
+        return self.actor.action == "deploy" and sound and alike and not self.migrations.started
+
+    def _begin_watch_plans(self) -> WatchPlanner | None:
+        """An automatic rollback is not watched. It is the last resort."""
+        limits, renamed = self.fleet.playbook.queue, self.backlog.auditor.rewriter.names.classes
+        if not limits.watch or self.hooks.after_failure:
+            return None
+        stragglers = renamed.keys() - renamed.values()
+        exempt = [*self.backlog.allow, *stragglers]  # those are queued again, renamed
+        return WatchPlanner(self.facts, self.actor, limits, exempt, renamed)

@@ -149,6 +149,8 @@ class Run:
         if self.dry_run:
             return
         rollout = self.rollout
+        if rollout and rollout.watch:
+            rollout.watch.leave_to_the_hosts()
         if rollout and is_undecided(rollout):  # the hosts conclude it themselves
             with suppress(Abandoned):
                 self.hooks.run(point, despite_lost_hosts=True, only_local=True)

@@ -37,15 +37,17 @@ def await_workers(
     sites: Sequence[Site],
     release: str,
     meanwhile: Callable[[], object] | None = None,
+    check: Callable[[], None] = lambda: None,
 ) -> dict[Site, int]:
     """How many workers were seen on the release, on each host that still answers.
 
     `meanwhile` is called while all have booted, and have yet to show that they last.
+    `check` is called after each look, and raises if there is no point in waiting.
     """
     for pool in (pool for site in sites for pool in site.pools):
         pool.require_replaced()
     patience = max(fleet.playbook.queue.lease, LEAST_PATIENCE)
-    patience += max(map(_slowness, sites), default=0)
+    patience += max(map(slowness, sites), default=0)
     deadline = time.monotonic() + patience
     comebacks = {
         site: Comeback(
@@ -60,6 +62,7 @@ def await_workers(
         asked = time.monotonic()
         _look(comebacks)
         trip = time.monotonic() - asked
+        check()
         for site, comeback in comebacks.items():
             _require_on_course(site, comeback)
         late = {site: it.missing for site, it in comebacks.items() if it.missing}
@@ -107,7 +110,7 @@ def require_queues_reachable(facts: FleetFacts, sites: Sequence[Site]) -> None:
                 )
 
 
-def _slowness(site: Site) -> float:
+def slowness(site: Site) -> float:
     managers = [
         it for name, it in site.processes.managers.items() if site.roster.expected[name, None]
     ]

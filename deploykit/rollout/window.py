@@ -73,12 +73,14 @@ class Window:
                 self.resume()
 
     @contextmanager
-    def going_on(self) -> Iterator[Attempt]:
+    def going_on(self, *, unless: type[Exception] | tuple[()] = ()) -> Iterator[Attempt]:
         """After the commit a failure is kept for the end, and the sequence goes on."""
         attempt = Attempt()
         try:
             yield attempt
             attempt.ok = True
+        except unless:
+            raise
         except DeploykitError as error:
             self.failures.append(error)
         except (StepFailed, ProbeError) as error:
@@ -188,6 +190,9 @@ class Window:
     def hold_new_workers(self) -> None:
         """Keeps workers that cannot boot from using up their process manager's retries."""
         self._orders.tell(lambda plan: plan.gate.close(), wait=False)
+
+    def look_at_holds(self) -> None:
+        self._orders.tell(lambda _: [], last=True)
 
     def let_go(self) -> None:
         self._orders.tell(lambda plan: [plan.let_go()])

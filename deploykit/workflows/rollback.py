@@ -11,6 +11,7 @@ from deploykit.events import Emit, Notice, Outcome
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.holds import describe_holds
 from deploykit.fleet.records import Actor
+from deploykit.fleet.site import Candidate
 from deploykit.layouts.kinds import layout_of
 from deploykit.layouts.layout import Layout
 from deploykit.playbook import Playbook
@@ -22,6 +23,7 @@ from deploykit.rollout.migrating.schema import crossed_by_rollback
 from deploykit.rollout.run import Run, start_run
 from deploykit.rollout.safety import for_schema
 from deploykit.rollout.verify import REVIVE, CannotBoot
+from deploykit.rollout.watching.watch import JobsFail
 
 
 def rollback(
@@ -73,11 +75,14 @@ def roll_back_after(fault: Unhealthy, deploy: Run) -> NoReturn:
     before = {site.live for site in deploy.sites}
     if failed is None or failed.window is None or len(before) > 1 or None in before:
         raise fault
+    watch = failed.watch
+    if watch:
+        watch.leave_to_the_hosts()  # it holds until the rollback's switch
     fleet.require_every_host()
     others = [error.cause for error in failed.window.failures]
     if isinstance(fault, CannotBoot):
         failed.window.hold_new_workers()
-    fleet.emit(Notice(f"{fault.cause} Rolling back."))
+    fleet.emit(Notice(f"{fault.cause.splitlines()[0]} Rolling back."))
     earlier = failed.layout.was_live(deploy.sites[0])
     fleet.each(lambda host: host.look())
     way = WayForward(dead=deploy.way.dead)
@@ -89,9 +94,10 @@ def roll_back_after(fault: Unhealthy, deploy: Run) -> NoReturn:
         with back.accounted_for():
             release = _aim(back, earlier)
             for site in back.sites:
-                site.roster.expected |= next(
-                    it.roster.expected for it in deploy.sites if it.host is site.host
-                )
+                was = next(it for it in deploy.sites if it.host is site.host)
+                site.roster.expected |= was.roster.expected
+                if watch:
+                    site.candidate = Candidate(at_switch=[watch.plans[was].end(in_a_window=True)])
             back.go_live(
                 release,
                 migrates=False,
@@ -99,8 +105,17 @@ def roll_back_after(fault: Unhealthy, deploy: Run) -> NoReturn:
                 leaves=hold,
             )
     except DeploykitError as error:
-        if not (back.rollout and back.rollout.window):
+        window = back.rollout and back.rollout.window
+        if not window:
             failed.window.let_go()
+        stays = not window or window.state == "abandoned"
+        if watch and isinstance(fault, JobsFail) and stays:
+            parked = watch.park_instead()
+            failed.window.look_at_holds()
+            cause = "\n".join(
+                [parked.cause, f"It could not be rolled back: {error.cause}", *others]
+            )
+            raise NeedsAPerson(cause, fix=parked.fix) from None
         cause = "\n".join([f"{fault.cause} The rollback failed too: {error.cause}", *others])
         fix = error.fix if REVIVE in error.fix else f"{error.fix} If workers are down: {REVIVE}"
         raise RolledBack(NeedsAPerson(cause, state=error.state, fix=fix)) from None

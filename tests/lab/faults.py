@@ -14,9 +14,9 @@ _START = ("lock", "build", "preflight", "audit")
 STEPS = {
     "full": (
         *_START, "drain", "audit-2", "migrate", "hooks", "switch", "hooks-2", "audit-3", "resume",
-        "verify", "hooks-3", "health", "prune",
+        "verify", "hooks-3", "health", "watch", "prune",
     ),
-    "plain": (*_START, "drain", "audit-2", "switch", "verify", "prune"),
+    "plain": (*_START, "drain", "audit-2", "switch", "verify", "watch", "prune"),
     "blocked": (*_START, "hooks", "drain", "audit-2", "abandon"),
 }  # fmt: skip
 # About how long a step takes, where that is more than a round trip or two.

@@ -28,6 +28,17 @@ final class Control
         }
     }
 
+    public static function orNone(Runner $runner, array $steps): \Generator
+    {
+        try {
+            $results = yield from $runner->all($steps);
+
+            return array_pop($results);
+        } catch (Failure $e) {
+            return null;
+        }
+    }
+
     /** @param string|object $on The value, or the step that gives it. */
     public static function branch(Runner $runner, $on, object $cases): \Generator
     {

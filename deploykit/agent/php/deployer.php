@@ -10,6 +10,7 @@ final class Deployer
     private static bool $present = true;
     private static float $patience = 10;
     private static array $farewell = [];
+    private static array $lastSteps = [];
     private static string $inbox = '';
     private static Outbox $outbox;
     private static ?\Generator $lastOrdered = null;
@@ -54,6 +55,11 @@ final class Deployer
     public static function whenAlone(array $steps): void
     {
         self::$farewell = $steps;
+    }
+
+    public static function beforeLeaving(array $steps): void
+    {
+        self::$lastSteps = $steps;
     }
 
     /** Ends our output, so that whoever started us need not wait for the rest. */
@@ -111,6 +117,7 @@ final class Deployer
     {
         yield from Loop::await(self::$lastOrdered);
         yield from (new Runner)->attempt(self::$farewell);
+        yield from (new Runner)->attempt(self::$lastSteps);
         Probes::stopAll();
         exit(0);
     }

@@ -6,10 +6,12 @@ namespace Deploykit\Agent;
 const STEPS = [
     'configure' => [Deployer::class, 'configure'],
     'when_alone' => [Deployer::class, 'whenAlone'],
+    'before_leaving' => [Deployer::class, 'beforeLeaving'],
     'detach' => [Deployer::class, 'detach'],
 
     'attempt' => [Control::class, 'attempt'],
     'rescue' => [Control::class, 'rescue'],
+    'or_none' => [Control::class, 'orNone'],
     'branch' => [Control::class, 'branch'],
     'expect' => [Control::class, 'expect'],
     'feed' => [Control::class, 'feed'],
@@ -59,6 +61,11 @@ const STEPS = [
     'linger' => [Guard::class, 'linger'],
     'changed' => [Guard::class, 'changed'],
     'keep_watch' => [Guard::class, 'keepWatch'],
+
+    'begin_watch' => [Watch::class, 'begin'],
+    'look_at_jobs' => [Watch::class, 'look'],
+    'park_stopped' => [Watch::class, 'park'],
+    'watch_alone' => [Watch::class, 'alone'],
 
     'replace_horizon' => [Horizon::class, 'replace'],
 

@@ -79,7 +79,7 @@ final class Wrappers
             return true;
         }
         if (realpath($spare->current) === realpath(dirname($path))) {
-            return false;
+            return @filemtime($spare->watch) > time();
         }
         $counts = fn (int $pid) => Proc::name($pid) !== $spare->unless;
 

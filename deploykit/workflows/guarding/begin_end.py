@@ -14,7 +14,7 @@ from deploykit.agent.guard import ENDED, LAPSED, await_unlock, detach, end_file,
 from deploykit.agent.steps import CANDIDATE, STORE, Step
 from deploykit.backlog.stranding import require_served_again
 from deploykit.errors import Locked, NeedsAPerson, Refused
-from deploykit.events import Emit, Notice, Outcome, step
+from deploykit.events import Emit, Notice, Outcome, Watched, step
 from deploykit.fleet.hosts import Host, Live, live_on
 from deploykit.fleet.pauses import describe, list_pauses
 from deploykit.fleet.records import Actor
@@ -23,6 +23,9 @@ from deploykit.playbook import Playbook
 from deploykit.pools.inspecting import inspect
 from deploykit.releases.replies import script
 from deploykit.rollout.verify import REVIVE
+from deploykit.rollout.watching import rules
+from deploykit.rollout.watching.rules import Sighting
+from deploykit.rollout.watching.watch import account
 from deploykit.workers.coverage import Queue
 from deploykit.workflows.guarding import verdict
 from deploykit.workflows.guarding.guard import Guard, guarding
@@ -55,6 +58,10 @@ class _Lease(msgspec.Struct, frozen=True):
     state: str | None = None  # how the wait came to its end
     settled: Any = None
     served: tuple[Queue, ...] = ()  # the queues that had a worker
+    stamp: int = 0  # of the jobs that the watch parks
+    keeps_failed_jobs: bool = True
+    seen: Sighting | None = None  # by the watch
+    waiting: tuple[str, ...] = ()
 
 
 def begin(
@@ -88,7 +95,7 @@ def end(
         with step(emit, "resume"):
             found = dict(zip(fleet.hosts, fleet.each(_read), strict=True))
             first = _require_ours(found, name)
-            patience = playbook.queue.drain_timeout + _REPLACE_SECONDS
+            patience = playbook.queue.drain_timeout + _REPLACE_SECONDS + playbook.queue.watch
             leases = dict(
                 zip(fleet.hosts, fleet.each(lambda h: _end_on(h, found[h], patience)), strict=True)
             )
@@ -117,10 +124,19 @@ def _lend(run: Guard, site: Site, seconds: float, name: str | None) -> list[Step
         "served": list(run.facts.service.lasting),
         "opened": time.monotonic() - hold.opened,
     }
+    watch: list[Step] = []
+    if hold.watch and (jobs := plan.jobs):
+        facts |= {"stamp": hold.watch.stamp, "keeps_failed_jobs": hold.watch.keeps_failed_jobs}
+        told = {"waiting": jobs.waiting(), "seen": jobs.look(0)}
+        watch = [
+            jobs.alone(),
+            *(feed(it, steps.append(file, {}), "entry", key) for key, it in told.items()),
+        ]
 
     def close(state: str) -> list[Step]:
         settle = feed(plan.settle(), steps.append(file, {"state": state}), "entry", "settled")
-        return [steps.attempt(settle, plan.let_go(), *hold.farewell(site, watch=state == LAPSED))]
+        farewell = hold.farewell(site, watch=state == LAPSED)
+        return [steps.attempt(settle, plan.let_go(), *watch, *farewell)]
 
     wait = steps.branch(plan.linger(seconds), ended=close(ENDED), lapsed=close(LAPSED))
     return [
@@ -135,7 +151,8 @@ def _read(host: Host, *first: Step) -> _Lease | None:
     merged: dict[str, Any] = {}
     with suppress(msgspec.DecodeError, KeyError):
         for line in ran["output"].splitlines():
-            merged |= msgspec.json.decode(line, type=dict[str, Any])
+            ended = {"at": merged["at"]} if "state" in merged else {}
+            merged |= msgspec.json.decode(line, type=dict[str, Any]) | ended
             merged.setdefault("began", merged["at"] - merged["opened"])
         return msgspec.convert(merged, _Lease)
     return None
@@ -195,7 +212,21 @@ def _verify(run: Guard, leases: dict[Host, _Lease]) -> Outcome:
         run.fleet.emit(Notice(still_paused))
     verdict.require_sound(run.fleet, sites, {host: it.live for host, it in leases.items()})
     require_served_again(run.fleet, sites, leases[sites[0].host].served)
-    return run.outcome(hosts)
+    return run.outcome(hosts, _watched(run, sites, [*leases.values()]))
+
+
+def _watched(run: Guard, sites: Sequence[Site], leases: Sequence[_Lease]) -> Watched | None:
+    """The agents that held the queues have watched them, and parked what they had to."""
+    seen = rules.together([it.seen for it in leases if it.seen])
+    if failing := sorted(seen.verdicts):
+        run.holds = [hold for site in sites for hold in site.holds]
+        errors = ["see `deploykit status`"] if seen.stopped else []
+        first = leases[0]
+        raise account(
+            sites[0].store, seen, failing, first.stamp, errors, kept=first.keeps_failed_jobs
+        )
+    waiting = [name for it in leases for name in it.waiting]
+    return rules.summary(seen, waiting) if seen.workers or waiting else None
 
 
 def _restart_after_a_lapse(run: Guard, hosts: Sequence[str], seconds: float) -> None:

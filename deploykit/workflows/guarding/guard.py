@@ -23,10 +23,10 @@ from deploykit.errors import (
     NeedsAPerson,
     Refused,
 )
-from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
+from deploykit.events import Emit, HostOutcome, Notice, Outcome, Watched, step
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.former_cache import pauses_under_former_prefix
-from deploykit.fleet.holds import SafetyHold, describe_holds
+from deploykit.fleet.holds import SafetyHold, describe_holds, parse_holds, read_holds
 from deploykit.fleet.hosts import (
     Fleet,
     Host,
@@ -54,6 +54,7 @@ from deploykit.rollout.planning import give_up
 from deploykit.rollout.preflight import open_audit, preflight
 from deploykit.rollout.run import Run
 from deploykit.rollout.safety import for_jobs_at_risk, require_no_hold
+from deploykit.rollout.watching.watch import Watch
 from deploykit.spelling import workers_in_sight
 from deploykit.workflows.guarding import verdict
 from deploykit.workflows.guarding.hold import Hold
@@ -144,7 +145,7 @@ class Guard:
             known = [site.settings, self.facts.new_settings[site]]
             refuse_flushes(site, fleet.playbook, site.host.paths.current, commands, known)
         stakes = Stakes(migration=True, dead=dead, hazards=hazards)  # the tool may do anything
-        self.hold = Hold(fleet, self.actor, self.facts, stakes, self._discard_build)
+        self.hold = Hold(fleet, self.actor, self.facts, stakes, self._discard_build, allow)
 
     def hold_queues(self) -> Hold:
         assert self.hold
@@ -171,6 +172,8 @@ class Guard:
             if ran.status:
                 error.cause, error.output = f"The command {ran.ending}. {error.cause}", ran.output
             raise
+        if hold.watch:
+            hold.watch.count_from_now()
         verdict.mention_maintenance(fleet, hold.sites, CANDIDATE)
         if still_paused := describe(hold.pauses.now()):
             fleet.emit(Notice(still_paused))
@@ -182,9 +185,19 @@ class Guard:
         if self.backlog:
             self.backlog.parking.account()
         hold.unseen.require_no_loss()
-        return self.outcome(hosts)
+        return self.outcome(hosts, self._finish_watch(hold.watch) if hold.watch else None)
 
-    def outcome(self, hosts: tuple[HostOutcome, ...]) -> Outcome:
+    def _finish_watch(self, watch: Watch) -> Watched:
+        try:
+            return watch.finish()
+        except NeedsAPerson:
+            for host in self.fleet.hosts:
+                self.holds += parse_holds(
+                    host.name, *host.agent.send(read_holds(host.paths)).result()
+                )
+            raise
+
+    def outcome(self, hosts: tuple[HostOutcome, ...], watched: Watched | None) -> Outcome:
         live = live_on(self.fleet.hosts[0])
         if self.audited and live.commit not in (None, self.audited.commit):
             text = f"The audit was of {self.audited.commit[:10]}, but {live} is live."
@@ -197,9 +210,12 @@ class Guard:
             held=self.seconds,
             parked=self.backlog.parking.parked if self.backlog else (),
             unseen=self.hold.unseen.account() if self.hold else (),
+            watched=watched,
         )
 
     def conclude(self, outcome: str) -> None:
+        if self.hold and self.hold.watch:
+            self.hold.watch.leave_to_the_hosts()
         for host in self.fleet.hosts if self.recorded else ():
             facts = {"outcome": outcome, "held": self.seconds, **_as_facts(live_on(host))}
             host.agent.send(note_once(host.paths, self.actor, "outcome", **facts), ordered=True)

@@ -1,7 +1,7 @@
 """The window of a guard: opened as a deploy's is, and then left to another tool."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -24,6 +24,8 @@ from deploykit.pools.drain import Drain
 from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
 from deploykit.releases.replies import script
 from deploykit.rollout.planning import holding_plan, pool_steps, token
+from deploykit.rollout.watching.planning import WatchPlanner
+from deploykit.rollout.watching.watch import Watch
 from deploykit.rollout.window import Window
 from deploykit.workers.table import worker_pattern
 
@@ -39,23 +41,33 @@ class Hold:
         facts: FleetFacts,
         stakes: Stakes,
         tidy: Callable[[Site], Steps],
+        allow: Sequence[str],
     ) -> None:
         self.fleet, self.actor, self.sites = fleet, actor, facts.sites
         self.pauses = OperatorPauses(facts.leader, token(actor))
         self.plans: dict[Site, GuardPlan] = {}
         self.opened: float | None = None
+        self.watch: Watch | None = None
+        self._facts, self._allow = facts, allow
         self._drain, self._tidy = Drain(fleet, facts, stakes), tidy
         self.unseen = self._drain.unseen
 
     def open(self, audit: Callable[[], None]) -> None:
         """Returns with the queues drained and held. Should we die, the hosts hold them for half a
         lease more, and then watch for a switch that the tool may yet make."""
+        limits = self.fleet.playbook.queue
+        watching = (
+            WatchPlanner(self._facts, self.actor, limits, self._allow) if limits.watch else None
+        )
         self.unseen.find_queues()
         let_workers_come_of_age(self.fleet, self.sites)
         for site in self.sites:
             site.roster.note_launchers(site.processes)
         crews = {site: sum(not w.short_lived for w in site.workers) for site in self.sites}
-        window = Window(self.fleet, {site: self._plan(site) for site in self.sites}, self._drain)
+        plans = {site: self._plan(site) for site in self.sites}
+        gates = {site: plan.gate for site, plan in plans.items()}
+        self.watch = Watch(self.fleet.emit, watching, gates) if watching else None
+        window = Window(self.fleet, plans, self._drain)
         with window.held():
             self.opened = time.monotonic()
             window.drain()
@@ -91,12 +103,15 @@ class Hold:
             with suppress(Refused):  # they are read again, once the queues flow
                 self.pauses.now()  # the tool's last act may have been a flush
             in_parallel(unless_lost, self.sites)
+        if self.watch:
+            self.watch.start()
         return found
 
     def farewell(self, site: Site, *, watch: bool) -> list[Step]:
         """What a host does last, once it has let go."""
         plan = self.plans[site]
-        return [*plan.plan.on_end, *([detach(), plan.watch()] if watch else [])]
+        jobs = [plan.jobs.alone()] if plan.jobs else []
+        return [*jobs, *plan.plan.on_end, *([detach(), plan.await_switches()] if watch else [])]
 
     def _hand_over(self, site: Site) -> list[Step]:
         plan, paths = self.plans[site], site.host.paths
@@ -104,6 +119,7 @@ class Hold:
         hide = steps.run(script(_HIDE_FROM_GIT, state=paths.state))
         return [
             *([hide] if paths.in_place else []),
+            *([plan.jobs.prepare()] if plan.jobs else []),
             *pool_steps(self.fleet, site, self.actor, Phase.RESUME),
             steps.when_alone(*alone, *self.farewell(site, watch=True)),
             *plan.hand_over(),
@@ -144,6 +160,7 @@ class Hold:
             drain_timeout=self.fleet.playbook.queue.drain_timeout,
             unblock=list(unblock(site, site.workers)),
             replace=[once["step"] for once in replacements],  # a late switch needs it again
+            jobs=self.watch.plans[site] if self.watch else None,
         )
 
 

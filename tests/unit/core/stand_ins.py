@@ -92,6 +92,8 @@ class Store:
                     other.hear_restart()
             case "queue_counts" | "reservations" | "count_marked" | "pending_migrations":
                 return []
+            case "recent_failures" | "waiting_classes":
+                return []
             case "park_marked":
                 self.log.append(f"{host.name} park")
                 return True
@@ -103,7 +105,7 @@ class Store:
                 return "vendor/Balance.php" if host.horizon else None
             case "worker_commands":
                 return []
-            case "keep_pauses":
+            case "keep_pauses" | "retried_classes":
                 return {}
         return None
 
@@ -119,6 +121,7 @@ class StandIn:
         self.before = {}  # what happens just before each of those
         self.workers = {100 + n: (queue, "1") for n, queue in enumerate(queues)}
         self.horizon = False  # whether its master runs too
+        self.jobs = {}  # what its workers have written to the watch's log
         self._ran, self._farewell = {}, []
 
     @property
@@ -242,8 +245,19 @@ class StandIn:
     def do_read_all(self, _):
         return [[Path(at).name, msgspec.json.encode(it).decode()] for at, it in self.files.items()]
 
-    def do_extend(self, _):
-        self.gated = True
+    def do_extend(self, step):
+        self.gated |= step.path.endswith("/gate")
+
+    def do_or_none(self, step):
+        return self._all(step.steps)[-1]
+
+    def do_look_at_jobs(self, _):
+        time.sleep(0.001)
+        return {"workers": len(self.workers), "idle": 60, **self.jobs}
+
+    def do_park_stopped(self, step):
+        self._happen("park " + " ".join(step.classes))
+        self.jobs["verdicts"] = dict.fromkeys(step.classes, "parked")
 
     def do_remove(self, step):
         self.files.pop(step.path, None)

@@ -15,6 +15,12 @@ interface QueueStore
 
     public function firstPayloads(string $queue, int $limit): array;
 
+    /** Portions of the payloads that a worker could take now, the next first. */
+    public function readyPortions(string $queue): \Generator;
+
+    /** Portions of payloads that wait for another try. It need not find more than `limit`. */
+    public function retriedPortions(string $queue, int $limit): \Generator;
+
     /** See `commit_record`. */
     public function advanceRecord(
         string $id,

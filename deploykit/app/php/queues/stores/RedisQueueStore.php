@@ -34,6 +34,26 @@ final class RedisQueueStore implements QueueStore
         ));
     }
 
+    public function readyPortions(string $queue): \Generator
+    {
+        [$key, $first, $size] = [queue_key($this->connection, $queue), 0, 8];
+        $read = fn (int $from, int $to) => with_redis(
+            queue_connection($this->connection),
+            fn ($redis) => $redis->lrange($key, $from, $to)
+        );
+        while ($jobs = $read($first, $first + $size - 1)) {
+            yield $jobs;
+            [$first, $size] = [$first + count($jobs), next_portion($jobs)];
+        }
+    }
+
+    public function retriedPortions(string $queue, int $limit): \Generator
+    {
+        $key = queue_key($this->connection, $queue);
+
+        yield lua(queue_connection($this->connection), 'watch/retried.lua', [$key, "$key:delayed"], [$limit]);
+    }
+
     public function advanceRecord(
         string $id,
         string $host,

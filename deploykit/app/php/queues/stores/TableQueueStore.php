@@ -30,6 +30,24 @@ final class TableQueueStore implements QueueStore
         return read_jobs($this->connection, [], $first, 2);
     }
 
+    public function readyPortions(string $queue): \Generator
+    {
+        return $this->freePayloads($queue, ['available_at', '<=', time()]);
+    }
+
+    public function retriedPortions(string $queue, int $limit): \Generator
+    {
+        return $this->freePayloads($queue, ['attempts', '>', 0]);
+    }
+
+    private function freePayloads(string $queue, array $condition): \Generator
+    {
+        $narrow = fn ($rows) => $rows->where('queue', $queue)->whereNull('reserved_at')->where(...$condition);
+        foreach (rows_by_id($this->connection, $narrow) as $rows) {
+            yield array_column($rows, 'payload');
+        }
+    }
+
     public function advanceRecord(
         string $id,
         string $host,

@@ -1,0 +1,1 @@
+"""Watching a release's first jobs, and stopping a class that keeps failing."""
