@@ -31,7 +31,7 @@ def check(context):
 
 @task
 def demo(context):
-    """Start two hosts here, deploy under load, see a rename stopped, and clean up."""
+    """Start two hosts here, deploy under load, see a rename and a bug stopped, and clean up."""
     from tests.lab.demo import show
 
     in_the_lab(context, show)
@@ -58,7 +58,8 @@ def chaos(context, deploys=100, seed=1, store="redis"):
     iterable=["only"],
     help={
         "deployer": "The path of Deployer's `dep`, outside /usr, to compare with.",
-        "only": "One of stall, slow-job, trips, deploy, audit, contents, wide. Repeatable.",
+        "only": "One of stall, slow-job, trips, deploy, audit, contents, wide, bad-releases, "
+        "good-releases. Repeatable.",
         "runs": "Of each method. Default: 5.",
     },
 )

@@ -8,6 +8,7 @@ use Illuminate\Container\Container;
 use Illuminate\Foundation\Application;
 use Illuminate\Queue\Events;
 use Illuminate\Queue\Jobs\SyncJob;
+use Illuminate\Queue\MaxAttemptsExceededException;
 
 use function Deploykit\Probe\job_class;
 
@@ -135,6 +136,11 @@ final class Watcher
     /** The message is left out, since it may hold the job's data. */
     private function threw(string $what, \Throwable $error): void
     {
+        if ($error instanceof MaxAttemptsExceededException && ! $this->cameBeforeTheJob($error)) {
+            $this->ended($what, ['exception' => 'timeout', 'cause' => 'timeout', 'place' => '']);
+
+            return;
+        }
         $cause = $error;
         while ($cause->getPrevious()) {
             $cause = $cause->getPrevious();
@@ -142,6 +148,14 @@ final class Watcher
         $name = fn (\Throwable $it) => explode("\0", get_class($it))[0];
         $frames = [['file' => $error->getFile(), 'line' => $error->getLine()], ...$error->getTrace()];
         $this->ended($what, ['exception' => $name($error), 'cause' => $name($cause), 'place' => $this->place($frames)]);
+    }
+
+    /** Before Laravel 10 a timeout has no exception of its own. */
+    private function cameBeforeTheJob(\Throwable $error): bool
+    {
+        $callers = array_column($error->getTrace(), 'function');
+
+        return in_array('markJobAsFailedIfAlreadyExceedsMaxAttempts', $callers, true);
     }
 
     /** The worker ends. A job that it is in comes back after `retry_after`. */

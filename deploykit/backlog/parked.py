@@ -48,21 +48,28 @@ def idle_jobs(
     since: FailureMark | None = None,  # it narrows the failed jobs only where they are in a table
     dry_run: bool = False,
 ) -> Iterator[Portion]:
-    """Oldest first on each queue. A portion may be given to `requeue` before the next is read."""
-    stores = _by_store(probe, settings, in_use, None)
-    # A parked job may fail as soon as it is back, and must not be met again among the failed.
-    with _reaching("read"):
-        last = probe.answer(about_jobs.failure_mark()) if failed and any(stores.values()) else None
-    for name, found in stores.items():
-        read = partial(
-            about_jobs.read_parked, connection=name, failed=failed, parked=parked, tidy=not dry_run
-        )
-        for portion in _read(probe, read) if found else ():
-            for job in portion.jobs:
-                job.connection = _owner(settings, name, job.queue)
-            yield portion
+    """Oldest first on each queue, and the failed before the parked, since they were ahead of them.
+
+    A portion may be given to `requeue` before the next is read.
+    """
+    stores = [name for name, found in _by_store(probe, settings, in_use, None).items() if found]
+
+    def out_of_stores(*, failed: bool) -> Iterator[Portion]:
+        for name in stores:
+            which = {"failed": failed, "parked": not failed, "tidy": not dry_run}
+            for portion in _read(probe, partial(about_jobs.read_parked, connection=name, **which)):
+                for job in portion.jobs:
+                    job.connection = _owner(settings, name, job.queue)
+                yield portion
+
     if failed:
+        # A job may fail again as soon as it is back, and must not be met twice.
+        with _reaching("read"):
+            last = probe.answer(about_jobs.failure_mark()) if stores else None
+        yield from out_of_stores(failed=True)  # where an earlier retry was cut off
         yield from _read(probe, partial(about_jobs.read_failed, since=since, until=last))
+    if parked:
+        yield from out_of_stores(failed=False)
 
 
 def home_of(job: IdleJob, settings: Settings) -> QueueConnection | None:
@@ -77,17 +84,23 @@ def requeue(probe: App, settings: Settings, jobs: Iterable[tuple[IdleJob, bytes]
 
 
 def begin_requeue(
-    probe: App, settings: Settings, jobs: Iterable[tuple[IdleJob, bytes]], now: int
+    probe: App,
+    settings: Settings,
+    jobs: Iterable[tuple[IdleJob, bytes]],
+    now: int,
+    *,
+    afresh: bool = False,
 ) -> Callable[[], int]:
-    """Gives a function that finishes it."""
+    """Gives a function that ends it. Failed jobs start their attempts over; `afresh`, all do."""
     groups: dict[tuple[bool, str], list[tuple[Any, str | None]]] = defaultdict(list)
     for job, payload in jobs:
         if home := home_of(job, settings):
-            fresh = renewed(payload, failed=job.failed, at=job.at, now=now)
+            fresh = renewed(payload, afresh=afresh or bool(job.failed), at=job.at, now=now)
             text = None if fresh == job.payload else b64encode(fresh).decode()
             groups[bool(job.key), home.name].append((job.key or (job.id, job.print), text))
+    unpark = partial(about_jobs.unpark, afresh=afresh)
     begun = [
-        begin_change(probe, (about_jobs.unpark if parked else about_jobs.requeue_failed)(name, its))
+        begin_change(probe, (unpark if parked else about_jobs.requeue_failed)(name, its))
         for (parked, name), its in groups.items()
     ]
 
@@ -98,14 +111,14 @@ def begin_requeue(
     return finish
 
 
-def renewed(payload: bytes, *, failed: bool, at: int, now: int) -> bytes:
-    """A failed job starts its attempts over, and any job gets its time to retry anew.
+def renewed(payload: bytes, *, afresh: bool, at: int, now: int) -> bytes:
+    """The job gets its time to retry anew, and may start its attempts over.
 
     `queue:retry` unserializes the job to call retryUntil(). This gives it as long as it had when
     it was dispatched.
     """
     times = _times(payload)
-    changes: dict[str, int | None] = {"attempts": 0} if failed and times.attempts else {}
+    changes: dict[str, int | None] = {"attempts": 0} if afresh and times.attempts else {}
     if until := _number(times.until):
         began = times.began or at
         # One that failed for being too late, with no record of its start, goes by its tries.

@@ -36,5 +36,5 @@ def begin(app: App, question: Question[T]) -> Callable[[], T]:
 def begin_change(app: App, change: Question[int]) -> Callable[[], int]:
     """Once one has failed, the host refuses those that were sent behind it."""
     if isinstance(app, Pipeline):
-        change = about_jobs.in_order(change.name, app.series, next(app.turns), **change.arguments)
+        change = about_jobs.in_order(change.name, app.series, next(app.turns), change.arguments)
     return begin(app, change)

@@ -78,6 +78,13 @@ class Site:
         masters = self.processes.managers
         return {it: _queues_of(it, self.settings) for it in kinds if it[0] not in masters}
 
+    @property
+    def slowness(self) -> float:
+        """For how many seconds its process managers may keep a worker from starting."""
+        managers = self.processes.managers.items()
+        starts = (it.start_seconds for name, it in managers if self.roster.expected[name, None])
+        return self.roster.restart_delay + max(starts, default=0)
+
     def queues_served_in(self, connection: str) -> set[str]:
         """Connections that share a store share its queues."""
         settings = self.settings

@@ -187,7 +187,7 @@ class Phases:
             more_follows = self._runs_commands or self.fleet.playbook.health_url
             meanwhile = rollout.pruning.look if rollout.pruning and not more_follows else None
             self._workers = verify.await_workers(
-                self.fleet, self._working, name, meanwhile, self._require_jobs_sound
+                self.fleet, self._working, name, meanwhile, rollout.watch
             )
             verifying.detail = f"{workers_in_sight(sum(self._workers.values()))} on release {name}"
         if rollout.watch:

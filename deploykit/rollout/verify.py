@@ -15,6 +15,7 @@ from deploykit.fleet.site import Site
 from deploykit.pools.waking import WAKE_SUPERVISOR
 from deploykit.queues.stores import store_of
 from deploykit.rollout.health import Unhealthy
+from deploykit.rollout.watching.watch import Watch
 from deploykit.spelling import count
 from deploykit.workers.comeback import Comeback, census
 from deploykit.workers.fitness import stays_behind
@@ -37,17 +38,16 @@ def await_workers(
     sites: Sequence[Site],
     release: str,
     meanwhile: Callable[[], object] | None = None,
-    check: Callable[[], None] = lambda: None,
+    watch: Watch | None = None,
 ) -> dict[Site, int]:
     """How many workers were seen on the release, on each host that still answers.
 
     `meanwhile` is called while all have booted, and have yet to show that they last.
-    `check` is called after each look, and raises if there is no point in waiting.
     """
     for pool in (pool for site in sites for pool in site.pools):
         pool.require_replaced()
     patience = max(fleet.playbook.queue.lease, LEAST_PATIENCE)
-    patience += max(map(slowness, sites), default=0)
+    patience += max((site.slowness for site in sites), default=0)
     deadline = time.monotonic() + patience
     comebacks = {
         site: Comeback(
@@ -62,9 +62,10 @@ def await_workers(
         asked = time.monotonic()
         _look(comebacks)
         trip = time.monotonic() - asked
-        check()
+        if watch:
+            watch.require_sound()
         for site, comeback in comebacks.items():
-            _require_on_course(site, comeback)
+            _require_on_course(site, comeback, watch)
         late = {site: it.missing for site, it in comebacks.items() if it.missing}
         if not late:
             for site, comeback in comebacks.items():
@@ -110,13 +111,6 @@ def require_queues_reachable(facts: FleetFacts, sites: Sequence[Site]) -> None:
                 )
 
 
-def slowness(site: Site) -> float:
-    managers = [
-        it for name, it in site.processes.managers.items() if site.roster.expected[name, None]
-    ]
-    return site.roster.restart_delay + max((it.start_seconds for it in managers), default=0)
-
-
 def _look(comebacks: dict[Site, Comeback]) -> None:
     for pool in (pool for site in comebacks for pool in site.pools):
         pool.ask_about_processes(pool.site.host.agent.app(CANDIDATE))
@@ -148,7 +142,7 @@ def _mention_launchers(fleet: Fleet, site: Site, comeback: Comeback) -> None:
         fleet.emit(Notice(f"On {site.name}: {text} {comeback.release}."))
 
 
-def _require_on_course(site: Site, comeback: Comeback) -> None:
+def _require_on_course(site: Site, comeback: Comeback, watch: Watch | None) -> None:
     for worker in comeback.strays:
         raise NeedsAPerson(
             f"The worker with pid {worker.pid} on {site.name} is started from an old release's "
@@ -156,7 +150,7 @@ def _require_on_course(site: Site, comeback: Comeback) -> None:
             fix=f"Have its process manager run `php {site.host.paths.current}/artisan "
             f"{worker.command}`, and restart the manager.",
         )
-    if comeback.crashing:
+    if comeback.crashing and not (watch and watch.saw_jobs_end_workers()):
         raise CannotBoot(
             f"Workers on {site.name} cannot boot on release {comeback.release}: they end as soon "
             "as they start.",

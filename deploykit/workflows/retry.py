@@ -177,7 +177,8 @@ class _Run:
         elif ready:
             self.has_written = True
             self._runnable.prepare(payload for _, payload in ready)
-            self._under_way.append(begin_requeue(self._store, settings, ready, portion.now))
+            begun = begin_requeue(self._store, settings, ready, portion.now, afresh=True)
+            self._under_way.append(begun)
             self._settle(IN_FLIGHT)
 
     def _settle(self, but: int) -> None:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tests.benchmarks import audit, contents, stall, whole, wide
+from tests.benchmarks import audit, contents, stall, watch, whole, wide
 from tests.benchmarks.figures import Figure
 
 
@@ -15,7 +15,12 @@ def run(root, only, runs, deployer):
         "deploy": lambda: whole.whole_deploy(root, runs, deployer),
         "audit": lambda: _audit(runs),
     }
-    on_request = {"contents": lambda: _contents(runs), "wide": lambda: wide.run(root) or ()}
+    on_request = {
+        "contents": lambda: _contents(runs),
+        "wide": lambda: wide.run(root) or (),
+        "bad-releases": lambda: watch.bad_releases(root, runs),
+        "good-releases": lambda: watch.good_releases(root),
+    }
     names, benchmarks = only or [*benchmarks], benchmarks | on_request
     assert benchmarks.keys() >= set(names), f"--only takes one of: {', '.join(benchmarks)}."
     if not deployer:

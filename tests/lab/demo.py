@@ -6,6 +6,7 @@ from collections import Counter
 
 from rich.console import Console
 
+from tests.lab import apps
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.fleet import Fleet
 
@@ -17,6 +18,7 @@ def show(root):
     with Fleet(root, files={"app/Jobs/SendBill.php": Fleet.job_source("SendBill")}) as fleet:
         deploy_under_load(fleet)
         stop_a_rename(fleet)
+        stop_a_bug(fleet)
     heading("Done. The hosts are gone. The README shows how to deploy your own app.")
 
 
@@ -53,10 +55,30 @@ def stop_a_rename(fleet):
     )
 
 
+def stop_a_bug(fleet):
+    heading("3. A commit makes SendBill read a table that does not exist, which no audit can see")
+    live = fleet.current("host1")
+    buggy = apps.job("SendBill", "app('db')->table('rates')->first();")
+    fleet.commit(buggy, delete=["app/Jobs/SendInvoice.php"])
+    with fleet.producing(job="SendBill", ms=20, backlog=300) as jobs:
+        deploy(fleet, expected_exit_code=4)
+    failed = len(fleet.failed_jobs())
+    assert {fleet.current(host) for host in fleet.hosts} == {live}, "it was not rolled back"
+    assert failed <= 20, f"{failed} jobs failed"
+    console.print(f"\nExit code 4. {failed} jobs failed while 300 waited.\n")
+    run(fleet, "retry", expected_exit_code=0)
+    fleet.wait_for_jobs(jobs)
+    console.print(f"\nAll {len(jobs):,} SendBill jobs have now run, on release {live}.")
+
+
 def deploy(fleet, expected_exit_code):
+    run(fleet, "deploy", expected_exit_code)
+
+
+def run(fleet, command, expected_exit_code):
     playbook = fleet.playbook(build=None)
-    console.print(f"$ deploykit deploy --playbook {playbook.name}\n", style="dim")
-    code = subprocess.call([DEPLOYKIT, "deploy", "--playbook", playbook.name], cwd=fleet.dir)
+    console.print(f"$ deploykit {command} --playbook {playbook.name}\n", style="dim")
+    code = subprocess.call([DEPLOYKIT, command, "--playbook", playbook.name], cwd=fleet.dir)
     assert code == expected_exit_code, f"deploykit exited {code}, not {expected_exit_code}"
 
 

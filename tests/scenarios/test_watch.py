@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from tests.lab import apps, horizon
+from tests.lab.backlog import backlog, deploy_onto
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.support import read, wait_for
 from tests.lab.versions import on_laravel
@@ -16,27 +17,6 @@ BILLING = apps.job("Bill", CHECK)
 BROKEN = {"config/shop.php": "<?php return ['rate' => 0];"}
 MENDED = {"config/shop.php": "<?php return ['rate' => 1];"}
 FILE_CACHE = {"CACHE_STORE": "file"}
-
-
-def backlog(fleet, jobs=200, job="Bill"):
-    """Jobs that are queued once the old workers have gone, and the playbook keys that wait for it."""
-    fleet.hold("switch")
-    hooks = {"before_switch": [apps.waiting_hook("switch")]}
-
-    def push(running):
-        running.wait_for_output("switch is waiting")
-        ids = [one for name in job.split() for one in fleet.push(jobs, job=name)]
-        fleet.let_go("switch")
-        return ids
-
-    return push, {"hooks": hooks}
-
-
-def deploy_onto(fleet, jobs=200, job="Bill", *flags, **keys):
-    push, hooks = backlog(fleet, jobs, job)
-    running = fleet.start("deploy", *flags, **hooks, **keys)
-    ids = push(running)
-    return running.wait(), ids
 
 
 def assert_each_ran_once(fleet, ids):
@@ -152,6 +132,26 @@ def test_after_a_migration_each_bad_class_is_parked_and_retry_keeps_the_order(ma
     assert [it for it in in_order if it in ids[:100]] == ids[:100]
 
 
+@pytest.mark.parametrize("store", ["redis", "sqlite"])
+def test_a_job_that_was_parked_between_two_tries_starts_over(make_fleet, database_fleet, store):
+    noting = 'file_put_contents(storage_path("try$this->id"), $this->attempts());'
+    options = {"hosts": 1, "workers": 1, "files": apps.job("Bill", noting + CHECK)}
+    work = "--sleep=0.2 --tries=2 --backoff=3"
+    if store == "redis":
+        fleet = make_fleet(worker_args=work, **options)
+    else:
+        fleet = database_fleet(store, work=work, **options)
+    fleet.commit(BROKEN | fleet.migration(1))
+    result, ids = deploy_onto(fleet, 20)
+    assert (result.exit_code, parked(fleet)) == (6, 20), result
+
+    fleet.commit(MENDED)
+    assert fleet.deploy().exit_code == fleet.start("retry").wait().exit_code == 0
+
+    assert_each_ran_once(fleet, ids)
+    assert {read(fleet.shop("host1") / f"shared/storage/try{it}") for it in ids} == {"1"}
+
+
 def test_hosts_that_are_left_alone_stop_it_and_park(make_fleet):
     fleet = make_fleet(hosts=2, workers=2, files=BILLING)
     fleet.commit(BROKEN)
@@ -264,7 +264,9 @@ def test_failures_that_say_nothing_of_the_release_do_not_stop_it(make_fleet):
 
 def test_a_class_that_was_being_retried_and_jobs_of_deleted_models_do_not_either(make_fleet):
     cleanup = """<?php namespace App\\Jobs;
-        class Row extends \\Illuminate\\Database\\Eloquent\\Model { protected $table = 'migrations'; }
+        class Row extends \\Illuminate\\Database\\Eloquent\\Model {
+            protected $table = 'migrations';
+        }
         class Cleanup implements \\Illuminate\\Contracts\\Queue\\ShouldQueue {
             use \\Illuminate\\Foundation\\Queue\\Queueable;
             public $deleteWhenMissingModels = true;
@@ -272,7 +274,8 @@ def test_a_class_that_was_being_retried_and_jobs_of_deleted_models_do_not_either
             public function handle() {}
         }"""
     files = apps.job("Sync", HARMLESS["Sync"]) | {"app/Jobs/Cleanup.php": cleanup}
-    row = "class_exists(App\\Jobs\\Cleanup::class); $row = (new App\\Jobs\\Row)->forceFill(['id' => 999]);"
+    row = "class_exists(App\\Jobs\\Cleanup::class);"
+    row += "$row = (new App\\Jobs\\Row)->forceFill(['id' => 999]);"
     dispatch = f"{row} for ($n = 0; $n < 20; $n++) dispatch(new App\\Jobs\\Cleanup($row));"
     files |= apps.booting_with(f"Artisan::command('cleanups', function () {{ {dispatch} }});")
     fleet = make_fleet(hosts=1, worker_args="--sleep=0.2 --tries=3 --backoff=600", files=files)

@@ -12,11 +12,11 @@ from deploykit.backlog.rewrite_spool import RewriteSpool
 from deploykit.spelling import span
 
 
-def after(failed=True, **fields):
-    return json.loads(renewed(json.dumps(fields).encode(), failed=failed, at=2000, now=9000))
+def after(afresh=True, **fields):
+    return json.loads(renewed(json.dumps(fields).encode(), afresh=afresh, at=2000, now=9000))
 
 
-def test_only_a_failed_job_starts_its_attempts_over():
+def test_attempts_start_over_only_where_asked():
     assert (after(attempts=3), after(False, attempts=3)) == ({"attempts": 0}, {"attempts": 3})
 
 
@@ -36,7 +36,7 @@ def test_a_job_gets_as_long_to_retry_as_it_had_at_first(fields, until):
 
 def test_every_other_value_keeps_its_bytes():
     job = rb'{"a":1.10,"data":{"b":"\/\u00e9","c":{},"d":123456789012345678901234},"attempts":%d}'
-    assert renewed(job % 3, failed=True, at=1, now=2) == job % 0
+    assert renewed(job % 3, afresh=True, at=1, now=2) == job % 0
 
 
 _VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
@@ -47,7 +47,7 @@ _KEYS = st.sampled_from(["uuid", "id", "data", "attempts", "retryUntil", "create
 @given(st.binary() | st.dictionaries(_KEYS, _VALUES).map(lambda it: json.dumps(it).encode()))
 def test_any_payload_can_be_marked_and_renewed(payload):
     assert len(identify(payload)[0]) == 24
-    assert bool(renewed(payload, failed=True, at=1, now=2)) == bool(payload)
+    assert bool(renewed(payload, afresh=True, at=1, now=2)) == bool(payload)
 
 
 def test_a_span_is_written_as_the_flags_take_it():

@@ -115,7 +115,7 @@ final class JobLog
         if ($before) {
             $counts[$before]--;
         } else {
-            $this->score($class, $this->rules['failure']);
+            $this->score($class, $this->rules['graver'][$line['exception']] ?? $this->rules['failure']);
         }
     }
 

@@ -113,7 +113,7 @@ def read_failed(first: bool, since: FailureMark | None, until: FailureMark | Non
 
 
 @question
-def unpark(connection: str, jobs: Sequence[tuple[Any, str | None]]) -> int:
+def unpark(connection: str, jobs: Sequence[tuple[Any, str | None]], afresh: bool) -> int:
     """Each job is its key, and a new payload if it needs one. Gives how many were still there."""
 
 
@@ -122,9 +122,7 @@ def requeue_failed(connection: str, jobs: Sequence[tuple[Any, str | None]]) -> i
 
 
 @question
-def in_order(
-    change: str, series: str, turn: int, connection: str, jobs: Sequence[tuple[Any, str | None]]
-) -> int:
+def in_order(change: str, series: str, turn: int, arguments: object) -> int:
     """One of those two, but only if all before it in its series have been made."""
 
 

@@ -16,7 +16,6 @@ from deploykit.fleet.records import Actor
 from deploykit.fleet.site import Site
 from deploykit.playbook import Queue
 from deploykit.queues.stores import is_movable
-from deploykit.rollout.verify import slowness
 from deploykit.rollout.watching import rules
 
 _NEXT_JOBS, _PAST_FAILURES, _RETRIED_JOBS = 10_000, 1000, 200  # how many are looked at
@@ -65,7 +64,7 @@ class WatchPlanner:
                 renamed=self._renamed,
             ),
             users=sorted({it.process.user[0] for it in site.workers if it.process.user}),
-            seconds=self.seconds + slowness(site),
+            seconds=self.seconds + site.slowness,
             find_waiting=self._find_waiting(site),
             move_aside=steps.persist(park, True, seconds=min(self._limits.lease / 3, 2)),
             if_jobs_stay=[hold.leave(site.host.paths)],

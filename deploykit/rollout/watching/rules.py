@@ -20,15 +20,22 @@ FEW = 3  # jobs. When so many have failed by the end and none has run, that is e
 LATELY, TODAY = 600, 86_400  # seconds
 OFTEN = 5  # failures in a day
 IDLE_SECONDS = 0.5
+ENDS = {"timeout": "a timeout", "exit": "exit()", "FatalError": "a fatal error"}  # of a worker
+CRASH = 2 * FAILURE  # Supervisor gives up on a worker that ends four times as it starts
 
 # A job that a rate limiter has sent back too often never ran.
 _NEVER_RAN = r"\w+ \S+ Illuminate\\Queue\\MaxAttemptsExceededException"
+_CUT_OFF = {rf"Illuminate\Queue\{it}ExceededException" for it in ("MaxAttempts", "Timeout")}
 _NOT_A_BUG = r"(?!\S*Error(Exception)?$)\S+"
 
 
 class Failure(Struct, frozen=True):
-    exception: str  # its class; or "timeout", "exit" or "FatalError"
+    exception: str  # its class, or one of `ENDS`
     place: str  # a file and a line
+
+    @property
+    def ended_its_worker(self) -> bool:
+        return self.exception in ENDS
 
 
 class Counts(Struct, frozen=True):
@@ -77,6 +84,7 @@ def for_hosts(
     """`excused` is matched against "failed|retried CLASS EXCEPTION"."""
     tally = Counter((it.class_name, it.cause) for it in failures)
     known = {it[:2] for it in failures if it.ago <= LATELY or tally[it[:2]] >= OFTEN}
+    known |= {(name, end) for name, cause in known if cause in _CUT_OFF for end in ENDS}
     # Why they were sent back is not stored. If the class has failed too, that tells.
     unexplained = {name for name, jobs in retried.items() if jobs >= FEW} - {it for it, _ in known}
     excuses = [
@@ -91,7 +99,12 @@ def for_hosts(
             for name in sorted(unexplained)
         ),
     ]
-    return {"failure": FAILURE, "limit": LIMIT, "excused": f"^(?:{'|'.join(excuses)})$"}
+    return {
+        "failure": FAILURE,
+        "graver": dict.fromkeys(ENDS, CRASH),
+        "limit": LIMIT,
+        "excused": f"^(?:{'|'.join(excuses)})$",
+    }
 
 
 def _quoted(name: str) -> str:

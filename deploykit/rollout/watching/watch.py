@@ -58,8 +58,14 @@ class Watch:
     def require_sound(self) -> None:
         """Does not wait."""
         if self._failing and self._rolls_back:
+            self._emit(Progress("jobs keep failing"))
             fix = wording.way_out(self._failing, rolled_back=True, kept=self.keeps_failed_jobs)
             raise JobsFail(wording.failing(self.seen, self._failing), fix=fix)
+
+    def saw_jobs_end_workers(self) -> bool:
+        """Those workers had booted, then."""
+        self._look(0)
+        return any(it.first and it.first.ended_its_worker for it in self.seen.classes.values())
 
     def finish(self) -> Watched:
         """Waits for the end. Raises if a class had to be stopped."""
@@ -79,6 +85,7 @@ class Watch:
         """When the rollback that was to end it has not happened."""
         self._park(self._failing)
         self._rolls_back, self._over = False, Future()
+        self._deadline = time.monotonic() + self._seconds
         self._follow()
         return self._account()
 

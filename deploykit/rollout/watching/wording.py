@@ -4,11 +4,10 @@ import shlex
 from collections.abc import Sequence
 
 from deploykit.events import Parked, Watched
-from deploykit.rollout.watching.rules import Counts, Sighting
+from deploykit.rollout.watching.rules import ENDS, Counts, Sighting
 from deploykit.spelling import count
 
 _NAMED = 5
-_ENDS = {"timeout": "a timeout", "exit": "exit()", "FatalError": "a fatal error"}
 
 
 def describe(watched: Watched) -> str:
@@ -60,7 +59,7 @@ def way_out(classes: Sequence[str], *, rolled_back: bool, kept: bool) -> str:
 def _failing(name: str, counts: Counts) -> str:
     how = ""
     if first := counts.first:
-        how = f" with {_ENDS.get(first.exception, first.exception)}"
+        how = f" with {ENDS.get(first.exception, first.exception)}"
         how += f" at {first.place}" if first.place else ""
     ends = [f"{counts.failed:,} failed"] * bool(counts.failed)
     ends += [f"{counts.retried:,} went back for another try"] * bool(counts.retried)

@@ -324,9 +324,9 @@ class World:
         site.processes.look_again()
         return site
 
-    def rollout(self, *, migrations=(), harmed=False):
+    def rollout(self, *, migrations=(), harmed=False, action="rollback"):
         """Towards release 2. With `harmed`, a waiting job has to be parked."""
-        fleet, facts, actor = self.fleet, self.facts, Actor.now("rollback")
+        fleet, facts, actor = self.fleet, self.facts, Actor.now(action)
         release = Release("2", "b" * 40)
         auditor = SimpleNamespace(
             rewriter=PayloadRewriter((), facts.candidate),

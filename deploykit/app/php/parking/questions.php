@@ -82,24 +82,24 @@ function read_parked(bool $first, string $connection, bool $failed, bool $parked
 }
 
 /** Each job is [key, payload in base64 or null]. */
-function unpark(string $connection, array $jobs): int
+function unpark(string $connection, array $jobs, bool $afresh): int
 {
     $decode = fn ($job) => [$job[0], isset($job[1]) ? base64_decode($job[1]) : null];
 
-    return queue_store($connection)->unpark(array_map($decode, $jobs));
+    return queue_store($connection)->unpark(array_map($decode, $jobs), $afresh);
 }
 
 /**
  * Asks `change`, which is `unpark` or `requeue_failed`. For changes that are sent without waiting:
  * none is made unless all before it were, to keep the order.
  */
-function in_order(string $series, int $turn, string $change, string $connection, array $jobs): int
+function in_order(string $series, int $turn, string $change, array $arguments): int
 {
     static $next = [];
     if ($turn !== ($next[$series] ?? 0)) {
         throw new \RuntimeException('the portion before this one has failed');
     }
-    $answer = answer($change, ['connection' => $connection, 'jobs' => $jobs]);
+    $answer = answer($change, $arguments);
     $next[$series] = $turn + 1;
 
     return $answer;

@@ -105,9 +105,9 @@ function stage_in_rows(string $connection, string $queue, array $rows): array
 }
 
 /** Like `unpark_in_redis`. */
-function unpark_in_rows(string $connection, array $jobs): int
+function unpark_in_rows(string $connection, array $jobs, bool $afresh): int
 {
-    return on_jobs($connection, true, PARK_LOCK_SECONDS, function ($table) use ($jobs) {
+    return on_jobs($connection, true, PARK_LOCK_SECONDS, function ($table) use ($jobs, $afresh) {
         $stillParked = lock_unchanged($table(), 'queue', array_column(array_column($jobs, 0), 2, 1));
         [$byQueue, $payloads] = [[], []];
         foreach (array_filter($jobs, fn ($job) => isset($stillParked[$job[0][1]])) as [[$queue, $id], $payload]) {
@@ -120,7 +120,8 @@ function unpark_in_rows(string $connection, array $jobs): int
         }
         set_each($table(), 'payload', array_filter($payloads, 'is_string'));
         foreach ($byQueue as $queue => $ids) {
-            only_by_id($table())->whereIntegerInRaw('id', $ids)->update(['queue' => (string) $queue]);
+            $back = ['queue' => (string) $queue] + ($afresh ? ['attempts' => 0] : []);
+            only_by_id($table())->whereIntegerInRaw('id', $ids)->update($back);
         }
 
         return count($payloads);

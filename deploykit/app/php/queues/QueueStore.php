@@ -47,9 +47,9 @@ interface QueueStore
 
     /**
      * Each job is [key, payload]. A payload of null is the one that is parked, and false discards it.
-     * Gives how many were queued.
+     * Gives how many were queued. `$afresh` resets attempts that are kept outside the payload.
      */
-    public function unpark(array $jobs): int;
+    public function unpark(array $jobs, bool $afresh = false): int;
 
     /** Fails if the app's user may not replace a job. */
     public function tryReplacing(): void;

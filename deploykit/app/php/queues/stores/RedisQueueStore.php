@@ -90,7 +90,7 @@ final class RedisQueueStore implements QueueStore
         return stage_in_redis($this->connection, $queue, $rows);
     }
 
-    public function unpark(array $jobs): int
+    public function unpark(array $jobs, bool $afresh = false): int
     {
         return unpark_in_redis($this->connection, $jobs);
     }

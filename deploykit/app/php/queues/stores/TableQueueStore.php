@@ -86,9 +86,9 @@ final class TableQueueStore implements QueueStore
         return stage_in_rows($this->connection, $queue, $rows);
     }
 
-    public function unpark(array $jobs): int
+    public function unpark(array $jobs, bool $afresh = false): int
     {
-        return unpark_in_rows($this->connection, $jobs);
+        return unpark_in_rows($this->connection, $jobs, $afresh);
     }
 
     public function tryReplacing(): void
