@@ -35,6 +35,7 @@ _ANSWERS: dict[str, Any] = {
     "recipe": Recipe,
     "source": bytes,
     "view": bytes | None,
+    "views": list[str],
 }
 _ESSENTIAL = ("app", "queueables")
 _FAILED_JOBS_PER_PAGE = 1000

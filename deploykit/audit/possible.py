@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from deploykit.audit.analysis.binding import action_method, is_for_the_job
+from deploykit.audit.analysis.constructors import Given, given_by_constructor, is_always_filled
 from deploykit.audit.analysis.entries import CHANNEL_METHODS, MAILABLE, handler_of
+from deploykit.audit.analysis.idioms import is_laravels
 from deploykit.audit.classes.code import ClassFacts, Code, Property
 from deploykit.audit.classes.restoring import way_of
 from deploykit.audit.payloads import shapes
@@ -23,9 +26,17 @@ def is_queueable(facts: ClassFacts) -> bool:
 def possible_shapes(name: str, code: Code) -> set[Shape]:
     """One with every property given a value, and one with all that may be left out left out."""
     facts = code.find(name)
-    if facts is None or facts.name != name or not is_queueable(facts):
+    if facts is None or facts.name != name or not (is_queueable(facts) or _is_an_action(facts)):
         return set()
     return {_Maker(code, sparse).shape(facts) for sparse in (False, True)}
+
+
+def _is_an_action(facts: ClassFacts) -> bool:
+    """It is no job, but a job of a package's, or of the app's own, carries its name."""
+    method = facts.method("dispatch") or facts.method("queueMethod")
+    if method is None or is_laravels(method) or facts.kind != "class" or is_queueable(facts):
+        return False
+    return (method.static or method.name == "queueMethod") and bool(action_method(facts))
 
 
 class _Maker:
@@ -37,13 +48,15 @@ class _Maker:
     def shape(self, facts: ClassFacts) -> Shape:
         roles = list(self._roles(facts))
         self.parts.update(roles)
-        if not any(isinstance(role, shapes.Handler) for role in roles):
+        if not any(isinstance(role, shapes.Handler | shapes.Call) for role in roles):
             self.parts.add(shapes.Root(self._object(facts)))
         return frozenset(self.parts)
 
     def _roles(self, facts: ClassFacts) -> Iterator[Part]:
         handler = handler_of(facts)
-        if facts.is_a(MAILABLE):
+        if _is_an_action(facts):
+            yield self._call(facts)
+        elif facts.is_a(MAILABLE):
             yield shapes.Mail(facts.name)
         elif facts.is_a("Illuminate\\Notifications\\Notification"):
             channels = (c for c, names in CHANNEL_METHODS.items() if facts.method(names[0]))
@@ -57,6 +70,14 @@ class _Maker:
             yield shapes.Handler("listener", facts.name, handler.name, arguments)
         else:
             yield shapes.Job(facts.name)
+
+    def _call(self, facts: ClassFacts) -> shapes.Call:
+        method = facts.methods[str(action_method(facts)).lower()]
+        given = [it for it in method.parameters if not (self.sparse and it.optional)]
+        given = given[1:] if given and is_for_the_job(given[0]) else given
+        arguments = [self._value(it.type, fetched=True) for it in given]
+        self.parts.update(map(shapes.Root, arguments))
+        return shapes.Call(facts.name, method.name, tuple(enumerate(arguments)))
 
     def _is_listener(self, facts: ClassFacts) -> bool:
         return "\\Listeners\\" in facts.name or facts.name in self.code.app().listeners
@@ -73,11 +94,20 @@ class _Maker:
         models = way_of(facts) == "models"
         for found in facts.properties:
             hidden = models and found.visibility == "private" and found.owner != facts.name
-            if not (found.static or found.virtual or hidden or (models and self._omitted(found))):
+            if not (
+                found.static or found.virtual or hidden or (models and self._omitted(found, facts))
+            ):
                 yield found.key, self._value(found.type, fetched=models)
 
-    def _omitted(self, found: Property) -> bool:
-        return self.sparse and found.default is not None
+    def _omitted(self, found: Property, facts: ClassFacts) -> bool:
+        if not self.sparse or found.default is None:
+            return False
+        if found.type or found.default_value is not None or facts.vendor:
+            return True
+        if not is_always_filled(found.name, facts, self.code):
+            return True
+        given = given_by_constructor(found.name, facts, self.code) or Given()
+        return (given.known and given.value is None) or (given.may_be_null and bool(given.type))
 
     def _value(self, declared: str | None, *, fetched: bool) -> Held:
         members = alternatives(declared or "mixed")

@@ -1,6 +1,7 @@
 """PHP code, reduced to what decides which members it touches and in which order."""
 
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -263,3 +264,21 @@ def descendants(node: Node) -> list[Node]:
             found.append(item)
             waiting.extend(getattr(item, name) for name in reversed(item.__struct_fields__))
     return found
+
+
+def children(node: Node) -> list[Node]:
+    fields = (getattr(node, name) for name in node.__struct_fields__)
+    parts = (it for field in fields for it in (field if isinstance(field, tuple) else [field]))
+    values = (it.value if isinstance(it, Argument) else it for it in parts)
+    return [it for it in values if isinstance(it, Node)]
+
+
+def with_words(node: Any, words: Mapping[str, str]) -> Any:
+    """The same code, with these strings written where their variables stood."""
+    if isinstance(node, Variable):
+        return Text(words[node.name]) if node.name in words else node
+    if isinstance(node, tuple):
+        return tuple(with_words(it, words) for it in node)
+    if isinstance(node, Node | Argument):
+        return type(node)(*(with_words(getattr(node, it), words) for it in node.__struct_fields__))
+    return node

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 
+from deploykit.audit.analysis.carried import class_name_fields
 from deploykit.audit.classes.code import ClassFacts, Code
 from deploykit.php.unserialize import unmangle
 from deploykit.renames.table import RenameTable
@@ -25,6 +26,7 @@ class ApplicableRenames:
         self.in_vain: dict[str, str] = {}  # old and new, where `target` has neither
         self.reused: dict[str, str] = {}  # old and new, where `target` has both, and no shim
         self._keys: dict[tuple[str, str], str] = {}
+        self._name_fields: dict[str, set[str]] = {}
         self._switched = False
 
     def after_switch(self) -> "ApplicableRenames":
@@ -68,6 +70,15 @@ class ApplicableRenames:
 
     def case(self, enum: str, case: str) -> str:
         return self._member(enum, case, lambda facts, it: it in facts.cases)
+
+    def class_name_fields(self, owner: str) -> set[str]:
+        """The properties in which a job keeps the name of a class that it runs."""
+        if owner not in self._name_fields:
+            fields = class_name_fields(self.class_name(owner), self._target)
+            back = [stage.reversed() for stage in reversed(self.stages)]
+            former = (it.member([owner], f"${name}")[1:] for it in back for name in fields)
+            self._name_fields[owner] = fields.union(former)
+        return self._name_fields[owner]
 
     def _key(self, owner: str, key: str) -> str:
         scope, name = unmangle(key)

@@ -1,14 +1,14 @@
 """Renames inside serialized PHP. A string changes only where Laravel keeps a name or a job."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Protocol
 
 from deploykit.audit.classes.code import NotYetKnown
 from deploykit.audit.payloads.parsing import MODEL_IDENTIFIER
 from deploykit.php.spans import Counted, Span, named_in
-from deploykit.php.unserialize import MAX_CUSTOM_DEPTH, UnserializeError, is_name
+from deploykit.php.unserialize import MAX_CUSTOM_DEPTH, UnserializeError, is_name, unmangle
 from deploykit.renames.closures import names_in_code
 from deploykit.renames.edits import Edit, apply, inside, replacing
 from deploykit.renames.seals import Seals
@@ -29,6 +29,7 @@ class Names(Protocol):
     def class_name(self, name: str) -> str: ...
     def key(self, owner: str, key: str) -> str: ...
     def case(self, enum: str, case: str) -> str: ...
+    def class_name_fields(self, owner: str) -> Collection[str]: ...
 
 
 class Serialized:
@@ -129,6 +130,15 @@ class Serialized:
         elif b"\0*\0attributes" in fields and b"\0*\0original" in fields:  # a whole model
             yield listed(b"\0*\0casts"), self._cast
             yield listed(b"\0*\0dispatchesEvents"), self.class_name
+        elif not name.startswith("Illuminate\\"):
+            for key in (it for it in fields if it not in (b"chained", b"middleware")):
+                names = [it for it in (fields[key], *listed(key)) if self._may_be_renamed(it)]
+                if names and unmangle(_text(key))[1] in self.names.class_name_fields(name):
+                    yield names, self.class_name
+
+    def _may_be_renamed(self, span: Span) -> bool:
+        text = _string(span)
+        return bool(text and b"\\" in text.value[:200] and self.mentions(text.value))
 
     def _strings(self, references: Iterable[tuple[list[Span], Editor]]) -> list[Edit]:
         edits: list[Edit] = []

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from deploykit.audit.classes.code import ClassFacts, Code, Method, Parameter, Property
 from deploykit.audit.payloads.problems import short
@@ -23,7 +23,7 @@ class Given(NamedTuple):
 def given_by_constructor(name: str, facts: ClassFacts, code: Code) -> Given | None:
     """None if no constructor sets it."""
     found = facts.property(name)
-    for constructor in _constructors(facts, code):
+    for constructor in constructors(facts, code):
         parameters = {parameter.name: parameter for parameter in constructor.parameters}
         if found and found.promoted and found.owner == constructor.owner and name in parameters:
             return _from_parameter(parameters[name])
@@ -43,20 +43,47 @@ def given_by_constructor(name: str, facts: ClassFacts, code: Code) -> Given | No
     return None
 
 
-def assigned_by_class(name: str, facts: ClassFacts, code: Code) -> bool:
+def inputs_of(name: str, facts: ClassFacts, code: Code) -> set[str]:
+    """The variables and the other properties from which its own constructor works it out."""
+    constructor = next(constructors(facts, code), None)
+    body = constructor and code.body(facts, constructor)
+    if not constructor or not body:
+        return set()
+    statements = body.body.parts if isinstance(body.body, tree.Group) else (body.body,)
+    wanted = {name}
+    for statement in reversed(statements):
+        nodes = tree.descendants(statement)
+        helpers = (facts.method(it.name or "") for it in nodes if _is_own_call(it))
+        bodies = (code.body(facts, it) for it in helpers if it and not it.vendor)
+        nodes += [node for it in bodies if it for node in tree.descendants(it)]
+        if wanted & {_name_of(it.target) for it in nodes if isinstance(it, tree.Assign)}:
+            wanted |= set(map(_name_of, nodes))
+    return {it.removeprefix("$") for it in wanted - {name, "", "$this"}}
+
+
+def _is_own_call(node: tree.Node) -> TypeGuard[tree.MethodCall]:
+    return isinstance(node, tree.MethodCall) and node.target == tree.THIS
+
+
+def _name_of(node: tree.Node) -> str:
+    return f"${node.name}" if isinstance(node, tree.Variable) else own_property(node) or ""
+
+
+def is_always_filled(name: str, facts: ClassFacts, code: Code) -> bool:
+    """By a statement of a constructor that is under no condition."""
+    bodies = (it.body for one in constructors(facts, code) if (it := code.body(facts, one)))
+    parts = (
+        it for body in bodies for it in (body.parts if isinstance(body, tree.Group) else [body])
+    )
     found = facts.property(name)
-    if found and found.promoted:
-        return True
-    own = [method for method in facts.methods.values() if method.vendor <= facts.vendor]
-    own = [method for method in own if method.name != "handle"]  # which runs after the queue
-    methods = [*own, *_constructors(facts, code)]
-    return any(True for method in methods for _ in _assignments(name, method, facts, code))
+    targets = (it.target for it in parts if isinstance(it, tree.Assign))
+    return bool(found and found.promoted) or name in map(own_property, targets)
 
 
 def changed_later(facts: ClassFacts, code: Code) -> set[str]:
     """The properties that a class assigns to once it has been built."""
     nodes = (node for body in _later(facts, code).values() for node in tree.descendants(body))
-    return {_own_property(node.target) or "" for node in nodes if isinstance(node, tree.Assign)}
+    return {own_property(node.target) or "" for node in nodes if isinstance(node, tree.Assign)}
 
 
 def tests_type(name: str, facts: ClassFacts, code: Code) -> bool:
@@ -92,7 +119,7 @@ def is_set_only_when_built(static: Property, facts: ClassFacts, code: Code) -> b
 
 def undeclared(facts: ClassFacts, code: Code) -> set[str]:
     """Dynamic properties that the constructors create."""
-    bodies = filter(None, (code.body(facts, method) for method in _constructors(facts, code)))
+    bodies = filter(None, (code.body(facts, method) for method in constructors(facts, code)))
     targets = (
         n.target for body in bodies for n in tree.descendants(body) if isinstance(n, tree.Assign)
     )
@@ -117,7 +144,7 @@ def _from_parameter(parameter: Parameter) -> Given:
     return Given(may_be_null=nullable, type=parameter.type)
 
 
-def _constructors(facts: ClassFacts, code: Code) -> Iterator[Method]:
+def constructors(facts: ClassFacts, code: Code) -> Iterator[Method]:
     for level in (facts, *map(code.find, facts.parents)):
         method = level.method("__construct") if level else None
         if level and method and method.owner == level.name and method.vendor <= facts.vendor:
@@ -130,7 +157,7 @@ def _assignments(
     function = code.body(facts, method)
     for node in tree.descendants(function) if function else ():
         match node:
-            case tree.Assign(target, value) if _own_property(target) == name:
+            case tree.Assign(target, value) if own_property(target) == name:
                 yield value
             case tree.MethodCall(tree.THIS, str() as called) if helpers:
                 helper = facts.method(called)
@@ -139,7 +166,7 @@ def _assignments(
                         yield tree.NOTHING  # a value that only the helper knows
 
 
-def _own_property(target: tree.Node) -> str | None:
+def own_property(target: tree.Node) -> str | None:
     while isinstance(target, tree.Index):
         target = target.target
     return target.name if isinstance(target, tree.Fetch) and target.target == tree.THIS else None

@@ -6,16 +6,26 @@ payload is known exactly, and tells code that runs for every payload from code t
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 
-from deploykit.audit.analysis import idioms
+from deploykit.audit.analysis import blade, idioms
 from deploykit.audit.analysis.constructors import changed_later
 from deploykit.audit.analysis.flow import RUNS_AT_ONCE, Call
-from deploykit.audit.analysis.origins import CodeSite, Demand, Derived, Items, Known, Of, Origin
+from deploykit.audit.analysis.origins import (
+    CodeSite,
+    Demand,
+    Derived,
+    Items,
+    Known,
+    Of,
+    Origin,
+    Page,
+)
 from deploykit.audit.analysis.statements import (
     Scope,
     Statements,
+    classes_in,
     item_of,
     object_of,
     origin_of,
@@ -25,7 +35,6 @@ from deploykit.audit.analysis.statements import (
 )
 from deploykit.audit.classes.code import ClassFacts, Code, Method, Recipe
 from deploykit.audit.classes.restoring import Restored
-from deploykit.audit.payloads.shapes import Held
 from deploykit.php import tree
 
 _MAX_CALLS = 200
@@ -62,7 +71,14 @@ class Demands(Statements):
             if it.origin.field not in self._rewritten
         }
 
-    def call(self, target: Of, name: str, given: list[Known], caller: Scope | None = None) -> Known:
+    def call(
+        self,
+        target: Of,
+        name: str,
+        given: list[Known],
+        caller: Scope | None = None,
+        words: Sequence[str | None] = (),  # those of the arguments that are written as strings
+    ) -> Known:
         facts = self.code.find(target.name)
         method = facts.method(name) if facts else None
         if not facts or not method or method.vendor or self._calls > _MAX_CALLS:
@@ -71,7 +87,10 @@ class Demands(Statements):
         if (function := self.code.body(facts, method)) is None:
             return None
         firm, loops = (caller.firm, caller.loops) if caller else (True, frozenset())
+        told = _told(function, words)
+        function = tree.with_words(function, told) if told else function
         looks, scope = self._looks, Scope(target, method, function, firm, loops)
+        scope.told = {it: caller.told.get(it, caller.site) for it in told.values() if caller}
         self._start(scope, given)
         self._screened |= name == "shouldSend" and looks < self._looks
         is_getter = len(scope.returned) == 1 and b"yield" not in function.tokens
@@ -80,6 +99,29 @@ class Demands(Statements):
     def render(self, mail: ClassFacts, view: tree.Function, *, firm: bool) -> None:
         method = Method("", mail.name, file=mail.file, line=mail.line or 0)
         self._start(Scope(Of(mail.name, True), method, view, firm), [])
+
+    def _get(self, holder: Of, name: str, scope: Scope) -> Known:
+        return self.call(holder, "__get", [None], scope, [name])
+
+    def _page(self, node: Call, receiver: Known, scope: Scope) -> Page | None:
+        """Follows each view that the call names, or that it gives more variables to."""
+        named = [node.arguments[at].value for at in idioms.view_arguments(node)]
+        data = idioms.view_data(node)
+        if not named and data == tree.NOTHING:
+            return receiver if isinstance(receiver, Page) else None
+        page = receiver if isinstance(receiver, Page) else Page((), {})
+        views = (*page.views, *(it.value for it in named if isinstance(it, tree.Text)))
+        given = {name: self._run(it, scope) for name, it in _entries(data) if _is_plain(it)}
+        variables = page.variables | given
+        whole = self._run(data, scope) if _is_plain(data) else None
+        stored = [it for it in variables.values() if isinstance(it, Of) and it.stored]
+        for name in views if stored or origins_of([whole, *variables.values()]) else ():
+            if view := blade.as_method(name, (), self.code):
+                inner = Scope(None, scope.method, view, scope.firm, scope.loops)
+                inner.variables = dict(variables)
+                inner.data = whole if isinstance(whole, Origin) else None
+                self._start(inner, [])
+        return Page(views, variables)
 
     def _start(self, scope: Scope, given: list[Known]) -> None:
         function = scope.function
@@ -126,6 +168,10 @@ class Demands(Statements):
                     self._closure(closure, [item], scope, firm=isinstance(item, Origin))
             else:
                 self._closure(closure, [], scope, firm=name in RUNS_AT_ONCE)
+        if (page := self._page(node, receiver, scope)) and not isinstance(receiver, Origin):
+            facts = self.code.find(receiver.name) if isinstance(receiver, Of) else None
+            if not (facts and (own := facts.method(name)) and not own.vendor):
+                return page
         match node, values, given:
             case tree.FunctionCall("collect"), _, [Origin() | Items() as items]:
                 return Items(items) if isinstance(items, Origin) else items
@@ -181,7 +227,10 @@ class Demands(Statements):
             method = facts.method("__construct")
         if method is None:
             return None
-        return self.call(target, method.name, self._bind(method, passed, scope), scope)
+        in_order = target.stored and not any(it.name or it.spread for it, _ in passed)
+        words = [it.value.value if isinstance(it.value, tree.Text) else None for it, _ in passed]
+        given = self._bind(method, passed, scope)
+        return self.call(target, method.name, given, scope, words if in_order else ())
 
     def _bind(self, method: Method, passed: _Passed, scope: Scope) -> list[Known]:
         """The values in the order of the parameters. A spread array's keys are their names."""
@@ -210,8 +259,35 @@ class Demands(Statements):
                 self._demand(value, "method", (name, owner), scope)
 
 
-def classes_in(held: Held) -> frozenset[str]:
-    return held.classes | held.items.classes if held.items else held.classes
+def _told(function: tree.Function, words: Sequence[str | None]) -> dict[str, str]:
+    """The parameters that stand for those strings all the way through."""
+    told = {it.name: word for it, word in zip(function.parameters, words, strict=False) if word}
+    for node in tree.descendants(function.body) if told else ():
+        match node:
+            case tree.Assign(tree.Variable(name)) | tree.Each(_, tree.Variable(name)):
+                told.pop(name, None)
+            case tree.Function(parameters):
+                told = {
+                    name: it for name, it in told.items() if all(name != p.name for p in parameters)
+                }
+    return told
+
+
+def _entries(array: tree.Node) -> Iterator[tuple[str, tree.Node]]:
+    """Of one that is written out."""
+    for part in tree.children(array):
+        match array, part:
+            case tree.FunctionCall("compact"), tree.Text(name):
+                yield name, tree.Variable(name)
+            case tree.Group(), tree.Group((tree.Text(name), value)):
+                yield name, value
+
+
+def _is_plain(node: tree.Node) -> bool:
+    """Looking at it again calls nothing."""
+    while isinstance(node, tree.Fetch | tree.Index):
+        node = node.target
+    return isinstance(node, tree.Variable)
 
 
 def _unspread(argument: tree.Argument) -> tree.Node:

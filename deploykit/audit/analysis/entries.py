@@ -1,18 +1,21 @@
 """What a worker calls, and reads by itself, for each kind of payload."""
 
 import re
+from collections.abc import Iterator
 
 from deploykit.audit.analysis import views
+from deploykit.audit.analysis.binding import bound
 from deploykit.audit.analysis.calls import NEXT, Calls
 from deploykit.audit.analysis.flow import Frame, meet, union
 from deploykit.audit.analysis.heap import NONE, Heap, Thing, Things
 from deploykit.audit.analysis.hooks import run_hooks
+from deploykit.audit.analysis.origins import BAGS, Known, Of, Origin, Row
 from deploykit.audit.analysis.trace import Focus, Need, Path, Trace
 from deploykit.audit.classes.code import ClassFacts, Code, Method, NotYetKnown
 from deploykit.audit.classes.restoring import Restored
 from deploykit.audit.payloads import shapes
 from deploykit.audit.payloads.problems import short
-from deploykit.audit.payloads.shapes import Shape
+from deploykit.audit.payloads.shapes import Held, Shape
 from deploykit.php.source import parse_closure
 
 MAILABLE = "Illuminate\\Mail\\Mailable"
@@ -27,11 +30,12 @@ _WITH_CHANNEL = {
     "broadcast": ("broadcastOn", "broadcastWith", "broadcastType", "broadcastAs"),
 }
 _ON_DISPATCH = ("displayName", "tries", "backoff", "retryUntil", "messageGroup", "deduplicationId")
-# Outside the queued classes, whose own code is followed when they run.
+# With any argument but the literal name of another key.
 _READS_CONTEXT = (
-    r"(?is)\A(?!.*ShouldQueue).*"
-    r"(Context(::|\(\)->|->)(get|pull|all|only|except|pop)|\bcontext\(['\"]|Context\\Repository)"
+    r"(?:Context(?:::|\(\)->|->)(?:get|pull|all|only|except|pop)\w*\(|\bcontext\((?=['\"]))"
+    r"""(?!\s*['"](?!%s['"])[\w.:-]+['"]\s*[,)])|Context\\Repository"""
 )
+_OUTSIDE_JOBS = r"(?is)\A(?!.*ShouldQueue).*(?:%s)"  # whose own code is followed when they run
 # What these do is written out below, so their own code is not followed.
 _WRAPPERS = {
     "Illuminate\\Broadcasting\\BroadcastEvent",
@@ -50,10 +54,13 @@ def trace_worker(shape: Shape, code: Code, restored: list[Restored], focus: Focu
     heap = Heap(code, restored, focus)
     jobs = frozenset(part.name for part in shape if isinstance(part, shapes.Job))
     worker = _Worker(Calls(heap, jobs))
-    contexts = (part for part in shape if isinstance(part, shapes.Root) and part.in_context)
-    heap.context = union(heap.stored(root.held) for root in contexts)
-    if heap.matters(heap.context) and heap.mentions(_READS_CONTEXT):
-        worker.calls.escape(heap.context, Frame())  # any code at all can ask for it
+    for root in (it for it in shape if isinstance(it, shapes.Root) and it.context_key is not None):
+        things = heap.stored(root.held)
+        reads = _READS_CONTEXT % (re.escape(root.context_key or "") or r"[^'\"]*")
+        if heap.matters(things) and heap.mentions(f"(?i){reads}"):
+            heap.context |= things
+            if heap.mentions(_OUTSIDE_JOBS % reads):
+                worker.calls.escape(things, Frame())  # any code at all can ask for it
     for one in restored:
         if one.instance.name in focus.classes:
             worker.restore(one)
@@ -65,6 +72,39 @@ def trace_worker(shape: Shape, code: Code, restored: list[Restored], focus: Focu
     if heap.incomplete:
         raise NotYetKnown
     return worker.calls.trace
+
+
+def entry_points(shape: Shape, code: Code) -> Iterator[tuple[Of, str, list[Known]]]:
+    """The methods that do a payload's work, each with its object and its arguments."""
+    for part in shape:
+        match part:
+            case shapes.Handler("listener", name, method, arguments):
+                yield Of(name), method, [Of(it.name, True) if it.name else None for it in arguments]
+            case shapes.Call(name, method, arguments) if facts := code.find(name):
+                yield Of(name), method, _passed(part, facts)
+            case shapes.Job(name) if facts := code.find(name):
+                for method in ("middleware", "handle" if facts.method("handle") else "__invoke"):
+                    yield Of(name, True), method, []
+            case shapes.Mail(name):
+                for method in ("build", "headers", "envelope", "content", "attachments"):
+                    yield Of(name, True), method, []
+            case shapes.Broadcast(name):
+                for method in ("broadcastOn", "broadcastWith"):
+                    yield Of(name, True), method, []
+            case shapes.Notification(name, channels) if facts := code.find(name):
+                tried = (CHANNEL_METHODS.get(it, (channel_method(it),)) for it in channels)
+                for method in ("shouldSend", *(next(filter(facts.method, it), "") for it in tried)):
+                    yield Of(name, True), method, [Row()]
+
+
+def _passed(call: shapes.Call, facts: ClassFacts) -> list[Known]:
+    def known(key: str | int, held: Held) -> Known:
+        if held.type == "array" or held.name in BAGS:
+            return Origin(call.carrier, call.field, (str(key),))
+        return Of(held.name, True) if held.name and not held.model else None
+
+    method = facts.method(call.method)
+    return [it and known(*it) for it in bound(call, method)] if method else []
 
 
 def handler_of(facts: ClassFacts) -> Method | None:
@@ -100,6 +140,8 @@ class _Worker:
                 self._closure(part)
             case shapes.Handler():
                 self._handler(part)
+            case shapes.Call():
+                self._carried(part)
             case shapes.Job() | shapes.Mail() | shapes.Notification() | shapes.Broadcast():
                 facts = self.heap.facts(part.name)
                 if facts and self._leads_anywhere(part):
@@ -193,6 +235,12 @@ class _Worker:
             if facts and facts.is_a(_UNIQUE):
                 self._call(listener, "uniqueVia", self._frame(), *given)
             self._call(listener, "debounceVia", self._frame().perhaps(), *given)
+
+    def _carried(self, call: shapes.Call) -> None:
+        facts = self.heap.facts(call.name)
+        if method := facts and facts.method(call.method):
+            given = [self.heap.stored(it[1]) if it else NONE for it in bound(call, method)]
+            self.calls.method_call(Thing(call.name), call.method, given, self._frame())
 
     def _closure(self, closure: shapes.Closure) -> None:
         frame = self._frame(on_failure=closure.on_failure)

@@ -188,7 +188,8 @@ class Flow(ABC):
         key = (thing.name, found.key if found else name)
         in_question = thing.stored and (thing.name, name) in self.heap.focus.properties
         if in_question and key not in (frame.settled or ()):
-            read = Read(need, frame.path, frame.place(line), denied)
+            written = (thing.name, name) in self.heap.written
+            read = Read(need, frame.path, frame.place(line), denied, written)
             self.trace.reads.setdefault(key, set()).add(read)
         if not thing.stored and found and found.type:
             return self.heap.get(thing, name) or declared([found.type.lstrip("?")])
@@ -269,6 +270,7 @@ class Flow(ABC):
                 for thing in sorted(holders):
                     self.heap.put(thing, name or "", things)
                     self.heap.note_write(thing, name)
+                    self.heap.written.add((thing.name, name))
                     if name is not None:
                         # Setting it on one item of a list says nothing of the others.
                         is_item = not isinstance(holder, tree.Variable | tree.Fetch)

@@ -31,6 +31,7 @@ class Heap:
         self.code, self.focus = code, focus
         self.incomplete = False  # some fact has yet to be fetched
         self.context = NONE  # what Context holds
+        self.written: set[tuple[str, str | None]] = set()  # by the code so far, on any path
         self._fields: dict[Thing, dict[str, set[Thing]]] = {}
         self._defaults = _untouched_defaults(restored, focus)
         for one in restored:

@@ -1,6 +1,7 @@
 """What the everyday helpers of PHP and Laravel do, going by how a call of them is written."""
 
 from deploykit.audit.analysis.flow import Call
+from deploykit.audit.classes.code import Method
 from deploykit.audit.payloads.problems import short
 from deploykit.php import tree
 
@@ -13,6 +14,7 @@ ADDS_ITEMS = {"array_push", "array_unshift", "push", "add", "prepend", "unshift"
 OF_A_LIST = {"array_filter", "array_values", "array_keys", "array_unique", "array_chunk"}
 OF_A_LIST |= {"array_reverse", "array_slice", "values", "keys", "unique", "chunk", "take", "all"}
 OF_A_LIST |= {"toArray", "pluck", "where", "sort", "sortBy"} | FOR_EACH - {"sum"}
+_CONTENT = ("view", "html", "text", "markdown")
 DISPATCHES = {"dispatch", "dispatchSync", "dispatchAfterResponse"}
 
 
@@ -67,3 +69,43 @@ def is_query(node: tree.Node) -> bool:
     while isinstance(node, tree.MethodCall):
         node = node.target
     return isinstance(node, tree.StaticCall) and "\\Models\\" in str(node.owner)
+
+
+def is_laravels(method: Method) -> bool:
+    return method.file is None or "/Illuminate/" in method.file or "/illuminate/" in method.file
+
+
+def adds_services(name: str) -> bool:
+    """To a list of arguments, as the router does for a controller."""
+    return name in ("resolveClassMethodDependencies", "resolveMethodDependencies")
+
+
+def view_arguments(node: tree.Node) -> list[int]:
+    """The places of those that name a view."""
+    match node:
+        case tree.New(str() as owner, arguments) if short(owner) == "Content":
+            named = zip(arguments, ("view", "html", "text", "markdown", *"???"), strict=False)
+            return [at for at, (it, name) in enumerate(named) if (it.name or name) in _CONTENT]
+        case (
+            tree.FunctionCall("view", (_, *_))
+            | tree.MethodCall(_, "view" | "markdown" | "text" | "loadView", (_, *_))
+            | tree.MethodCall(tree.FunctionCall("view"), "make", (_, *_))
+            | tree.StaticCall(_, "view" | "loadView", (_, *_))
+            | tree.StaticCall("View" | "Illuminate\\Support\\Facades\\View", "make", (_, *_))
+            | tree.StaticCall("Mail" | "Illuminate\\Support\\Facades\\Mail", "send", (_, _, *_))
+        ):
+            return [0]
+    return []
+
+
+def view_data(node: Call) -> tree.Node:
+    """The array that gives a view its variables."""
+    values = [it.value for it in node.arguments]
+    match node, values:
+        case tree.New(), _:
+            return next((it.value for it in node.arguments if it.name == "with"), tree.NOTHING)
+        case tree.MethodCall(name="with"), [tree.Text(), _]:
+            return tree.Group((tree.Group(tuple(values)),))
+        case tree.MethodCall(name="with"), [data]:
+            return data
+    return values[1] if values[1:] and view_arguments(node) else tree.NOTHING

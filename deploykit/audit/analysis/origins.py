@@ -6,6 +6,8 @@ from deploykit.audit.payloads.problems import Place
 from deploykit.php import tree
 
 EACH = None  # as a step: every item
+FLUENT = "Illuminate\\Support\\Fluent"
+BAGS = frozenset({"stdClass", FLUENT})  # objects whose members are keys
 
 # What `Demand.wanted` holds for each:
 Kind = Literal[
@@ -40,6 +42,7 @@ class Demand(NamedTuple):
     wanted: tuple[str, ...]
     firm: bool = True  # False if it has a fallback, or lies on a path that the payload chooses
     loops: frozenset[Origin] = frozenset()  # it is made only if each of these has items
+    arrow: bool = False  # the key is read as `->key`
 
 
 class CodeSite(NamedTuple):
@@ -71,4 +74,11 @@ class Row:
     """A model. That it exists says nothing of the payload's form, but its state may."""
 
 
-Known = Origin | Of | Items | Derived | Row | None
+class Page(NamedTuple):
+    """A view or a mail that is being put together: its views' names, and their variables."""
+
+    views: tuple[str, ...]
+    variables: "dict[str, Known]"
+
+
+Known = Origin | Of | Items | Derived | Row | Page | None

@@ -101,6 +101,8 @@ def _fallbacks(nodes: list[tree.Node]) -> Iterator[tuple[str, str]]:
         match node:
             case tree.Index(array, tree.Group((tree.Text(read),))):
                 return [*keys(array), read]
+            case tree.Fetch(holder, str() as read) if holder != tree.THIS:
+                return [*keys(holder), read]
         return found[1] if (found := looked_up(node)) else []
 
     for node in nodes:
@@ -133,6 +135,8 @@ def _uses(nodes: list[tree.Node], key: str, in_detail: bool) -> Iterator[object]
     def carries(node: tree.Node) -> bool:
         match node:
             case tree.Index(_, tree.Group((tree.Text(read),))):
+                return read == key
+            case tree.Fetch(holder, read) if holder != tree.THIS:
                 return read == key
             case tree.If(_, then, otherwise):
                 return carries(then) or carries(otherwise)

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from deploykit.audit.analysis import idioms
 from deploykit.audit.analysis.flow import Call
 from deploykit.audit.analysis.origins import (
+    BAGS,
     EACH,
+    FLUENT,
     CodeSite,
     Demand,
     Derived,
@@ -40,7 +42,13 @@ class Scope:
     work: tree.Node | None = None  # the body of handle()
     variables: dict[str, Known] = field(default_factory=dict)
     returned: list[Known] = field(default_factory=list)
+    told: dict[str, CodeSite] = field(default_factory=dict)  # where its caller wrote these keys
+    data: Origin | None = None  # of a view: the array whose keys are its other variables
     leaves: int = 0  # the returns, throws and breaks so far
+
+    @property
+    def site(self) -> CodeSite:
+        return CodeSite(Place(self.method.file, self.method.line), self.function)
 
 
 class Statements(ABC):
@@ -49,6 +57,7 @@ class Statements(ABC):
     def __init__(self, code: Code, restored: Iterable[Restored]) -> None:
         self.code = code
         self.handed_on: set[Origin] = set()  # to code that may read any of their keys
+        self.carried: set[Origin] = set()  # lists that are spread over a method as they were stored
         self._found: dict[Demand, CodeSite] = {}
         self._restored: dict[str, list[Restored]] = {}
         for one in restored:
@@ -65,24 +74,35 @@ class Statements(ABC):
         """Where the payload's objects have the property just as it was stored."""
         for one in self._restored.get(origin.name, ()):
             found = one.facts.property(origin.field)
-            if found and not (one.way == "custom" or found.hooks or one.facts.vendor):
+            is_hidden = one.way == "custom" or one.facts.vendor
+            if found and not found.hooks and (not is_hidden or Origin(*origin[:2]) in self.carried):
                 yield from filter(None, [one.slot_like(found)])
 
     @abstractmethod
     def _call(self, node: Call, scope: Scope) -> Known: ...
+
+    @abstractmethod
+    def _get(self, holder: Of, name: str, scope: Scope) -> Known:
+        """A member that `__get()` serves."""
 
     def _enter(self, function: tree.Function, given: list[Known], scope: Scope) -> None:
         for position, parameter in enumerate(function.parameters):
             value = given[position] if position < len(given) else object_of(*parameter.types)
             if parameter.by_reference:
                 scope.references |= {parameter.name}
-            if parameter.types and not parameter.optional:
+            is_carried = isinstance(value, Origin) and value._replace(steps=()) in self.carried
+            if parameter.types and not parameter.optional and not is_carried:
                 self._demand(value, "type", parameter.types, scope)
             scope.variables[parameter.name] = Derived() if parameter.variadic else value
         self._run(function.body, scope)
 
     def _run(self, node: tree.Node, scope: Scope) -> Known:
         match node:
+            case tree.Variable(name) if scope.data and name not in scope.variables:
+                with perhaps(scope):  # a view may get it in other ways too
+                    self._demand(scope.data, "key", (name,), scope)
+                self._looks += 1
+                return scope.data.then(name)
             case tree.Variable(name):
                 value = scope.this if name == "this" else scope.variables.get(name)
                 self._looks += isinstance(value, Origin | Items | Derived)
@@ -91,8 +111,7 @@ class Statements(ABC):
                 return self._fetch(node, scope)
             case tree.Index(target, tree.Group((tree.Text(key),))):
                 array = self._run(target, scope)
-                self._demand(array, "key", (key,), scope)
-                return array.then(key) if isinstance(array, Origin) else None
+                return self._key(array, key, scope) if isinstance(array, Origin) else None
             case tree.Index(target, key):
                 self.handed_on |= origins_of([self._run(target, scope)])
                 self._run(key, scope)
@@ -232,9 +251,14 @@ class Statements(ABC):
                 scope.variables[name] = Derived()
 
     def _fetch(self, node: tree.Fetch, scope: Scope) -> Known:
-        holder = self._as_object(self._run(node.target, scope), node.nullsafe, scope)
+        value = self._run(node.target, scope)
+        holder = self._as_object(value, node.nullsafe, scope)
+        if node.name and isinstance(value, Origin) and self._bags_at(value):
+            return self._key(value, node.name, scope, arrow=True)
         if holder is None or node.name is None:
             return None
+        if holder.stored and self._is_magic(holder, node.name, scope):
+            return self._get(holder, node.name, scope)
         if not holder.stored:
             facts = self.code.find(holder.name)
             found = facts.property(node.name) if facts else None
@@ -245,6 +269,22 @@ class Statements(ABC):
             return Row()
         self._looks += 1
         return Items(origin, intact=False) if models else origin
+
+    def _key(self, array: Origin, key: str, scope: Scope, *, arrow: bool = False) -> Origin:
+        with perhaps(scope) if FLUENT in self._bags_at(array) else nullcontext():  # it gives null
+            self._demand(array, "key", (key,), scope, arrow=arrow)
+        return array.then(key)
+
+    def _bags_at(self, value: Origin) -> frozenset[str]:
+        held = [slot.held for slot in self.slots(value) if slot.held]
+        inside = (classes_in(it) if value.steps else {it.name} for it in held)
+        return BAGS.intersection(name for names in inside for name in names)
+
+    def _is_magic(self, holder: Of, name: str, scope: Scope) -> bool:
+        facts = self.code.find(holder.name)
+        found = facts.property(name) if facts else None
+        is_hidden = found is None or (found.visibility != "public" and scope.this != holder)
+        return bool(is_hidden and facts and facts.method("__get") and scope.method.name != "__get")
 
     def _as_object(self, value: Known, nullsafe: bool, scope: Scope) -> Of | None:
         self._looks += isinstance(value, Row)
@@ -261,14 +301,22 @@ class Statements(ABC):
         inner.returned = []
         self._enter(closure, given + [Derived()] * len(closure.parameters), inner)
 
-    def _demand(self, value: Known, kind: Kind, wanted: tuple[str, ...], scope: Scope) -> None:
+    def _demand(
+        self,
+        value: Known,
+        kind: Kind,
+        wanted: tuple[str, ...],
+        scope: Scope,
+        *,
+        arrow: bool = False,
+    ) -> None:
         if not isinstance(value, Origin) or not any(self.slots(value)):
             return
         firm = scope.firm and not self._screened
         loops = frozenset(it for it in scope.loops if not it.then(EACH).leads_to(value))
-        demand = Demand(value, kind, wanted, firm and not self._trying, loops)
-        site = CodeSite(Place(scope.method.file, scope.method.line), scope.function)
-        self._found.setdefault(demand, site)
+        demand = Demand(value, kind, wanted, firm and not self._trying, loops, arrow)
+        told = scope.told.get(wanted[0]) if kind == "key" else None
+        self._found.setdefault(demand, told or scope.site)
         if firm and self._trying:
             self._trying[-1].append((demand, len(self._work)))
 
@@ -294,6 +342,10 @@ def perhaps(scope: Scope) -> Iterator[None]:
 def _is_plain(held: Held | None) -> bool:
     """An array with no object in it, which a copy would share."""
     return held is not None and held.type == "array" and not held.classes
+
+
+def classes_in(held: Held) -> frozenset[str]:
+    return held.classes | held.items.classes if held.items else held.classes
 
 
 def origin_of(items: Origin | Items) -> Origin:

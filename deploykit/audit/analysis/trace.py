@@ -40,6 +40,7 @@ class Read(NamedTuple):
     path: Path
     place: Place
     denied: bool = False  # the property is not visible from there
+    after_a_write: bool = False  # the code has set it on some path before
 
 
 class Use(NamedTuple):

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from deploykit.audit.analysis.idioms import view_arguments
 from deploykit.audit.classes.code import ClassFacts, Code
 from deploykit.php import tree
 from deploykit.php.unserialize import text
 
-_NAMING = ("view", "markdown", "text", "html")
 _COMMENT = re.compile(r"\{\{--.*?--\}\}|@\{\{.*?\}\}|@verbatim.*?@endverbatim", re.DOTALL)
 _INCLUDE = re.compile(r"@(?:include\w*|extends|each)\s*\(([^\n]*)")
 _QUOTED = re.compile(r"""['"]([\w.:/-]+)['"]""")
@@ -134,14 +134,9 @@ def _may_have_class(tag: str, files: list[str], code: Code) -> bool:
 
 
 def _view_arguments(node: tree.Node) -> list[tree.Node]:
-    if isinstance(node, tree.MethodCall) and node.name in _NAMING[:3]:
-        return [argument.value for argument in node.arguments[:1]]
-    if isinstance(node, tree.New) and str(node.owner).endswith("\\Content"):
-        return [
-            argument.value
-            for position, argument in enumerate(node.arguments)
-            if argument.name in _NAMING or (argument.name is None and position < len(_NAMING))
-        ]
+    """Not those of `view()`, which is given its variables."""
+    if isinstance(node, tree.MethodCall | tree.New):
+        return [node.arguments[at].value for at in view_arguments(node)]
     return []
 
 

@@ -225,6 +225,11 @@ class Code:
         found = self._get("view", name)
         return found if isinstance(found, bytes) else None
 
+    def views(self) -> list[str]:
+        """The names of all."""
+        found = self._get("views")
+        return found if isinstance(found, list) else []
+
     def has_function(self, name: str) -> bool:
         return self._get("function", name) is True
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from deploykit.audit.matching.readings import (
-    MAY_NAME_A_CLASS,
     STD_CLASS,
     Reading,
     is_wrapper,
@@ -17,6 +16,7 @@ from deploykit.audit.matching.readings import (
 )
 from deploykit.audit.matching.repeats import spell_out_cases
 from deploykit.audit.matching.spellings import BETWEEN
+from deploykit.audit.payloads.parsing import MAX_ARGUMENTS, MAY_NAME_A_CLASS, may_carry_a_call
 from deploykit.php.unserialize import (
     Array,
     EnumCase,
@@ -30,7 +30,7 @@ MAX_SLOTS, MAX_DEPTH = 1000, 24
 MAX_KEYS = 48  # an array with more has data for keys
 MAX_EXACT_BYTES = 999
 MAX_VARYING = 4  # places in an array of plain data; with more it is taken for a tree
-_DATA = (STD_CLASS, False)  # among a slot's objects
+_DATA = (STD_CLASS, False, False)  # among a slot's objects
 
 
 @dataclass
@@ -39,11 +39,12 @@ class Slot:
 
     reading: Reading
     optional: bool = False
+    arguments: bool = False  # a short array here is a record, and only a long one a bag
     scalars: set[type] = field(default_factory=set)  # other than strings
     lengths: set[int] = field(default_factory=set)  # of strings whose text is of no account
     texts: set[bytes] = field(default_factory=set)  # the other strings
     cases: set[EnumCase] = field(default_factory=set)
-    objects: "dict[tuple[str, bool], Record]" = field(default_factory=dict)
+    objects: "dict[tuple[str, bool, bool], Record]" = field(default_factory=dict)
     serialized: "Slot | None" = None  # a value inside a string
     reference: bool = False
     empty: bool = False  # an array, as the next three are
@@ -116,7 +117,8 @@ class Form:
         if self.size >= MAX_SLOTS:
             raise _TooLarge
         self.size += 1
-        return Slot(reading, optional)
+        listed = reading is Reading.ARGUMENTS
+        return Slot(Reading.TYPE if listed else reading, optional, listed)
 
     def _add(self, slot: Slot, value: Value, depth: int) -> None:
         if depth > MAX_DEPTH:
@@ -135,7 +137,8 @@ class Form:
             slot.cases.add(value)
         else:
             self._met[id(value)] = value
-            record = slot.objects.setdefault((value.name, is_wrapper(value)), [])
+            special = is_wrapper(value), may_carry_a_call(value)
+            record = slot.objects.setdefault((value.name, *special), [])
             self._merge(record, value.fields, readings_of(value), depth)
             if value.name == STD_CLASS and self._in_any_order(slot):
                 self._make_tree_if_irregular(slot)
@@ -158,12 +161,13 @@ class Form:
             return
         is_list = all(isinstance(key, int) for key in array)
         too_many = max(len(array), len(slot.record or ())) > MAX_KEYS
-        in_any_order = self._in_any_order(slot)
+        is_call = slot.arguments and len(array) <= MAX_ARGUMENTS
+        in_any_order = self._in_any_order(slot) and not is_call
         if in_any_order and (is_list or too_many or (slot.bag and slot.bag.named)):
             slot.bag = bag = slot.bag or Bag(self._slot(slot.reading))
             bag.largest, self._has_bags = max(bag.largest, len(array)), True
             if not is_list:
-                slot.record, bag.named = None, True
+                slot.record, bag.named = slot.record if slot.arguments else None, True
             for item in array.values():
                 self._add(bag.item, item, depth + 1)
         else:
@@ -177,7 +181,7 @@ class Form:
         return self._with_bags and slot.reading is Reading.TYPE
 
     def _make_tree_if_irregular(self, slot: Slot) -> None:
-        inside = list(slot.inside())
+        inside = [] if slot.arguments else list(slot.inside())
         is_irregular = slot.tree or sum(it.varies for it in inside) > MAX_VARYING
         if (is_irregular or any(it.tree for it in inside)) and all(it.is_plain for it in inside):
             slot.record, slot.bag, slot.tree = None, None, True

@@ -22,7 +22,7 @@ class Kind(NamedTuple):
 
     name: str
     timeout: int | float | None
-    context_entries: int
+    context_keys: tuple[str, ...]
     carried: bytes | None = None  # such as the mail in a job of the framework's; only for speed
     encrypted: bool = False
 
@@ -50,11 +50,11 @@ def by_kind(heads: Sequence[Head | None], decrypt: Decrypt) -> list[Group]:
     found = defaultdict(lambda: ([], []))
     for at, head in enumerate(heads):
         if head is not None:
-            data, entries = head.data, 0
-            if head.context is not None:
-                values = context_entries(head.context)
-                contexts[at], entries = BETWEEN.join([b"", *values]), len(values)
-            places, commands = found[data.name, head.timeout, entries]
+            data, keys = head.data, ()
+            if head.context is not None and (entries := context_entries(head.context)):
+                keys, values = zip(*entries, strict=True)
+                contexts[at] = BETWEEN + BETWEEN.join(values)
+            places, commands = found[data.name, head.timeout, keys]
             places.append(at)
             commands.append(data.command)
     for key in [key for key in found if key[0].startswith("Illuminate\\")]:
@@ -74,7 +74,7 @@ def by_kind(heads: Sequence[Head | None], decrypt: Decrypt) -> list[Group]:
     if sum(len(places) for _, places, _ in sealed) >= WORTH_DECRYPTING:
         groups += _opened(sealed, decrypt)
     for group in groups:
-        if group.kind.context_entries:
+        if group.kind.context_keys:
             group.contexts.extend(map(contexts.__getitem__, group.places))
     return groups
 
@@ -88,7 +88,7 @@ def _opened(sealed: list[tuple[Kind, list[int], bytes]], decrypt: Decrypt) -> It
             for at, command, text in zip(places, commands, opened, strict=False)
             if text
             and not command.startswith("O:")
-            and not (kind.context_entries and BETWEEN in text)  # it would hide where that begins
+            and not (kind.context_keys and BETWEEN in text)  # it would hide where that begins
         }
         yield Group(kind._replace(encrypted=True), list(plain), list(plain.values()), [])
 

@@ -16,9 +16,10 @@ from typing import Any
 
 from deploykit.audit.matching import trees
 from deploykit.audit.matching.forms import Bag, Form, Record, Slot
-from deploykit.audit.matching.readings import MAY_NAME_A_CLASS, Reading
+from deploykit.audit.matching.readings import Reading
 from deploykit.audit.matching.repeats import spell_out_cases
 from deploykit.audit.matching.spellings import BETWEEN, NO_CLASS_FOLLOWS, SCALARS, branches, text_of
+from deploykit.audit.payloads.parsing import MAY_NAME_A_CLASS
 
 # A guess: it ends at the first `";` that a key or a brace follows.
 _TEXT = rb'(?>[^"]*+(?:"(?!;(?![^si}\xff]))[^"]*+)*)'
@@ -116,14 +117,15 @@ class _Groups:
         if slot.cases:
             # A name holds no quote, so with a wrong length no text of the signature parses.
             choices.append(begin(b"E") + self._mark(rb'\d{1,3}+:"[^"]{1,999}+') + b'";')
-        for (name, _), record in slot.objects.items():
+        for (name, *_), record in slot.objects.items():
             choices.append(begin(b"O") + _quoted(name.encode()) + b":" + self._record(record))
         if slot.empty:
             choices.append(begin(b"a") + rb"0:\{\}")
         if slot.record:
             choices.append(begin(b"a") + self._record(slot.record))
         if slot.bag:
-            choices.append(begin(b"a") + self._bag(slot.bag))
+            long = rb"(?=[1-9]\d)" * slot.arguments  # more than MAX_ARGUMENTS
+            choices.append(begin(b"a") + long + self._bag(slot.bag))
         if slot.tree:
             choices.append(b"(?=%s)" % self._mark(b"[aO]") + self._tree())
         if slot.reference:

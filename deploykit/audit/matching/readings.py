@@ -1,13 +1,11 @@
 """How closely `parsing.py` looks at each property of an object."""
 
-import re
 from enum import Enum, auto
 from typing import Any
 
+from deploykit.audit.payloads.parsing import READ_BY_VALUE, may_carry_a_call
 from deploykit.php.unserialize import Object
 
-# Wider than what is taken for a class. Such strings are read by value wherever they are.
-MAY_NAME_A_CLASS = re.compile(rb"[A-Z]\w*+\\")
 STD_CLASS = "stdClass"  # as `json_decode()` makes them: its keys are data
 
 
@@ -18,13 +16,10 @@ class Reading(Enum):
     VALUE = auto()
     SERIALIZED = auto()  # by value, but of a string that unserializes, only the value inside it
     VARIABLES = auto()  # of an array, its keys, and each item by its type
+    ARGUMENTS = auto()  # the same of a short array, and of anything else its type
 
 
-_OF_ANY_OBJECT = {b"chained": Reading.SERIALIZED} | dict.fromkeys(
-    b"batchId connection chainConnection middleware debounceOwner".split()
-    + b"chainCatchCallbacks failureCallbacks view textView markdown mailer".split(),
-    Reading.VALUE,
-)
+_OF_ANY_OBJECT = dict.fromkeys(READ_BY_VALUE, Reading.VALUE) | {b"chained": Reading.SERIALIZED}
 _OF_A_WRAPPER = {b"data": Reading.SERIALIZED} | dict.fromkeys(
     b"channels class method options \0*\0data relations collectionClass".split(), Reading.VALUE
 )
@@ -51,4 +46,5 @@ def readings_of(found: Object) -> list[Reading]:
         readings.update(_OF_A_WRAPPER)
     if found.name.startswith("Laravel\\SerializableClosure\\"):
         readings.update(_OF_A_CLOSURE)
-    return [readings.get(key, Reading.TYPE) for key in found.fields]
+    usual = Reading.ARGUMENTS if may_carry_a_call(found) else Reading.TYPE
+    return [readings.get(key, usual) for key in found.fields]

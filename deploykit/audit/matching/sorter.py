@@ -76,7 +76,7 @@ class Sorter:
         sorts = [UNSORTED] * jobs
         for group in groups:
             if (kind := group.kind) not in matchers:
-                matchers[kind] = _Matcher(kind.context_entries, self._numbers)
+                matchers[kind] = _Matcher(len(kind.context_keys), self._numbers)
             for at, sort in zip(group.places, matchers[kind].sort(group.texts()), strict=True):
                 sorts[at] = sort
         return sorts

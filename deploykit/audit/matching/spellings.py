@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from deploykit.audit.matching.readings import MAY_NAME_A_CLASS
+from deploykit.audit.payloads.parsing import MAY_NAME_A_CLASS
 
 BETWEEN = b"\xff"  # the values of one job; UTF-8 never has it
 SCALARS = {

@@ -38,13 +38,13 @@ def command_of(payload: bytes) -> bytes:
     return msgspec.json.decode(_decode_head(payload).data.command, type=str).encode()
 
 
-def context_entries(context: dict[str, Any]) -> list[bytes]:
-    """The serialized values that Context gave to a job."""
+def context_entries(context: dict[str, Any]) -> list[tuple[str, bytes]]:
+    """The serialized values that Context gave to a job. Only an object's key is given."""
     return [
-        entry.encode()
+        (str(key) if "O:" in entry else "", entry.encode())
         for section in context.values()
         if isinstance(section, dict | list)
-        for entry in (section.values() if isinstance(section, dict) else section)
+        for key, entry in (section.items() if isinstance(section, dict) else enumerate(section))
         if isinstance(entry, str)
     ]
 
@@ -114,8 +114,8 @@ def _read_envelope(envelope: _Envelope, payload: Payload) -> None:
             payload.encrypted = command
 
     if isinstance(envelope.context, dict):
-        for entry in context_entries(envelope.context):
-            payload.add_root(payload.parse(entry), in_context=True)
+        for key, entry in context_entries(envelope.context):
+            payload.add_root(payload.parse(entry), context_key=key)
 
 
 def _read_string_job(envelope: _Envelope, payload: Payload) -> None:

@@ -8,6 +8,8 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from deploykit.audit.payloads import shapes
 from deploykit.audit.payloads.shapes import Held, Part, an_object
 from deploykit.audit.payloads.signatures import Signature
@@ -32,6 +34,14 @@ _NATIVE = "Laravel\\SerializableClosure\\Serializers\\Native"
 _WRAPPERS = {CLOSURE, _SIGNED, "Laravel\\SerializableClosure\\UnsignedSerializableClosure"}
 _SCALARS = {type(value): Held(type_of(value)) for value in (None, True, 0, 0.0, b"")}
 _CLASS_NAME = re.compile(rb"[A-Z]\w{0,63}(?:\\[A-Z]\w{0,127}){2,12}|App\\[A-Z]\w{0,127}")
+# Wider than what is taken for a class. Such strings are read by value wherever they are.
+MAY_NAME_A_CLASS = re.compile(rb"[A-Z]\w*+\\")
+MAX_ARGUMENTS = 9  # a longer list is data
+_ARGUMENTS = {b"arguments", b"args", b"parameters", b"params", b"passable"}
+_VIEWS = (b"view", b"textView", b"markdown")
+READ_BY_VALUE = frozenset(
+    b"batchId connection chainConnection middleware debounceOwner mailer".split()
+).union((b"chained", b"chainCatchCallbacks", b"failureCallbacks"), _VIEWS)
 # Strings inside strings are parsed again, so this bounds the work on one payload.
 _MAX_PARSED_BYTES = 256 * 1024 * 1024
 
@@ -92,8 +102,8 @@ class Payload:
         self._jobs.append((job, False))
         self._add_jobs()
 
-    def add_root(self, value: Value, *, in_context: bool = False) -> None:
-        self.parts.add(shapes.Root(self._held(value), in_context))
+    def add_root(self, value: Value, *, context_key: str | None = None) -> None:
+        self.parts.add(shapes.Root(self._held(value), context_key))
         self._walk(value, _PLAIN)
 
     def add_batch_options(self, options: Value) -> None:
@@ -146,8 +156,7 @@ class Payload:
         """The framework's own jobs carry what is really run."""
         match job.fields:
             case {b"mailable": Object() as mail, b"shouldBeEncrypted": _}:
-                views = _strings([mail.fields.get(k) for k in (b"view", b"textView", b"markdown")])
-                self.parts.add(shapes.Mail(mail.name, views))
+                self.parts.add(shapes.Mail(mail.name, _views(mail)))
                 if mailer := _string(mail.fields.get(b"mailer")):
                     self.parts.add(shapes.Setting("mailer", mailer, mail.name))
             case {b"notification": Object() as notification, b"notifiables": notifiables}:
@@ -219,14 +228,21 @@ class Payload:
     def _add_instance(self, found: Object) -> None:
         self.objects.append(found)
         if found.name == "stdClass":  # its keys are data
-            fields = [("", self._held(found.fields))]
-        else:
-            fields = [
-                (text(key) if isinstance(key, bytes) else "", self._held(value))
-                for key, value in found.fields.items()
-            ]
-        unique = tuple(dict.fromkeys(fields))
-        self.parts.add(shapes.Instance(found.name, unique, found.custom is not None))
+            self.parts.add(shapes.Instance(found.name, (("", self._held(found.fields)),)))
+            return
+        held = self._with_entries if may_carry_a_call(found) else self._held
+        fields = dict.fromkeys(
+            (text(key) if isinstance(key, bytes) else "", held(value))
+            for key, value in found.fields.items()
+        )
+        custom = found.custom is not None
+        self.parts.add(shapes.Instance(found.name, tuple(fields), custom, _views(found)))
+
+    def _with_entries(self, value: Value) -> Held:
+        if not isinstance(value, dict) or len(value) > MAX_ARGUMENTS:
+            return self._held(value)
+        entries = ((k if isinstance(k, int) else text(k), self._held(v)) for k, v in value.items())
+        return replace(self._held(value), entries=tuple(entries))
 
     def _open_closure(self, wrapper: Object, call: _Call) -> list[Value]:
         """Returns what the closure carries with it."""
@@ -281,6 +297,22 @@ class Payload:
         return self._arrays[id(value)][1]
 
 
+def may_carry_a_call(found: Object) -> bool:
+    """It has a class's name, or a property that is called like a list of arguments."""
+    if found.name.startswith("Illuminate\\") or found.name == "stdClass" or _is_closure(found):
+        return False
+    return any(
+        (isinstance(value, bytes) and MAY_NAME_A_CLASS.match(value))
+        or (isinstance(key, bytes) and key.rpartition(b"\0")[2] in _ARGUMENTS)
+        for key, value in found.fields.items()
+        if key not in READ_BY_VALUE
+    ) and not (b"mailable" in found.fields or b"notification" in found.fields)
+
+
+def _views(mail: Object) -> tuple[str, ...]:
+    return _strings(list(map(mail.fields.get, _VIEWS)))
+
+
 def _depends_on_values(part: Part) -> bool:
     """Damage, or a wrong signature, may lie in any value. The sorter takes a stdClass for data."""
     match part:
@@ -300,6 +332,18 @@ def items_of(value: Value) -> "Array | None":
         case Object("Illuminate\\Support\\Collection", {b"\0*\0items": dict() as items}):
             return items
     return None
+
+
+def entries_of(value: Value) -> "Array | None":
+    """Of an array, or of an object that is little more than one."""
+    match value:
+        case (
+            (dict() as entries)
+            | Object("stdClass", entries)
+            | Object("Illuminate\\Support\\Fluent", {b"\0*\0attributes": dict() as entries})
+        ):
+            return entries
+    return items_of(value)
 
 
 def _leaves(array: Array) -> Iterator[Value]:

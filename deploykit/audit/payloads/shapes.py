@@ -27,6 +27,7 @@ class Held(Struct, frozen=True, cache_hash=True):
     model: Model | None = None
     spelled: frozenset[str] = frozenset()  # strings in it that may be the names of classes
     items: "Held | None" = None  # of a plain collection, which tells it from others in the payload
+    entries: "tuple[tuple[str | int, Held], ...] | None" = None  # of what may be a call's arguments
 
     @property
     def name(self) -> str | None:
@@ -43,6 +44,7 @@ class Instance(Struct, frozen=True, cache_hash=True):
     name: str
     fields: tuple[tuple[str, Held], ...]  # by mangled name
     custom: bool = False  # written by the Serializable interface
+    views: tuple[str, ...] = ()  # that it names, if it is a mailable
 
 
 class Case(Struct, frozen=True):
@@ -56,7 +58,7 @@ class Root(Struct, frozen=True):
     """A value that no property holds: the job, a Context entry, a closure's variable."""
 
     held: Held
-    in_context: bool = False
+    context_key: str | None = None  # "" for an entry of Context that holds no object
 
 
 class Job(Struct, frozen=True):
@@ -77,6 +79,21 @@ class Handler(Struct, frozen=True):
     name: str
     method: str
     arguments: tuple[Held, ...]
+
+
+class Call(Struct, frozen=True):
+    """A call that a job carries as a class's name and a list of arguments.
+
+    No payload says so by itself. `analysis/carried.py` finds these in the job's code.
+    """
+
+    name: str
+    method: str
+    arguments: tuple[tuple[str | int, Held], ...] | None  # None if they are not known
+    carrier: str = ""  # the job's class
+    field: str = ""  # its property that is spread
+    injects: bool = False  # the container adds the services that the method asks for
+    sure: bool = True  # on every run
 
 
 class Mail(Struct, frozen=True):
@@ -164,6 +181,7 @@ Part: TypeAlias = (
     | Root
     | Job
     | Handler
+    | Call
     | Mail
     | Notification
     | Broadcast

@@ -12,6 +12,7 @@ from deploykit.audit.rules import (
     envelope,
     handlers,
     models,
+    names,
     properties,
     references,
     restoration,
@@ -41,6 +42,7 @@ RULES: dict[type, tuple[Callable[[Any, RuleContext], Iterator[Problem]], ...]] =
     shapes.Root: (models.models_elsewhere,),
     shapes.Job: (handlers.job_handler, handlers.job_duties),
     shapes.Handler: (handlers.built_handler,),
+    shapes.Call: (names.carried_call,),
     shapes.Mail: (handlers.mailable, handlers.view_data),
     shapes.Notification: (handlers.notification,),
     shapes.Broadcast: (handlers.broadcast,),
@@ -52,4 +54,4 @@ RULES: dict[type, tuple[Callable[[Any, RuleContext], Iterator[Problem]], ...]] =
     shapes.Unreadable: (envelope.unreadable,),
     shapes.MadeUp: (),
 }
-WHOLE_SHAPE_RULES = (references.missing_members, contents.changed_contents)
+WHOLE_SHAPE_RULES = (names.stored_names, references.missing_members, contents.changed_contents)

@@ -8,14 +8,15 @@ from itertools import product
 from msgspec.structs import replace
 
 from deploykit.audit.analysis import blade, views
-from deploykit.audit.analysis.demands import Demands, classes_in
-from deploykit.audit.analysis.entries import CHANNEL_METHODS, MAILABLE, channel_method
-from deploykit.audit.analysis.origins import EACH, CodeSite, Demand, Known, Of, Origin, Row
+from deploykit.audit.analysis.demands import Demands
+from deploykit.audit.analysis.entries import MAILABLE, entry_points
+from deploykit.audit.analysis.origins import BAGS, EACH, CodeSite, Demand, Origin
 from deploykit.audit.analysis.renamed_keys import RenamedKeys
+from deploykit.audit.analysis.statements import classes_in
 from deploykit.audit.classes.code import Code
 from deploykit.audit.classes.restoring import Restored
 from deploykit.audit.payloads import shapes
-from deploykit.audit.payloads.parsing import MODEL_IDENTIFIER, items_of
+from deploykit.audit.payloads.parsing import MODEL_IDENTIFIER, entries_of, items_of
 from deploykit.audit.payloads.problems import UNTIL_RUN, Problem, ValueTest, short
 from deploykit.audit.payloads.shapes import Held, an_object
 from deploykit.audit.rules.context import RuleContext
@@ -69,7 +70,7 @@ def _problem(demand: Demand) -> Problem:
         f"Let it take the old form of ${demand.origin.field} as well {UNTIL_RUN}.",
         property=demand.origin.field,
         subject=_described(demand),
-        array_key=demand.wanted[0] if demand.kind == "key" else None,
+        array_key=demand.wanted[0] if demand.kind == "key" and not demand.arrow else None,
     )
 
 
@@ -96,7 +97,7 @@ def _is_worth_reading(context: RuleContext, live: Code) -> bool:
         return False
     instances = context.parts(shapes.Instance)
     mail = {part.name for part in context.parts(shapes.Mail)}
-    named = (shapes.Instance, shapes.Handler, shapes.Case)
+    named = (shapes.Instance, shapes.Handler, shapes.Case, shapes.Call)
     for name in sorted({part.name for part in context.shape if isinstance(part, named)}):
         before, after = live.find(name), context.code.find(name)
         if before is None or after is None or after.vendor or after.model:
@@ -114,31 +115,20 @@ def _is_worth_reading(context: RuleContext, live: Code) -> bool:
             return True  # only its view says what that has to be
         if any(held.type == "array" and key not in _LARAVELS_ARRAYS for key, held in fields):
             return True
+        if any(BAGS & classes_in(held) for _, held in fields):
+            return True
     return False
 
 
 def _demands(context: RuleContext, code: Code, restored: Iterable[Restored | None]) -> Demands:
     """Of the methods that the worker calls."""
     demands = Demands(code, filter(None, restored))
-    for part in context.shape:
-        methods: Iterable[str] = ()
-        match part:
-            case shapes.Handler("listener", name, method, arguments):
-                given: list[Known] = [Of(it.name, True) if it.name else None for it in arguments]
-                demands.call(Of(name), method, given)
-            case shapes.Job(name) if facts := code.find(name):
-                methods = ("middleware", "handle" if facts.method("handle") else "__invoke")
-            case shapes.Mail(name):
-                methods = ("build", "headers", "envelope", "content", "attachments")
-                _of_views(part, demands)
-            case shapes.Broadcast(name):
-                methods = ("broadcastOn", "broadcastWith")
-            case shapes.Notification(name, channels) if facts := code.find(name):
-                tried = (CHANNEL_METHODS.get(it, (channel_method(it),)) for it in channels)
-                methods = ["shouldSend", *(next(filter(facts.method, it), "") for it in tried)]
-        for method in methods:
-            notifiable: list[Known] = [Row()] if isinstance(part, shapes.Notification) else []
-            demands.call(Of(name, True), method, notifiable)
+    shape = context.shape_on(code)
+    demands.carried = {Origin(it.carrier, it.field) for it in shape if isinstance(it, shapes.Call)}
+    for mail in (it for it in shape if isinstance(it, shapes.Mail)):
+        _of_views(mail, demands)
+    for this, method, given in entry_points(shape, code):
+        demands.call(this, method, given)
     return demands
 
 
@@ -174,14 +164,14 @@ def _has_items(origin: Origin, value: Value) -> bool:
     """An object that cannot be looked into is taken to have some."""
     lists = (
         it.fields.get(b"id") if isinstance(it, Object) and it.name == MODEL_IDENTIFIER else it
-        for it in _at(value, origin.steps)
+        for it in values_at(value, origin.steps)
     )
     return any(it and items_of(it) != {} for it in lists)
 
 
 def _implies(old: Demand, new: Demand) -> bool:
     """Whether a job that met the old demand meets the new one."""
-    same = (old.origin, old.kind) == (new.origin, new.kind)
+    same = (old.origin, old.kind, old.arrow) == (new.origin, new.kind, new.arrow)
     same &= old.loops <= new.loops or not new.firm
     return same and old.firm >= new.firm and set(old.wanted) <= set(new.wanted)
 
@@ -248,21 +238,24 @@ def _test(
     refused = {
         name
         for name in classes_in(held) - {MODEL_IDENTIFIER}
-        if kind == "key" or (kind == "type" and "string" not in wanted)  # which may convert it
+        if (kind == "key" and not demand.arrow)
+        or (kind == "type" and "string" not in wanted)  # which may convert it
         if not admits(declared, an_object(name), origin.name, code)
     }
 
     refused |= set(wanted[1:]) if kind == "method" else set()
 
     def falls_short(value: Value) -> bool:
-        if replaced and (items := items_of(value)) is not None:
-            value = items
-        if replaced and not (isinstance(value, dict) and value.keys() & map(_key, replaced)):
+        entries = entries_of(value)
+        if replaced and not (entries and entries.keys() & map(_key, replaced)):
             return False
+        name = value.name if isinstance(value, Object) else None
+        if kind == "key" and entries is not None and name not in refused:
+            return _key(wanted[0]) not in entries and wanted[0].encode() not in entries
         if isinstance(value, Object | EnumCase):
             return (value.name if isinstance(value, Object) else value.enum) in refused
         if kind == "key":
-            return not isinstance(value, dict) or _key(wanted[0]) not in value
+            return not demand.arrow
         if kind == "names":
             keys = value if isinstance(value, dict) else ()
             return any(isinstance(key, bytes) and text(key) not in wanted for key in keys)
@@ -283,12 +276,12 @@ def _test(
     earlier = (it for it in earlier if it.kind in ("key", "type"))
     if kind == "type" and not refused and any(_forms(it) <= _forms(demand) for it in earlier):
         return None
-    return lambda value: any(map(falls_short, _at(value, origin.steps)))
+    return lambda value: any(map(falls_short, values_at(value, origin.steps)))
 
 
 def _forms(demand: Demand) -> set[str]:
     """What may meet it, other than objects. 'string' stands for any scalar."""
-    types = ("array",) if demand.kind == "key" else demand.wanted
+    types = demand.wanted if demand.kind != "key" else ("object" if demand.arrow else "array",)
     return {form for form in ("array", "null", "string") if _takes(types, form)}
 
 
@@ -297,10 +290,10 @@ def _takes(types: tuple[str, ...], held: str) -> bool:
     return not {"mixed", *like.get(held, SCALARS | {"true", "false", "callable"})}.isdisjoint(types)
 
 
-def _at(value: Value, steps: tuple[str | None, ...]) -> list[Value]:
+def values_at(value: Value, steps: tuple[str | None, ...]) -> list[Value]:
     values = [value]
     for step in steps:
-        arrays = [it if isinstance(it, dict) else items_of(it) or {} for it in values]
+        arrays = [entries_of(it) or {} for it in values]
         if step is EACH:
             values = [item for array in arrays for item in array.values()]
         else:

@@ -1,16 +1,19 @@
 """One shape in front of one release: all that a rule may look at."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
+from deploykit.audit.analysis.carried import carried_calls, names_in
 from deploykit.audit.analysis.constructors import (
     Given,
     given_by_constructor,
     is_set_only_when_built,
     undeclared,
 )
-from deploykit.audit.analysis.entries import trace_worker
+from deploykit.audit.analysis.entries import MAILABLE, trace_worker
+from deploykit.audit.analysis.naming import Naming
 from deploykit.audit.analysis.trace import Focus, Trace
 from deploykit.audit.classes.code import ClassFacts, Code, NotYetKnown
 from deploykit.audit.classes.restoring import Restored, restore
@@ -27,11 +30,31 @@ class RuleContext:
     """What a rule is given: a shape, the release that is to run it, and the live one."""
 
     def __init__(self, shape: Shape, code: Code, live: Code | None) -> None:
-        self.shape = shape
+        self._stored = shape
         self.code = code  # the release that is to run the job
         self.live = live  # the one that it is compared with
         self._restored: dict[tuple[str, Instance], Restored] = {}
         self._traces: dict[str, Trace | None] = {}
+        self._namings: dict[str, Naming] = {}
+        self.shape = shape
+        with suppress(NotYetKnown):  # the rules for names raise it again
+            self.shape = self.shape_on(code)
+
+    def naming(self, code: Code) -> Naming:
+        if code.name not in self._namings:
+            self._namings[code.name] = names_in(self._stored, code)
+        return self._namings[code.name]
+
+    def shape_on(self, code: Code) -> Shape:
+        """With what only the code tells: the calls that it carries, and the mail that it holds."""
+        instances = [it for it in self._stored if isinstance(it, Instance)]
+        for instance in instances:
+            code.want(instance.name)
+        calls = carried_calls(self._stored, self.naming(code))
+        queued = {it.name for it in self._stored if isinstance(it, shapes.Mail)}
+        classes = ((it, code.find(it.name)) for it in instances if it.name not in queued)
+        held = (it for it, facts in classes if facts and facts.is_a(MAILABLE))
+        return self._stored.union(calls, (shapes.Mail(it.name, it.views) for it in held))
 
     def parts(self, kind: type[T]) -> list[T]:
         return [part for part in self.shape if isinstance(part, kind)]
@@ -136,8 +159,9 @@ class RuleContext:
             return Trace()
         if code.name not in self._traces:
             self._traces[code.name] = None  # stays so if facts are missing: once is enough to ask
+            shape = self.shape_on(code)
             restored = filter(None, (self._restore(code, i) for i in self.parts(Instance)))
-            self._traces[code.name] = trace_worker(self.shape, code, list(restored), self._focus)
+            self._traces[code.name] = trace_worker(shape, code, list(restored), self._focus)
         trace = self._traces[code.name]
         if trace is None:
             raise NotYetKnown

@@ -5,7 +5,7 @@ from functools import partial
 
 from deploykit.audit.analysis import blade, views
 from deploykit.audit.analysis.entries import CHANNEL_METHODS, MAILABLE, channel_method, handler_of
-from deploykit.audit.classes.code import ClassFacts, Code, Method, Recipe
+from deploykit.audit.classes.code import ClassFacts, Code, Method, Parameter, Recipe
 from deploykit.audit.payloads import shapes
 from deploykit.audit.payloads.problems import UNTIL_RUN, Place, Problem, ValueTest, short
 from deploykit.audit.payloads.shapes import Held, an_object
@@ -189,53 +189,72 @@ def missing_handler(
 def arguments_fit(
     name: str, method: Method, arguments: tuple[Held, ...], code: Code
 ) -> Iterator[Problem]:
-    def problem(severity: Severity, what: str, subject: str) -> Problem:
-        return Problem(
-            "changed-signature",
-            severity,
-            name,
-            f"{short(method.owner)}::{method.name}() {what}.",
-            f"Let it take the old arguments as well {UNTIL_RUN}.",
-            subject=subject,
-            place=Place(method.file, method.line),
-            certain=severity is Severity.BREAKS,
-        )
-
     if method.required > len(arguments):
         what = f"needs {method.required} arguments, but waiting jobs give it {len(arguments)}"
-        yield problem(Severity.BREAKS, what, method.name)
+        yield changed_signature(name, method, Severity.BREAKS, what, method.name)
     for parameter, given in zip(method.parameters, arguments, strict=False):
-        if admits(parameter.type, given, method.owner, code):
-            continue
-        members = alternatives(parameter.type or "")
-        converts = given.type in SCALARS and not SCALARS.isdisjoint(members)
-        if converts and ("string" in members or (given.type == "int" and "float" in members)):
-            continue
+        yield from argument_fits(name, method, parameter, given, code)
+
+
+def argument_fits(
+    name: str, method: Method, parameter: Parameter, given: Held, code: Code
+) -> Iterator[Problem]:
+    if admits(parameter.type, given, method.owner, code):
+        return
+    members = alternatives(parameter.type or "")
+    converts = given.type in SCALARS and not SCALARS.isdisjoint(members)
+    if not (converts and ("string" in members or (given.type == "int" and "float" in members))):
         what = f"takes {parameter.type}, but waiting jobs give it {given.name or given.type}"
-        yield problem(
-            Severity.UNKNOWN if converts else Severity.BREAKS, what, given.name or given.type
-        )
+        severity = Severity.UNKNOWN if converts else Severity.BREAKS
+        yield changed_signature(name, method, severity, what, given.name or given.type)
+
+
+def changed_signature(
+    name: str, method: Method, severity: Severity, what: str, subject: str
+) -> Problem:
+    return Problem(
+        "changed-signature",
+        severity,
+        name,
+        f"{short(method.owner)}::{method.name}() {what}.",
+        f"Let it take the old arguments as well {UNTIL_RUN}.",
+        subject=subject,
+        place=Place(method.file, method.line),
+        certain=severity is not Severity.UNKNOWN,
+    )
+
+
+def buildable(name: str, context: RuleContext) -> Iterator[Problem]:
+    """For a class that the container is asked for."""
+    concrete, is_bound = _concrete(name, context.code)
+    if is_bound:
+        return
+    if concrete == name and (problem := absent(name, context)):
+        yield problem
+    elif reason := why_not_made(name, context.code):
+        facts = context.code.find(concrete)
+        place = Place(facts.file, facts.line) if facts else Place()
+        yield unresolvable(name, short(name), reason, place)
+
+
+def _concrete(name: str, code: Code) -> tuple[str, bool]:
+    """What the container makes instead, and whether that is bound to a factory."""
+    seen = {name}
+    while isinstance(recipe := code.recipe(name), Recipe) and recipe.concrete:
+        if recipe.concrete in seen:
+            break
+        seen.add(name := recipe.concrete)
+    return name, isinstance(recipe, Recipe) and recipe.bound
 
 
 def _built_and_called(
     name: str, methods: tuple[str, ...], arguments: tuple[Held, ...], context: RuleContext
 ) -> Iterator[Problem]:
-    concrete, seen = name, {name}
-    while isinstance(recipe := context.code.recipe(concrete), Recipe) and recipe.concrete:
-        if recipe.concrete in seen:
-            break
-        concrete = recipe.concrete
-        seen.add(concrete)
+    yield from buildable(name, context)
+    concrete, is_bound = _concrete(name, context.code)
     facts = context.code.find(concrete)
-    if isinstance(recipe, Recipe) and recipe.bound:
-        if facts is None or facts.kind != "class":
-            return  # only the factory knows what it makes
-    elif concrete == name and (problem := absent(name, context)):
-        yield problem
-    elif reason := why_not_made(name, context.code):
-        place = Place(facts.file, facts.line) if facts else Place()
-        yield unresolvable(name, short(name), reason, place)
-    yield from _called(name, facts, methods, arguments, context)
+    if not is_bound or (facts and facts.kind == "class"):  # else only the factory knows
+        yield from _called(name, facts, methods, arguments, context)
 
 
 def _called(

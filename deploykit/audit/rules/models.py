@@ -25,6 +25,9 @@ def models_in_properties(instance: Instance, context: RuleContext) -> Iterator[P
     for slot in after.slots if after and after.fetches_models() else ():
         if slot.held and slot.held.model:
             yield from _fetching(slot.held.model, context)
+    for _, held in instance.fields if after and after.way == "custom" else ():
+        for _, argument in held.entries or ():
+            yield from _fetching(argument.model, context) if argument.model else ()
 
 
 def models_elsewhere(root: Root, context: RuleContext) -> Iterator[Problem]:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from deploykit.audit.analysis.constructors import assigned_by_class, given_by_constructor
+from msgspec.structs import replace
+
+from deploykit.audit.analysis.constructors import given_by_constructor, inputs_of
+from deploykit.audit.analysis.senders import is_sent, senders_of
 from deploykit.audit.analysis.trace import Need, Read
 from deploykit.audit.classes.code import Property
 from deploykit.audit.classes.restoring import Restored, Slot, static_behind
@@ -23,10 +26,15 @@ def unset_property(instance: Instance, context: RuleContext) -> Iterator[Problem
         if after and (read := _fatal_read(slot, instance, context)):
             field = slot.property.name
             old = before.slot_like(slot.property) if before else None
+            if not old and _is_working_state(slot, after, context):
+                continue
             if before and old and old.key is not None:
                 why, fix = _why_not_found(old.property, slot.property, before, after)
             elif old and old.property.default is not None:
                 why, fix = "they relied on its default", f"Keep the default of ${field}"
+            elif before and not old and (former := _former(slot, before, after, context)):
+                why = f"it seems to be ${former} renamed, and they hold it under that name"
+                fix = f"Keep the name ${former}"
             else:
                 why = "a constructor's default is never applied to them"
                 fix = f"Give ${field} a default where it is declared, or read it with ??,"
@@ -128,7 +136,10 @@ def changed_default(instance: Instance, context: RuleContext) -> Iterator[Proble
         if old is None or old.key is not None or old.is_uninitialized() or old.property.virtual:
             continue
         defaults = old.property.default_value, slot.property.default_value
-        if _differs(old, slot.property) and not _only_enums_renamed(*defaults, context):
+        if not _differs(old, slot.property) or _only_enums_renamed(*defaults, context):
+            continue
+        was_sent = context.live and is_sent(old.property, before.facts, context.live)
+        if was_sent or is_sent(slot.property, after.facts, context.code):  # or it is a constant
             field = slot.property.name
             problem = Problem(
                 "changed-default",
@@ -167,6 +178,8 @@ def added_or_renamed(instance: Instance, context: RuleContext) -> Iterator[Probl
                 yield through(read, problem)
     for new, _ in added:
         yield from _misses_its_constructor(new, after, context)
+        yield from _misses_its_working_out(new, before, after, context)
+        yield from _misses_its_sender(new, after, context)
     # The code used to set these itself before it read them, or had no use for them.
     begun = {name for name, (old, _) in context.reassigned(instance).items() if old is None}
     for slot in after.slots:
@@ -192,17 +205,71 @@ def _misses_its_constructor(slot: Slot, after: Restored, context: RuleContext) -
         chosen = written is not None and written.has_default and not found.promoted
         differs = found.default_value is None and not (given.may_be_null and chosen)
     if differs or (read.need is Need.OBJECT and found.default_value is None):
-        null = found.default_value is None
-        problem = Problem(
-            "added-property",
-            Severity.BREAKS if null and read.need is Need.OBJECT else Severity.CHANGES,
-            name,
-            f"${found.name} is set by the constructor, which waiting jobs never run: "
-            f"they would read {'null' if null else 'its declared default'} instead.",
-            f"Declare ${found.name} with the default that old jobs need, or read it with ??.",
-            property=found.name,
-        )
-        yield through(read, problem)
+        yield _added(slot, after, read, "set by the constructor")
+
+
+def _misses_its_working_out(
+    slot: Slot, before: Restored, after: Restored, context: RuleContext
+) -> Iterator[Problem]:
+    """A default suits an old job that was not given the value, but not one that has its inputs."""
+    found = slot.property
+    need = Need.INITIALIZED if isinstance(found.default_value, bool) else Need.VALUE
+    read = context.trace().strongest(after.instance.name, found.key, need)
+    if read and found.default_value is not None:
+        inputs, old = inputs_of(found.name, after.facts, context.code), _parameters(before)
+        new = set(_parameters(after)).difference(old)
+        if inputs.isdisjoint(new) and inputs & {*old, *(it.property.name for it in before.slots)}:
+            fix = f"Work ${found.name} out where it is read {UNTIL_RUN}."
+            yield replace(_added(slot, after, read, "worked out by the constructor"), fix=fix)
+
+
+def _misses_its_sender(slot: Slot, after: Restored, context: RuleContext) -> Iterator[Problem]:
+    """Null will do where new jobs may have it too, unless the code takes it for an object."""
+    found = slot.property
+    read = context.trace().strongest(after.instance.name, found.key, Need.VALUE)
+    if not read or found.default_value is not None or slot.is_uninitialized():
+        return
+    if read.path.vague or read.after_a_write:
+        return
+    if given_by_constructor(found.name, after.facts, context.code) is None:
+        if read.need is Need.OBJECT:
+            is_missed = is_sent(found, after.facts, context.code)
+        else:
+            making, filling = senders_of(found, after.facts, context.code)
+            is_missed = filling == making > 0
+        if is_missed:
+            yield _added(slot, after, read, "set by the code that sends the job")
+
+
+def _added(slot: Slot, after: Restored, read: Read, how: str) -> Problem:
+    name, null = slot.property.name, slot.property.default_value is None
+    problem = Problem(
+        "added-property",
+        Severity.BREAKS if null and read.need is Need.OBJECT else Severity.CHANGES,
+        after.instance.name,
+        f"${name} is {how}, which waiting jobs never run: "
+        f"they would read {'null' if null else 'its declared default'} instead.",
+        f"Declare ${name} with the default that old jobs need, or read it with ??.",
+        property=name,
+    )
+    return through(read, problem)
+
+
+def _is_working_state(slot: Slot, after: Restored, context: RuleContext) -> bool:
+    """The job sets it for itself, so a new job is no better off than an old one."""
+    reads = context.trace().reads[after.instance.name, slot.property.key]
+    is_set_first = all(it.after_a_write for it in reads if it.need and not it.path.on_failure)
+    return is_set_first and not is_sent(slot.property, after.facts, context.code)
+
+
+def _former(new: Slot, before: Restored, after: Restored, context: RuleContext) -> str | None:
+    """The property that is gone, and whose value it would have taken."""
+    gone = [it for it in before.slots if it.key and not after.facts.property(it.property.name)]
+    gone = [it for it in gone if _may_replace(new, it, before, after, context)]
+    place = _position(new.property, after)
+    same = [it for it in gone if place is not None and _position(it.property, before) == place]
+    likely = same or [it for it in gone if it.property.type == new.property.type]
+    return likely[0].property.name if len(likely) == 1 else None
 
 
 def _fatal_read(slot: Slot, instance: Instance, context: RuleContext) -> Read | None:
@@ -245,18 +312,20 @@ def _may_replace(
         position = _position(old.property, before)
         if not fits and (position is None or position != _position(found, after)):
             return False
-    if assigned_by_class(found.name, after.facts, context.code):
+    if is_sent(found, after.facts, context.code):
         return True
-    set_from_outside = context.live and not assigned_by_class(
-        old.property.name, before.facts, context.live
-    )
+    set_from_outside = context.live and not is_sent(old.property, before.facts, context.live)
     return found.visibility == "public" and old.key is not None and bool(set_from_outside)
+
+
+def _parameters(restored: Restored) -> list[str]:
+    constructor = restored.facts.method("__construct")
+    return [it.name for it in constructor.parameters] if constructor else []
 
 
 def _position(found: Property, restored: Restored) -> int | None:
     """Of the constructor's parameter of that name."""
-    constructor = restored.facts.method("__construct")
-    names = [it.name for it in constructor.parameters] if constructor else []
+    names = _parameters(restored)
     return names.index(found.name) if found.name in names else None
 
 

@@ -96,12 +96,16 @@ function may_match(string $pattern, string $text): bool
 function about_queueables(): array
 {
     $sign = '/Should(Queue|Broadcast)|Queueable|InteractsWithQueue|Mailable|\$job\s*\??->|\$next\(\$job/';
+    $queuing = '/(\w+)::(?:dispatch(?:If|Unless)?|make(?:Unique)?Job|withChain)\s*\(/';
     $declaration = '/(?:^|[;\]]|<\?php)\h*(?:(?:final|abstract|readonly)\s+)*(?:class|interface)\s+(\w+)([^{]*)/mi';
     $usualFolders = '~/(Jobs|Listeners|Mail|Notifications)/~';
-    $found = $others = [];
-    foreach (own_files() as $path => $text) {
+    $found = $others = $queued = [];
+    foreach (own_files([base_path('routes')]) as $path => $text) {
+        preg_match_all($queuing, $text, $calls);
+        $queued += array_flip($calls[1]);
         if (preg_match($declaration, $text, $declared)) {
             $namespace = namespace_in($text);
+            $queued += array_intersect($calls[1], ['self', 'static']) ? [$declared[1] => true] : [];
             if (preg_match($sign, $text) || preg_match($usualFolders, release_path($path))) {
                 $found[$namespace.$declared[1]] = $declared[1];
             } else {
@@ -113,7 +117,7 @@ function about_queueables(): array
         $before = count($found);
         $short = array_flip($found);
         foreach ($others as $name => [$own, $inherited]) {
-            if (array_intersect_key(array_flip($inherited), $short)) {
+            if (isset($queued[$own]) || array_intersect_key(array_flip($inherited), $short)) {
                 $found[$name] = $own;
             }
         }

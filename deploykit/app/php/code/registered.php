@@ -113,6 +113,23 @@ function about_channel(string $name): bool
         || method_exists($manager, 'create'.Str::studly($name).'Driver');
 }
 
+function about_views(): array
+{
+    $finder = app('view')->getFinder();
+    $extension = '~\.(?:'.implode('|', array_map('preg_quote', $finder->getExtensions())).')$~';
+    $names = [];
+    foreach (['' => $finder->getPaths()] + $finder->getHints() as $package => $folders) {
+        foreach (array_filter($folders, 'is_dir') as $folder) {
+            $files = array_map(fn ($it) => $it->getRelativePathname(), app('files')->allFiles($folder));
+            foreach (preg_grep($extension, $files) as $file) {
+                $names[] = ($package ? "$package::" : '').strtr(preg_replace($extension, '', $file), '/', '.');
+            }
+        }
+    }
+
+    return $names;
+}
+
 function about_view(string $name): ?string
 {
     $finder = app('view')->getFinder();
