@@ -28,7 +28,8 @@ from deploykit.events import (
     StepEnded,
     StepStarted,
 )
-from deploykit.findings import Finding, Report, Severity
+from deploykit.findings import Comparison, Finding, Report, Severity
+from deploykit.loader import load_renames
 from deploykit.loader.source import load
 from deploykit.ssh import secrets
 
@@ -37,6 +38,7 @@ __all__ = [
     "Audited",
     "Blocked",
     "Checkup",
+    "Comparison",
     "DeploykitError",
     "Event",
     "Finding",
@@ -54,6 +56,7 @@ __all__ = [
     "StepStarted",
     "UsageError",
     "audit",
+    "audit_since",
     "deploy",
     "doctor",
     "rollback",
@@ -153,6 +156,32 @@ def audit(
             )
         return audit_checkouts(
             Path(live), Path(candidate), allow=_names(allow), failed=failed, emit=emit
+        )
+
+
+def audit_since(
+    ref: str,
+    *,
+    candidate: str | Path = ".",
+    old_vendor: str | Path | None = None,
+    playbook: str | Path | None = None,
+    allow: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> Comparison:
+    """Says whether a job that `ref` can queue would break on the working tree in `candidate`.
+
+    It needs no server. Of a `playbook`, only the renames are read. Findings do not raise.
+    """
+    from deploykit.workflows.auditing.since.check import audit_since
+
+    with _running(on_event) as emit:
+        return audit_since(
+            ref,
+            Path(candidate),
+            old_vendor=Path(old_vendor) if old_vendor else None,
+            allow=_names(allow),
+            renames=load_renames(playbook) if playbook else None,
+            emit=emit,
         )
 
 

@@ -31,6 +31,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     line: int | None = None
     allowed: bool = False  # let through by --allow
     parked: bool = False  # its jobs are moved aside
+    possible: bool = False  # of a job that can be queued, though none was seen
 
     def blocks(self) -> bool:
         return self.severity is not Severity.WARNING and not (self.allowed or self.parked)
@@ -52,3 +53,12 @@ class Report(Struct, frozen=True, kw_only=True):
     @property
     def blocked(self) -> bool:
         return any(finding.blocks() for finding in self.findings)
+
+
+class Comparison(Report, frozen=True, kw_only=True):
+    """The working tree against a commit. No queue was read, so `jobs` is 0."""
+
+    since: str  # as it was given
+    commit: str
+    classes: int  # that the commit can queue
+    not_checked: tuple[str, ...] = ()  # each in a sentence

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.rules.ways import way_forward
 from deploykit.findings import Finding, Severity
@@ -48,6 +50,21 @@ class Tally:
         return tuple(sorted([*found, *map(_not_read, unread)], key=_importance))
 
 
+def if_queued(problems: Iterable[Problem], allow: Collection[str], ref: str) -> list[Finding]:
+    """The findings of jobs that the commit `ref` can queue. With no queue to read, all count."""
+    allowed = {class_key(name) for name in allow}
+    found = (
+        replace(
+            _finding(_Group(problem, 0, {ref}), allowed),
+            queues=(),
+            problem=f"With a job that {ref} queued: {problem.problem}",
+            fix=problem.fix,
+        )
+        for problem in {it.key(): it for it in problems}.values()
+    )
+    return sorted(found, key=_importance)
+
+
 def _finding(group: _Group, allowed: set[str]) -> Finding:
     problem = group.problem
     severity = problem.severity if group.queues else Severity.WARNING
@@ -72,6 +89,7 @@ def _finding(group: _Group, allowed: set[str]) -> Finding:
         line=problem.place.line,
         allowed=severity is not Severity.WARNING
         and (problem.name or problem.rule).lower() in allowed,
+        possible=not group.count,
     )
 
 

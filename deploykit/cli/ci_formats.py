@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from posixpath import join
+from posixpath import join, normpath
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rich.text import Text
@@ -26,7 +26,7 @@ def annotations(command: str, ending: Ending, folder: str = "") -> Iterator[str]
     for found in _findings(ending):
         properties = {"title": f"{layout.severity(found)}: {layout.subject(found)}"}
         if found.file:
-            properties["file"] = join(folder, found.file)
+            properties["file"] = normpath(join(folder, found.file))
             properties |= {"line": str(found.line)} if found.line else {}
         level = "error" if found.blocks() else "warning"
         yield _annotation(level, properties, _plain(layout.finding_rows(found, None)))

@@ -88,7 +88,8 @@ class Command(Task[Any]):
         reports = None
         if JUNIT in self.flags:
             files = options.pop("junit"), options.pop("summary")
-            reports = Reports(self.name, *files, options.get("candidate"))
+            checkout = options.get("candidate") or ("." if options.get("since") else None)
+            reports = Reports(self.name, *files, checkout)
         if "dry_run" in options and context.config.run.dry:
             options["dry_run"] = True
 

@@ -2,7 +2,9 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from shlex import quote
 
 from rich.text import Text
 
@@ -10,7 +12,7 @@ from deploykit.cli.ending import Ending, ExitCode
 from deploykit.doctor.findings import Diagnosis
 from deploykit.errors import DeploykitError
 from deploykit.events import Outcome, Output, Progress, StepEnded
-from deploykit.findings import FailedJobs, Finding, Report, Severity
+from deploykit.findings import Comparison, FailedJobs, Finding, Report, Severity
 from deploykit.rollout.watching.wording import describe as describe_watched
 from deploykit.spelling import count, workers_in_sight
 
@@ -31,6 +33,13 @@ HEADLINES = {
     ExitCode.ABANDONED: "Abandoned",
     ExitCode.LOCKED: "Locked",
     ExitCode.NEEDS_A_PERSON: "Needs a person",
+}
+KINDS = {  # of finding, as the last line counts them
+    "blocking": ("blocking finding", ""),
+    "allowed": ("finding", " allowed"),
+    "parked": ("finding", " parked"),
+    "possible": ("change", " that would harm a job queued from now on"),
+    "warning": ("warning", ""),
 }
 STEP_NAME_WIDTH = 10
 INDENT = " " * 9
@@ -165,7 +174,7 @@ def finding_rows(found: Finding, width: Width) -> Iterator[Text]:
     if found.queues:
         jobs = jobs if found.count else "not read"
         jobs += f" on {', '.join(found.queues)}"
-    if isinstance(found, Diagnosis):
+    if isinstance(found, Diagnosis) or (found.possible and not found.queues):
         jobs = ""  # its problem says so, if it is about jobs
     place = found.file and found.file + (f":{found.line}" if found.line else "")
     rows = (("jobs", jobs), ("at", place), ("problem", found.problem), ("fix", found.fix))
@@ -182,19 +191,43 @@ def failed_jobs(failed: FailedJobs, width: Width) -> Iterator[Text]:
 
 
 def verdict(report: Report, width: Width) -> Iterator[Text]:
-    blocking = sum(each.blocks() for each in report.findings)
-    allowed = sum(each.allowed for each in report.findings)
-    parts = [f"{count(report.jobs, 'waiting job')} read"]
-    if blocking:
-        parts.append(count(blocking, "blocking finding"))
-    if allowed:
-        parts.append(f"{count(allowed, 'finding')} allowed")
-    if parked := sum(each.parked and not each.allowed for each in report.findings):
-        parts.append(f"{count(parked, 'finding')} parked")
-    if warnings := len(report.findings) - blocking - allowed - parked:
-        parts.append(count(warnings, "warning"))
-    head = ("Blocked:", "bold red") if blocking else ("Safe:", "bold green")
-    return hanging(Text.assemble(head, " "), ", ".join(parts) + ".", width)
+    """Says what was checked. "Safe" is kept for a report with nothing that would harm a job."""
+    gaps = report.not_checked if isinstance(report, Comparison) else ()
+    for gap in gaps:
+        yield from hanging(Text.assemble(("not checked", "bold magenta"), " "), gap, width)
+        yield Text()
+    kinds = Counter(map(_kind, report.findings))
+    parts = [_checked(report)]
+    parts += [count(kinds[it], noun) + rest for it, (noun, rest) in KINDS.items() if kinds[it]]
+    if report.blocked:
+        head = ("Blocked:", "bold red")
+    elif gaps or kinds.keys() - {"warning"}:
+        head = ("Not blocked:", "bold yellow")
+    else:
+        head = ("Safe:", "bold green")
+    yield from hanging(Text.assemble(head, " "), ", ".join(parts) + ".", width)
+    if report.blocked and isinstance(report, Comparison):
+        yield from hanging(label("  fix"), _ways_past(report), width)
+
+
+def _kind(found: Finding) -> str:
+    if found.blocks():
+        return "blocking"
+    if found.allowed or found.parked:
+        return "allowed" if found.allowed else "parked"
+    return "possible" if found.possible else "warning"
+
+
+def _checked(report: Report) -> str:
+    if isinstance(report, Comparison):
+        return f"compared {count(report.classes, 'kind')} of job that {report.since} can queue"
+    return f"{count(report.jobs, 'waiting job')} read"
+
+
+def _ways_past(report: Comparison) -> str:
+    names = dict.fromkeys(it.class_name or it.rule for it in report.findings if it.blocks())
+    flags = " ".join(f"--allow {quote(name)}" for name in names)
+    return f"Apply each finding's fix. If no such job will be waiting at the deploy, add:\n{flags}"
 
 
 def failure(error: DeploykitError, headline: str, width: Width) -> Iterator[Text]:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from deploykit.errors import Refused
 from deploykit.loader.files import find_playbook, find_ssh_config, parse_toml, read_text
-from deploykit.loader.forms import read_playbook
+from deploykit.loader.forms import read_playbook, renames
 from deploykit.loader.values import Invalid
 from deploykit.playbook import Playbook
 
-__all__ = ["load_playbook"]
+__all__ = ["load_playbook", "load_renames"]
 
 
 def load_playbook(which: str | Path | None = None) -> Playbook:
@@ -22,5 +22,14 @@ def load_playbook(which: str | Path | None = None) -> Playbook:
             environment=os.environ,
             locate=lambda name: find_ssh_config(name, file),
         )
+    except Invalid as invalid:
+        raise Refused(f"{file}: {invalid.problem}", fix=invalid.fix) from None
+
+
+def load_renames(which: str | Path) -> dict[str, str]:
+    """Only that table, since the rest may need secrets that a pull request does not get."""
+    file = find_playbook(str(which))
+    try:
+        return renames(parse_toml(read_text(file)).get("renames", {}), "renames")
     except Invalid as invalid:
         raise Refused(f"{file}: {invalid.problem}", fix=invalid.fix) from None

@@ -39,9 +39,17 @@ function boot(): void
 /** A function of its own, since the app's files share its variables. */
 function bootstrap_laravel(): void
 {
+    define('DEPLOYKIT_OFFLINE', (bool) getenv('DEPLOYKIT_OFFLINE'));
+    if (DEPLOYKIT_OFFLINE) {
+        forget_environment();
+    }
     require getcwd().'/vendor/autoload.php';
     $app = require getcwd().'/bootstrap/app.php';
-    $app->make(Kernel::class)->bootstrap();
+    if (DEPLOYKIT_OFFLINE) {
+        boot_offline($app);
+    } else {
+        $app->make(Kernel::class)->bootstrap();
+    }
 }
 
 function give_up(string $why): void

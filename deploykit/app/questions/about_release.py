@@ -15,6 +15,11 @@ def ready() -> bool:
 
 
 @question
+def failed_providers() -> list[tuple[str, str]]:
+    """Of a release that was booted without services: each class, and where it stopped."""
+
+
+@question
 def settings() -> Settings: ...
 
 

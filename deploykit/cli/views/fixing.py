@@ -36,7 +36,7 @@ def fixed(found: "Fix", width: Width) -> Iterator[Text]:
         text = f"With this change the audit passes {jobs}. To write it, add --write."
         yield from _sentence("Not written:", "bold yellow", text, width)
     elif not found.still_blocked:
-        yield from _sentence("Safe:", "bold green", "No waiting job needs a change.", width)
+        yield from _sentence("No repair:", "bold green", "No waiting job needs a change.", width)
     if found.still_blocked:
         text = f"No repair for {count(found.still_blocked, 'finding')}. See above for ways forward."
         yield from _sentence("Blocked:", "bold red", text, width)

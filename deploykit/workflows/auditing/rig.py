@@ -11,6 +11,7 @@ from deploykit.agent.client import Agent
 from deploykit.app.client import App
 from deploykit.app.searches import Files
 from deploykit.audit.classes.code import Code
+from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.payloads.shapes import Shape
 from deploykit.audit.shims import MARK, Needs, Shim, unneeded
 from deploykit.audit.verdicts import Verdict
@@ -69,6 +70,11 @@ class OpenAudit(Audit):
     @property
     def codes(self) -> tuple[Code | None, Code]:
         return self._before, self._candidate
+
+    @property
+    def possible(self) -> list[Problem]:
+        """Once it has run: the problems of jobs that the live release can queue."""
+        return list(self._possible or ())
 
     def _judge(self, shape: Shape) -> Verdict:
         tests = self._needs.add(shape) if self._needs else []

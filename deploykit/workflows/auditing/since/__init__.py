@@ -1,0 +1,1 @@
+"""`audit --since`: the working tree against a commit, with no server and no queue."""
