@@ -88,3 +88,10 @@ def job(service: str, name: str, branch: str) -> str:
     spelled = json.dumps(pattern if service == "github" else branch, ensure_ascii=False)
     words = {"production": name, '"main"': spelled}
     return re.sub("|".join(words), lambda found: words[found[0]], template(f"{service}.yml"))
+
+
+def check(service: str, playbook: str | None, folder: str) -> str:
+    """The pull-request check for an app in that folder of its repository."""
+    text = template(f"{service}-check.yml")
+    text = text.replace(" --since ", f" --playbook {playbook} --since ") if playbook else text
+    return text.replace('"."', json.dumps(folder, ensure_ascii=False))

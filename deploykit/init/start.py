@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deploykit.errors import Refused, UsageError
 from deploykit.events import Emit
-from deploykit.init import origins
+from deploykit.init import drafts, origins
 from deploykit.init.exploring import Draft, explore
 from deploykit.init.wishes import Ask, Started, Wishes
 from deploykit.init.writing import Files
@@ -20,6 +20,8 @@ from deploykit.playbook import LOCAL, Playbook
 from deploykit.ssh.config import resolve, split_destination
 
 SERVICES = ("github", "gitlab", "none")
+CHECK = "check-queued-jobs"
+_SERVERS = "The app's servers, as you give them to ssh (deploy@shop.example.com)"
 
 
 def start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
@@ -33,6 +35,15 @@ def start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
 def _start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
     files = Files(wishes.force)
     only_a_job = Wishes(name=wishes.name, ci=wishes.ci, force=wishes.force)
+    if (
+        wishes.ci in ("github", "gitlab")
+        and wishes == only_a_job
+        and not os.path.lexists(wishes.file)
+    ):
+        hosts = ask(f"{_SERVERS}, or none for only the check", "none") if ask else "none"
+        if hosts.lower() == "none":
+            return _only_the_check(wishes.ci, files)
+        wishes = replace(wishes, hosts=_listed(hosts))
     if wishes.ci and wishes == only_a_job and os.path.lexists(wishes.file):
         draft, playbook = Draft(), load_playbook(wishes.file)
         files.kept.append(str(wishes.file))
@@ -49,7 +60,9 @@ def _start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
     files.add_tasks()
     if wishes.ci and wishes.ci != "none":
         branch = origins.read_checkout().branch if playbook.ref == "HEAD" else playbook.ref
-        files.add_job(wishes.ci, wishes.name, branch or "main")
+        deploy = drafts.job(wishes.ci, wishes.name, branch or "main")
+        check = _check(wishes.ci, wishes.name, files)
+        files.add_jobs(wishes.ci, {f"deploy-{wishes.name}": deploy, CHECK: check})
         files.notes += _for_the_job(playbook)
     return Started(
         playbook=str(wishes.file),
@@ -62,6 +75,29 @@ def _start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
         warnings=tuple(dict.fromkeys([*draft.warnings, *files.notes])),
         next=_next_commands(wishes, draft),
     )
+
+
+def _only_the_check(service: str, files: Files) -> Started:
+    files.add_jobs(service, {CHECK: _check(service, None, files)})
+    needs = "The check needs the variable DEPLOYKIT_SOURCE. Its file says what that holds."
+    return Started(
+        written=tuple(files.written),
+        kept=tuple(files.kept),
+        warnings=(*files.notes, needs),
+        next=("deploykit audit --since HEAD",),
+    )
+
+
+def _check(service: str, playbook: str | None, files: Files) -> str:
+    here = Path.cwd()
+    top = next((it for it in (here, *here.parents) if os.path.lexists(it / ".git")), here)
+    if top != here:
+        files.notes.append(f"CI reads its files at the top of the repository. Move them to {top}.")
+    return drafts.check(service, playbook, str(here.relative_to(top)))
+
+
+def _listed(hosts: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\s,]+", hosts.removeprefix("ssh ")))
 
 
 def _checked(wishes: Wishes) -> Wishes:
@@ -98,16 +134,16 @@ def _completed(wishes: Wishes, ask: Ask | None) -> Wishes:
             "init needs a host, and there is no terminal to ask at.",
             fix="Give it as you would to ssh: deploykit init --host deploy@shop.example.com",
         )
-    hosts = ask("The app's servers, as you give them to ssh (deploy@shop.example.com)")
+    hosts = ask(_SERVERS)
     ci = wishes.ci
     while ci not in SERVICES:
-        ci = ask("A CI job that deploys each push: github, gitlab or none?", "none").lower()
-    return replace(wishes, hosts=tuple(re.findall(r"[^\s,]+", hosts.removeprefix("ssh "))), ci=ci)
+        ci = ask("CI jobs that check and deploy: github, gitlab or none?", "none").lower()
+    return replace(wishes, hosts=_listed(hosts), ci=ci)
 
 
 def _for_the_job(playbook: Playbook) -> Iterator[str]:
     yield (
-        "The CI job needs three secrets: DEPLOYKIT_SOURCE, DEPLOYKIT_SSH_KEY and "
+        "The deploy job needs three secrets: DEPLOYKIT_SOURCE, DEPLOYKIT_SSH_KEY and "
         "DEPLOYKIT_KNOWN_HOSTS. Its file says what each holds."
     )
     if playbook.ssh_config and playbook.ssh_config.is_relative_to(Path.cwd()):

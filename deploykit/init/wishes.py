@@ -36,12 +36,12 @@ class Wishes:
 
 
 class Started(Struct, frozen=True, kw_only=True):
-    playbook: str
-    repository: str
-    ref: str
-    servers: tuple[Server, ...]
+    playbook: str = ""  # none, if only the pull-request check was written
+    repository: str = ""
+    ref: str = ""
+    servers: tuple[Server, ...] = ()
     written: tuple[str, ...]
     kept: tuple[str, ...]  # there already, and left as they were
-    missing: tuple[str, ...]  # each would stop a deploy
+    missing: tuple[str, ...] = ()  # each would stop a deploy
     warnings: tuple[str, ...]
     next: tuple[str, ...]  # commands

@@ -1,6 +1,7 @@
 """Puts the files in the working directory, and leaves alone those that are there."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,17 +40,20 @@ class Files:
         if not _mentions(TASKS, "deploykit"):
             self.notes.append(f"For `invoke deploy`, add `{drafts.IMPORT}` to {TASKS}.")
 
-    def add_job(self, service: str, name: str, branch: str) -> None:
-        text = drafts.job(service, name, branch)
+    def add_jobs(self, service: str, jobs: Mapping[str, str]) -> None:
+        """`jobs` has the text of each file, by its name."""
+        folder = Path(".github/workflows" if service == "github" else ".gitlab")
+        parts = {folder / f"{name}.yml": text for name, text in jobs.items()}
+        for part, text in parts.items():
+            self.write(part, text, replace=self.force)
         if service == "github":
-            self.write(Path(f".github/workflows/deploy-{name}.yml"), text, replace=self.force)
             return
-        # GitLab has one file for all jobs, so ours is a part that it includes.
-        part = Path(f".gitlab/deploy-{name}.yml")
-        self.write(part, text, replace=self.force)
-        self.write(GITLAB, f"include:\n  - local: {part}\n", replace=False)
-        if not _mentions(GITLAB, str(part)):
-            self.notes.append(f"Add `- local: {part}` under `include:` in {GITLAB}.")
+        # GitLab has one file for all jobs, so ours are parts that it includes.
+        self.write(
+            GITLAB, "include:\n" + "".join(f"  - local: {it}\n" for it in parts), replace=False
+        )
+        if absent := [f"`- local: {it}`" for it in parts if not _mentions(GITLAB, str(it))]:
+            self.notes.append(f"Add {' and '.join(absent)} under `include:` in {GITLAB}.")
 
 
 def _mentions(path: Path, text: str) -> bool:

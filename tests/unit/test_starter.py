@@ -219,11 +219,31 @@ def test_a_job_is_added_and_no_file_that_is_there_is_touched(project):
 
     added = run_in(project, DEPLOYKIT, "init", "--ci", "gitlab", "--force", "--json")
 
-    assert added.json["written"] == [".gitlab/deploy-production.yml"], added
+    assert added.json["written"] == [
+        ".gitlab/deploy-production.yml",
+        ".gitlab/check-queued-jobs.yml",
+    ], added
     assert before.items() < contents(project).items()
     assert sum("tasks.py" in it or "include:" in it for it in added.json["warnings"]) == 2
     job = yaml.safe_load((project / added.json["written"][0]).read_text())["deploy-production"]
     assert job["rules"][0]["if"].startswith('$CI_COMMIT_BRANCH == "live"')
+    assert "audit --playbook production --since" in (project / added.json["written"][1]).read_text()
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_with_no_server_only_the_check_is_written_and_it_gets_no_key(tmp_path, service):
+    app = tmp_path / "the shop"
+    app.mkdir()
+    (tmp_path / ".git").mkdir()
+
+    added = run_in(app, DEPLOYKIT, "init", "--ci", service, "--json")
+
+    assert added.exit_code == 0, added
+    check = (app / added.json["written"][0]).read_text()
+    assert "'the shop'" in str(yaml.safe_load(check))
+    assert "deploykit audit --since" in check and "SSH" not in check
+    assert "top of the repository" in added.json["warnings"][0]
+    assert not (app / "playbooks").exists()
 
 
 @pytest.mark.parametrize(
@@ -278,6 +298,7 @@ def test_the_workflows_pass_actionlint():
     pages = (Path(__file__).parents[2] / "docs").glob("*.md")
     shown = [it.split("```")[0] for page in pages for it in page.read_text().split("```yaml\n")[1:]]
     written = [drafts.job("github", "staging", branch) for branch in BRANCHES[:3]]
+    written.append(drafts.check("github", "staging", "the shop"))
     for workflow in [*written, *(it for it in shown if "\njobs:" in it)]:
         argv = [os.environ["DEPLOYKIT_ACTIONLINT"], "-"]
         linted = subprocess.run(argv, input=workflow, capture_output=True, text=True)

@@ -20,7 +20,7 @@ __all__ = ["init"]
     Flag("ssh-config", "FILE", "An ssh config file, instead of your own."),
     Flag("forward-agent", None, "Let the hosts use your SSH agent to fetch the code."),
     Flag("name", "NAME", "The playbook's name. Default: production."),
-    Flag("ci", "SERVICE", "Also write a deploy job for github or gitlab."),
+    Flag("ci", "SERVICE", "Write CI jobs for github or gitlab. With no host, only the check."),
     Flag("force", None, "Replace the playbook and the job if they are there."),
     switches=False,
     view=started,
@@ -42,6 +42,7 @@ def init(
 
     Example:
       deploykit init
+      deploykit init --ci github
       deploykit init --host deploy@shop.example.com --ci github
     """
     from deploykit.init.start import start

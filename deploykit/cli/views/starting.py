@@ -27,10 +27,11 @@ def started(result: "Started", width: Width) -> Iterator[Text]:
     for server in result.servers:
         yield Text(inert(server.host), "bold")
         yield from _rows(_facts(server), width)
-    yield Text(inert(result.playbook), "bold")
-    code = result.repository and f"{result.ref} of {result.repository}"
-    yield from _rows({"code": code}, width)
-    yield Text()
+    if result.playbook:
+        yield Text(inert(result.playbook), "bold")
+        code = result.repository and f"{result.ref} of {result.repository}"
+        yield from _rows({"code": code}, width)
+        yield Text()
     for word, style, lines in (
         ("wrote", "green", result.written),
         ("kept", "dim", result.kept),

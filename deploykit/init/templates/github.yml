@@ -1,4 +1,5 @@
-# Deploys each push with deploykit. It needs three secrets, of the repository or the environment:
+# Deploys each push with deploykit. It needs three secrets. Put the last two in the environment, and
+# limit that to the deployed branch, so that no pull request gets them.
 #   DEPLOYKIT_SOURCE       where pip finds deploykit: git+URL@TAG. The one on PyPI is someone else's.
 #   DEPLOYKIT_SSH_KEY      a private key, with no passphrase, that may log in to the hosts
 #   DEPLOYKIT_KNOWN_HOSTS  the hosts' lines from your known_hosts: `ssh-keygen -F HOST` prints them,
@@ -27,7 +28,7 @@ jobs:
       - uses: actions/checkout@v5
       - name: Install deploykit
         env:
-          DEPLOYKIT_SOURCE: ${{ secrets.DEPLOYKIT_SOURCE }}
+          DEPLOYKIT_SOURCE: ${{ vars.DEPLOYKIT_SOURCE || secrets.DEPLOYKIT_SOURCE }}
         run: pipx install "${DEPLOYKIT_SOURCE:?is not set}"
       - name: Deploy
         env:
