@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from deploykit import errors
 from deploykit.cli.ending import Ending, ExitCode
@@ -263,6 +264,17 @@ def test_a_blocked_deploy_names_the_class_the_queue_and_the_count(cli):
     [
         ((), 0, "Safe: 204 waiting jobs read."),
         ((RENAMED,), 3, "Blocked: 204 waiting jobs read, 1 blocking finding."),
+        (
+            (replace(RENAMED, severity=Severity.WARNING, count=0, queues=(), possible=True),),
+            0,
+            "Not blocked: 204 waiting jobs read, "
+            "1 change that would harm a job queued from now on.",
+        ),
+        (
+            (replace(RENAMED, allowed=True),),
+            0,
+            "Not blocked: 204 waiting jobs read, 1 finding allowed.",
+        ),
     ],
 )
 def test_an_audits_verdict_is_its_exit_code(cli, findings, code, last_line):
