@@ -1,5 +1,6 @@
 """The audit of two checkouts on this machine, against the queues that the live one uses."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -56,8 +57,13 @@ def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
         yield Rig(agent, probes["live"], probes["candidate"], str(folders["candidate"]), readers)
 
 
+def real_path(path: Path) -> Path:
+    """Path's own methods raise on an unknown ~user, and on a loop of links."""
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
 def app_folder(path: Path, flag: str) -> Path:
-    folder = path.expanduser().resolve()
+    folder = real_path(path)
     if not (folder / "bootstrap/app.php").is_file():
         raise Refused(
             f"{path} is not a Laravel app: it has no bootstrap/app.php.",

@@ -21,7 +21,7 @@ from deploykit.findings import Comparison, Finding
 from deploykit.local import LocalTransport
 from deploykit.renames.table import RenameTable
 from deploykit.spelling import count
-from deploykit.workflows.auditing.local import app_folder
+from deploykit.workflows.auditing.local import app_folder, real_path
 from deploykit.workflows.auditing.since import composer
 from deploykit.workflows.auditing.since.copies import Copier
 from deploykit.workflows.auditing.since.judging import judge, own_packages
@@ -51,7 +51,7 @@ def audit_since(
 ) -> Comparison:
     """`old_vendor` holds the packages of `ref`, where the working tree's will not do."""
     app = app_folder(folder, CANDIDATE)
-    old_vendor = old_vendor and old_vendor.expanduser().absolute()
+    old_vendor = old_vendor and real_path(old_vendor)
     _require_tools(app / "vendor", old_vendor)
     repository = Repository.around(app)
     commit = _starting_point(repository, ref, emit)

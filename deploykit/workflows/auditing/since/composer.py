@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from glob import glob
 from importlib.resources import files
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +13,7 @@ import msgspec
 from msgspec import Struct, field
 
 from deploykit.errors import Refused
+from deploykit.workflows.auditing.local import real_path
 
 T = TypeVar("T")
 
@@ -69,10 +71,10 @@ def link_packages(vendor: Path, app: Path, counterpart: Callable[[Path], Path]) 
         if is_maker:
             (app / "vendor" / entry.name).mkdir()
         for path in entry.iterdir() if is_maker else [entry]:
-            copy, real = app / "vendor" / path.relative_to(vendor), path.resolve()
+            copy, real = app / "vendor" / path.relative_to(vendor), real_path(path)
             if path.is_file():
                 shutil.copyfile(path, copy)
-            elif real.is_relative_to(vendor.resolve()) or not counterpart(real).exists():
+            elif real.is_relative_to(real_path(vendor)) or not counterpart(real).exists():
                 copy.symlink_to(real)
             else:
                 copy.symlink_to(counterpart(real))
@@ -96,9 +98,8 @@ def write_autoloader(app: Path, own: Autoload, both: Sequence[Autoload]) -> None
 
 
 def _class_map(app: Path, roots: Sequence[str]) -> Iterator[tuple[str, str]]:
-    patterns = (root.strip("/").removeprefix("./") for root in roots)
-    places = (it for p in patterns for it in (app.glob(p) if "*" in p else [app / p]))
-    for place in places:
+    matches = (it for root in roots for it in glob(root or ".", root_dir=app))  # noqa: PTH207
+    for place in (app / it for it in matches):
         found = [place] if place.is_file() else [*place.rglob("*.php"), *place.rglob("*.inc")]
         for file in filter(Path.is_file, found):
             yield from ((name, str(file)) for name in _declared(file.read_bytes()))

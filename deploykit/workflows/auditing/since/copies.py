@@ -18,6 +18,7 @@ _WRITTEN_TO = (
 )
 _INSTALLED = ("vendor", "node_modules")
 _CODE = (".php", ".json")
+_LARGEST_DATA = 16 << 20  # bytes; a dump or a video that lies around is not needed to boot
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Copier:
             file = self.repository.top / path
             if file.is_symlink():
                 yield File(path, os.fsencode(file.readlink()), is_link=True)
-            else:
+            elif file.suffix in _CODE or file.stat().st_size <= _LARGEST_DATA:
                 yield File(path, file.read_bytes())
 
     def _generated(self) -> Iterator[str]:

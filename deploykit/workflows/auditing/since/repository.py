@@ -103,7 +103,8 @@ class Repository:
         return Repository(folder) if found else None
 
     def _find(self, ref: str) -> str:
-        return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", ref + "^{commit}")
+        found = self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", ref + "^{commit}")
+        return found if found.isalnum() else ""  # git also takes ^REF, which names no commit
 
     def _is_shallow(self) -> bool:
         return self._ask("rev-parse", "--is-shallow-repository") == "true"
