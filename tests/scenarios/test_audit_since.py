@@ -186,6 +186,28 @@ def test_a_branch_that_moved_on_counts_from_the_fork_and_a_commit_as_it_is(clone
     assert blocking(by_commit) == {("missing-class", "App\\Jobs\\Later")}
 
 
+def test_mail_that_is_only_sent_at_once_is_let_through(clone):
+    def mails(takes):
+        source = """<?php namespace App\\Mail; class %s extends \\Illuminate\\Mail\\Mailable {
+            public function __construct(%s) {}
+            public function build() { return $this->html($this->%s); } }"""
+        names = ("Sent", "Notified", "Queued")
+        return {
+            f"app/Mail/{it}.php": source % (it, f"public string ${takes}", takes) for it in names
+        }
+
+    senders = """<?php namespace App\\Mail; class Senders {
+        function toMail($user): Notified { return (new Notified('a'))->to($user); }
+        function both() { \\Mail::send(new Sent('a')); \\Mail::send(new Queued('a')); }
+        function later() { $mail = new Queued('a'); \\Mail::queue($mail); } }"""
+    clone.commit(mails("text") | {"app/Mail/Senders.php": senders})
+    clone.write(mails("body"))
+
+    report = api.audit_since("HEAD", candidate=clone.app)
+
+    assert {name for _, name in blocking(report)} == {"App\\Mail\\Queued"}
+
+
 def test_what_is_lacking_is_named(clone, tmp_path, monkeypatch):
     def refusal(ref="HEAD", app=clone.app):
         with pytest.raises(api.Refused) as raised:

@@ -7,6 +7,7 @@ from deploykit.app.client import App
 from deploykit.audit.classes.code import ClassFacts, Unloadable
 from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.possible import is_queueable
+from deploykit.audit.unqueued import is_never_queued
 from deploykit.findings import Severity
 from deploykit.renames.table import RenameTable
 from deploykit.workflows.auditing.rig import OpenAudit
@@ -30,9 +31,11 @@ def judge(
     """`changed` and `removed` are the packages that the old code has to do without."""
     audit = OpenAudit(live=old, candidate=new, readers=(), emit=lambda _: None, renames=renames)
     audit.run()
-    judged, work_out = Judged(audit.possible), audit.rewriter.work_out
-    before, after = audit.codes
+    work_out, (before, after) = audit.rewriter.work_out, audit.codes
     assert before is not None
+    at_fault = {it.name for it in audit.possible if it.name}
+    spared = work_out(lambda name: is_never_queued(name, before), at_fault)
+    judged = Judged([it for it in audit.possible if not spared.get(it.name or "")])
     names = work_out(lambda _: before.queueables(), [""])[""]
     loaded = work_out(lambda name: (before.load(name), after.load(name)), names)
     for name, (was, now) in sorted(loaded.items()):
