@@ -91,6 +91,16 @@ def test_properties_that_are_renamed_and_reordered_together_keep_their_own_value
     assert result.status == mender.REPAIRED, result.detail
 
 
+def test_a_file_of_any_size_is_repaired(php, shared_valkey):
+    long = f"const TERMS = '{'à la carte ' * 20_000}';"
+    before = job("Send", "public int $id", "sent {$this->id}", long)
+    after = job("Send", "public int $bill", "sent {$this->bill}", long)
+
+    result = mender.mend(case(before, after, r"Jobs\Send::dispatch(1);"), php, shared_valkey)
+
+    assert result.status == mender.REPAIRED, result.detail
+
+
 def test_no_default_is_declared_where_the_code_asks_whether_it_is_set(php, shared_valkey):
     [one] = load_cases(["read-in-isset-else"])
 

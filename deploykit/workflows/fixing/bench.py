@@ -3,11 +3,14 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from secrets import token_hex
 from shlex import quote
 from typing import IO
 
 import msgspec
 
+from deploykit.agent import steps
+from deploykit.agent.client import StepFailed
 from deploykit.app.client import ProbeError
 from deploykit.app.questions import about_release
 from deploykit.app.searches import Files
@@ -61,13 +64,7 @@ class Bench:
         playbook = files.pop(self._wishes.playbook or "", None)
         if files != self._placed:
             undone = {path: draft.original(path) for path in self._placed}
-            ran = self._rig.agent.run(Script(_writing(undone | files), cwd=self._twin()))
-            if ran.status:
-                raise Refused(
-                    "A repair could not be written to the copy in which it is tried.",
-                    fix="Check that the disk has room.",
-                    output=ran.output,
-                )
+            self._write(dict((undone | files).items() - self._placed.items()))
             self._placed = files
             self._probe = self._rig.agent.boot(CANDIDATE, self._twin())
             self._files = Files(self._probe)
@@ -101,6 +98,17 @@ class Bench:
         shop = RepairContext(*releases, draft, self._wishes, among)
         done = self._audit.rewriter.work_out(lambda it: choosing.repair(it, shop), [finding])
         return done[finding]
+
+    def _write(self, files: Mapping[str, bytes | None]) -> None:
+        plan = [it for path, text in files.items() for it in _replacing(path, text, self._twin())]
+        try:
+            self._rig.agent.send(*plan).result()
+        except StepFailed as error:
+            raise Refused(
+                "A repair could not be written to the copy in which it is tried.",
+                fix="Check that the disk has room.",
+                output=str(error),
+            ) from None
 
     def _open(self, renames: Mapping[str, str]) -> OpenAudit:
         return OpenAudit(
@@ -140,12 +148,11 @@ class Replay:
         return start, size
 
 
-def _writing(files: Mapping[str, bytes | None]) -> str:
-    lines = []
-    for path, text in files.items():
-        file = quote(f"./{path}")
-        lines.append(f"rm -f {file}")
-        if text is not None:
-            octal = "".join(f"\\{byte:03o}" for byte in text)
-            lines += [f'mkdir -p "$(dirname {file})"', f"printf '{octal}' > {file}"]
-    return "\n".join(lines)
+def _replacing(path: str, text: bytes | None, folder: str) -> Iterator[steps.Step]:
+    """A script has a limit of size, so the text goes ahead. The old file may be a link out."""
+    file, sent = quote(f"./{path}"), f".deploykit-{token_hex(8)}"
+    script = f"rm -f {file}"
+    if text is not None:
+        yield steps.receive(f"{folder}/{sent}", text)
+        script += f'; mkdir -p "$(dirname {file})"; mv {sent} {file}'
+    yield steps.run(Script(script, cwd=folder), check=True)
