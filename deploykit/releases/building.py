@@ -86,7 +86,7 @@ def finish(
     paths: SitePaths, release: Release, playbook: Playbook, users: Iterable[str], *, new_env: bool
 ) -> Script:
     """Checks what was built and, unless it is scratch, opens it to the web user."""
-    parts = [READABLE, CHECK_VITE]
+    parts = [READABLE, CHECK_VITE if release.needs_assets else ""]
     if not release.scratch:
         parts += [
             KEEP_LATE_LINKS,

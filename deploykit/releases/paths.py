@@ -22,6 +22,7 @@ class Release:
     commit: str
     scratch: bool = False  # built to be looked at, never to go live
     artifact: str = ""  # its digest; empty for code from git
+    needs_assets: bool = True  # not the copy in which `fix` tries its repairs
 
 
 @dataclass(frozen=True)

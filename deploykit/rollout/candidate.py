@@ -1,15 +1,17 @@
 """The build step of a run: from a ref or an artifact to the release that may go live."""
 
+from dataclasses import replace
+
 from deploykit.events import step
 from deploykit.layouts.build import build, resolve
 from deploykit.releases.paths import Release
 from deploykit.rollout.run import Run
 
 
-def build_ref(run: Run, ref: str) -> Release:
+def build_ref(run: Run, ref: str, *, needs_assets: bool = True) -> Release:
     fleet = run.fleet
     with step(fleet.emit, "build") as building:
-        release = resolve(fleet, ref, scratch=run.dry_run)
+        release = replace(resolve(fleet, ref, scratch=run.dry_run), needs_assets=needs_assets)
         ref = fleet.playbook.artifact.absolute().name if fleet.playbook.artifact else ref
         run.aim_at(release, ref=ref)
         build(fleet, release, guard=run.guard_build, boot=True)

@@ -11,6 +11,8 @@ def test_an_uncommitted_rename_is_repaired_for_the_jobs_on_the_hosts(make_fleet)
         file = checkout / f"app/Jobs/{old}.php"
         file.with_stem(new).write_text(file.read_text().replace(old, new))
         file.unlink()
+    vite = checkout / "vite.config.js"  # as in Laravel's skeleton, with no assets built
+    vite.write_text("import laravel from 'laravel-vite-plugin';")
     fleet.push(3, job="SendBill", queue="nobody")
     before = live_state(fleet)
 
@@ -21,6 +23,7 @@ def test_an_uncommitted_rename_is_repaired_for_the_jobs_on_the_hosts(make_fleet)
     assert result.json["files"] == ["app/Jobs/SendBill.php", "app/Jobs/Tidy.php"]
     assert result.json["repaired"] == 3
     assert live_state(fleet) == before
+    vite.unlink()
     fleet.commit()
     assert fleet.deploy().exit_code == 0
     drain = ("queue:work", "--queue=nobody", "--stop-when-empty")

@@ -30,14 +30,16 @@ def audit_ref(
 
 
 @contextmanager
-def remote_rig(playbook: Playbook, ref: str, emit: Emit) -> Iterator[Rig]:
+def remote_rig(
+    playbook: Playbook, ref: str, emit: Emit, *, needs_assets: bool = True
+) -> Iterator[Rig]:
     # A host with workers also shows which queue connections they use.
     spec = next((spec for spec in playbook.hosts if "worker" in spec.roles), playbook.hosts[0])
     with connected(playbook, [spec], emit) as fleet, ExitStack() as stack:
         [host] = fleet.hosts
         host.look()
         run = Run(fleet, Actor.now("audit"), dry_run=True, allow=(), skipped=())
-        release = build_ref(run, ref)
+        release = build_ref(run, ref, needs_assets=needs_assets)
         with step(emit, "boot"):
             checked = stack.enter_context(booting.check(fleet, run.sites, release))
         site, readers = checked.leader, [*checked.readers, *checked.arrivals]

@@ -102,7 +102,8 @@ def _set_up(
     checkout.export(copy, built=playbook.artifact is not None)
     if playbook.build is None and playbook.artifact is None:
         playbook = replace(playbook, build=(COMPOSER_INSTALL,) * (copy / "composer.json").is_file())
-    rig = stack.enter_context(remote_rig(replace(playbook, artifact=copy), playbook.ref, emit))
+    playbook = replace(playbook, artifact=copy)
+    rig = stack.enter_context(remote_rig(playbook, playbook.ref, emit, needs_assets=False))
     if rig.live is None:
         raise Refused(
             "No working release is live, so there is no old code to compare the checkout with.",
