@@ -187,13 +187,15 @@ class Audit:
         if live is None:
             return []
 
-        def judge_class(name: str) -> list[Verdict]:
+        def shapes_of(name: str) -> set[Shape]:
             self._candidate.want(name)
-            return [judge(shape, self._candidate, live) for shape in possible_shapes(name, live)]
+            return possible_shapes(name, live)
 
-        names = self.rewriter.work_out(lambda _: live.queueables(), [""])[""]
-        judged = self.rewriter.work_out(judge_class, names).values()
-        return [p for verdicts in judged for one in verdicts for p in one.new_for_some_value()]
+        work_out = self.rewriter.work_out
+        names = work_out(lambda _: live.queueables(), [""])[""]
+        shapes = chain.from_iterable(work_out(shapes_of, names).values())
+        verdicts = work_out(lambda shape: judge(shape, self._candidate, live), shapes).values()
+        return [problem for verdict in verdicts for problem in verdict.new_for_some_value()]
 
     def _judge_pages(
         self, pages: Iterable[Page], *, long: bool = False

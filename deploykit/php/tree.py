@@ -1,5 +1,6 @@
 """PHP code, reduced to what decides which members it touches and in which order."""
 
+from functools import cached_property
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -207,12 +208,16 @@ class Parameter(Struct, frozen=True):
     by_reference: bool = False
 
 
-class Function(Struct, frozen=True):
+class Function(Struct, frozen=True, dict=True):
     """A function, a method or a closure."""
 
     parameters: tuple[Parameter, ...]
     body: "Node"
     tokens: bytes = b""  # its text, less comments and layout
+
+    @cached_property
+    def _nodes(self) -> list["Node"]:
+        return _walk(self)
 
 
 Node: TypeAlias = (
@@ -251,6 +256,10 @@ THIS = Variable("this")
 
 def descendants(node: Node) -> list[Node]:
     """The node and all under it, in source order."""
+    return list(node._nodes) if isinstance(node, Function) else _walk(node)
+
+
+def _walk(node: Node) -> list[Node]:
     found: list[Node] = []
     waiting: list[object] = [node]
     while waiting:

@@ -50,9 +50,27 @@ class Calls(GuardedFlow):
         self.at_next: list[Settled] = []
         self._jobs = jobs  # classes whose entry points only the worker calls
         self._followed: dict[object, tuple[Things, Settled]] = {}
+        self._unfinished: set[object] = set()  # those that lacked a fact
         self._escaped: set[object] = set()
         self._asked_for: set[str] = set()  # methods that the code knows may be absent
         self._depth = 0
+
+    def go_on_from(self, other: "Calls") -> None:
+        """As if this had followed what the other has. That one stays as it is."""
+        self._followed |= other._followed
+        self._escaped |= other._escaped
+        self._asked_for |= other._asked_for
+        self._set_if_true |= other._set_if_true
+        self.trace.uses |= other.trace.uses
+        self.trace.reads |= {key: set(reads) for key, reads in other.trace.reads.items()}
+        self.heap.go_on_from(other.heap)
+
+    def reopen(self) -> None:
+        """From now on, the calls that lacked a fact are followed again, and no others."""
+        while self._unfinished:
+            del self._followed[self._unfinished.pop()]
+        self._escaped.clear()
+        self.heap.gaps = 0
 
     def call(self, node: Call, frame: Frame) -> Things:
         if not isinstance(node, tree.New) and _QUEUES_MORE.match(node.name or ""):
@@ -82,13 +100,19 @@ class Calls(GuardedFlow):
         names = tuple((argument.name, argument.spread) for argument in written)
         key = (thing, method.owner, method.name, tuple(given), names, frame.settled, frame.path)
         if key not in self._followed:
+            gaps = self.heap.gaps
             self._followed[key] = NONE, frame.settled  # what a recursive call sees
             self._followed[key] = self._follow(thing, method, given, frame, written)
+            if self.heap.gaps > gaps:
+                self._unfinished.add(key)
+        self.heap.gaps += key in self._unfinished  # what it returns may be lacking too
         returned, settled = self._followed[key]
         frame.settled = frame.settled if settled is None else settled
         return returned
 
     def escape(self, things: Things, frame: Frame) -> None:
+        if not things:
+            return
         outside = frame.perhaps(vague=True)
         outside.scope = None
         for thing in sorted(self.heap.within(things)):
@@ -158,10 +182,10 @@ class Calls(GuardedFlow):
         return not method.vendor or facts.vendor or self._inherits_question(thing, facts)
 
     def _inherits_question(self, thing: Thing, facts: ClassFacts) -> bool:
-        return any(
+        return any(not it.startswith("Illuminate\\") for it in facts.parents + facts.traits) or any(
             (thing.name, found.name) in self.heap.focus.properties and found.owner != facts.name
             for found in facts.properties
-        ) or any(not name.startswith("Illuminate\\") for name in (*facts.traits, *facts.parents))
+        )
 
     def _has_question(self, thing: Thing) -> bool:
         return any(owner == thing.name for owner, _ in self.heap.focus.properties)
@@ -184,7 +208,7 @@ class Calls(GuardedFlow):
         try:
             recipe = self.heap.code.recipe(thing.name)
         except NotYetKnown:
-            self.heap.incomplete = True
+            self.heap.gaps += 1
             return thing
         return Thing(recipe.concrete) if isinstance(recipe, Recipe) and recipe.concrete else thing
 
@@ -203,7 +227,7 @@ class Calls(GuardedFlow):
         try:
             function = self.heap.code.body(facts, method)
         except NotYetKnown:
-            self.heap.incomplete = True
+            self.heap.gaps += 1
             return NONE, caller.settled
         if function is None or self._depth > _MAX_DEPTH or len(self._followed) > _MAX_CALLS:
             for held in sorted(self.heap.within(union(given) | {thing})):
@@ -222,9 +246,9 @@ class Calls(GuardedFlow):
     def _assume_all_read(self, thing: Thing, frame: Frame) -> None:
         facts = self.heap.facts(thing.name) if thing.stored else None
         for found in facts.properties if facts else ():
-            inside = frame.perhaps(vague=True)
-            inside.scope = found.owner
-            if not found.hooks:
+            if (thing.name, found.name) in self.heap.focus.properties and not found.hooks:
+                inside = frame.perhaps(vague=True)
+                inside.scope = found.owner
                 self.read(thing, found.name, Need.VALUE, inside)
 
     def bind(

@@ -1,8 +1,9 @@
 """What a worker calls, and reads by itself, for each kind of payload."""
 
 import re
+from functools import partial
 
-from deploykit.audit.analysis import views
+from deploykit.audit.analysis import passes, views
 from deploykit.audit.analysis.calls import NEXT, Calls
 from deploykit.audit.analysis.flow import Frame, meet, union
 from deploykit.audit.analysis.heap import NONE, Heap, Thing, Things
@@ -47,24 +48,30 @@ _UNIQUE = "Illuminate\\Contracts\\Queue\\ShouldBeUnique"
 
 
 def trace_worker(shape: Shape, code: Code, restored: list[Restored], focus: Focus) -> Trace:
-    heap = Heap(code, restored, focus)
     jobs = frozenset(part.name for part in shape if isinstance(part, shapes.Job))
-    worker = _Worker(Calls(heap, jobs))
+    calls = passes.follow(
+        (shape, focus),
+        code,
+        lambda: Calls(Heap(code, restored, focus), jobs),
+        partial(_work, shape, restored),
+    )
+    if calls.heap.gaps:
+        raise NotYetKnown
+    return calls.trace
+
+
+def _work(shape: Shape, restored: list[Restored], calls: Calls) -> None:
+    heap, worker = calls.heap, _Worker(calls)
     contexts = (part for part in shape if isinstance(part, shapes.Root) and part.in_context)
     heap.context = union(heap.stored(root.held) for root in contexts)
     if heap.matters(heap.context) and heap.mentions(_READS_CONTEXT):
         worker.calls.escape(heap.context, Frame())  # any code at all can ask for it
-    for one in restored:
-        if one.instance.name in focus.classes:
-            worker.restore(one)
+    worker.restore_all([one for one in restored if one.instance.name in heap.focus.classes])
     for part in shape:
         try:
             worker.run(part)
         except NotYetKnown:
-            heap.incomplete = True
-    if heap.incomplete:
-        raise NotYetKnown
-    return worker.calls.trace
+            heap.gaps += 1
 
 
 def handler_of(facts: ClassFacts) -> Method | None:
@@ -76,11 +83,32 @@ def channel_method(channel: str) -> str:
     return "to" + re.sub(r"[-_]|Channel$", "", short(channel))
 
 
+def _woken(restored: list[Restored], code: Code, focus: Focus) -> Calls:
+    return passes.follow(
+        (frozenset(one.instance for one in restored), focus),
+        code,
+        lambda: Calls(Heap(code, restored, focus), frozenset()),
+        lambda calls: _Worker(calls).restore_all(restored),
+    )
+
+
 class _Worker:
     def __init__(self, calls: Calls) -> None:
         self.calls, self.heap = calls, calls.heap
         self.restored = Frame()
         self.with_gaps: set[str] = set()  # classes that are left with an uninitialized property
+
+    def restore_all(self, restored: list[Restored]) -> None:
+        """Waking a model leads through much of the app, and alike in whatever holds it."""
+        heap = self.heap
+        for model in restored if not heap.matters(heap.context) else ():
+            itself = frozenset({Thing(model.instance.name, True)} if model.facts.model else ())
+            names = frozenset(thing.name for thing in heap.within(itself))
+            held = [one for one in restored if one.instance.name in names]
+            if 0 < len(held) < len(restored):
+                self.calls.go_on_from(_woken(held, heap.code, heap.focus.only(names)))
+        for one in restored:
+            self.restore(one)
 
     def restore(self, one: Restored) -> None:
         thing = Thing(one.instance.name, True)

@@ -19,6 +19,8 @@ RUNS_AT_ONCE = {"transaction", "tap", "retry", "withoutEvents", "unguarded"}  # 
 SELECTING_PROXIES = {"each", "filter", "reject", "first", "last", "unique", "sortBy", "sortByDesc"}
 SELECTING_PROXIES |= {"groupBy", "keyBy", "partition"}
 FALSY = (tree.Null(), tree.Literal(False), tree.Literal(()), tree.Text(""))
+_CALLS = (tree.MethodCall, tree.StaticCall, tree.New, tree.FunctionCall)
+_INERT = {tree.Text, tree.Literal, tree.Null}
 _PROXIES = SELECTING_PROXIES | {"map", "flatMap", "sum", "avg", "min", "max", "every", "contains"}
 
 
@@ -43,8 +45,9 @@ class Frame:
 
     def perhaps(self, *, vague: bool = False) -> "Frame":
         """For code that may or may not run. What it sets is forgotten."""
-        path = self.path._replace(certain=False, vague=vague or self.path.vague)
-        return replace(self, path=path, exits=[], true_exits=[], returned=NONE)
+        path = Path(False, vague or self.path.vague, self.path.on_failure)
+        code = self.this, self.scope, self.method, self.stored_code
+        return Frame(self.settled, path, *code, self.variables, self.written)  # replace() is slow
 
 
 def meet(*states: Settled) -> Settled:
@@ -77,13 +80,15 @@ class Flow(ABC):
     def escape(self, things: Things, frame: Frame) -> None: ...
 
     def run(self, node: tree.Node, frame: Frame, need: Need = Need.VALUE) -> Things:
-        if frame.settled is None:
+        if frame.settled is None or type(node) in _INERT:
             return NONE
-        match node:
-            case tree.Variable("this"):
+        if type(node) is tree.Variable:  # the commonest come first, since each case takes time
+            if node.name == "this":
                 return frozenset({frame.this}) if frame.this else NONE
-            case tree.Variable(name):
-                return frame.variables.get(name, NONE)
+            return frame.variables.get(node.name, NONE)
+        if isinstance(node, _CALLS):
+            return self.call(node, frame)
+        match node:
             case tree.Group(parts):
                 return union([self.run(part, frame) for part in parts])
             case tree.Fetch():
@@ -143,8 +148,6 @@ class Flow(ABC):
                     self.read(frame.this, name, need, frame)
             case tree.ClassName(name):
                 return frozenset({Thing(self.resolve(name, frame))})
-            case tree.MethodCall() | tree.StaticCall() | tree.New() | tree.FunctionCall():
-                return self.call(node, frame)
         return NONE
 
     def run_closure(

@@ -29,13 +29,23 @@ class Heap:
 
     def __init__(self, code: Code, restored: list[Restored], focus: Focus) -> None:
         self.code, self.focus = code, focus
-        self.incomplete = False  # some fact has yet to be fetched
+        self.gaps = 0  # how often a fact had yet to be fetched
+        self._facts: dict[str, ClassFacts | None] = {}  # asked for at nearly every step
         self.context = NONE  # what Context holds
         self._fields: dict[Thing, dict[str, set[Thing]]] = {}
         self._defaults = _untouched_defaults(restored, focus)
         for one in restored:
             for key, held in one.instance.fields:
                 self.put(Thing(one.instance.name, True), unmangle(key)[1], self._things(held))
+
+    def go_on_from(self, other: "Heap") -> None:
+        self.gaps += other.gaps
+        for holder, fields in other._fields.items():
+            for name, things in fields.items():
+                self.put(holder, name, frozenset(things))
+        for member in list(self._defaults):
+            if member in other.focus.properties and member not in other._defaults:
+                del self._defaults[member]
 
     def is_empty(self, thing: Thing, name: str, only_null: bool) -> bool:
         default = self._defaults.get((thing.name, name), True)
@@ -49,30 +59,32 @@ class Heap:
     def facts(self, name: str) -> ClassFacts | None:
         """Carries on without a missing fact, so that one pass asks for all that it can."""
         try:
-            return self.code.find(name)
+            if name not in self._facts:
+                self._facts[name] = self.code.find(name)
+            return self._facts[name]
         except NotYetKnown:
-            self.incomplete = True
+            self.gaps += 1
             return None
 
     def body(self, facts: ClassFacts, method: Method) -> Function | None:
         try:
             return self.code.body(facts, method)
         except NotYetKnown:
-            self.incomplete = True
+            self.gaps += 1
             return None
 
     def mentions(self, pattern: str) -> bool:
         try:
             return self.code.mentions(pattern)
         except NotYetKnown:
-            self.incomplete = True
+            self.gaps += 1
             return False
 
     def sources_with(self, pattern: str) -> dict[str, Source]:
         try:
             return self.code.sources_with(pattern)
         except NotYetKnown:
-            self.incomplete = True
+            self.gaps += 1
             return {}
 
     def stored(self, held: Held) -> Things:
@@ -94,12 +106,15 @@ class Heap:
             self._fields.setdefault(holder, {}).setdefault(name, set()).update(things)
 
     def get(self, holder: Thing, name: str | None) -> Things:
-        fields = self._fields.get(holder, {})
+        if not (fields := self._fields.get(holder)):
+            return NONE
         chosen = fields.values() if name is None else [fields.get(name, set())]
         return self.opened(thing for things in chosen for thing in things)
 
     def within(self, things: Things) -> Things:
         """These, and all that they hold at any depth."""
+        if self._fields.keys().isdisjoint(things):
+            return things
         found, waiting = set(things), list(things)
         while waiting:
             new = self.get(waiting.pop(), None) - found
@@ -108,7 +123,7 @@ class Heap:
         return frozenset(found)
 
     def matters(self, things: Things) -> bool:
-        return any(thing.stored for thing in self.within(things))
+        return bool(things) and any(thing.stored for thing in self.within(things))
 
     def is_container(self, thing: Thing) -> bool:
         facts = self.facts(thing.name) if thing.stored else None

@@ -15,6 +15,12 @@ class Focus(NamedTuple):
     lost_classes: frozenset[str]  # that a string in the payload spells
     classes: frozenset[str]
 
+    def only(self, names: frozenset[str]) -> "Focus":
+        """The part that concerns these classes."""
+        properties = frozenset(it for it in self.properties if it[0] in names)
+        methods = frozenset(it for it in self.lost_methods if it[0] in names)
+        return Focus(properties, methods, self.lost_classes, self.classes & names)
+
 
 class Need(IntEnum):
     """How much a read asks of the value."""

@@ -110,6 +110,13 @@ class ClassFacts(Struct, frozen=True, dict=True):
     def _types(self) -> frozenset[str]:
         return frozenset(name.lower() for name in (self.name, *self.parents, *self.interfaces))
 
+    @cached_property
+    def _named(self) -> dict[str, list[Property]]:
+        named: dict[str, list[Property]] = {}
+        for found in self.properties:
+            named.setdefault(found.name, []).append(found)
+        return named
+
     def own_files(self) -> list[str]:
         """Those of the app, among its own, its parents' and its traits'."""
         return [file for file in self.digests if not file.startswith(("/", "vendor/"))]
@@ -122,9 +129,10 @@ class ClassFacts(Struct, frozen=True, dict=True):
 
     def property(self, name: str, scope: str | None = None) -> Property | None:
         """The one that code in `scope` means by this name."""
-        named = [found for found in self.properties if found.name == name]
+        if not (named := self._named.get(name)):
+            return None
         own = [found for found in named if found.owner == scope and found.visibility == "private"]
-        return next(iter(own or named), None)
+        return (own or named)[0]
 
 
 class Recipe(Struct, frozen=True):
@@ -193,6 +201,7 @@ class Code:
         self.name = name
         self.known: dict[Question, object] = {}
         self.wanted: set[Question] = set()
+        self.passes: dict[object, object] = {}  # kept by `analysis.passes`
         self.sources = sources  # by digest, so that releases share the files they have in common
 
     def load(self, name: str) -> ClassFacts | Unloadable | None:

@@ -81,9 +81,13 @@ function with_methods(array $rows): array
 /** Its key among the described methods, and its owner, which for a trait's is the class using it. */
 function refer_to_method(\ReflectionMethod $method): array
 {
-    $described = ['owner' => ''] + describe_method($method);
-    $key = 'm'.substr(sha1(serialize($described)), 0, 16);
-    described_methods()[$key] = $described;
+    static $keys = []; // every subclass refers to an inherited one again
+    $key = &$keys["$method->class::$method->name"];
+    if ($key === null || ! isset(described_methods()[$key])) {
+        $described = ['owner' => ''] + describe_method($method);
+        $key = 'm'.substr(sha1(serialize($described)), 0, 16);
+        described_methods()[$key] = $described;
+    }
 
     return [$key, $method->class];
 }
