@@ -76,6 +76,10 @@ class RenamedLive(Code):
     def recipe(self, name: str) -> Recipe | Unloadable:
         return self._live.recipe(self._old_name(name))
 
+    def written_name(self, facts: ClassFacts, found: Property) -> str:
+        old = self._live.find(self._old_name(facts.name))
+        return old.properties[facts.properties.index(found)].name if old else found.name
+
     def can_excuse(self, problem: Problem) -> bool:
         """A use of an old name is broken only in this view, and not on the live release."""
         return self._members.isdisjoint(_NAME.findall(f"{problem.property} {problem.subject}"))

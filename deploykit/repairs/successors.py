@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from shlex import quote
 from typing import NamedTuple
 
+from deploykit.audit.analysis.identities import is_id_of, purpose_of, swapped
 from deploykit.audit.classes.code import ClassFacts, Method, Property
 from deploykit.audit.payloads.problems import short
 from deploykit.php.source import Source, walk
@@ -111,7 +112,8 @@ def of_property(
     best = leaders({it: score for it, score in scores.items() if score >= 0.5})
     if len(best) == 1:
         return Successor(best[0], "the code that read it now reads that")
-    raise _doubt(subject, [f"${it}" for it in best or sorted(added)], "")
+    choices = _of_the_same_kind(old, best or sorted(added), before, after, context)
+    raise _doubt(subject, [f"${it}" for it in choices], "")
 
 
 def of_method(
@@ -177,6 +179,23 @@ def _evidence(old: ClassFacts, new: str, path: str, context: RepairContext) -> s
     if callers_follow(context, old.name, new):
         return _CALLERS
     return "git sees a rename" if context.wishes.moved.get(old.file or "") == path else ""
+
+
+def _of_the_same_kind(
+    old: Property, names: list[str], before: ClassFacts, after: ClassFacts, context: RepairContext
+) -> list[str]:
+    """Less those for which a model would have to turn into an id, or an id into a model."""
+    was = purpose_of(old.name, before, context.live.code)
+    kinds = {it: swapped(was, purpose_of(it, after, context.candidate.code)) for it in names}
+    fitting = [it for it in names if not kinds[it]]
+    for name in filter(kinds.get, names):
+        if not fitting or is_id_of(name, old.name) or is_id_of(old.name, name):
+            model, plain = (old.name, name) if kinds[name] == "id" else (name, old.name)
+            raise CannotRepair(
+                f"${model} is for a model and ${plain} is not, and no rename converts a value. "
+                f"Keep ${old.name} for a release, and fill ${name} from it where that is unset."
+            )
+    return fitting
 
 
 def _new_getters(

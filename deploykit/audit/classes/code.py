@@ -278,6 +278,10 @@ class Code:
         lines = self.source(facts, method.file).text.splitlines() if method.file else []
         return b"\n".join(lines[method.line - 1 : method.end]).decode(errors="replace")
 
+    def written_name(self, facts: ClassFacts, found: Property) -> str:
+        """A property's name in this release's source."""
+        return found.name
+
     def can_excuse(self, problem: Problem) -> bool:
         """Whether a problem found here shows that the job was broken before."""
         return True
