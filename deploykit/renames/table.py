@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from deploykit.php.unserialize import unmangle
-
 _WORD = r"[^\W\d]\w*"
 _CLASS = rf"{_WORD}(?:\\{_WORD})*"
 _OLD = re.compile(rf"(?P<class>{_CLASS})(?:(?P<namespace>\\)|::(?P<member>\$?{_WORD}))?")
@@ -81,15 +79,6 @@ class RenameTable:
     def member(self, owners: Iterable[str], name: str) -> str:
         found = (self._members.get((owner, name)) for owner in owners)
         return next(filter(None, found), name)
-
-    def key(self, owner: str, key: str) -> str:
-        """A property's key in an object of the class `owner`."""
-        scope, name = unmangle(key)
-        name = self.member([owner if scope in (None, "*") else str(scope)], f"${name}")[1:]
-        return name if scope is None else f"\0{self.class_name(scope)}\0{name}"
-
-    def case(self, enum: str, case: str) -> str:
-        return self.member([enum], case)
 
     @cached_property
     def words(self) -> frozenset[str]:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deploykit.php.unserialize import unmangle
 from deploykit.renames import journal
 from deploykit.renames.payloads import Payloads
 from deploykit.renames.seals import Seals
@@ -78,8 +79,26 @@ def evaluate(php):
         yield run
 
 
+class AllApply:
+    """Names as a table gives them, with no release to ask which of its lines apply."""
+
+    def __init__(self, table):
+        self.words, self.class_name, self._member = table.words, table.class_name, table.member
+
+    def key(self, owner, key):
+        scope, name = unmangle(key)
+        name = self._member([owner if scope in (None, "*") else scope], f"${name}")[1:]
+        return name if scope is None else f"\0{self.class_name(scope)}\0{name}"
+
+    def case(self, enum, case):
+        return self._member([enum], case)
+
+    def class_name_fields(self, owner):
+        return ()
+
+
 def rewrite(raw, renames=RENAMES):
-    return Payloads(renames, Seals()).rewrite(raw)
+    return Payloads(AllApply(renames), Seals()).rewrite(raw)
 
 
 # Values as PHP code, with a gap for each name.
@@ -165,7 +184,7 @@ def test_a_damaged_payload_never_raises(data):
     seals = Seals()
     seals.decrypt = lambda _: None
 
-    assert isinstance(Payloads(RENAMES, seals).rewrite(damaged), bytes)
+    assert isinstance(Payloads(AllApply(RENAMES), seals).rewrite(damaged), bytes)
 
 
 def test_a_property_is_not_renamed_onto_one_that_is_there():
