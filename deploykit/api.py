@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deploykit.doctor.findings import Checkup
 from deploykit.errors import (
@@ -33,6 +34,10 @@ from deploykit.loader import load_renames
 from deploykit.loader.source import load
 from deploykit.ssh import secrets
 
+if TYPE_CHECKING:
+    from deploykit.workflows.operating.history import History
+    from deploykit.workflows.operating.status import Status
+
 __all__ = [
     "Abandoned",
     "Audited",
@@ -59,7 +64,9 @@ __all__ = [
     "audit_since",
     "deploy",
     "doctor",
+    "history",
     "rollback",
+    "status",
 ]
 
 Listener = Callable[[Event], object]
@@ -102,6 +109,7 @@ def rollback(
     playbook: str | Path | None = None,
     *,
     to: str | None = None,
+    now: bool = False,
     across_migrations: bool = False,
     dry_run: bool = False,
     park: Sequence[str] = (),
@@ -117,6 +125,7 @@ def rollback(
         return rollback(
             load(playbook, None, None),
             to=to,
+            now=now,
             across_migrations=across_migrations,
             dry_run=dry_run,
             park=_names(park),
@@ -196,6 +205,35 @@ def doctor(
 
     with _running(on_event) as emit:
         return doctor(load(playbook, None, None), skip_hosts=_names(skip_hosts), emit=emit)
+
+
+def status(
+    playbook: str | Path | None = None,
+    *,
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> "Status":
+    """What the hosts and the queues are doing now."""
+    from deploykit.workflows.operating.status import status
+
+    with _running(on_event) as emit:
+        return status(load(playbook, None, None), skip_hosts=_names(skip_hosts), emit=emit)
+
+
+def history(
+    playbook: str | Path | None = None,
+    *,
+    id: str | None = None,
+    limit: int = 20,
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> "History":
+    """The recent runs, newest first. With an `id`, or "last", that run and its output."""
+    from deploykit.workflows.operating.history import history
+
+    with _running(on_event) as emit:
+        loaded = load(playbook, None, None)
+        return history(loaded, id, limit=limit, skip_hosts=_names(skip_hosts), emit=emit)
 
 
 def _names(given: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 LOCAL = "local"  # as a host: this machine, with no SSH
+EVERY_QUEUE = "*"  # in `let_finish`
 
 
 class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -50,6 +51,11 @@ class Queue(Table, frozen=True, kw_only=True):
     connections: tuple[str, ...] = ()  # in use, besides those that deploykit finds
 
 
+class Notify(Table, frozen=True, kw_only=True):
+    url: str | None = None
+    problem: str | None = None  # why there is no `url` on this machine, though one is written
+
+
 class Playbook(Table, frozen=True, kw_only=True):
     file: Path
     repository: str = ""
@@ -69,4 +75,5 @@ class Playbook(Table, frozen=True, kw_only=True):
     health_url: str | None = None
     queue: Queue = Queue()
     hooks: Hooks = Hooks()
+    notify: Notify = Notify()
     renames: dict[str, str] = {}  # as `Renames.parse` takes them

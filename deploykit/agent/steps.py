@@ -19,6 +19,12 @@ def when_alone(*steps: Step) -> Step:
     return {"do": "when_alone", "steps": steps}
 
 
+def when_left(*steps: Step, log: str = "", room: int = 0) -> Step:
+    """What to attempt before `when_alone`, without waiting for the work in hand. From then on,
+    `room` bytes of what scripts print go to `log`."""
+    return {"do": "when_left", "steps": steps, "log": log, "room": room}
+
+
 def before_leaving(*steps: Step) -> Step:
     """What to attempt after `when_alone`, whichever run on this agent has set that last."""
     return {"do": "before_leaving", "steps": steps}
@@ -234,5 +240,6 @@ def knock(*paths: str) -> Step:
     return {"do": "knock", "paths": paths}
 
 
-def fetch(url: str, seconds: float) -> Step:
-    return {"do": "fetch", "url": url, "seconds": seconds}
+def fetch(url: str, seconds: float, **options: object) -> Step:
+    """`options` are those of PHP's HTTP streams."""
+    return {"do": "fetch", "url": url, "options": {"timeout": seconds, **options}}

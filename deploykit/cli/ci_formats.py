@@ -37,7 +37,7 @@ def annotations(command: str, ending: Ending, folder: str = "") -> Iterator[str]
 
 def summary(command: str, ending: Ending) -> str:
     """Markdown. Only in a code block is nothing taken for a link, a mention, an emoji or HTML."""
-    result = layout.HEADLINES[ending.exit_code] if ending.exit_code else "Done"
+    result = ending.exit_code.headline
     if isinstance(ending.report, Checkup):
         result = "Unhealthy" if ending.report.blocked else "Healthy"
     parts = [f"## deploykit {command}: {result}"]

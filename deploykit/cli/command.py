@@ -16,9 +16,9 @@ from typing import Any
 from invoke import Argument, Context, Task
 
 from deploykit.cli.ci import Reports
-from deploykit.cli.ending import ExitCode, Manner, View
+from deploykit.cli.ending import Manner, View
 from deploykit.cli.running import Results, run
-from deploykit.errors import UsageError
+from deploykit.errors import ExitCode, UsageError
 from deploykit.events import Emit
 from deploykit.spelling import nearest
 
@@ -37,6 +37,7 @@ class Flag:
     help: str
     repeats: bool = False
     choices: tuple[str, ...] = ()  # for completion
+    bare: bool = False  # its value may stand alone
 
     @property
     def parameter(self) -> str:
@@ -76,6 +77,7 @@ class Command(Task[Any]):
                 kind=list if flag.repeats else str if flag.value else bool,
                 default=flag.default,
                 help=flag.help,
+                positional=flag.bare and self._has_bare_word(),  # Invoke has no optional ones
             )
             for flag in self.flags
         ]
@@ -115,6 +117,12 @@ class Command(Task[Any]):
                 return argv[index + 1 :]
         return ()
 
+    def _has_bare_word(self) -> bool:
+        words = self.own_words(sys.argv[1:])
+        with_value = {f"--{flag.name}" for flag in self.flags if flag.value}
+        pairs = zip(["", *words], words, strict=False)
+        return any(not word.startswith("-") and last not in with_value for last, word in pairs)
+
     def check(self, words: Sequence[str]) -> None:
         flags = {f"--{flag.name}": flag for flag in self.flags}
         seen: set[Flag] = set()
@@ -123,6 +131,8 @@ class Command(Task[Any]):
             if word in INVOKES_DRY:
                 continue
             name, equals, value = word.partition("=")
+            for bare in (it for it in self.flags if it.bare and not word.startswith("-")):
+                name, equals, value = f"--{bare.name}", "=", word
             if name not in flags:
                 raise self.unknown(name)
             flag = flags[name]

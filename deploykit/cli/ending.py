@@ -3,7 +3,6 @@
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from msgspec import Struct, to_builtins
 from rich.text import Text
 
 from deploykit import errors
-from deploykit.errors import DeploykitError
+from deploykit.errors import DeploykitError, ExitCode
 from deploykit.events import Outcome
 from deploykit.findings import Report
 from deploykit.memory import is_shortage, out_of_memory
@@ -23,28 +22,9 @@ View = Callable[[Any, int | None], Iterable[Text]]
 SCHEMA = 1
 LEFT_ALONE = (
     "If the queues were held, the hosts finish or undo the switch on their own, "
-    "and release the queues and the lock within the playbook's lease."
+    "and release the queues and the lock, by default within 30 s."
 )
 ONLY_READ = "Nothing that is live was changed."
-
-
-class ExitCode(IntEnum):
-    DONE = 0
-    USAGE_OR_BUG = 1
-    REFUSED = 2
-    BLOCKED = 3
-    ABANDONED = 4
-    LOCKED = 5
-    NEEDS_A_PERSON = 6
-
-
-CODES: dict[type, ExitCode] = {
-    errors.Refused: ExitCode.REFUSED,
-    errors.Blocked: ExitCode.BLOCKED,
-    errors.Abandoned: ExitCode.ABANDONED,
-    errors.Locked: ExitCode.LOCKED,
-    errors.NeedsAPerson: ExitCode.NEEDS_A_PERSON,
-}
 
 
 @dataclass(frozen=True)
@@ -68,8 +48,7 @@ class Ending:
     @property
     def exit_code(self) -> ExitCode:
         if self.error is not None:
-            known = (CODES[kind] for kind in type(self.error).__mro__ if kind in CODES)
-            return next(known, ExitCode.USAGE_OR_BUG)
+            return self.error.exit_code
         if getattr(self.outcome or self.report, "blocked", False):
             return self.manner.blocked
         return ExitCode.DONE
@@ -109,7 +88,7 @@ def explain(error: BaseException, *, switches: bool) -> DeploykitError:
         return errors.NeedsAPerson(
             cause,
             state=LEFT_ALONE,
-            fix="Once the lease has passed, run `deploykit recover` to check every host.",
+            fix="Once `deploykit status` shows the lock as free, run `deploykit recover`.",
         )
     if is_shortage(error):
         short = out_of_memory()

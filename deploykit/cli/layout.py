@@ -8,7 +8,7 @@ from shlex import quote
 
 from rich.text import Text
 
-from deploykit.cli.ending import Ending, ExitCode
+from deploykit.cli.ending import Ending
 from deploykit.doctor.findings import Diagnosis
 from deploykit.errors import DeploykitError
 from deploykit.events import Outcome, Output, Progress, StepEnded
@@ -25,14 +25,6 @@ SEVERITY_STYLES = {
     Severity.CHANGES: "bold red",
     Severity.UNKNOWN: "bold magenta",
     Severity.WARNING: "bold yellow",
-}
-HEADLINES = {
-    ExitCode.USAGE_OR_BUG: "Error",
-    ExitCode.REFUSED: "Refused",
-    ExitCode.BLOCKED: "Blocked",
-    ExitCode.ABANDONED: "Abandoned",
-    ExitCode.LOCKED: "Locked",
-    ExitCode.NEEDS_A_PERSON: "Needs a person",
 }
 KINDS = {  # of finding, as the last line counts them
     "blocking": ("blocking finding", ""),
@@ -131,7 +123,7 @@ def closing(ending: Ending, width: Width) -> Iterator[Text]:
 
 def last_word(ending: Ending, width: Width) -> Iterable[Text]:
     if ending.error:
-        return failure(ending.error, HEADLINES[ending.exit_code], width)
+        return failure(ending.error, ending.exit_code.headline, width)
     if isinstance(ending.outcome, Outcome):
         return summary(ending.outcome, ending.seconds, width)
     if ending.manner.view:

@@ -216,6 +216,8 @@ def _secrets_of(playbook: Playbook) -> Iterator[str]:
     yield from secrets_by_name(os.environ)
     yield from secrets_in_variables(playbook.env)
     yield from secrets_in_url(playbook.health_url or "")
+    yield playbook.notify.url or ""
+    yield from secrets_in_url(playbook.notify.url or "")
     # A repository's path is its name, however much that looks like a token.
     yield from secrets_in_url(re.sub(r"(?<![:/])/[^?]*", "/", playbook.repository, count=1))
     for command in _commands(playbook):

@@ -23,7 +23,7 @@ def lock(fleet: Fleet, actor: Actor, *, deployer_too: bool = True) -> None:
             holders = dict(zip(taken, waited, strict=True))
         for host in taken:
             if (holder := holders[host]) is not None:
-                raise _locked(host, holder)
+                raise _locked(host, holder, fleet.playbook.queue.lease)
         shared = [host for host in fleet.hosts if deployer_too and host.survey.deployer]
         fleet.each(lambda host: _lock_out_deployer(host, actor), shared)
         locking.detail = ", ".join(host.name for host in fleet.hosts)
@@ -59,8 +59,11 @@ def _take(host: Host, attempt: steps.Step) -> str | None:
     return None if other is None else str(other)
 
 
-def _locked(host: Host, holder: str) -> Locked:
-    fix = "Wait for it to end. If its deployer has died, the lock frees itself in `lease`."
+def _locked(host: Host, holder: str, lease: float) -> Locked:
+    fix = (
+        "Wait for it to end; `deploykit status` shows what it is doing. If it was killed, the lock "
+        f"frees itself in about {lease:g} s, or once its migrations have ended."
+    )
     try:
         other = msgspec.json.decode(holder, type=Actor)
         who = (

@@ -11,6 +11,7 @@ from deploykit.app.client import App
 from deploykit.app.question import Answer
 from deploykit.app.questions.about_queues import Look, Reservation
 from deploykit.facts import Process
+from deploykit.playbook import Queue
 from deploykit.workers.fitness import Fault
 from deploykit.workers.manager import WorkerManager
 from deploykit.workers.table import Artisan, Kind
@@ -70,7 +71,7 @@ class WorkerPool:
 
     # In the window
 
-    def steps(self, phase: Phase, run_id: str, drain_timeout: float) -> Steps:
+    def steps(self, phase: Phase, run_id: str, queue: Queue) -> Steps:
         """Its part in the host's plan. Those of RESUME also run when a deploy is abandoned, and
         each of REPLACE is a `steps.once`."""
         return ()

@@ -141,6 +141,7 @@ class Roster:
     launchers: set[int] = field(default_factory=set)  # the pids of their parents before the window
     has_scheduled_workers: bool = False
     finishing: list[Artisan] = field(default_factory=list)  # left to end a job on the old release
+    detached: set[int] = field(default_factory=set)  # workers that their manager has let go of
 
     @property
     def restart_delay(self) -> float:

@@ -15,11 +15,14 @@ import msgspec
 from deploykit.agent import steps
 from deploykit.agent.steps import Step
 from deploykit.app.questions.about_jobs import FailureMark
+from deploykit.errors import DeploykitError
 from deploykit.releases.paths import SitePaths
 from deploykit.shell import Script
 
 FORMAT = 1
 _RECENT = 20
+_LONGEST_CAUSE = 500
+_CI_LINKS = ("CI_JOB_URL", "BUILDKITE_BUILD_URL", "CIRCLE_BUILD_URL", "BUILD_URL")
 
 
 class Actor(msgspec.Struct, frozen=True):
@@ -52,15 +55,21 @@ class RunRecord(msgspec.Struct, frozen=True):
 
     id: str
     action: str
-    release: str
-    commit: str
     began: float  # the time of its first line, by the host's clock
     at: float  # and of its last
+    stepped: float = 0  # and of the last that says how far the run has come
+    release: str = ""  # these two are empty if it failed before it had chosen any code
+    commit: str = ""
     who: str = ""
     since: str = ""  # its start, by the deployer's clock
     previous: str | None = None  # the release that was live
     ref: str | None = None
+    subject: str = ""  # of the commit
+    ci: str | None = None  # the URL of the job that ran it
+    undoes: str | None = None  # of an automatic rollback: the deploy's id
+    alone: bool = False  # this host has lost the deploying machine
     outcome: str | None = None
+    cause: str | None = None  # of a failure
     held: float | None = None  # seconds
     connection: str | None = None  # the queue connection that holds its commit record
     state: str | None = None  # set once the build is done and the window has opened
@@ -90,19 +99,33 @@ def note_once(paths: SitePaths, actor: Actor, name: str, /, **facts: Any) -> Ste
     return steps.once(f"{actor.id} note {name}", note(paths, actor, **facts))
 
 
-def outcome_of(error: Exception) -> str:
-    """As a record has it: `blocked`, `needs-a-person`."""
-    return re.sub(r"\B(?=[A-Z])", "-", type(error).__name__).lower()
+def ending_of(error: DeploykitError | None) -> dict[str, str]:
+    """As a record has it. The outcome is `success`, `blocked`, `needs-a-person` or the like."""
+    if error is None:
+        return {"outcome": "success"}
+    outcome = re.sub(r"\B(?=[A-Z])", "-", type(error).__name__).lower()
+    return {"outcome": outcome, "cause": error.cause[:_LONGEST_CAUSE]}
 
 
 def read_recent(paths: SitePaths) -> Script:
     """Also the last that renamed or migrated, which a rollback needs however many came after."""
+    return _read(
+        paths,
+        f"{{ ls -t | head -n {_RECENT}; ls -t | tail -n +{_RECENT + 1} | head -n 1000 |"
+        f" xargs -r grep -l -e '\"failure_mark\":' -e '\"migrations\":' | head -n {_RECENT}; }}",
+    )
+
+
+def read_last(paths: SitePaths, number: int, *, containing: str = "") -> Script:
+    """Of those that have this text in their id."""
+    return _read(paths, f"ls -t | grep -F -e {shlex.quote(containing)} | head -n {number}")
+
+
+def _read(paths: SitePaths, listing: str) -> Script:
     folder = shlex.quote(f"{paths.state}/records")
     return Script(
         f"cd {folder} 2>/dev/null || exit 0\n"
-        f"{{ ls -t | head -n {_RECENT}; ls -t | tail -n +{_RECENT + 1} | head -n 1000 |"
-        f" xargs -r grep -l -e '\"failure_mark\":' -e '\"migrations\":' | head -n {_RECENT}; }} |"
-        ' while read -r name; do cat "./$name"; printf "\\f"; done'
+        f'{listing} | while read -r name; do cat "./$name"; printf "\\f"; done'
     )
 
 
@@ -113,11 +136,21 @@ def parse_records(output: str) -> list[RunRecord]:
         merged: dict[str, Any] = {}
         for line in text.split("\n"):
             with suppress(msgspec.DecodeError):
-                merged |= msgspec.json.decode(line, type=dict[str, Any])
+                merged |= (facts := msgspec.json.decode(line, type=dict[str, Any]))
+                if "alone" not in facts:
+                    merged["stepped"] = merged.get("at")
                 merged.setdefault("began", merged.get("at"))
         with suppress(msgspec.ValidationError):
             records.append(msgspec.convert(merged, RunRecord))
     return sorted(records, key=lambda record: record.began, reverse=True)
+
+
+def ci_link() -> str | None:
+    known = os.environ
+    if run := known.get("GITHUB_RUN_ID"):
+        server, repository = known.get("GITHUB_SERVER_URL"), known.get("GITHUB_REPOSITORY")
+        return f"{server}/{repository}/actions/runs/{run}" if server and repository else None
+    return next(filter(None, map(known.get, _CI_LINKS)), None)
 
 
 def _who() -> str:

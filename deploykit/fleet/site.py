@@ -13,7 +13,7 @@ from deploykit.app.client import App, ProbeError
 from deploykit.app.question import Answer, Question
 from deploykit.app.questions import about_release
 from deploykit.errors import HostLost
-from deploykit.facts import Settings
+from deploykit.facts import Process, Settings
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Host
 from deploykit.fleet.pool import WorkerPool
@@ -114,18 +114,25 @@ class Site:
         workers = next((it.workers for it in self.records if it.verdict == "commit"), [])
         return Counter({(connection, queues): count for connection, queues, count in workers})
 
+    def was_left_to_finish(self, process: Process) -> bool:
+        """Whether an earlier run has told it to exit after its job."""
+        return any(process.pid in it.finishing and process.started < it.at for it in self.records)
+
     def is_stale(self, worker: Artisan) -> bool:
         """Whether the worker may be using settings that we cannot see, and so not hear us."""
         if worker.gated:
             return False  # it has yet to load any
-        if any(
-            worker.pid in it.finishing and worker.process.started < it.at for it in self.records
-        ):
-            return False  # an earlier deploy has told it to exit after this job
+        if self.was_left_to_finish(worker.process):
+            return False
+        # With no config cache, it inherits the variables that its master has read from .env.
+        above = {it.pid for it in table.ancestors(worker.process)}
+        master = next((it for it in self.processes.masters if it.pid in above), worker)
         return (
             not self.works
             or worker.release not in (None, self.live)
-            or is_stale(worker, self.settings, self.configured_at)
+            or is_stale(
+                worker if self.settings.config_cached else master, self.settings, self.configured_at
+            )
         )
 
     def ask(self, question: Question[T], seconds: float = STORE_SECONDS) -> Answer[T]:

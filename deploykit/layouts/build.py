@@ -17,7 +17,7 @@ from deploykit.layouts.kinds import layout_of
 from deploykit.layouts.upload import upload
 from deploykit.releases import env_reads
 from deploykit.releases.failures import explain
-from deploykit.releases.git import Repository, chosen_commit, fetch_ref, taken_names
+from deploykit.releases.git import Repository, chosen_commit, fetch_ref, subject_of, taken_names
 from deploykit.releases.paths import Release
 from deploykit.releases.permissions import find_web_users
 from deploykit.releases.processes import Table, read_table
@@ -44,7 +44,7 @@ def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
     else:
         (commit, outputs), digest = _fetch(fleet, ref, fleet.hosts), ""
     name = f"scratch-{token_hex(6)}" if scratch else layout.next_name(outputs)
-    return Release(name, commit, scratch, digest)
+    return Release(name, commit, scratch, digest, subject="" if digest else subject_of(outputs[0]))
 
 
 def rebuild(fleet: Fleet, release: Release, hosts: Sequence[Host], guard: Guard) -> None:

@@ -30,7 +30,7 @@ class OneCheckout(Layout):
         if playbook.artifact:
             raise Refused("An artifact cannot be deployed in place.", fix=in_place.USE_RELEASES)
         if playbook.queue.let_finish:
-            fleet.emit(Notice("`let_finish` does not apply: in place, a job's files would change."))
+            fleet.emit(Notice("No job is left to finish: in place, its files would change."))
             fleet.playbook = replace(playbook, queue=replace(playbook.queue, let_finish=()))
 
     def next_name(self, listings: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from deploykit.loader import values
 from deploykit.loader.values import Invalid, Reader, list_of, typed, wrong_type
-from deploykit.playbook import Hook, Hooks, HostSpec, Migrate, Playbook, Queue
+from deploykit.playbook import Hook, Hooks, HostSpec, Migrate, Notify, Playbook, Queue
 from deploykit.renames.table import BadRename, RenameTable
 from deploykit.spelling import nearest
 
@@ -18,6 +18,7 @@ REQUIRED = {
     "repository": '"git@example.com:acme/shop.git", or artifact = "build.tar.gz"',
     "hosts": '["web1", "deploy@web2.example.com"]',
     "host": '"web1"',
+    "url": '"${SLACK_URL}"',
 }
 commands = list_of(values.command, '["php artisan optimize"]')
 names = list_of(values.name, '["one", "another"]')
@@ -36,11 +37,24 @@ def read_playbook(
         name: values.env_value(value, f"env.{name}", environment)
         for name, value in found.get("env", {}).items()
     }
+    if "notify" in found:
+        found["notify"] = notify(found["notify"]["url"], environment)
     if "ssh_config" in found:
         found["ssh_config"] = locate(found["ssh_config"])
     playbook = Playbook(file=file, **found)
     check_roles(playbook)
     return playbook
+
+
+def notify(written: str, environment: Mapping[str, str]) -> Notify:
+    """A variable that is wrong on this machine must not stand in the way of a rollback."""
+    key = "notify.url"
+    try:
+        return Notify(url=values.http_url(values.env_value(written, key, environment).strip(), key))
+    except Invalid as invalid:
+        if not any(values.REFERENCE.findall(written)):
+            raise
+        return Notify(problem=invalid.problem)
 
 
 def read_table(value: object, where: str, keys: Keys, *required: str) -> dict[str, Any]:
@@ -226,5 +240,6 @@ TOP: Keys = {
     "health_url": values.http_url,
     "queue": lambda value, key: Queue(**read_table(value, key, QUEUE)),
     "hooks": lambda value, key: Hooks(**read_table(value, key, HOOKS)),
+    "notify": lambda value, key: read_table(value, key, {"url": values.text}, "url"),
     "renames": renames,
 }

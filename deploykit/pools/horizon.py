@@ -25,8 +25,9 @@ from deploykit.facts import Process
 from deploykit.fleet.facts import reaching
 from deploykit.fleet.pool import WorkerPool
 from deploykit.fleet.site import Site
+from deploykit.playbook import Queue
 from deploykit.workers import horizon
-from deploykit.workers.fitness import Fault
+from deploykit.workers.fitness import Fault, is_supervised
 from deploykit.workers.table import Artisan, Kind, worker_pattern
 
 SECONDS_TO_END = 10
@@ -41,6 +42,7 @@ class HorizonPool(WorkerPool):
         self._asked_file: Answer[str | None] | None = None
         self._asked_records: Answer[list[HorizonRecord]] | None = None
         self._replacement: Step | None = None
+        self._detaches = False  # its workers, which may then outlast it
 
     def meet_app(self) -> Sequence[Answer[Any]]:
         self._asked_file = self.site.ask(about_horizon.horizon_balance_file())
@@ -52,11 +54,14 @@ class HorizonPool(WorkerPool):
 
     def folder_of(self, process: Process) -> str | None:
         site = self.site
+        live = f"{site.host.survey.root}/releases/{site.live}"
+        if process.pid in site.roster.detached or site.was_left_to_finish(process):
+            return live  # its master has gone from the records
         return horizon.folder_of(
             process,
             self._records,
             installed=self._balance_file is not None,
-            live=f"{site.host.survey.root}/releases/{site.live}",
+            live=live,
             configured_at=site.configured_at,
         )
 
@@ -83,13 +88,22 @@ class HorizonPool(WorkerPool):
                     "Let it end, or restart it once through its process manager.",
                 )
 
-    def steps(self, phase: Phase, run_id: str, drain_timeout: float) -> Steps:
+    def steps(self, phase: Phase, run_id: str, queue: Queue) -> Steps:
+        # systemd ends all of a unit's processes with its first, and so does a container.
+        self._detaches = bool(queue.let_finish) and all(map(_under_supervisor, self._masters))
         overwritten = phase is Phase.SWITCH and self.site.host.paths.in_place
         if phase is Phase.HOLD:
-            return self._suspend_balancing(run_id, drain_timeout)
+            return self._suspend_balancing(run_id, queue.drain_timeout)
         if phase is Phase.RESUME or overwritten:
             return self._restore_balancing()
         return self._replace(run_id) if phase is Phase.REPLACE else ()
+
+    def has_asked(self) -> None:
+        site = self.site
+        workers = [it for it in site.workers if it.manager is self.manager and not it.gated]
+        if self._detaches and any(it.pid not in site.roster.detached for it in workers):
+            self._asked_records = site.ask(about_horizon.horizon_records())
+            site.roster.detached |= horizon.detached(workers, self._records or ())
 
     def require_replaced(self, results: Sequence[object] | None = None) -> None:
         replacement, self._replacement = self._replacement, None
@@ -139,7 +153,7 @@ class HorizonPool(WorkerPool):
             for file, backup in balance_files.items()
         ]
         retry_after = max(it.retry_after or 0 for it in self.site.settings.connections.values())
-        options = {"deploykit": drain_timeout + retry_after}
+        options = {"deploykit": drain_timeout + retry_after, "detach": self._detaches}
         tell = ask_store(about_horizon.horizon_tell_supervisors("Balance", options))
         return [steps.once(f"{run_id} balance", steps.in_order(*wraps, tell))]
 
@@ -166,6 +180,10 @@ class HorizonPool(WorkerPool):
         }
         self._replacement = steps.once(f"{run_id} horizon", replace)
         return [self._replacement]
+
+
+def _under_supervisor(master: Artisan) -> bool:
+    return is_supervised(master) or any(launch.command for launch in master.launches)
 
 
 def _require_ended(site: Site, replaced: horizon.Replaced) -> None:

@@ -19,6 +19,7 @@ from deploykit.events import Progress, step
 from deploykit.facts import untagged
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Fleet
+from deploykit.playbook import EVERY_QUEUE
 
 LONG_SECONDS = 0.25
 PAUSE_SECONDS = 3  # each look renews it, so it soon lapses if we die
@@ -99,7 +100,8 @@ class LongJobWait:
 
 
 def may_finish(connection: str, queue: str, let_finish: Sequence[str]) -> bool:
-    return untagged(queue) in {untagged(it.removeprefix(f"{connection}:")) for it in let_finish}
+    named = {untagged(it.removeprefix(f"{connection}:")) for it in let_finish}
+    return bool(named & {untagged(queue), EVERY_QUEUE})
 
 
 def _heeded(facts: FleetFacts) -> bool:

@@ -98,8 +98,10 @@ class WorkerProcesses(WorkerPool):
                 "These workers may not hear the restart signal, and are stopped only while idle: "
                 "restart them once by hand, or deploy when the queue has a quiet moment. "
             )
-        for manager in filter(None, (worker.manager for _, worker in busy)):
-            return f"{deaf}`let_finish` does not apply to {manager.title}'s workers."
+        for site, worker in busy if stakes.let_finish else ():
+            if worker.manager and worker.pid not in site.roster.detached:
+                title = worker.manager.title
+                return f"{deaf}A job can outlast {title} only where Supervisor runs {title}."
         if not let_finish:
             return f"{deaf}Jobs of the queues in `let_finish` may end on the old release."
         if not stakes.let_finish:
@@ -149,7 +151,7 @@ class WorkerProcesses(WorkerPool):
         After two restart signals in its loop, each followed by `unblock`, it can no longer pop.
         """
         site = self.site
-        if worker.manager:
+        if worker.manager and worker.pid not in site.roster.detached:
             return False  # that signals it when it is replaced itself
         if self._told[worker.pid] < 2 or ignores_restart(site.settings) or site.is_stale(worker):
             return False

@@ -90,10 +90,11 @@ case $ref in
   HEAD | refs/*) names=refs/deploykit/$ref; fetch "+$ref:$names" ;;
   *) fetch_all; names="refs/heads/$ref refs/tags/$ref" ;;
 esac
+match() { say match "$1" "$commit" "$(mirror rev-list -1 --format=%s "$commit" | sed 1d)"; }
 found=
 for name in $names; do
   mirror show-ref --quiet --verify "$name" && commit=$(commit_of "$name") || continue
-  say match "$name" "$commit"
+  match "$name"
   found=yes
 done
 if [ -n "$hex" ]; then
@@ -101,7 +102,7 @@ if [ -n "$hex" ]; then
   [ ${#hex} -lt 40 ] || commit_of "$hex" > /dev/null || fetch "$hex" || :
   for object in $(mirror rev-parse --disambiguate="$hex"); do
     commit=$(commit_of "$object") || continue
-    say match "commit $commit" "$commit"
+    match "commit $commit"
     found=yes
   done
 fi
@@ -200,6 +201,11 @@ def chosen_commit(output: str, repository: Repository, ref: str) -> str:
         fix=(f"Did you mean {near[0]!r}? " if near else "")
         + "Push it, or correct --ref or `ref` in the playbook.",
     )
+
+
+def subject_of(output: str) -> str:
+    """Of the commit that `chosen_commit` has accepted."""
+    return next(subject for _, _, subject in said(output, "match"))[:200]
 
 
 def next_name(outputs: list[str]) -> str:

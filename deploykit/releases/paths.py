@@ -1,6 +1,6 @@
 """Where things are on a host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 # Inside a release
@@ -23,6 +23,7 @@ class Release:
     scratch: bool = False  # built to be looked at, never to go live
     artifact: str = ""  # its digest; empty for code from git
     needs_assets: bool = True  # not the copy in which `fix` tries its repairs
+    subject: str = field(default="", compare=False)  # of the commit, if it has just been fetched
 
 
 @dataclass(frozen=True)

@@ -131,14 +131,10 @@ class Serialized:
             yield listed(b"\0*\0casts"), self._cast
             yield listed(b"\0*\0dispatchesEvents"), self.class_name
         elif not name.startswith("Illuminate\\"):
-            for key in (it for it in fields if it not in (b"chained", b"middleware")):
-                names = [it for it in (fields[key], *listed(key)) if self._may_be_renamed(it)]
-                if names and unmangle(_text(key))[1] in self.names.class_name_fields(name):
-                    yield names, self.class_name
-
-    def _may_be_renamed(self, span: Span) -> bool:
-        text = _string(span)
-        return bool(text and b"\\" in text.value[:200] and self.mentions(text.value))
+            naming = self.names.class_name_fields(name)
+            for key in fields if naming else ():
+                if key not in (b"chained", b"middleware") and unmangle(_text(key))[1] in naming:
+                    yield [fields[key], *listed(key)], self.class_name
 
     def _strings(self, references: Iterable[tuple[list[Span], Editor]]) -> list[Edit]:
         edits: list[Edit] = []

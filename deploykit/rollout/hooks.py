@@ -13,7 +13,7 @@ from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
 from deploykit.agent.plans import Phase
 from deploykit.agent.steps import Step
-from deploykit.errors import Abandoned
+from deploykit.errors import Abandoned, DeploykitError
 from deploykit.events import Progress, step
 from deploykit.fleet.hosts import Fleet, Host
 from deploykit.fleet.records import Actor
@@ -31,6 +31,7 @@ HOOKS = {
     Phase.AFTER_RESUME: ("after_resume",),
 }
 _OUTCOMES = {"on_success": "success", "on_failure": "failure"}
+_LONGEST_CAUSE = 4000
 
 
 @dataclass
@@ -39,6 +40,10 @@ class HookRunner:
     actor: Actor
     release: Release | None = None  # until the ref is resolved
     after_failure: bool = False  # the run takes back a deploy, so however it ends is no success
+    error: DeploykitError | None = None  # once the run has failed
+
+    def __post_init__(self) -> None:
+        self._previous = {host: host.survey.current or "" for host in self.fleet.hosts}
 
     def at(self, point: str) -> Sequence[Hook]:
         playbook = self.fleet.playbook
@@ -76,15 +81,21 @@ class HookRunner:
 
     def variables(self, point: str, host: Host | None) -> dict[str, str]:
         release, first = self.release, host or self.fleet.hosts[0]
+        error, success = self.error, "0" if point == "on_success" else ""
+        cause = self.fleet.mask(error.cause)[:_LONGEST_CAUSE] if error else ""
         return self.fleet.playbook.env | {
             "DEPLOYKIT_ID": self.actor.id,
             "DEPLOYKIT_ACTION": self.actor.action,
             "DEPLOYKIT_OUTCOME": _OUTCOMES.get(point, "pending"),
+            "DEPLOYKIT_CAUSE": cause.replace("\0", ""),
+            "DEPLOYKIT_EXIT_CODE": str(int(error.exit_code)) if error else success,
+            "DEPLOYKIT_USER": self.actor.who,
+            "DEPLOYKIT_PLAYBOOK": self.fleet.playbook.file.stem,
             "DEPLOYKIT_HOST": host.name if host else "",
             "DEPLOYKIT_RELEASE": release.name if release else "",
             "DEPLOYKIT_RELEASE_PATH": first.paths.folder(release) if release else "",
             "DEPLOYKIT_COMMIT": release.commit if release else "",
-            "DEPLOYKIT_PREVIOUS_RELEASE": first.survey.current or "",
+            "DEPLOYKIT_PREVIOUS_RELEASE": self._previous[first],
         }
 
     def _hosts(self, point: str, hook: Hook) -> list[Host]:

@@ -76,7 +76,7 @@ class Planner:
             },
             if_jobs_stay=[for_jobs_at_risk(site, actor, park=parking.way.park).leave(paths)],
             on_undo=[hold.lift(paths) for hold in holds],
-            on_failure=[conclude_alone(self.hooks, site, None)],
+            on_failure=[conclude_alone(self.hooks, host, None)],
             on_abandon=[
                 *self.rewrite.discard(site),
                 *(watch.discard() if watch else ()),
@@ -108,7 +108,10 @@ class Planner:
             Phase.MOVE_JOBS: [switch, *move] if move else [],
             Phase.RESUME: held.phases[Phase.RESUME],
             Phase.AFTER_RESUME: self.reload(site),
-            Phase.CONCLUDE: [conclude_alone(self.hooks, site, worked), *[discard] * overwrites],
+            Phase.CONCLUDE: [
+                conclude_alone(self.hooks, site.host, worked),
+                *[discard] * overwrites,
+            ],
         }
 
     @property
@@ -193,8 +196,8 @@ def holding_plan(
 
 
 def pool_steps(fleet: Fleet, site: Site, actor: Actor, phase: Phase) -> list[Step]:
-    timeout = fleet.playbook.queue.drain_timeout
-    return [step for pool in site.pools for step in pool.steps(phase, actor.id, timeout)]
+    queue = fleet.playbook.queue
+    return [step for pool in site.pools for step in pool.steps(phase, actor.id, queue)]
 
 
 def token(actor: Actor) -> str:

@@ -25,13 +25,14 @@ from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet, Host, connected, hosts_without
 from deploykit.fleet.lock import lock
 from deploykit.fleet.pauses import OperatorPauses, first_look
-from deploykit.fleet.records import Actor, note_once, outcome_of
+from deploykit.fleet.records import Actor, ci_link, ending_of, note_once
 from deploykit.fleet.site import Site
+from deploykit.fleet.telling import telling
 from deploykit.layouts.flushes import guard_build_command, refuse_flushes
 from deploykit.playbook import Playbook
 from deploykit.pools.inspecting import inspect
 from deploykit.releases.paths import Release
-from deploykit.rollout.alone import concluded
+from deploykit.rollout.alone import concluded, give_up_alone
 from deploykit.rollout.dry_run import dry_run
 from deploykit.rollout.failures import as_error, explain, is_undecided
 from deploykit.rollout.hooks import HookRunner
@@ -56,10 +57,13 @@ class Run:
     allow: Sequence[str]
     skipped: Sequence[str]
     way: WayForward = NO_WAY
-    quiet: bool = False  # runs no outcome hooks
+    undoes: str | None = None  # the id of the deploy, if this is its automatic rollback
+    quiet: bool = field(default=False, init=False)  # runs no outcome hooks, and notifies nobody
+    outcome: Outcome | None = field(default=None, init=False)
     rollout: Rollout | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        self.quiet = bool(self.undoes)
         self.hooks = HookRunner(self.fleet, self.actor, after_failure=self.quiet)
         self._looked = in_thread(self._look)  # while the code is being fetched
 
@@ -79,12 +83,14 @@ class Run:
         for host in self.fleet.hosts:
             alone = give_up(self.fleet, host, self.actor, release)
             if not self.dry_run:
+                alone += give_up_alone(self.hooks, host)
                 alone.append(note_once(host.paths, self.actor, "outcome", outcome="unattended"))
             host.agent.send(
                 steps.when_alone(*(alone if release.scratch or not self.dry_run else []))
             )
         self._note(
-            **asdict(self.actor),
+            **self._who(),
+            subject=self.fleet.mask(release.subject),
             ref=ref,
             release=release.name,
             commit=release.commit,
@@ -123,7 +129,8 @@ class Run:
             self.rollout = Rollout(
                 self.actor, release, cleared, self.hooks, pauses, renamed, leaves
             )
-            return (dry_run if self.dry_run else go_live)(self.rollout)
+            self.outcome = (dry_run if self.dry_run else go_live)(self.rollout)
+            return self.outcome
 
     @contextmanager
     def accounted_for(self) -> Iterator[None]:
@@ -133,9 +140,9 @@ class Run:
         except (DeploykitError, Interrupted, StepFailed, ProbeError, MemoryError) as cause:
             how = {"dry_run": self.dry_run, "recovering": self.actor.action == "recover"}
             error = explain(cause, self.fleet, self.rollout, self.holds, **how)
-            self._conclude("on_failure", outcome_of(error))
+            self._conclude(self.fleet.mask.error(error))
             raise error from None
-        self._conclude("on_success", "success")
+        self._conclude(None)
 
     def _look(self) -> _Looked:
         first, ours = self.fleet.hosts[0], token(self.actor)  # that host is likely to lead
@@ -145,24 +152,27 @@ class Run:
         pauses = OperatorPauses(None if self.dry_run else leader, ours, looked)
         return _Looked([leader, *others], pauses)
 
-    def _conclude(self, point: str, outcome: str) -> None:
+    def _conclude(self, error: DeploykitError | None) -> None:
         if self.dry_run:
             return
-        rollout = self.rollout
+        rollout, point = self.rollout, "on_failure" if error else "on_success"
+        self.hooks.error = error
         if rollout and rollout.watch:
             rollout.watch.leave_to_the_hosts()
         if rollout and is_undecided(rollout):  # the hosts conclude it themselves
             with suppress(Abandoned):
                 self.hooks.run(point, despite_lost_hosts=True, only_local=True)
             return
-        for host in self.fleet.hosts if rollout else ():
+        for host in self.fleet.hosts:
             host.agent.send(concluded(self.actor), ordered=True)
         if rollout:
             rollout.layout.report(self.actor.id)
-        if self.hooks.release:
+        if error and not self.hooks.release:
+            self._note(**self._who())
+        if error or self.hooks.release:
             self._note(
                 name="outcome",
-                outcome=outcome,
+                **ending_of(error),
                 held=rollout.window.seconds if rollout and rollout.window else None,
                 allowed=[it for it in rollout.backlog.report.findings if it.allowed]
                 if rollout
@@ -174,8 +184,8 @@ class Run:
                 if not rollout:
                     self._refuse_flushes_by(point)  # preflight has not passed them
                 self.hooks.run(point, despite_lost_hosts=True)
-        except (Abandoned, Refused) as error:
-            self.fleet.emit(Notice(self.fleet.mask(error.cause)))
+        except (Abandoned, Refused) as failed:
+            self.fleet.emit(Notice(failed.cause))
         if self._looked.done() and not self._looked.exception():
             self._looked.result().pauses.keep()  # the last command may have flushed the pauses
 
@@ -186,6 +196,9 @@ class Run:
             with suppress(HostLost):
                 folder = paths.folder(release) if release else paths.root
                 refuse_flushes(site, self.fleet.playbook, folder, commands, known)
+
+    def _who(self) -> dict[str, Any]:
+        return {**asdict(self.actor), "ci": ci_link(), "undoes": self.undoes}
 
     def _note(self, name: str = "start", **facts: Any) -> None:
         for host in [] if self.dry_run else self.fleet.hosts:
@@ -206,20 +219,27 @@ def start_run(
     network: Network | None = None,
 ) -> Iterator[Run]:
     """Connects and locks. A dry run takes no lock, and leaves no record."""
-    actor = Actor.now(action)
-    with ExitStack() as stack:
+    actor, specs = Actor.now(action), hosts_without(playbook, skip_hosts)
+    with telling(playbook, actor, emit, silent=dry_run) as teller, ExitStack() as stack:
         try:
-            fleet = stack.enter_context(
-                connected(playbook, hosts_without(playbook, skip_hosts), emit, network)
-            )
+            fleet = stack.enter_context(connected(playbook, specs, teller.emit, network))
             if dry_run:
                 fleet.each(lambda host: host.look())
             else:
                 lock(fleet, actor)
+                teller.open(fleet, actor)
         except (Interrupted, StepFailed, MemoryError) as cause:
             raise as_error(cause) from None
         for name in skip_hosts:
-            emit(Notice(f"{name} is left out. Before it serves again, run `deploykit recover`."))
-        running = Run(fleet, actor, dry_run, allow, skip_hosts, way)
-        with running.accounted_for():
-            yield running
+            text = f"{name} is left out. Before it serves again, run `deploykit recover`."
+            fleet.emit(Notice(text))
+        run = Run(fleet, actor, dry_run, allow, skip_hosts, way)
+        try:
+            with run.accounted_for():
+                yield run
+        except DeploykitError as error:
+            undecided = bool(run.rollout and is_undecided(run.rollout))
+            teller.close(error, run.hooks.release, hosts_go_on=undecided)
+            raise
+        teller.silent |= run.quiet
+        teller.close(run.outcome, run.hooks.release)

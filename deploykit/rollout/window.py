@@ -132,7 +132,7 @@ class Window:
             raise _store_failed(str(error)) from error
         if (state := Answer(reply, Verdict).result().word) != MIGRATING:
             migrations.started = False
-            raise _store_failed(_LOST_RECORD) if state == UNKNOWN else _overtaken()
+            raise _store_failed(_LOST_RECORD) if state == UNKNOWN else _overtaken(plan.lease)
         migrations.succeeded()
 
     def switch(self, *, resume: bool) -> None:
@@ -157,7 +157,8 @@ class Window:
         if not done:
             self.fleet.require_every_host()
             overtaken = any(it.word == ABANDON for it in verdicts.values())
-            raise _overtaken() if overtaken else _store_failed(_LOST_RECORD)
+            lease = self.fleet.playbook.queue.lease
+            raise _overtaken(lease) if overtaken else _store_failed(_LOST_RECORD)
         self.state = "committed"
         late = [site for site in verdicts if site not in done]
         return done | self._orders.tell(lambda it: it.switch_over(resume=resume), late, last=resume)
@@ -314,10 +315,10 @@ def _holding() -> Iterator[None]:
         ) from error
 
 
-def _overtaken() -> Abandoned:
+def _overtaken(lease: float) -> Abandoned:
     return Abandoned(
-        "A host did not hear from this machine for a third of `lease`, and gave the deploy up.",
-        fix="Try again, on a steadier link or with a longer `lease`.",
+        f"A host did not hear from this machine for {lease / 3:.3g} s, and gave the deploy up.",
+        fix=f"Try again on a steadier link, or set `lease = {2 * lease:g}` under [queue].",
     )
 
 

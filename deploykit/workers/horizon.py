@@ -10,7 +10,7 @@ from deploykit.app.questions.about_horizon import HorizonRecord
 from deploykit.facts import Process, Settings
 from deploykit.workers.manager import Options, WorkerManager
 from deploykit.workers.placing import ELSEWHERE
-from deploykit.workers.table import Kind, parse
+from deploykit.workers.table import Artisan, Kind, parse
 
 _SECONDS_TO_REGISTER = 10
 
@@ -59,6 +59,12 @@ def owed(records: Sequence[HorizonRecord], masters: int) -> Counter[Kind]:
         if not paused & {master.name, f"{master.name}:{role}"}
     )
     return kinds + Counter({(MANAGER.command, "records"): masters - len(known)})
+
+
+def detached(workers: Sequence[Artisan], records: Sequence[HorizonRecord]) -> set[int]:
+    """Those that a supervisor has let go of, and those whose supervisor is gone."""
+    orphans = {it.pid for it in workers if it.process.ppid == 1}
+    return orphans.union(*(record.detached for record in records))
 
 
 def folder_of(

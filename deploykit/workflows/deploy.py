@@ -53,7 +53,7 @@ def deploy(
         except Unhealthy as fault:
             roll_back_after(fault, run)
         if run.rollout and run.rollout.pruning and not dry_run:
-            with step(emit, "prune") as pruning:
+            with step(run.fleet.emit, "prune") as pruning:
                 pruning.detail = f"{run.rollout.pruning.run()} removed"
         return outcome
 

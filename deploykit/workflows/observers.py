@@ -39,6 +39,7 @@ class Holder(msgspec.Struct, frozen=True, kw_only=True):
     action: str
     who: str
     since: str | None = None  # in UTC, as ISO 8601
+    id: str | None = None
 
 
 class HostObserver:
@@ -84,14 +85,14 @@ class HostObserver:
             self._open = stack
         [host] = self.fleet.hosts
         seen: list[Any] = host.look(
-            _glance(host.paths),
+            glance(host.paths),
             steps.run(read_recent(host.paths)),
             read_holds(host.paths),
             *([self.site.processes.step()] if self._era else []),
         )
-        glance, history, holds, *rows = seen
+        glanced, history, holds, *rows = seen
         records = parse_records(history["output"])
-        self._take_in(glance["output"])
+        self._take_in(glanced["output"])
         # A run writes its holds in advance, and lifts them itself unless something goes wrong.
         running = self.holder and (self.holder.who, self.holder.since)
         self.holds = [it for it in parse_holds(self.name, holds) if (it.who, it.since) != running]
@@ -122,15 +123,20 @@ class HostObserver:
         moved = survey.releases[0].built if survey.in_place else None
         self.switched = next((int(at) for (at,) in said(output, "switched")), moved)
         self.now = next((int(at) for (at,) in said(output, "now")), 0)
-        ours = (_holder(self.name, text) for (text,) in said(output, "holder"))
-        deployers = (
-            Holder(host=self.name, action="Deployer run", who=who.strip() or "an unnamed user")
-            for (who,) in said(output, "deployer")
-        )
-        self.holder = next(ours, None) or next(deployers, None)
+        self.holder = holder_in(self.name, output)
 
 
-def _glance(paths: SitePaths) -> steps.Step:
+def holder_in(host: str, output: str) -> Holder | None:
+    """In what `glance` has printed."""
+    ours = (_holder(host, text) for (text,) in said(output, "holder"))
+    deployers = (
+        Holder(host=host, action="Deployer run", who=who.strip() or "an unnamed user")
+        for (who,) in said(output, "deployer")
+    )
+    return next(ours, None) or next(deployers, None)
+
+
+def glance(paths: SitePaths) -> steps.Step:
     lock = f"{paths.state}/lock"
     return steps.run(script(_GLANCE, lock=lock, deployers=lock_file(paths), root=paths.root))
 
@@ -140,7 +146,7 @@ def _holder(host: str, text: str) -> Holder:
         actor = msgspec.json.decode(text, type=Actor)
     except msgspec.DecodeError:  # it has only just taken the lock
         return Holder(host=host, action="deploy", who="someone")
-    return Holder(host=host, action=actor.action, who=actor.who, since=actor.since)
+    return Holder(host=host, action=actor.action, who=actor.who, since=actor.since, id=actor.id)
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def recover(
     with start_run(
         playbook, "recover", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
-        layout = layout_of(run.fleet)
+        layout, emit = layout_of(run.fleet), run.fleet.emit
         with step(emit, "inspect") as inspecting:
             release = _rightful_release(run)
             faults = [fault for site in run.sites for fault in _faults(run, site, release)]

@@ -37,7 +37,7 @@ def restart(
         release = _live_release(run.fleet)
         require_no_hold(run.sites, "restart")
         run.aim_at(release)
-        with step(emit, "config") as caching:
+        with step(run.fleet.emit, "config") as caching:
             cached = sum(in_parallel(lambda site: _stage(run, site, release), run.sites))
             caching.detail = f"rebuilt aside on {count(cached, 'host')}" if cached else "not cached"
         outcome = run.go_live(release, migrates=False)

@@ -1,20 +1,24 @@
 """Rollback: the same sequence, audit included, towards an earlier release."""
 
+import math
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from deploykit.backlog.parking import WayForward
 from deploykit.backlog.rename_history import for_rollback
 from deploykit.errors import Abandoned, DeploykitError, NeedsAPerson, Refused
-from deploykit.events import Emit, Notice, Outcome
+from deploykit.events import Emit, Event, Notice, Outcome, Progress, StepStarted
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.holds import describe_holds
 from deploykit.fleet.records import Actor
 from deploykit.fleet.site import Candidate
 from deploykit.layouts.kinds import layout_of
 from deploykit.layouts.layout import Layout
-from deploykit.playbook import Playbook
+from deploykit.playbook import EVERY_QUEUE, Playbook
 from deploykit.releases.paths import Release
 from deploykit.rollout.candidate import build_ref
 from deploykit.rollout.failures import RolledBack
@@ -25,11 +29,18 @@ from deploykit.rollout.safety import for_schema
 from deploykit.rollout.verify import REVIVE, CannotBoot
 from deploykit.rollout.watching.watch import JobsFail
 
+_PATIENCE = 2  # seconds
+_TRY_NOW = (
+    "Jobs are still running. To switch without waiting for them, press Ctrl-C and run "
+    "`deploykit rollback --now`. They then finish on the release that they started on."
+)
+
 
 def rollback(
     playbook: Playbook,
     *,
     to: str | None = None,
+    now: bool = False,
     across_migrations: bool = False,
     dry_run: bool = False,
     allow: Sequence[str] = (),
@@ -40,13 +51,13 @@ def rollback(
 ) -> Outcome:
     way = WayForward(park, dead=dead)
     with start_run(
-        playbook,
+        _letting_all_finish(playbook) if now else playbook,
         "rollback",
         dry_run=dry_run,
         allow=allow,
         way=way,
         skip_hosts=skip_hosts,
-        emit=emit,
+        emit=emit if now else _suggesting_now(emit),
     ) as run:
         layout, release = layout_of(run.fleet), _aim(run, to)
         if not dry_run:
@@ -55,6 +66,27 @@ def rollback(
         return run.go_live(
             release, migrates=False, renamed=for_rollback(layout, run.sites, release), check=check
         )
+
+
+def _letting_all_finish(playbook: Playbook) -> Playbook:
+    return replace(playbook, queue=replace(playbook.queue, let_finish=(EVERY_QUEUE,)))
+
+
+def _suggesting_now(emit: Emit) -> Emit:
+    """Says so, once, when the wait for running jobs drags on."""
+    due = math.inf
+    told = False
+
+    def watching(event: Event) -> None:
+        nonlocal due, told
+        emit(event)
+        if isinstance(event, StepStarted):
+            due = time.monotonic() + _PATIENCE if event.name in ("wait", "drain") else math.inf
+        elif isinstance(event, Progress) and not told and time.monotonic() > due:
+            told = True
+            emit(Notice(_TRY_NOW))
+
+    return watching
 
 
 def _check_schema(layout: Layout, release: Release, go_anyway: bool, facts: FleetFacts) -> None:
@@ -86,7 +118,10 @@ def roll_back_after(fault: Unhealthy, deploy: Run) -> NoReturn:
     earlier = failed.layout.was_live(deploy.sites[0])
     fleet.each(lambda host: host.look())
     way = WayForward(dead=deploy.way.dead)
-    back = Run(fleet, Actor.now("rollback"), False, deploy.allow, deploy.skipped, way, quiet=True)
+    if not failed.layout.overwrites:
+        fleet.playbook = _letting_all_finish(fleet.playbook)
+    actor, undoes = Actor.now("rollback"), deploy.actor.id
+    back = Run(fleet, actor, False, deploy.allow, deploy.skipped, way, undoes=undoes)
     migrations = failed.migrations
     harmful = migrations.started and migrations.outcome.judgement.harms
     hold = partial(for_schema, actor=deploy.actor, migrated=migrations.outcome) if harmful else None

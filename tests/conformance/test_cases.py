@@ -30,5 +30,17 @@ def test_a_real_worker_confirms_each_kind_of_verdict(case, php, shared_valkey):
     assert worker.judge(case, php, shared_valkey).verdict == case.recorded.verdict
 
 
+@each(load_cases(["typed-warning*", "tuning-default*"]))
+def test_a_change_that_no_job_could_mind_gets_no_warning(case, php, shared_valkey):
+    assert auditor.audit(case, php, shared_valkey).findings == []
+
+
+@each(load_cases(["property-renamed"]))
+def test_a_renamed_property_is_explained_as_one(case, php, shared_valkey):
+    [finding] = auditor.audit(case, php, shared_valkey).blocking
+
+    assert "renamed" in finding["problem"] and "default" not in finding["problem"]
+
+
 def test_a_printed_case_reads_back_the_same():
     assert [parse_case(case.name, format_case(case)) for case in CASES] == CASES

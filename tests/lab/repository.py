@@ -39,14 +39,14 @@ class Repository:
         isolated = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
         return subprocess.check_output(["git", "-C", self.dir, *identity, *args], env=isolated)
 
-    def commit(self, files=None, delete=()):
+    def commit(self, files=None, delete=(), message="Change the shop"):
         """Commits to main and returns the sha."""
         for name in delete:
             self.git("rm", "-rq", name)
         for name, text in (files or {}).items():
             write(self.dir / name, text)
         self.git("add", "--all", "--force")
-        self.git("commit", "-q", "--allow-empty", "-m", "Change the shop")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
         return self.git("rev-parse", "HEAD").decode().strip()
 
     def export(self, revision, folder):

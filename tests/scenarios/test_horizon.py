@@ -93,12 +93,33 @@ def test_the_backlog_of_a_hold_does_not_make_the_balancer_end_a_long_job(make_ho
     fleet.assert_jobs_unharmed(running + backlog)
 
 
+@pytest.mark.parametrize("program", [{}, ANOTHER_USER], ids=["same user", "another user"])
+def test_rollback_now_replaces_horizon_around_a_running_job(make_horizon, program):
+    fleet = make_horizon(program=program)
+    fleet.commit(
+        apps.job("Chatty", "if (sleep(12)) throw new \\Exception; echo str_pad('', 1 << 18);")
+    )
+    assert fleet.deploy().exit_code == 0
+    held = fleet.start_held_job("mail")
+    chatty = fleet.push(job="Chatty")
+    wait_for(lambda: fleet.reserved() == 1)
+
+    result = fleet.start("rollback", "--now", "--allow", "App\\Jobs\\Chatty").wait()
+
+    assert result.exit_code == 0, result
+    assert fleet.wait_for_jobs(fleet.push(queue="mail"))[0].release == "1"
+    assert fleet.deploy(queue={"let_finish": ["*"]}).exit_code == 0
+    assert (fleet.finish(held).release, fleet.wait_for_jobs(chatty)[0].release) == ("2", "2")
+    wait_for(lambda: horizon.releases(fleet) == {"3"})
+    assert (len(fleet.runs()), fleet.failed_jobs()) == (3, [])
+
+
 def test_abandoned_deploys_leave_horizon_working(make_horizon):
     fleet = make_horizon()
     masters = [one.pid for one in horizon.running(fleet, "host1", "horizon")]
     held = fleet.start_held_job("mail")
     for _ in range(2):
-        assert fleet.deploy(queue={"drain_timeout": 2, "let_finish": ["mail"]}).exit_code == 4
+        assert fleet.deploy(queue={"drain_timeout": 2}).exit_code == 4
         assert fleet.wait_for_jobs(fleet.push(), timeout=20)[0].release == "1"
 
     fleet.finish(held)

@@ -1,6 +1,10 @@
 """Going back, and getting out of trouble."""
 
 import json
+import signal
+from functools import partial
+
+import pytest
 
 from tests.lab import apps
 from tests.lab.support import wait_for
@@ -29,6 +33,28 @@ def test_a_rollback_under_load_goes_back_one_good_release_with_todays_settings(m
     assert fleet.start("rollback", "--to", "3").wait().json["release"] == "3"
 
 
+@pytest.mark.parametrize("store", ["redis", "sqlite"])
+def test_now_waits_for_no_job_and_a_waiting_rollback_suggests_it(make_fleet, database_fleet, store):
+    make = make_fleet if store == "redis" else partial(database_fleet, store)
+    fleet = make(hosts=1, workers=2, worker_user="www-data")
+    assert fleet.deploy().exit_code == 0
+    held = fleet.start_held_job()
+
+    waiting = fleet.start("rollback")
+    waiting.wait_for_output("rollback --now")
+    waiting.signal(signal.SIGINT)
+    assert waiting.wait().exit_code == 4
+    result = fleet.start("rollback", "--now").wait()
+
+    assert (result.exit_code, fleet.current("host1")) == (0, "1"), result
+    later = fleet.push(4)
+    assert {run.release for run in fleet.wait_for_jobs(later)} == {"1"}
+    assert fleet.finish(held).release == "2"
+    fleet.settle()
+    fleet.assert_all_on("1")
+    fleet.assert_jobs_unharmed()
+
+
 def test_a_rollback_that_would_fail_the_new_releases_jobs_is_blocked(make_fleet):
     fleet = make_fleet(hosts=1)
     assert "no earlier release" in fleet.start("rollback").wait().stderr
@@ -37,6 +63,7 @@ def test_a_rollback_that_would_fail_the_new_releases_jobs_is_blocked(make_fleet)
     fleet.push(2, queue="later", job="Newcomer")
 
     assert fleet.start("rollback").wait().exit_code == 3
+    assert fleet.start("rollback", "--now").wait().exit_code == 3
     assert (fleet.current("host1"), fleet.releases("host1")) == ("2", ["1", "2"])
     assert fleet.start("rollback", "--to", "../1").wait().exit_code == 2
 

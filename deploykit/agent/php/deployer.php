@@ -11,6 +11,9 @@ final class Deployer
     private static float $patience = 10;
     private static array $farewell = [];
     private static array $lastSteps = [];
+    private static array $firstSteps = [];
+    private static string $log = '';
+    private static int $roomInLog = 0;
     private static string $inbox = '';
     private static Outbox $outbox;
     private static ?\Generator $lastOrdered = null;
@@ -45,6 +48,17 @@ final class Deployer
         }
     }
 
+    /** Lines that a script has printed. With nobody to read them, they are written down. */
+    public static function show(int $request, array $lines): void
+    {
+        self::tell(['id' => $request, 'lines' => $lines]);
+        $fits = fn (string $line) => (self::$roomInLog -= strlen(encode($line)) + 40) > 0;
+        if (! self::$present && $kept = array_filter($lines, $fits)) {
+            $append = ['do' => 'append', 'path' => self::$log, 'entry' => (object) ['alone' => $kept]];
+            (new Runner)->attempt([(object) $append])->current();
+        }
+    }
+
     public static function configure(float $patience, array $probeCommand, array $probeSources): void
     {
         self::$patience = $patience;
@@ -55,6 +69,11 @@ final class Deployer
     public static function whenAlone(array $steps): void
     {
         self::$farewell = $steps;
+    }
+
+    public static function whenLeft(array $steps, string $log, int $room): void
+    {
+        [self::$firstSteps, self::$log, self::$roomInLog] = [$steps, $log, $room];
     }
 
     public static function beforeLeaving(array $steps): void
@@ -115,6 +134,7 @@ final class Deployer
 
     private static function finish(): \Generator
     {
+        yield from (new Runner)->attempt(self::$firstSteps);
         yield from Loop::await(self::$lastOrdered);
         yield from (new Runner)->attempt(self::$farewell);
         yield from (new Runner)->attempt(self::$lastSteps);

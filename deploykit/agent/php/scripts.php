@@ -8,7 +8,7 @@ final class Scripts
     private const OUTPUT_KEPT = 1 << 20;
     private const SHELL = ['setsid', 'sh', '-ec', 'eval "unset DEPLOYKIT_SCRIPT; $DEPLOYKIT_SCRIPT"'];
     private const FETCH =
-        '$c = stream_context_create(["http" => ["ignore_errors" => true, "timeout" => (float) getenv("SECONDS_")]]);'
+        '$c = stream_context_create(["http" => json_decode(getenv("OPTIONS"), true) + ["ignore_errors" => true]]);'
         .'$s = @fopen(getenv("URL"), "r", false, $c);'
         .'$h = $s ? preg_grep("~^HTTP/~", stream_get_meta_data($s)["wrapper_data"]) : [];'
         .'echo $h ? explode(" ", end($h))[1] : preg_replace("~^.*: ~s", "", error_get_last()["message"]);';
@@ -41,7 +41,7 @@ final class Scripts
             $bytes = read_ready($child->pipes[1]);
             $output = substr($output.$bytes, -self::OUTPUT_KEPT - Masking::CONTEXT);
             if ($stream && $lines = $unsaid->take($bytes, $status !== null)) {
-                Deployer::tell(['id' => $runner->request, 'lines' => $lines]);
+                Deployer::show($runner->request, $lines);
             }
         } while ($status === null);
         $child->close();
@@ -80,9 +80,9 @@ final class Scripts
     }
 
     /** The HTTP status of a URL, after redirects, or why there is none. It needs only PHP. */
-    public static function fetch(Runner $runner, string $url, float $seconds): \Generator
+    public static function fetch(Runner $runner, string $url, object $options): \Generator
     {
-        $env = ['URL' => $url, 'SECONDS_' => $seconds, 'PHP' => PHP_BINARY, 'CODE' => self::FETCH];
+        $env = ['URL' => $url, 'OPTIONS' => encode($options), 'PHP' => PHP_BINARY, 'CODE' => self::FETCH];
         $script = (object) ['text' => '"$PHP" -d allow_url_fopen=1 -r "$CODE"', 'cwd' => null, 'env' => $env];
         $ran = yield from self::run($runner, $script, false, false, true);
 

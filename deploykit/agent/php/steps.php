@@ -6,6 +6,7 @@ namespace Deploykit\Agent;
 const STEPS = [
     'configure' => [Deployer::class, 'configure'],
     'when_alone' => [Deployer::class, 'whenAlone'],
+    'when_left' => [Deployer::class, 'whenLeft'],
     'before_leaving' => [Deployer::class, 'beforeLeaving'],
     'detach' => [Deployer::class, 'detach'],
 

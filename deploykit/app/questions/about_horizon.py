@@ -13,6 +13,7 @@ class HorizonRecord(Struct, frozen=True):
     paused: bool
     role: str  # the supervisor's name in the config; empty for a master
     plan: tuple[str, ...] = ()  # the roles that a master is to fill
+    detached: tuple[int, ...] = ()  # the workers that a supervisor has let go of
 
 
 @question

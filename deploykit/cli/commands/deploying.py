@@ -57,6 +57,7 @@ def deploy(
 @command(
     PLAYBOOK,
     Flag("to", "RELEASE", "A name in releases/. Default: the previous good one."),
+    Flag("now", None, "Do not wait for running jobs. They finish on the release they began on."),
     Flag("across-migrations", None, "Go on, though a later migration did more than add."),
     DRY_RUN,
     PARK,
@@ -68,6 +69,7 @@ def rollback(
     emit: Emit,
     playbook: str | None,
     to: str | None,
+    now: bool,
     across_migrations: bool,
     dry_run: bool,
     park: list[str],
@@ -78,7 +80,7 @@ def rollback(
     """Go back to an earlier release, audit included. Migrations stay.
 
     Example:
-      deploykit rollback --playbook production --dry-run
+      deploykit rollback --playbook production --now
     """
     loaded = load_playbook(playbook)
     from deploykit.workflows.rollback import rollback
@@ -86,6 +88,7 @@ def rollback(
     return rollback(
         loaded,
         to=to,
+        now=now,
         across_migrations=across_migrations,
         dry_run=dry_run,
         allow=allow,

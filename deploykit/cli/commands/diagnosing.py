@@ -1,10 +1,10 @@
 """Looking for faults in the running system."""
 
 from deploykit.cli.command import command
-from deploykit.cli.ending import ExitCode
 from deploykit.cli.flags import PLAYBOOK, SKIP_HOST
 from deploykit.cli.views.checkup import checkup
 from deploykit.doctor.findings import Checkup
+from deploykit.errors import ExitCode
 from deploykit.events import Emit
 from deploykit.loader import load_playbook
 

@@ -1,5 +1,6 @@
 """The operator's view and switches."""
 
+import re
 from collections.abc import Generator
 
 from deploykit.cli.command import COMMANDS, Flag, command
@@ -7,11 +8,12 @@ from deploykit.cli.completion import SHELLS, Completion, completion_script, scri
 from deploykit.cli.ending import Result
 from deploykit.cli.flags import PLAYBOOK, SKIP_HOST, duration
 from deploykit.cli.views import operating as views
+from deploykit.cli.views.history import history as history_view
 from deploykit.errors import UsageError
 from deploykit.events import Emit
 from deploykit.loader import load_playbook
 
-__all__ = ["completion", "pause", "resume", "status"]
+__all__ = ["completion", "history", "pause", "resume", "status"]
 
 QUEUE = Flag("queue", "QUEUE", "One queue, as NAME or CONNECTION:NAME. Default: all.")
 WATCH_EVERY = 2
@@ -42,6 +44,31 @@ def status(
     if watch:
         return status.watch(loaded, every=seconds, skip_hosts=skip_host, emit=emit)
     return status.status(loaded, skip_hosts=skip_host, emit=emit)
+
+
+@command(
+    PLAYBOOK,
+    Flag("id", "ID", "Show all that this run printed, or `last`. --id may be left out.", bare=True),
+    Flag("limit", "NUMBER", "How many runs to list. Default: 20."),
+    SKIP_HOST,
+    only_reads=True,
+    view=history_view,
+)
+def history(
+    emit: Emit, playbook: str | None, id: str | None, limit: str | None, skip_host: list[str]
+) -> Result:
+    """List the recent deploys, or show the whole output of one.
+
+    Example:
+      deploykit history --playbook production
+      deploykit history last
+    """
+    if limit and not re.fullmatch(r"[0-9]{1,9}", limit):
+        raise UsageError("--limit is not a whole number.", fix="Write it like --limit 50.")
+    loaded = load_playbook(playbook)
+    from deploykit.workflows.operating.history import USUAL, history
+
+    return history(loaded, id, limit=int(limit or USUAL), skip_hosts=skip_host, emit=emit)
 
 
 @command(

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from deploykit.cli.layout import Width, hanging, inert, release_name
+from deploykit.cli.views.history import how, what, when
 from deploykit.spelling import count, span, workers_in_sight
 
 if TYPE_CHECKING:
@@ -38,27 +39,23 @@ def status(now: "Status", width: Width) -> Iterator[Text]:
     way_out = ["`deploykit retry --parked` puts back those that can run."] * bool(parked)
     yield from _section("Parked", parked + way_out, width, "yellow")
     yield from _section("Failed", _failures(now), width)
-    lock = now.lock and f"{now.lock.action} by {now.lock.who}"
-    since = f" since {moment(now.lock.since)}" if now.lock and now.lock.since else ""
-    yield from _section("Lock", [lock + since if lock else "free"], width)
-    deploys = [
-        f"{moment(it.at)[:16]}  {it.action} of {it.release} ({it.commit[:7]}): "
-        f"{it.outcome or 'not ended'}{f' ({it.result})' if it.result else ''}, by {it.who}"
-        for it in now.deploys
-    ]
+    yield from _section("Lock", _lock(now), width)
+    deploys = [f"{when(it)}  {what(it)}: {how(it, now.lock)}, by {it.who}" for it in now.deploys]
     yield from _section("Deploys", deploys or ["none on record"], width)
     yield from _section("Problem", now.problems, width, "red")
 
 
 def switched(done: "Switched", width: Width) -> Iterator[Text]:
-    what = done.queue or "all queues"
+    queues = done.queue or "all queues"
     own = [it for it in done.pauses if it.queue == done.queue and done.action == "pause"]
     others = [paused(it) for it in done.pauses if it not in own]
     if done.action == "pause":
         left = own[0].seconds_left
         flag = f" --queue {quote(done.queue)}" if done.queue else ""
         head = "Paused:"
-        text = f"{what}, " + (f"for {span(left)}." if left else f"until `deploykit resume{flag}`.")
+        text = f"{queues}, " + (
+            f"for {span(left)}." if left else f"until `deploykit resume{flag}`."
+        )
         idle = "None of its jobs is running." if done.queue else "No job is running."
         if done.reserved:
             idle = (
@@ -69,7 +66,7 @@ def switched(done: "Switched", width: Width) -> Iterator[Text]:
         hosts = ", ".join(dict.fromkeys(it.host for it in done.lifted))
         head, text = (
             "Resumed:",
-            f"{what}." + f" The safety hold on {hosts} has ended." * bool(hosts),
+            f"{queues}." + f" The safety hold on {hosts} has ended." * bool(hosts),
         )
     else:
         head, text = (
@@ -98,6 +95,18 @@ def paused(pause: "Pause") -> str:
 
 def moment(iso: str) -> str:
     return iso.replace("T", " ").replace("Z", " UTC")
+
+
+def _lock(now: "Status") -> list[str]:
+    if not (lock := now.lock):
+        return ["free"]
+    lines = [
+        f"{lock.action} by {lock.who}" + (f" since {moment(lock.since)}" if lock.since else "")
+    ]
+    if it := now.running:
+        alone = "; the machine that started it is gone, and the hosts finish alone" * it.alone
+        lines.append(f"{it.doing} for {span(it.seconds)} on {it.host}{alone}")
+    return lines
 
 
 def _holds(holds: Sequence["SafetyHold"]) -> list[str]:
@@ -129,6 +138,9 @@ def _host(host: "HostStatus", room: int, width: Width) -> Iterator[Text]:
         text += "".join(f", {number} {how}" for how, number in odd.items())
         yield from hanging(head, text, width, lines=False)
         head = Text(" " * head.cell_len)
+    if host.in_maintenance:
+        text = "In maintenance mode until `php artisan up`. Workers without --force take no job."
+        yield from hanging(head, text, width, style="yellow", lines=False)
     if host.problem:
         yield from hanging(head, host.problem, width, style="red", lines=False)
 

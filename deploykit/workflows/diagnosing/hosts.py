@@ -142,7 +142,7 @@ def _with_processes(post: HostObserver, host: HostFacts) -> HostFacts:
     commands = site.processes.commands_and_masters
     theirs = [table.parse(process) for process in site.processes.rows if process.pid not in ours]
     # A deploy has told these to exit after their job.
-    leaving = {pid for record in site.records[:1] for pid in record.finishing}
+    leaving = {it.pid for it in site.workers if site.was_left_to_finish(it.process)}
     staying = [it for it in (*site.processes.masters, *site.workers) if it.pid not in leaving]
     return replace(
         host,

@@ -83,7 +83,7 @@ def begin(
         replies = [s.host.agent.send(*_lend(run, s, seconds, name)) for s in hold.sites]
         for reply in replies:
             reply.result()
-        run.recorded = False  # `end` writes the outcome
+        run.recorded, run.teller.silent = False, True  # `end` has the outcome
         return Held(name=name, lapses_in=seconds, hosts=tuple(site.name for site in hold.sites))
 
 
@@ -92,7 +92,7 @@ def end(
 ) -> Outcome:
     with guarding(playbook, skip_hosts, emit) as run:
         fleet = run.fleet
-        with step(emit, "resume"):
+        with step(fleet.emit, "resume"):
             found = dict(zip(fleet.hosts, fleet.each(_read), strict=True))
             first = _require_ours(found, name)
             patience = playbook.queue.drain_timeout + _REPLACE_SECONDS + playbook.queue.watch
@@ -106,6 +106,7 @@ def end(
         if len(ended) < len(leases):
             _restart_after_a_lapse(run, [h.name for h in leases if h not in ended], first.seconds)
         run.actor, run.recorded = first.actor, True  # the record is that of the begin
+        run.teller.open(fleet, run.actor)
         run.seconds = max(it.at - it.began for it in ended.values())
         return _verify(run, ended)
 

@@ -39,8 +39,9 @@ from deploykit.fleet.hosts import (
 from deploykit.fleet.lock import lock
 from deploykit.fleet.pauses import describe
 from deploykit.fleet.pool import Stakes
-from deploykit.fleet.records import Actor, note, note_once, outcome_of
+from deploykit.fleet.records import Actor, ci_link, ending_of, note, note_once
 from deploykit.fleet.site import Candidate, Site
+from deploykit.fleet.telling import Teller, telling
 from deploykit.layouts.flushes import refuse_flushes
 from deploykit.playbook import Playbook
 from deploykit.releases.config_cache import UNCACHED
@@ -83,7 +84,7 @@ def guard(
         run.hold_queues()
         outcome = run.finish(run_tool(run.fleet, command, run.variables()))
         if not run.switched:
-            emit(Notice(_NOTHING_SWITCHED))
+            run.fleet.emit(Notice(_NOTHING_SWITCHED))
         return outcome
 
 
@@ -91,7 +92,8 @@ def guard(
 class Guard:
     fleet: Fleet
     stack: ExitStack
-    actor: Actor = field(default_factory=lambda: Actor.now("guard"))
+    actor: Actor
+    teller: Teller
     hold: Hold | None = None
     backlog: Backlog | None = None  # if a ref is audited
     audited: Release | None = None
@@ -213,12 +215,14 @@ class Guard:
             watched=watched,
         )
 
-    def conclude(self, outcome: str) -> None:
+    def conclude(self, error: DeploykitError | None) -> None:
         if self.hold and self.hold.watch:
             self.hold.watch.leave_to_the_hosts()
         for host in self.fleet.hosts if self.recorded else ():
-            facts = {"outcome": outcome, "held": self.seconds, **_as_facts(live_on(host))}
+            facts = {**ending_of(error), "held": self.seconds, **_as_facts(live_on(host))}
             host.agent.send(note_once(host.paths, self.actor, "outcome", **facts), ordered=True)
+        live = live_on(self.fleet.hosts[0]) if self.recorded else None
+        self.teller.close(error, live and Release(live.release or "", live.commit or ""))
 
     def explain(self, cause: BaseException) -> DeploykitError:
         """Gives an error the exit code and the state that go with how far the run had come."""
@@ -230,7 +234,8 @@ class Guard:
             if self.holds:
                 state, fix = describe_holds(self.holds), f"{fix} {self.holds[0].fix}"
             elif isinstance(cause, Interrupted):
-                state = "The hosts resume the queues on their own, within `lease`."
+                lease = self.fleet.playbook.queue.lease
+                state = f"The hosts resume the queues on their own, within {lease:g} s."
             if isinstance(cause, Interrupted | HostLost):
                 fix = "Look at what is live with `deploykit status`, then run `deploykit restart`."
             return NeedsAPerson(error.cause, state=state, fix=fix, output=error.output)
@@ -241,7 +246,8 @@ class Guard:
         return error
 
     def _record(self, ref: str | None) -> None:
-        who = structs.asdict(self.actor)
+        who = structs.asdict(self.actor) | {"ci": ci_link()}
+        self.teller.open(self.fleet, self.actor)
         for host, live in self.before.items():
             facts = {**who, **_as_facts(live), "ref": ref, "previous": live.release}
             host.agent.send(note(host.paths, self.actor, **facts), ordered=True)
@@ -309,15 +315,20 @@ class Guard:
 @contextmanager
 def guarding(playbook: Playbook, skip_hosts: Sequence[str], emit: Emit) -> Iterator[Guard]:
     playbook = structs.replace(playbook, renames={})  # only a deploy of ours rewrites jobs
-    with connected(playbook, hosts_without(playbook, skip_hosts), emit) as fleet, ExitStack() as it:
-        run = Guard(fleet, it)
+    actor, specs = Actor.now("guard"), hosts_without(playbook, skip_hosts)
+    with (
+        telling(playbook, actor, emit, silent=False) as teller,
+        connected(playbook, specs, teller.emit) as fleet,
+        ExitStack() as stack,
+    ):
+        run = Guard(fleet, stack, actor, teller)
         try:
             yield run
         except (DeploykitError, Interrupted, StepFailed, ProbeError, MemoryError) as cause:
-            error = run.explain(cause)
-            run.conclude(outcome_of(error))
+            error = fleet.mask.error(run.explain(cause))
+            run.conclude(error)
             raise error from None
-        run.conclude("success")
+        run.conclude(None)
 
 
 def _require_an_app(site: Site, *, audits: bool) -> None:

@@ -4,21 +4,20 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from deploykit.agent.client import StepFailed
 from deploykit.app.client import ProbeError, without_query
-from deploykit.app.questions import about_jobs
+from deploykit.app.questions import about_jobs, about_release
 from deploykit.backlog.parked import list_parked
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Parked
+from deploykit.fleet.history import Deploy, activity, deploys, utc
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import live_on
 from deploykit.fleet.pauses import Pause, served
-from deploykit.fleet.records import RunRecord
 from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
 from deploykit.pools.busy import job_name
@@ -46,6 +45,7 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     switched_seconds_ago: int | None = None
     workers: tuple[Worker, ...] = ()
     paused_in_horizon: tuple[str, ...] = ()  # masters and supervisors, by their names
+    in_maintenance: bool = False
     problem: str | None = None
 
 
@@ -60,14 +60,13 @@ class Failures(Struct, frozen=True, kw_only=True):
     latest: tuple[FailedJob, ...] = ()
 
 
-class Deploy(Struct, frozen=True, kw_only=True):
-    action: str
-    release: str
-    commit: str
-    who: str
-    at: str  # in UTC, as ISO 8601
-    outcome: str | None  # None while it runs, or if its host went down
-    result: str | None = None  # success or failure, as hosts that were left alone found it
+class Running(Struct, frozen=True, kw_only=True):
+    """What the run that has the lock is doing."""
+
+    doing: str
+    host: str
+    seconds: int  # for which it has been
+    alone: bool  # the machine that started it is gone
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -79,6 +78,7 @@ class Status(Struct, frozen=True, kw_only=True):
     parked: tuple[Parked, ...] = ()
     failed_since_switch: Failures | None = None  # None if the app keeps none that can be read
     lock: Holder | None = None
+    running: Running | None = None
     deploys: tuple[Deploy, ...] = ()  # newest first
     problems: tuple[str, ...] = ()  # what could not be read, or is not what it seems
 
@@ -117,6 +117,7 @@ def _status(
     up = [post for post in posts if post not in down]
     overview, failures, parked = Overview(), None, list[Parked]()
     problems: list[str] = []
+    closed = {post: post.site.ask(about_release.in_maintenance()) for post in booted(up)}
     if readers := booted(up):
         leader = readers[0]
         failing = in_thread(_failures, leader)
@@ -131,11 +132,11 @@ def _status(
         why = "the app boots on no host" if up else "no host answers"
         problems.append(f"The queues cannot be read, since {why}.")
     return Status(
-        at=_utc(time.time()),
+        at=utc(time.time()),
         hosts=tuple(
             HostStatus(host=post.name, reachable=False, problem=down[post].cause)
             if post in down
-            else _host(post)
+            else _host(post, in_maintenance=bool(post in closed and closed[post].value))
             for post in posts
         ),
         queues=overview.queues,
@@ -144,7 +145,8 @@ def _status(
         parked=tuple(parked),
         failed_since_switch=failures,
         lock=next((post.holder for post in up if post.holder), None),
-        deploys=_deploys([record for post in up for record in post.site.records]),
+        running=_running(up),
+        deploys=tuple(deploys(it for post in up for it in post.site.records)[:RECENT_DEPLOYS]),
         problems=tuple(problems),
     )
 
@@ -164,7 +166,7 @@ def _parked(site: Site, overview: Overview) -> list[Parked]:
     return list_parked(site.store, replace(site.settings, connections=answering))
 
 
-def _host(post: HostObserver) -> HostStatus:
+def _host(post: HostObserver, *, in_maintenance: bool) -> HostStatus:
     site = post.site
     return HostStatus(
         host=post.name,
@@ -181,6 +183,7 @@ def _host(post: HostObserver) -> HostStatus:
             for worker in site.workers
         ),
         paused_in_horizon=tuple(name for pool in site.pools for name in pool.paused()),
+        in_maintenance=in_maintenance,
         problem=site.broken and post.fleet.mask(f"The app does not work: {site.broken}"),
     )
 
@@ -208,23 +211,18 @@ def _caveats(readers: Sequence[HostObserver], overview: Overview) -> Iterator[st
             yield f"Workers on {post.name} predate the app's settings, and may not hear a pause."
 
 
-def _deploys(records: Sequence[RunRecord]) -> tuple[Deploy, ...]:
-    """Each host has a copy of a record. One that was there to the end knows the outcome."""
-    failed = {it.id for it in records if it.result == "failure"}
-    fullest = {it.id: it for it in sorted(records, key=lambda it: (bool(it.outcome), it.at))}
-    return tuple(
-        Deploy(
-            action=it.action,
-            release=it.release,
-            commit=it.commit,
-            who=it.who,
-            at=_utc(it.began),
-            outcome=it.outcome,
-            result="failure" if it.id in failed else it.result,
+def _running(posts: Sequence[HostObserver]) -> Running | None:
+    """An automatic rollback runs under its deploy's lock. Only one host knows of a migration."""
+    found = [
+        Running(
+            doing=f"rolling back: {activity(it)}" if it.undoes else activity(it),
+            host=post.name,
+            seconds=max(0, post.now - int(it.stepped)),
+            alone=any(it.alone for it in own),
         )
-        for it in sorted(fullest.values(), key=lambda it: -it.began)[:RECENT_DEPLOYS]
-    )
-
-
-def _utc(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        for post in posts
+        if (name := post.holder and post.holder.id)
+        for own in [[it for it in post.site.records if name in (it.id, it.undoes)]]
+        for it in own[:1]
+    ]
+    return max(found, key=lambda it: it.doing == "migrating", default=None)

@@ -40,8 +40,12 @@ function horizon_records(): array
         }
         foreach (app(HORIZON.'Contracts\SupervisorRepository')->all() as $supervisor) {
             if ($runs($supervisor, $supervisor->name)) {
-                $found[] = $describe($supervisor)
-                    + ['role' => horizon_role($supervisor->name), 'inbox' => $supervisor->name];
+                $detached = app('redis')->connection('horizon')->smembers("deploykit:detached:$supervisor->name");
+                $found[] = $describe($supervisor) + [
+                    'role' => horizon_role($supervisor->name),
+                    'inbox' => $supervisor->name,
+                    'detached' => array_map('intval', $detached),
+                ];
             }
         }
 

@@ -84,5 +84,7 @@ function keep_environments(array $workers, string $ignored): array
 
 function in_maintenance(): bool
 {
+    clearstatcache();
+
     return app()->isDownForMaintenance();
 }
