@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 REPOSITORY = Path(__file__).parents[2]
 README = REPOSITORY / "README.md"
-DOCS = sorted(REPOSITORY.glob("docs/*.md"))
+DOCS = sorted(REPOSITORY.glob("docs/**/*.md"))
 
 
 def tokens(page):
