@@ -59,7 +59,7 @@ def test_a_wheel_built_from_the_source_archive_holds_every_file_of_the_package(t
     assert packed == {str(path.relative_to(source)): path.read_bytes() for path in files}
 
 
-def test_the_commands_of_the_readme_and_of_getting_started_work(make_fleet, tmp_path):
+def test_the_commands_of_the_readme_and_of_getting_started_work(make_fleet, php, tmp_path):
     source, bin_folder = committed_copy(tmp_path / "source"), tmp_path / "bin"
     files = {"app/Jobs/SendBill.php": job_source("SendBill")}
     fleet = make_fleet(hosts=1, workers=1, files=files, durable=True, program={"stopwaitsecs": 90})
@@ -68,7 +68,7 @@ def test_the_commands_of_the_readme_and_of_getting_started_work(make_fleet, tmp_
     bin_folder.mkdir()
     (bin_folder / "pipx").symlink_to(Path(sys.executable).with_name("pipx"))
     env = {
-        "PATH": f"{bin_folder}:{os.defpath}",  # with no deploykit or invoke but those of pipx
+        "PATH": f"{bin_folder}:{php.parent}:{os.defpath}",  # deploykit comes from pipx alone
         "PYTHONPATH": "",
         "PIPX_HOME": str(tmp_path / "pipx"),
         "PIPX_BIN_DIR": str(bin_folder),
