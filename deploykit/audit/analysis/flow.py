@@ -246,12 +246,23 @@ class Flow(ABC):
             elif not self.heap.matters(frozenset({thing})) and thing != frame.this:
                 continue
             if node.name is None:
-                found |= self.read_all(thing, need, frame.perhaps(vague=True), node.line)
+                found |= self._read_any(thing, need, frame.perhaps(vague=True), node.line)
             elif len(targets) > 1:
                 found |= self.read(thing, node.name, need, frame.perhaps(), node.line)
             else:
                 found |= self.read(thing, node.name, need, frame, node.line)
         return found
+
+    def _read_any(self, thing: Thing, need: Need, frame: Frame, line: int) -> Things:
+        """By a computed name. In Laravel's classes, it is none that a subclass adds.
+
+        One with `__get()`, such as a model, is handed the names by the app.
+        """
+        is_laravels = thing == frame.this and (frame.scope or "").startswith("Illuminate\\")
+        base = self.heap.facts(frame.scope or "") if is_laravels else None
+        if base is None or base.method("__get") or base.name == thing.name:
+            return self.read_all(thing, need, frame, line)
+        return union(self.read(thing, it.name, need, frame, line) for it in base.properties)
 
     def _assign(self, target: tree.Node, things: Things, frame: Frame) -> None:
         match target:
