@@ -41,6 +41,7 @@ class Heap:
 
     def go_on_from(self, other: "Heap") -> None:
         self.gaps += other.gaps
+        self.written |= other.written
         for holder, fields in other._fields.items():
             for name, things in fields.items():
                 self.put(holder, name, frozenset(things))
@@ -124,6 +125,9 @@ class Heap:
         return frozenset(found)
 
     def matters(self, things: Things) -> bool:
+        for thing in things:
+            if thing.stored:
+                return True
         return bool(things) and any(thing.stored for thing in self.within(things))
 
     def is_container(self, thing: Thing) -> bool:

@@ -22,10 +22,19 @@ def follow(
         if not calls.heap.gaps or (code.wanted and known == len(code.known)):
             return calls
         calls.reopen()
-        run(calls)
+        _with_room(run, calls)
     if calls is None or not calls.heap.gaps:
-        run(calls := start())
+        _with_room(run, calls := start())
     if len(code.passes) >= _MAX_KEPT:
         code.passes.clear()
     code.passes[key] = len(code.known), calls
     return calls
+
+
+def _with_room(run: Callable[[Calls], None], calls: Calls) -> None:
+    run(calls)
+
+
+# CPython maps and unmaps 16 KB of stack each time a recursion crosses the end of a block, which
+# took a tenth of a large app's audit. A large frame gets a block that has as much again to spare.
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 15)

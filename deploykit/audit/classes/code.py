@@ -64,8 +64,9 @@ class Property(Struct, frozen=True):
         return self.key_in(self.owner)
 
     def key_in(self, scope: str) -> str:
-        prefixes = {"public": "", "protected": "\0*\0", "private": f"\0{scope}\0"}
-        return prefixes[self.visibility] + self.name
+        if self.visibility == "public":
+            return self.name
+        return f"\0{scope if self.visibility == 'private' else '*'}\0{self.name}"
 
     @property
     def default_value(self) -> Value:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from deploykit.audit.analysis.carried import carried_calls, names_in
 from deploykit.audit.analysis.constructors import (
     Given,
+    constructors,
     given_by_constructor,
     is_set_only_when_built,
     undeclared,
@@ -105,8 +106,10 @@ class RuleContext:
         before, after = self.before(instance), self.after(instance)
         if not before or not after or not self.live or before.facts.digests == after.facts.digests:
             return {}
+        if after.facts.vendor or not any(constructors(after.facts, self.code)):
+            return {}
         found = {}
-        for slot in after.slots if not after.facts.vendor else ():
+        for slot in after.slots:
             name = slot.property.name
             if before.slot_like(slot.property) and (
                 new := given_by_constructor(name, after.facts, self.code)
