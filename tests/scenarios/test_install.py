@@ -83,6 +83,7 @@ def test_the_commands_of_the_readme_and_of_getting_started_work(make_fleet, tmp_
 
     install, *lines = dict.fromkeys([*commands(GETTING_STARTED), *commands(README)])
     assert (installed := enter(install)).exit_code == 0, installed
+    assert sorted(it.name for it in bin_folder.iterdir()) == ["deploykit", "invoke", "pipx"]
     shutil.rmtree(source)
     ran, live = {}, {}
     with fleet.producing(every=0.1):
