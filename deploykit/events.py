@@ -1,5 +1,6 @@
 """What a workflow says while it runs, and what it returns. Any thread may emit."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -54,7 +55,15 @@ class Audited:
     report: Report
 
 
-Event = StepStarted | Progress | Output | StepEnded | Notice | Audited
+@dataclass(frozen=True)
+class Interlude:
+    """The command line has a question. Its display sets `clear`, and waits for `over`."""
+
+    clear: threading.Event
+    over: threading.Event
+
+
+Event = StepStarted | Progress | Output | StepEnded | Notice | Audited | Interlude
 Emit = Callable[[Event], None]
 
 

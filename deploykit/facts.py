@@ -107,6 +107,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     sqlite_files: dict[str, str]  # by connection, resolved; only the connections in use
     pops_itself: bool = False  # Worker::popUsing() may take jobs from any queue
     has_key: bool = False  # APP_KEY
+    key_fits: bool = True  # its length suits the cipher
     config_cached: bool = False
     config_file: str = ""  # the config cache, or else .env
     reload_commands: tuple[str, ...] = ()  # what packages ask `artisan reload` to run

@@ -1,6 +1,7 @@
 """Small helps with words: plurals, lengths of time, and what a mistyped one was meant to be."""
 
 import math
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -9,6 +10,18 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     by_lower_case = {name.lower(): name for name in known}
     matches = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.65)
     return by_lower_case[matches[0]] if matches else None
+
+
+def nearest_class(name: str, known: Iterable[str]) -> str | None:
+    """For a name that is misspelt, lacks its namespace, or lost its backslashes to the shell."""
+    name, names = name.removesuffix(".php").removesuffix("::class"), sorted(known)
+    whole = {re.sub(r"\W", "", it).lower(): it for it in names}
+    short = {it.rpartition("\\")[2]: it for it in names}
+    if found := whole.get(re.sub(r"\W", "", name).lower()):
+        return found
+    # A namespace that they share would make any two look alike.
+    guess = nearest(re.split(r"[\\/]", name)[-1], short)
+    return short[guess] if guess else None
 
 
 def class_key(name: str) -> str:

@@ -136,6 +136,11 @@ class Audit:
         self._failed = FailedJobs(jobs=tally.jobs, retryable=retryable, findings=tally.findings(()))
         return self._report()
 
+    def job_classes(self) -> list[str]:
+        """Those that the candidate can queue."""
+        with _probe_errors():
+            return list(self.rewriter.work_out(lambda _: self._candidate.queueables(), [""])[""])
+
     def signal_hazards(self, retry_after: float) -> list[str]:
         """Why a worker of the live release might be running a job that is not reserved."""
         live = self._live

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from deploykit.audit.unmatched import allowed_in_vain, parked_in_vain
 from deploykit.backlog.audit import Audit
 from deploykit.backlog.blocked import require_runnable
 from deploykit.backlog.parking import Parking
@@ -14,7 +15,7 @@ from deploykit.findings import Report
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Fleet
 from deploykit.pools.leftovers.replacing import Leftovers
-from deploykit.renames.silent import Silent
+from deploykit.renames.silent import Silent, suspects
 from deploykit.spelling import count
 
 
@@ -31,9 +32,11 @@ class Backlog:
     silent: Sequence[Silent] = ()  # renames under which a straggler would run wrong, and not fail
     report: Report = field(default_factory=Report)
 
-    def audit(self) -> None:
+    def audit(self, *, check_flags: bool = False) -> None:
         """Judges the jobs that have not been judged yet."""
         with self._reading():
+            if check_flags:
+                self._mention_flags_in_vain()
             require_runnable(self.report, self.action)
 
     def audit_held(self) -> None:
@@ -62,6 +65,17 @@ class Backlog:
     def queues_at_risk(self) -> set[str]:
         """Those with jobs that the last audit found harmed, and that cannot be parked."""
         return {queue for it in self.report.findings if it.blocks() for queue in it.queues}
+
+    def _mention_flags_in_vain(self) -> None:
+        findings, names = self.report.findings, self.auditor.rewriter.names
+        texts = list(parked_in_vain(self.parking.unmatched, findings))
+        if self.allow:
+            moved = (it for pair in names.classes.items() if len(set(pair)) == 2 for it in pair)
+            renamed = {*suspects(names), *moved}
+            watched = self.auditor.job_classes() if self.fleet.playbook.queue.watch else ()
+            texts += allowed_in_vain(self.allow, findings, also=renamed, watched=watched)
+        for text in texts:
+            self.fleet.emit(Notice(text))
 
     def _mention_renames_in_vain(self) -> None:
         """A misspelt line would otherwise look as if it had been ignored."""

@@ -67,6 +67,10 @@ class Parking:
         return self._restate() if marking else self._report
 
     @property
+    def unmatched(self) -> list[str]:
+        return self._aside.unmatched
+
+    @property
     def stamp_to_put_back(self) -> int | None:
         """For `recover`, where the hosts will park only jobs that lack their renames."""
         return self.marks.stamp if self._reshaped and not self._parks_the_harmed else None
@@ -125,8 +129,6 @@ class Parking:
     def account(self) -> None:
         """Says what this deploy has parked."""
         emit, leader = self.fleet.emit, self.facts.leader
-        for name in self._aside.unmatched:
-            emit(Notice(f"--park {name}: no such job that waits would be harmed."))
         if not self.marks or self.dry_run:
             return
         probe = self.facts.candidate if self.facts.moves else leader.store

@@ -25,6 +25,7 @@ from deploykit.backlog.parked import dispatched_at
 from deploykit.backlog.payload_rewriter import PayloadRewriter
 from deploykit.backlog.rename_history import for_deploy, recorded_renames
 from deploykit.facts import Page
+from deploykit.findings import Finding
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.site import Site
 from deploykit.renames.table import last_name
@@ -56,6 +57,7 @@ class Runnable:
     ) -> None:
         site = sites[0]
         self._fleet, self._site, self._allow = fleet, site, allow
+        self.findings: dict[str, Finding] = {}  # one for each class that --allow could name
         self._recorded = recorded_renames(sites)
         self._planned = for_deploy(fleet.playbook).stages
         self._switches = [
@@ -87,10 +89,10 @@ class Runnable:
         self, jobs: list[IdleJob], past: _Past
     ) -> list[tuple[IdleJob, bytes, Obstacle | None]]:
         audit, stored = self._audit(past), [job.payload for job in jobs]
-        compared = list(_obstacles(audit, stored)) if past.origin else [None] * len(jobs)
+        compared = list(self._obstacles(audit, stored)) if past.origin else [None] * len(jobs)
         renamed = audit.rewriter.rewrite(stored)
         audit.rewriter.changed.clear()  # or it would grow with every job
-        alone = _obstacles(self._audit_alone(past), renamed)
+        alone = self._obstacles(self._audit_alone(past), renamed)
         judged = []
         for job, payload, fails, differs in zip(jobs, renamed, alone, compared, strict=True):
             obstacle = fails or differs or self._under_reused_name(job, payload, past)
@@ -196,8 +198,8 @@ class Runnable:
         host = self._site.host
         return host.agent.boot(f"release {release}", host.paths.release(release))
 
-
-def _obstacles(audit: Audit, payloads: list[bytes]) -> Iterator[Obstacle | None]:
-    for _, _, findings in audit.findings_of([Page("", "failed", payloads)]):
-        found = next((it for it in findings if it.blocks()), None)
-        yield Obstacle(found.rule, subject(found), found.problem) if found else None
+    def _obstacles(self, audit: Audit, payloads: list[bytes]) -> Iterator[Obstacle | None]:
+        for _, _, findings in audit.findings_of([Page("", "failed", payloads)]):
+            self.findings.update((subject(it), it) for it in findings)
+            found = next((it for it in findings if it.blocks()), None)
+            yield Obstacle(found.rule, subject(found), found.problem) if found else None

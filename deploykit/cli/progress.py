@@ -12,7 +12,16 @@ from rich.text import Text
 
 from deploykit.cli import layout
 from deploykit.cli.screen import Screen
-from deploykit.events import Audited, Event, Notice, Output, Progress, StepEnded, StepStarted
+from deploykit.events import (
+    Audited,
+    Event,
+    Interlude,
+    Notice,
+    Output,
+    Progress,
+    StepEnded,
+    StepStarted,
+)
 from deploykit.findings import Report
 
 TICK = 0.1
@@ -42,6 +51,9 @@ class View:
                 self.screen.show(layout.step_ended(event, self.screen.width))
             case Notice(text):
                 self.screen.show(layout.notice(text, self.screen.width))
+            case Interlude(clear, over):
+                clear.set()
+                over.wait()
 
     def tick(self, now: float) -> None:
         """Called after every event, and while none comes."""
@@ -94,7 +106,7 @@ class TerminalView(View):
                 self.output = event
             case StepStarted():
                 self.output = None
-            case StepEnded():
+            case StepEnded() | Interlude():
                 self.live.update(Text(), refresh=True)
         super().handle(event, now)
 

@@ -41,6 +41,7 @@ _OF_STORES: dict[str, Check] = {  # one host that boots is enough for these
     "stranded-jobs": queues.stranded_jobs,
     "dead-reservations": queues.dead_reservations,
     "forgotten-pause": queues.forgotten_pause,
+    "parked-jobs": queues.parked_jobs,
     "eviction-policy": stores.eviction_policy,
     "no-persistence": stores.no_persistence,
     "redis-memory": stores.redis_memory,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from deploykit.app.questions.about_health import AppExtras, FailedStore, RedisNode
+from deploykit.audit.prospects import Prospects
 from deploykit.facts import Process, QueueConnection, Settings, untagged
 from deploykit.releases.paths import SitePaths
 from deploykit.workers.managers import Launch
@@ -191,6 +192,7 @@ class System:
     uncounted: Sequence[str] = ()  # connections whose queues cannot be listed
     pauses: Sequence[PauseFacts] | None = None
     strays: Sequence[Stray] | None = None
+    parked: Sequence[Prospects] | None = None
     jobs: Jobs | None = None
     schedule: Sequence[str] | None = None  # its `queue:` commands
     failed: FailedStore | None = None

@@ -114,6 +114,14 @@ def dead_reservations(system: System) -> Verdicts:
             )
 
 
+def parked_jobs(system: System) -> Verdicts:
+    if system.parked is None:
+        yield Unchecked("The parked jobs could not be read.")
+    for it in system.parked or ():
+        job = (it.class_name, None, None)
+        yield fault(it.problem, it.fix, only_if=False, count=it.jobs, queues=[it.queue], job=job)
+
+
 def forgotten_pause(system: System) -> Verdicts:
     if system.pauses is None:
         yield Unchecked("The pauses could not be read from the cache.")

@@ -48,6 +48,7 @@ class Host:
     agent: Agent
     print: Callable[[str], None]
     survey: Survey = field(init=False)
+    writers: tuple[str, ...] | None = None  # who runs the app, once a build has given them access
 
     @property
     def name(self) -> str:

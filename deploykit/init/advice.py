@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from deploykit.errors import Refused
 from deploykit.init.origins import Refs
 from deploykit.init.servers import Seen, Server
+from deploykit.releases.first_deploy import MAKE_A_KEY
 from deploykit.releases.recipe import build_commands
 from deploykit.releases.replies import said
 from deploykit.spelling import nearest
@@ -22,6 +23,8 @@ def missing(server: Server, seen: Seen) -> Iterator[str]:
     if not any(map(seen.has, ("shared-env", "root-env", "live-env"))):
         folder = server.path if server.layout == "in-place" else f"{server.path}/shared"
         yield f"{on} put the app's settings in {folder}/.env."
+    elif server.layout == "empty" and not seen.has("key"):
+        yield f"{on} set APP_KEY in {seen.one('env-file')}. {MAKE_A_KEY}"
     if server.layout == "empty" and "composer" not in next(said(seen.output, "tools"), []):
         yield f"{on} install Composer, on the login PATH."
     try:
@@ -52,15 +55,6 @@ def warnings(server: Server, seen: Seen) -> Iterator[str]:
         )
     if server.layout == "empty" and seen.all_workers:
         yield f"{on} start the workers after the first deploy. Later deploys restart them."
-
-
-def without_workers(server: Server) -> str:
-    folder = server.path if server.layout == "in-place" else f"{server.path}/current"
-    return (
-        "No queue worker was found. Have Supervisor (autorestart=true) or systemd "
-        f"(Restart=always) run `{server.php or 'php'} {folder}/artisan queue:work`, "
-        "or add the workers' host with --host."
-    )
 
 
 def unknown_ref(ref: str, refs: Refs) -> str:

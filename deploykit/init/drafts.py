@@ -81,13 +81,38 @@ def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def job(service: str, name: str, branch: str) -> str:
-    """The example for "github" or "gitlab", for this playbook and branch."""
-    # To GitHub a branch is a pattern. To GitLab it is a string inside a YAML one.
+def job(
+    service: str, name: str, branch: str, *, on_push: bool = True, tests: str = "run-tests.yml"
+) -> str:
+    """The example for "github" or "gitlab". `tests` is the workflow that GitHub's calls first."""
+    text = template(f"{service}.yml")
+    if not on_push:
+        text = text.replace('  push:\n    branches: ["main"]\n', "")
+        text = text.replace('!= "schedule"\n', '!= "schedule"\n      when: manual\n')
+    words = {
+        "production": name,
+        '"main"': _spelled(service, branch),
+        'run-tests.yml"': json.dumps(tests, ensure_ascii=False)[1:],
+    }
+    return re.sub("|".join(words), lambda found: words[found[0]], text)
+
+
+def deploys_pushes(service: str, job: str, branch: str) -> bool:
+    """Whether that file, which may have been edited since, starts on each push to the branch."""
+    code = re.sub(r"(?m)^\s*#.*", "", job)
+    spelled = re.escape(_spelled(service, branch)[1:-1])
+    named = re.search(rf"(?<![\w/.-]){spelled}(?![\w/.-])", code)
+    return bool(named) and ("push:" in code if service == "github" else "when: manual" not in code)
+
+
+def _spelled(service: str, branch: str) -> str:
+    """To GitHub a branch is a pattern. To GitLab it is a string inside a YAML one."""
     pattern = re.sub(r"[!+]", r"\\\g<0>", branch)
-    spelled = json.dumps(pattern if service == "github" else branch, ensure_ascii=False)
-    words = {"production": name, '"main"': spelled}
-    return re.sub("|".join(words), lambda found: words[found[0]], template(f"{service}.yml"))
+    return json.dumps(pattern if service == "github" else branch, ensure_ascii=False)
+
+
+def tests(service: str, folder: str) -> str:
+    return template(f"{service}-tests.yml").replace('"."', json.dumps(folder, ensure_ascii=False))
 
 
 def check(service: str, playbook: str | None, folder: str) -> str:

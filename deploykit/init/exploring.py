@@ -13,8 +13,10 @@ from deploykit.init import advice, drafts, origins
 from deploykit.init.apps import App, is_of, likely
 from deploykit.init.origins import Checkout, Refs
 from deploykit.init.servers import Seen, Server, server
+from deploykit.init.services import Service, lacking
 from deploykit.init.visits import Visit
 from deploykit.init.wishes import Ask, Wishes
+from deploykit.init.writing import text_of
 from deploykit.loader import values
 from deploykit.loader.files import find_ssh_config
 from deploykit.local import LocalTransport
@@ -29,6 +31,7 @@ class Draft:
     servers: list[Server] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    services: list[Service] = field(default_factory=list)
 
 
 def explore(wishes: Wishes, ask: Ask | None, emit: Emit) -> Draft:
@@ -157,5 +160,5 @@ def _describe(draft: Draft, wishes: Wishes, apps: dict[Visit, App], seen: list[S
         draft.servers.append(found)
         draft.missing += advice.missing(found, answers)
         draft.warnings += advice.warnings(found, answers)
-    if not any(answers.all_workers for answers in seen):
-        draft.warnings.append(advice.without_workers(draft.servers[0]))
+    horizon = '"laravel/horizon"' in text_of(Path("composer.json"))
+    draft.services += lacking(list(zip(draft.servers, seen, strict=True)), horizon=horizon)

@@ -1,6 +1,7 @@
 """The scripts that look at a host, and change nothing. They need no PHP, which is sought."""
 
 from deploykit.releases import web
+from deploykit.releases.first_deploy import SETTING
 from deploykit.releases.git import Repository
 from deploykit.releases.paths import REVISION, SitePaths
 from deploykit.releases.recipe import DESCRIBE
@@ -31,6 +32,10 @@ commands() {
       /^(directory|WorkingDirectory) *[=:]/ { folder = value }
       END { end() }' "$file"
   done
+  { crontab -l; cat /etc/crontab /etc/cron.d/*; } | grep -E '^[^#]*artisan.* schedule:run' |
+    tr '\t' ' ' | while read -r line; do
+      printf 'scheduled\t%s\t%s\n' "$HOME" "$line" | sed -E "s, (~|\\\$HOME)/, $HOME/,g"
+    done
 }
 
 # Lines of: the site, who tells, the command.
@@ -86,6 +91,12 @@ has deploykit test -d "$root/.deploykit"
 has shared-env test -e "$root/shared/.env"
 has root-env test -e "$root/.env"
 has live-env test -e "$root/current/.env"
+env_file=$root/shared/.env
+[ -e "$env_file" ] || env_file=$root/.env
+{SETTING}
+has key has_key
+say env-file "$env_file"
+for dir in /etc/supervisor/conf.d /etc/supervisord.d; do [ ! -d $dir ] || say supervisor $dir; done
 has forge test -d "$HOME/.forge" -o -d /etc/nginx/forge-conf -o "$(id -un)" = forge
 nearest=$root
 while [ ! -e "$nearest" ]; do nearest=$(dirname "$nearest"); done

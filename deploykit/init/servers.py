@@ -56,6 +56,12 @@ class Seen:
         return [*self.workers("running"), *self.workers("configured")]
 
     @property
+    def has_scheduler(self) -> bool:
+        return any(
+            re.search(r" schedule:(run|work)\b", it) for _, it in said(self.output, "command")
+        )
+
+    @property
     def longest_timeout(self) -> int:
         commands = " ".join(words for _, words in said(self.output, "command"))
         return max(map(int, re.findall(r"--timeout[= ](\d{1,5})\b", commands)), default=0)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deploykit.errors import Refused, UsageError
 from deploykit.events import Emit
-from deploykit.init import drafts, origins
+from deploykit.init import drafts, origins, pipelines
 from deploykit.init.exploring import Draft, explore
 from deploykit.init.wishes import Ask, Started, Wishes
 from deploykit.init.writing import Files
@@ -59,10 +59,11 @@ def _start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
         files.write(wishes.file, draft.text, replace=True)
     files.add_tasks()
     if wishes.ci and wishes.ci != "none":
-        branch = origins.read_checkout().branch if playbook.ref == "HEAD" else playbook.ref
-        deploy = drafts.job(wishes.ci, wishes.name, branch or "main")
-        check = _check(wishes.ci, wishes.name, files)
-        files.add_jobs(wishes.ci, {f"deploy-{wishes.name}": deploy, CHECK: check})
+        usual = origins.read_checkout().branch or "main"
+        branch = usual if playbook.ref == "HEAD" else playbook.ref
+        jobs = pipelines.deploy_jobs(wishes.ci, wishes.name, branch, usual, files)
+        check = drafts.check(wishes.ci, wishes.name, files.app_folder())
+        files.add_jobs(wishes.ci, jobs | {CHECK: check})
         files.notes += _for_the_job(playbook)
     return Started(
         playbook=str(wishes.file),
@@ -73,12 +74,13 @@ def _start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
         kept=tuple(files.kept),
         missing=tuple(dict.fromkeys(draft.missing)),
         warnings=tuple(dict.fromkeys([*draft.warnings, *files.notes])),
+        services=tuple(draft.services),
         next=_next_commands(wishes, draft),
     )
 
 
 def _only_the_check(service: str, files: Files) -> Started:
-    files.add_jobs(service, {CHECK: _check(service, None, files)})
+    files.add_jobs(service, {CHECK: drafts.check(service, None, files.app_folder())})
     needs = "The check needs the variable DEPLOYKIT_SOURCE. Its file says what that holds."
     return Started(
         written=tuple(files.written),
@@ -86,14 +88,6 @@ def _only_the_check(service: str, files: Files) -> Started:
         warnings=(*files.notes, needs),
         next=("deploykit audit --since HEAD",),
     )
-
-
-def _check(service: str, playbook: str | None, files: Files) -> str:
-    here = Path.cwd()
-    top = next((it for it in (here, *here.parents) if os.path.lexists(it / ".git")), here)
-    if top != here:
-        files.notes.append(f"CI reads its files at the top of the repository. Move them to {top}.")
-    return drafts.check(service, playbook, str(here.relative_to(top)))
 
 
 def _listed(hosts: str) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from deploykit.init.servers import Server
+from deploykit.init.services import Service
 from deploykit.loader.files import FOLDER
 
 
@@ -44,4 +45,5 @@ class Started(Struct, frozen=True, kw_only=True):
     kept: tuple[str, ...]  # there already, and left as they were
     missing: tuple[str, ...] = ()  # each would stop a deploy
     warnings: tuple[str, ...]
+    services: tuple[Service, ...] = ()  # that no host has
     next: tuple[str, ...]  # commands

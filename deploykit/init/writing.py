@@ -37,13 +37,22 @@ class Files:
     def add_tasks(self) -> None:
         """Never replaced: it may hold the project's own tasks."""
         self.write(TASKS, drafts.TASKS, replace=False)
-        if not _mentions(TASKS, "deploykit"):
+        if "deploykit" not in text_of(TASKS):
             self.notes.append(f"For `invoke deploy`, add `{drafts.IMPORT}` to {TASKS}.")
+
+    def app_folder(self) -> str:
+        """From the top of the repository, where CI starts."""
+        here = Path.cwd()
+        top = next((it for it in (here, *here.parents) if os.path.lexists(it / ".git")), here)
+        if top != here:
+            self.notes.append(
+                f"CI reads its files at the top of the repository. Move them to {top}."
+            )
+        return str(here.relative_to(top))
 
     def add_jobs(self, service: str, jobs: Mapping[str, str]) -> None:
         """`jobs` has the text of each file, by its name."""
-        folder = Path(".github/workflows" if service == "github" else ".gitlab")
-        parts = {folder / f"{name}.yml": text for name, text in jobs.items()}
+        parts = {job_folder(service) / f"{name}.yml": text for name, text in jobs.items()}
         for part, text in parts.items():
             self.write(part, text, replace=self.force)
         if service == "github":
@@ -52,12 +61,17 @@ class Files:
         self.write(
             GITLAB, "include:\n" + "".join(f"  - local: {it}\n" for it in parts), replace=False
         )
-        if absent := [f"`- local: {it}`" for it in parts if not _mentions(GITLAB, str(it))]:
+        if absent := [f"`- local: {it}`" for it in parts if str(it) not in text_of(GITLAB)]:
             self.notes.append(f"Add {' and '.join(absent)} under `include:` in {GITLAB}.")
 
 
-def _mentions(path: Path, text: str) -> bool:
+def job_folder(service: str) -> Path:
+    return Path(".github/workflows" if service == "github" else ".gitlab")
+
+
+def text_of(path: Path) -> str:
+    """Empty if it cannot be read."""
     try:
-        return text.encode() in path.read_bytes()
+        return path.read_bytes().decode(errors="replace")
     except OSError:
-        return False
+        return ""

@@ -7,7 +7,7 @@ from secrets import token_hex
 from msgspec.structs import replace
 
 from deploykit.agent import steps
-from deploykit.agent.client import Reply, processes, ran
+from deploykit.agent.client import Reply, ran
 from deploykit.agent.steps import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Notice, Progress
@@ -15,12 +15,11 @@ from deploykit.fleet.hosts import Fleet, Host
 from deploykit.layouts.flushes import names_scripts
 from deploykit.layouts.kinds import layout_of
 from deploykit.layouts.upload import upload
+from deploykit.layouts.writers import Writers
 from deploykit.releases import env_reads
 from deploykit.releases.failures import explain
 from deploykit.releases.git import Repository, chosen_commit, fetch_ref, taken_names
 from deploykit.releases.paths import Release
-from deploykit.releases.permissions import find_web_users
-from deploykit.releases.processes import Table, read_table
 from deploykit.releases.recipe import Command, build_commands
 from deploykit.releases.replies import said
 from deploykit.releases.scripts import command
@@ -39,7 +38,7 @@ def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
     if fleet.playbook.artifact:
         commit, digest = fleet.artifact.commit, fleet.artifact.digest
         outputs = fleet.each(
-            lambda host: _run(fleet, host, taken_names(host.paths), doing="Listing the releases")
+            lambda host: run_own(fleet, host, taken_names(host.paths), doing="Listing the releases")
         )
     else:
         (commit, outputs), digest = _fetch(fleet, ref, fleet.hosts), ""
@@ -72,7 +71,7 @@ def _fetch(fleet: Fleet, ref: str, hosts: Sequence[Host]) -> tuple[str, list[str
 
     def fetch(host: Host) -> str:
         script = fetch_ref(host.paths, repository, ref)
-        return _run(
+        return run_own(
             fleet,
             host,
             replace(script, env=fleet.playbook.env | script.env),
@@ -105,13 +104,13 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None, b
     if release.artifact:
         upload(fleet, host, release)
     fleet.emit(Progress(f"{host.name}: checking out {release.commit[:10]}"))
-    unknown_users = playbook.web_user is None and not (release.scratch or layout.overwrites)
-    running = host.agent.send(steps.every_process()) if unknown_users else None
-    prepared = _run(fleet, host, layout.prepare(host, release), doing="Checking out the code")
+    looking = None if release.scratch or layout.overwrites else Writers(fleet, host)
+    prepared = run_own(fleet, host, layout.prepare(host, release), doing="Checking out the code")
     new_env = any(said(prepared, "new-env"))
     if new_env:
         _notice(fleet, host, f"{paths.shared}/.env is new. Put the app's settings in it.")
     commands = _plan(fleet, host, release, prepared)
+    host.writers = looking.find(prepared) if looking else None
 
     row = _Row(fleet, host, len(commands))
     for step in commands:
@@ -119,8 +118,7 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None, b
             row.wait()  # the guard reads them, and an earlier command may write them
         env = playbook.env | (guard(host, release, step.label) if guard else {})
         row.add(step.label, command(paths, release, host.spec, step.text, env))
-    users = _web_users(fleet, host, read_table(prepared, processes(running)) if running else None)
-    script = layout.finish(host, release, users, new_env)
+    script = layout.finish(host, release, host.writers or (), new_env)
     finished = host.agent.send(steps.in_turn(row.name, steps.run(script)))
     if boot:
         host.agent.boot_ahead(CANDIDATE, paths.folder(release), after=row.name)
@@ -165,25 +163,7 @@ def _plan(fleet: Fleet, host: Host, release: Release, prepared: str) -> list[Com
         raise Refused(f"On {host.name}: {error.cause}", fix=error.fix, state=_STATE) from None
 
 
-def _web_users(fleet: Fleet, host: Host, table: Table | None) -> tuple[str, ...]:
-    if fleet.playbook.web_user is not None:
-        return (fleet.playbook.web_user,)
-    if table is None:
-        return ()
-    users = find_web_users(table.processes, table.me)
-    if users.undecided:
-        _notice(
-            fleet,
-            host,
-            f"any of {', '.join(users.undecided)} may serve this site, so none was given access."
-            " Set `web_user` in the playbook.",
-        )
-    elif not table.sees_all and not users.names:
-        _notice(fleet, host, "other users' processes are hidden. Set `web_user` in the playbook.")
-    return users.names
-
-
-def _run(fleet: Fleet, host: Host, script: Script, *, doing: str, fix: str = _RETRY) -> str:
+def run_own(fleet: Fleet, host: Host, script: Script, *, doing: str, fix: str = _RETRY) -> str:
     """Runs a script of our own, whose output is for us and not for the terminal."""
     return _heed(fleet, host, host.agent.run(script), doing, fix)
 

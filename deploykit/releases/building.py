@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from deploykit.playbook import HostSpec, Playbook
-from deploykit.releases import env_reads
+from deploykit.releases import env_reads, first_deploy
 from deploykit.releases.deployer import CLAIM_NAME
 from deploykit.releases.git import EXPORT, Repository
 from deploykit.releases.paths import BAD_RELEASE, REVISION, UNRELEASED, VIEWS, Release, SitePaths
@@ -67,7 +67,13 @@ def prepare(paths: SitePaths, release: Release, spec: HostSpec, playbook: Playbo
     repository = Repository(playbook.repository)
     code = unpack(paths, release) if release.artifact else repository.functions(paths) + EXPORT
     parts = [READABLE, "" if release.scratch else CLAIM_NAME, _CREATE, code, _STAMP]
-    parts += [link_shared(playbook.shared, scratch=release.scratch), DESCRIBE, DESCRIBE_HOST]
+    parts += [
+        first_deploy.require_settings(playbook),
+        link_shared(playbook.shared, scratch=release.scratch),
+        first_deploy.share_sqlite(playbook, scratch=release.scratch),
+        DESCRIBE,
+        DESCRIBE_HOST,
+    ]
     parts += [env_reads.describe()] if playbook.build is None else []
     return script(
         "".join(parts),
@@ -79,6 +85,7 @@ def prepare(paths: SitePaths, release: Release, spec: HostSpec, playbook: Playbo
         shared=paths.shared,
         current=paths.current,
         php=spec.php,
+        make_a_key=first_deploy.MAKE_A_KEY,
     )
 
 
@@ -96,6 +103,7 @@ def finish(
         ]
     return script(
         "".join(parts),
+        root=paths.root,
         releases=paths.releases,
         shared=paths.shared,
         current=paths.current,

@@ -14,10 +14,14 @@ class WebUsers:
     undecided: tuple[str, ...] = ()  # one of these serves the site, but which is unknown
 
 
+def worker_users(processes: Sequence[Process]) -> set[str]:
+    return {p.user for p in processes if p.ours and p.is_daemon} - {"root", "0"}
+
+
 def find_web_users(processes: Sequence[Process], me: str) -> WebUsers:
     """Who runs this site. Another site's pool must never be given its secrets."""
     others = [process for process in processes if process.user not in ("root", "0")]
-    workers = {p.user for p in others if p.ours and p.is_daemon}
+    workers = worker_users(processes)
     pools = {p.user for p in others if p.serves_php} or {p.user for p in others if p.serves_web}
     if len(pools) <= 1:
         return WebUsers(tuple(sorted(workers | pools)))
@@ -27,10 +31,13 @@ def find_web_users(processes: Sequence[Process], me: str) -> WebUsers:
 
 
 _FUNCTIONS = r"""
-me=$(id -u) uids= names=
+me=$(id -u) uids= names= first=
+[ -e "$current" ] || first=yes
 for user; do
-  uid=$(id -u -- "$user" 2> /dev/null) || [ -z "$named" ] ||
+  uid=$(id -u -- "$user" 2> /dev/null) || [ "$user" != "$named" ] ||
     refuse "There is no user $user." "Correct \`web_user\` in the playbook."
+  # One group may not hold them all, and the named user comes first.
+  [ "${named:-$user}" = "$user" ] || command -v setfacl > /dev/null || continue
   case $uid in '' | 0 | "$me") ;; *) uids="$uids $uid" names="${names:+$names and }$user" ;; esac
 done
 
@@ -45,19 +52,57 @@ for gid in $(for uid in $uids; do id -G "$uid"; done); do
   break
 done
 
-# allowed PATH BITS: whether every web user has these bits (4 read, 2 write) on the path.
+# allowed PATH BITS: whether every web user has these bits (4 read, 2 write, 1 enter) on the path.
 allowed() {
   # shellcheck disable=SC2046 # three numbers
   set -- "$1" "$2" $(stat -Lc '%u %g 0%a' "$1")
+  [ $# = 5 ] || return 1
   acl=$(getfacl -cnpe -- "$1" 2> /dev/null) || acl=
   for uid in $uids; do
+    entry=$(printf '%s\n' "$acl" | sed -n "s/^user:$uid:.*:/0/p" | tr rwx- 4210) # as octal
     if [ "$uid" = "$3" ]; then bits=$(($5 >> 6))
-    elif in_group "$uid" "$4" || printf '%s\n' "$acl" | grep -q "^user:$uid:r"; then
-      bits=$(($5 >> 3))
+    elif [ -n "$entry" ]; then bits=$((entry >> 6 | entry >> 3 | entry))
+    elif in_group "$uid" "$4"; then bits=$(($5 >> 3))
     else bits=$(($5)); fi
     [ $((bits & $2)) = "$2" ] || return 1
   done
 }
+
+# A live site may have its own ways, which cannot be seen from here. A new one has none.
+trouble() {
+  [ -z "$first" ] ||
+    refuse "$1" "$2 If another user runs this site, set \`web_user\` in the playbook."
+  say notice "$1 $2"
+}
+
+in_site() { case $1/ in "$(readlink -f "$root")"/*) ;; *) return 1 ;; esac; }
+
+# grant PATH LETTERS: to every web user, on that one file or folder.
+grant() {
+  [ -O "$1" ] || [ "$me" = 0 ] || return 1
+  setfacl -m "$(for uid in $uids; do printf 'u:%s:%s,' "$uid" "$2"; done)" -- "$1" 2> /dev/null ||
+    { [ -n "$group" ] && chgrp "$group" "$1" && chmod "g+$2" "$1"; } 2> /dev/null
+}
+
+# Lets them through the folders that lead to this one. On a live site, a closed folder may be meant
+# to keep out the user that we have taken for the web server's.
+reach() {
+  way=$1
+  while [ -n "$first$named" ] && [ -n "$way" ]; do
+    if [ $((0$(stat -c %a "$way") & 1)) = 1 ] || allowed "$way" 1; then :
+    elif { in_site "$way" || [ -n "$first" ]; } && grant "$way" x; then
+      in_site "$way" || say notice "$names may now pass through $way, to reach the site."
+    else
+      trouble "$names cannot pass through $way." "Run \`chmod o+x\` on that folder."
+      return
+    fi
+    way=${way%/*}
+  done
+}
+"""
+
+_RELEASE = r"""
+real=$(readlink -f "$folder") # closed to all until this is done
 
 # Each way marks the top folder last, and what is made later inherits from its folder. So a marked
 # folder, which may hold millions of files, is not walked again.
@@ -96,11 +141,13 @@ writable() {
   [ -n "$uids" ] || return 0
   [ -e "$folder/$1" ] || mkdir -p "$folder/$1"
   target=$(readlink -f "$folder/$1")
+  case $target in "$real"/*) reach "${real%/*}" ;; *) reach "${target%/*}" ;; esac
   by_acl "$target" || by_group "$target" || allowed "$target" 2 || {
     cause="$names cannot write to $1: ACLs are not available there, and we share no group."
     fix="Install the acl package, or add $(id -un) to the group of $names."
-    [ -z "$named" ] || [ "$1" = bootstrap/cache ] || refuse "$cause" "$fix"
-    say notice "$cause $fix"
+    if [ "$1" = bootstrap/cache ]; then say notice "$cause $fix"
+    elif [ -n "$named" ]; then refuse "$cause" "$fix"
+    else trouble "$cause" "$fix"; fi
   }
 }
 
@@ -134,22 +181,30 @@ seal() {
   fi
 }
 
-if [ -n "$new_env" ] && [ -n "$uids" ]; then
-  for uid in $uids; do
-    setfacl -m "u:$uid:r" "$folder/.env" 2> /dev/null ||
-      { [ -n "$group" ] && chgrp "$group" "$folder/.env" && chmod g+r "$folder/.env"; } || :
-  done
-fi
+share_env() {
+  target=$(readlink -f "$folder/.env")
+  reach "${target%/*}"
+  allowed "$target" 4 || grant "$target" r || :
+}
+
+[ -z "$new_env" ] || [ -z "$uids" ] || share_env
 seal
-[ -f "$folder/bootstrap/cache/config.php" ] || allowed "$folder/.env" 4 ||
-  say notice "$names cannot read .env, and the config is not cached." \
+if [ -n "$uids" ] && [ ! -f "$folder/bootstrap/cache/config.php" ]; then
+  [ -z "$first" ] || share_env
+  allowed "$folder/.env" 4 || trouble "$names cannot read .env, and the config is not cached." \
     "Let them read it, or add \`php artisan optimize\` to \`build\`."
+fi
 """
 
 
+def granting(users: Iterable[str]) -> str:
+    """Shell functions for these users. They need $root, $current and $named (empty for none)."""
+    return join(["set", "--", *users]) + _FUNCTIONS
+
+
 def set_permissions(users: Iterable[str], writable: Iterable[str]) -> str:
-    """Shell that needs $folder, and $named and $new_env (each empty for no)."""
+    """Shell that also needs $folder, and $new_env (empty for no)."""
     listed = (str(inside_release("writable", text)) for text in writable)
     paths = dict.fromkeys(["storage", "bootstrap/cache", *listed])
     calls = "".join(join(["writable", path]) + "\n" for path in paths)
-    return join(["set", "--", *users]) + _FUNCTIONS + calls
+    return granting(users) + _RELEASE + calls

@@ -197,7 +197,7 @@ _BORROW = r"""
 borrow() {
   mkdir -p "$(dirname "$2")"
   rm -rf "$2"
-  if is_sqlite "$1"; then ln -s "$1" "$2"; else cp "$1" "$2"; fi
+  if is_sqlite "$1" || [ "${1##*.}" = sqlite ]; then ln -s "$1" "$2"; else cp "$1" "$2"; fi
 }
 
 inherit() { share "$1" folder "$current/$1"; }

@@ -18,7 +18,7 @@ from deploykit.pools.leftovers.replacing import Leftovers
 from deploykit.pools.leftovers.sight import Sight
 from deploykit.releases.paths import Release
 from deploykit.renames.table import RenameTable
-from deploykit.rollout.checks import booting
+from deploykit.rollout.checks import booting, sqlite
 from deploykit.rollout.checks.flushing_migrations import refuse_flushing_migrations
 from deploykit.rollout.checks.gate_trial import require_working_gate
 from deploykit.rollout.checks.redis import require_fit_redis
@@ -47,6 +47,7 @@ def preflight(
     way: WayForward,
     migrates: bool,
     renames: Sequence[RenameTable] = (),
+    check_flags: bool = True,  # not where they were given for another run
 ) -> Iterator[Cleared]:
     action = actor.action
     sights = [Sight(it, fleet.playbook, release.name, action == "restart") for it in sites]
@@ -59,10 +60,11 @@ def preflight(
                 lambda: require_fit_redis(fleet, facts),
                 lambda: require_working_gate(sites),
                 lambda: _refuse_flushing_hooks(fleet, facts, release),
+                lambda: sqlite.make_writable(fleet, facts, migrates),
                 lambda: find_pending(fleet, facts, release) if migrates else [],
             )
             refuse_flushing_migrations(fleet.playbook, facts, pending)
-            booting.require_lasting_database(facts, fleet.playbook.shared, bool(pending))
+            sqlite.require_lasting(facts, fleet.playbook.shared, bool(pending))
             booting.require_cache_table(facts, bool(pending))
             workers = sum(census(site.workers).total() for site in sites)
             checking.detail = f"{workers_in_sight(workers)}, {count(len(pending), 'migration')}"
@@ -73,7 +75,7 @@ def preflight(
         backlog = Backlog(
             fleet, facts, auditor, parking, action, leftovers, allow, migrations.in_window
         )
-        backlog.audit()
+        backlog.audit(check_flags=check_flags)
         backlog.silent = check_silent_renames(fleet, auditor.rewriter, action, allow)
         hazards: Sequence[str] = ()
         if facts.retry_after is not None and any(site.workers for site in sites):

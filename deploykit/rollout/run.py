@@ -118,6 +118,7 @@ class Run:
             way=self.way,
             migrates=migrates,
             renames=renamed.stages,
+            check_flags=not self.quiet,
         ) as cleared:
             check(cleared.backlog.facts)
             self.rollout = Rollout(

@@ -13,6 +13,8 @@ from deploykit.releases.paths import Release
 from deploykit.rollout.candidate import build_ref
 from deploykit.rollout.health import Unhealthy
 from deploykit.rollout.migrating.schema import behind_the_holds
+from deploykit.rollout.parked_jobs import mentioning_parked_jobs
+from deploykit.rollout.rolled_back import Confirm, vetting
 from deploykit.rollout.run import start_run
 from deploykit.ssh.network import Network
 from deploykit.workflows.rollback import roll_back_after
@@ -28,6 +30,7 @@ def deploy(
     wait_for_clear: float | None = None,
     dead: Sequence[str] = (),
     skip_hosts: Sequence[str] = (),
+    confirm: Confirm | None = None,  # None where nobody can be asked
     emit: Emit,
     network: Network | None = None,
 ) -> Outcome:
@@ -42,19 +45,21 @@ def deploy(
         emit=emit,
         network=network,
     ) as run:
-        release = build_ref(run, ref or playbook.ref)
-        try:
-            outcome = run.go_live(
-                release,
-                migrates=True,
-                renamed=for_deploy(playbook),
-                check=partial(_require_schema_mended, release),
-            )
-        except Unhealthy as fault:
-            roll_back_after(fault, run)
-        if run.rollout and run.rollout.pruning and not dry_run:
-            with step(emit, "prune") as pruning:
-                pruning.detail = f"{run.rollout.pruning.run()} removed"
+        vet = vetting(run.fleet, None if dry_run else confirm)
+        release = build_ref(run, ref or playbook.ref, vet=vet)
+        with mentioning_parked_jobs(run):
+            try:
+                outcome = run.go_live(
+                    release,
+                    migrates=True,
+                    renamed=for_deploy(playbook),
+                    check=partial(_require_schema_mended, release),
+                )
+            except Unhealthy as fault:
+                roll_back_after(fault, run)
+            if run.rollout and run.rollout.pruning and not dry_run:
+                with step(emit, "prune") as pruning:
+                    pruning.detail = f"{run.rollout.pruning.run()} removed"
         return outcome
 
 

@@ -9,6 +9,7 @@ import msgspec
 from deploykit.agent.client import StepFailed
 from deploykit.app.questions.about_jobs import IdleJob, Portion
 from deploykit.audit.parking_policy import identify
+from deploykit.audit.unmatched import allowed_in_vain
 from deploykit.backlog.parked import begin_requeue, home_of, idle_jobs
 from deploykit.backlog.pipeline import IN_FLIGHT, Pipeline
 from deploykit.backlog.runnable import Obstacle, Runnable
@@ -22,7 +23,7 @@ from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
 from deploykit.pools.inspecting import inspect
 from deploykit.rollout.failures import as_error
-from deploykit.spelling import class_key, count, nearest
+from deploykit.spelling import class_key, count, nearest_class
 
 _NO_HOME = Obstacle(
     "unsupported-queue",
@@ -118,7 +119,7 @@ class _Run:
         _require_one_working_release(fleet, sites)
         self.queued, self.has_written = 0, False
         self._emit, self._site = fleet.emit, sites[0]
-        self._selection, self._dry_run = selection, dry_run
+        self._selection, self._dry_run, self._allow = selection, dry_run, allow
         self._in_use = fleet.playbook.queue.connections
         self._store = Pipeline(self._site.host.agent)
         self._runnable = Runnable(fleet, sites, allow, self._store)
@@ -146,11 +147,15 @@ class _Run:
             self._settle(0)
             retrying.detail = f"{count(read, 'job')} read"
         for key in sorted(self._classes.keys() - self._matched):
-            guess = nearest(key, self._met) or next(
-                (it for it in sorted(self._met) if it.lower().endswith(f"\\{key}")), None
-            )
+            guess = nearest_class(key, self._met)
             hint = f" Did you mean {guess}?" if guess else ""
             self._emit(Notice(f"No job of the class {self._classes[key]} was found.{hint}"))
+        findings, jobs = (
+            list(self._runnable.findings.values()),
+            {it.class_name for it in self._tally},
+        )
+        for text in allowed_in_vain(self._allow, findings, also=jobs):
+            self._emit(Notice(text))
         for queue in (it for it in which.queues if it not in self._queues_met):
             self._emit(Notice(f"No failed or parked job was found on the queue {queue}."))
         groups = [msgspec.structs.replace(it, count=n) for it, n in self._tally.most_common()]

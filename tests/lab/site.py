@@ -64,10 +64,12 @@ class Site:
         write(self.shared / ".env", (APP / "env.example").read_text())
 
     def resolve(self, ref, **keys):
+        self.host.look()
         return resolve(self.fleet(**keys), ref)
 
     def build(self, ref="main", scratch=False, **keys):
         fleet = self.fleet(**keys)
+        self.host.look()
         release = resolve(fleet, ref, scratch=scratch)
         build(fleet, release)
         return release

@@ -9,7 +9,8 @@ from tests.lab.site import Site
 
 
 @pytest.fixture
-def site(tmp_path, php):
+def site(tmp_path, php, monkeypatch):
+    monkeypatch.setenv("APP_KEY", f"base64:{'A' * 43}=")  # so that it builds without a .env
     with Site(tmp_path, php) as site:
         yield site
 

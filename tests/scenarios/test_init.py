@@ -201,8 +201,10 @@ def test_a_host_with_no_plain_php_gets_its_own_and_a_reload_that_sudo_allows(mak
     fleet.run("host1", "bash", "-ec", set_up, user="root")
 
     assert "/data/api, /var/www/shop" in init(fleet, project).json["error"]["cause"]
-    warnings = " ".join(init(fleet, project, "--path", DEPLOY_PATH).json["warnings"])
-    assert "no way to reload" in warnings and "No queue worker" in warnings
+    found = init(fleet, project, "--path", DEPLOY_PATH).json
+    assert "no way to reload" in " ".join(found["warnings"])
+    assert [it["kind"] for it in found["services"]] == ["supervisor", "cron"]
+    assert all("/usr/bin/php8.4 " in it["text"] for it in found["services"])
 
     rules = "deploy ALL=(ALL) ALL\ndeploy ALL=NOPASSWD: /usr/sbin/service php8.4-fpm reload\n"
     fleet.run("host1", "sh", "-c", 'printf %s "$0" > /etc/sudoers.d/deploy', rules, user="root")

@@ -8,7 +8,7 @@ from urllib.request import urlopen
 import pytest
 
 from tests.lab import apps
-from tests.lab.support import wait_for
+from tests.lab.support import DEPLOY_PATH, wait_for
 
 
 def test_a_failed_migration_abandons_the_deploy_and_says_which_were_applied(make_fleet):
@@ -69,15 +69,22 @@ def test_migrations_can_run_before_the_pause_or_not_at_all(make_fleet):
     assert deploy.wait().exit_code == 0
 
 
-@pytest.mark.parametrize("task", [(), ("--dry-run",)])
-def test_a_sqlite_database_inside_the_release_is_refused(make_fleet, task):
-    fleet = make_fleet(hosts=1, empty=True, env={"DB_DATABASE": "database/database.sqlite"})
+def test_a_sqlite_database_that_would_be_lost_with_its_release_is_refused(make_fleet):
+    """With one host, a first deploy would share it: see test_first_deploy.py."""
+    fleet = make_fleet(workers=0, empty=True, env={"DB_DATABASE": "database/database.sqlite"})
 
-    result = fleet.deploy(*task)
+    for task in ((), ("--dry-run",)):
+        result = fleet.deploy(*task)
+        assert result.exit_code == 2
+        assert "database/database.sqlite, inside the release folder" in result.stderr
+    for task in (("--dry-run",), ()):
+        assert (
+            fleet.deploy(*task, hosts=["host1"], shared=["database/database.sqlite"]).exit_code == 0
+        )
 
-    assert result.exit_code == 2
-    assert "database/database.sqlite, inside the release folder" in result.stderr
-    assert fleet.deploy(*task, shared=["database/database.sqlite"]).exit_code == 0
+    with (fleet.shop("host2") / "shared/.env").open("a") as env:
+        env.write(f"DB_DATABASE={DEPLOY_PATH}/current/database/shop.sqlite\n")
+    assert "database/shop.sqlite, inside the release folder" in fleet.deploy(hosts=["host2"]).stderr
 
 
 def test_a_harmed_job_that_is_queued_during_the_migration_is_parked(make_fleet):

@@ -17,7 +17,7 @@ def contents(folder):
     }
 
 
-def test_an_empty_host_gets_storage_and_a_private_env(site):
+def test_an_empty_host_whose_key_is_a_variable_gets_storage_and_a_private_env(site):
     site.deploy()
 
     for part in ("app/public", "framework/cache/data", "framework/sessions", "logs"):

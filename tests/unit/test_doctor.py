@@ -58,7 +58,8 @@ def verdict(rule, *hosts, **facts):
 def test_the_manual_lists_every_check_and_a_scenario_plants_each():
     manual = (TESTS.parent / "docs/doctor.md").read_text()
     scenarios = "".join(
-        (TESTS / f"scenarios/test_{name}.py").read_text() for name in ("doctor", "safety_holds")
+        (TESTS / f"scenarios/test_{name}.py").read_text()
+        for name in ("doctor", "safety_holds", "reminders")
     )
 
     assert re.findall(r"^\| `([a-z-]+)` \|", manual, re.MULTILINE) == list(CHECKS)

@@ -1,7 +1,10 @@
 """What `init` makes of a host's answers, and what it does to the files that are there."""
 
+import configparser
 import json
 import os
+import re
+import shlex
 import subprocess
 import tomllib
 from pathlib import Path
@@ -16,11 +19,13 @@ from deploykit.init import drafts
 from deploykit.init.apps import App, likely
 from deploykit.init.origins import Refs, choose_ref, parse_refs, without_credentials
 from deploykit.init.servers import Seen, may_sudo, server
+from deploykit.init.services import lacking
 from deploykit.loader import load_playbook
 from deploykit.releases.replies import MARK
 from deploykit.releases.survey import Survey
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.projects import Terminal, run_in
+from tests.lab.support import write
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 FORGE_SUDO = """User forge may run the following commands on web1:
@@ -30,14 +35,16 @@ FORGE_SUDO = """User forge may run the following commands on web1:
 """
 
 
-def found(*answers, in_place=False):
+def seen_from(answers, in_place=False):
     lines = (
         f"{MARK} {kind} " + "".join(f"{it}\0" for it in rest).encode().hex()
         for kind, *rest in answers
     )
-    return server(
-        "web1", "/srv/shop", Seen("\n".join(lines), Survey("/srv/shop", "1", (), in_place=in_place))
-    )
+    return Seen("\n".join(lines), Survey("/srv/shop", "1", (), in_place=in_place))
+
+
+def found(*answers, in_place=False):
+    return server("web1", "/srv/shop", seen_from(answers, in_place))
 
 
 @pytest.mark.parametrize(
@@ -221,13 +228,88 @@ def test_a_job_is_added_and_no_file_that_is_there_is_touched(project):
 
     assert added.json["written"] == [
         ".gitlab/deploy-production.yml",
+        ".gitlab/run-tests.yml",
         ".gitlab/check-queued-jobs.yml",
     ], added
     assert before.items() < contents(project).items()
     assert sum("tasks.py" in it or "include:" in it for it in added.json["warnings"]) == 2
     job = yaml.safe_load((project / added.json["written"][0]).read_text())["deploy-production"]
     assert job["rules"][0]["if"].startswith('$CI_COMMIT_BRANCH == "live"')
-    assert "audit --playbook production --since" in (project / added.json["written"][1]).read_text()
+    assert "audit --playbook production --since" in (project / added.json["written"][2]).read_text()
+
+
+def add_jobs(project, service, name="production", *flags):
+    added = run_in(project, DEPLOYKIT, "init", "--ci", service, "--name", name, "--json", *flags)
+    assert added.exit_code == 0, added
+    return " ".join(added.json["warnings"])
+
+
+def deployed_on_push(project):
+    github = {it.stem: yaml.safe_load(it.read_text()) for it in project.glob(".github/*/deploy-*")}
+    gitlab = [yaml.safe_load(it.read_text()) for it in project.glob(".gitlab/deploy-*")]
+    return sorted(
+        [name for name, it in github.items() if "push" in it[True]]  # YAML 1.1 for `on`
+        + [name for it in gitlab for name, job in it.items() if "when" not in job["rules"][0]]
+    )
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_a_push_reaches_only_one_environment(project, service):
+    playbook = (project / "playbooks/production.toml").read_text()
+    add_jobs(project, service)
+    (project / "playbooks/staging.toml").write_text(playbook)
+    (project / "playbooks/demo.toml").write_text(playbook.replace('"live"', '"live-demo"'))
+
+    warned = add_jobs(project, service, "staging")
+    add_jobs(project, service, "demo")
+    assert deployed_on_push(project) == ["deploy-demo", "deploy-production"]
+
+    for command in re.findall(r"`deploykit (init .*?)`", warned):
+        assert run_in(project, DEPLOYKIT, *command.split()).exit_code == 0
+    assert deployed_on_push(project) == ["deploy-demo", "deploy-staging"]
+
+
+def test_a_github_deploy_waits_for_the_projects_tests_or_else_for_ours(project):
+    def awaited():
+        jobs = yaml.safe_load((workflows / "deploy-production.yml").read_text())["jobs"]
+        called = project / jobs[jobs["deploy"]["needs"]]["uses"]
+        assert "workflow_call" in yaml.safe_load(called.read_text())[True]
+        return called.name
+
+    workflows = project / ".github/workflows"
+    theirs = "on: [push]\njobs: {a: {steps: [{run: vendor/bin/pest}]}}\n"
+    write(workflows / "ci.yaml", theirs)
+    write(workflows / "deploy-production.yml", "on: push\n")
+    warned = add_jobs(project, "github")
+    assert "does not wait for the tests" in warned and "wait for ci.yaml instead" in warned
+
+    add_jobs(project, "github", "production", "--force")
+    assert awaited() == "run-tests.yml"
+
+    write(workflows / "ci.yaml", theirs.replace("push", "push, workflow_call"))
+    add_jobs(project, "github", "production", "--force")
+    assert awaited() == "ci.yaml"
+
+
+def test_gitlab_gets_no_second_job_for_the_tests(project):
+    write(project / ".gitlab-ci.yml", "unit:\n  script: php artisan test\n")
+    add_jobs(project, "gitlab")
+    assert not (project / ".gitlab/run-tests.yml").exists()
+
+
+def test_a_program_and_a_cron_line_keep_an_odd_path_whole_and_are_left_out_if_found():
+    def services(*answers, horizon=False):
+        seen = seen_from([("user", "deploy"), ("default-php", "/opt/bin/php"), *answers])
+        host = server("web1", "/srv/100% shop", seen)
+        return {it.kind: it.text for it in lacking([(host, seen)], horizon=horizon)}
+
+    program = configparser.ConfigParser()
+    program.read_string(services(horizon=True)["supervisor"])
+    command = shlex.split(program["program:100-shop-worker"]["command"])
+    assert command == ["/opt/bin/php", "/srv/100% shop/current/artisan", "horizon"]
+    assert r"'/srv/100\% shop/current/artisan' schedule:run" in services()["cron"]
+    assert list(services(("command", "configured", "php artisan queue:work"))) == ["cron"]
+    assert list(services(("command", "running", "php artisan schedule:work "))) == ["supervisor"]
 
 
 @pytest.mark.parametrize("service", ["github", "gitlab"])
@@ -298,7 +380,8 @@ def test_the_workflows_pass_actionlint():
     pages = (Path(__file__).parents[2] / "docs").glob("*.md")
     shown = [it.split("```")[0] for page in pages for it in page.read_text().split("```yaml\n")[1:]]
     written = [drafts.job("github", "staging", branch) for branch in BRANCHES[:3]]
-    written.append(drafts.check("github", "staging", "the shop"))
+    written += [drafts.check("github", "staging", "the shop"), drafts.tests("github", "the shop")]
+    written.append(drafts.job("github", "production", "main", on_push=False))
     for workflow in [*written, *(it for it in shown if "\njobs:" in it)]:
         argv = [os.environ["DEPLOYKIT_ACTIONLINT"], "-"]
         linted = subprocess.run(argv, input=workflow, capture_output=True, text=True)
@@ -307,7 +390,7 @@ def test_the_workflows_pass_actionlint():
 
 def test_the_signal_that_cancels_a_github_job_reaches_deploykit(tmp_path):
     """The runner starts a step as `bash -e FILE`, and signals that process alone."""
-    [job] = yaml.safe_load(drafts.job("github", "production", "main"))["jobs"].values()
+    job = yaml.safe_load(drafts.job("github", "production", "main"))["jobs"]["deploy"]
     (tmp_path / "step").write_text(job["steps"][-1]["run"])
     (tmp_path / "deploykit").write_text("#!/bin/sh\necho $$\n")
     (tmp_path / "deploykit").chmod(0o755)

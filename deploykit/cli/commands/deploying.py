@@ -2,6 +2,7 @@
 
 from deploykit.cli.command import Flag, command
 from deploykit.cli.flags import ALLOW, ARTIFACT, DEAD, DRY_RUN, PLAYBOOK, REF, SKIP_HOST, duration
+from deploykit.cli.questions import confirmer
 from deploykit.events import Emit, Outcome
 from deploykit.loader import load_playbook
 from deploykit.loader.source import load
@@ -10,9 +11,10 @@ __all__ = ["deploy", "recover", "rollback"]
 
 PARK = Flag("park", "CLASS", "Move its affected jobs aside, for `retry`. Repeatable.", repeats=True)
 WAIT = Flag("wait-for-clear", "DURATION", "Let the affected jobs run first, for up to this long.")
+YES = Flag("yes", None, "Do not ask before deploying a commit that was rolled back.")
 
 
-@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, WAIT, PARK, ALLOW, DEAD, SKIP_HOST)
+@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, WAIT, PARK, ALLOW, DEAD, SKIP_HOST, YES)
 def deploy(
     emit: Emit,
     playbook: str | None,
@@ -24,6 +26,7 @@ def deploy(
     allow: list[str],
     dead: list[str],
     skip_host: list[str],
+    yes: bool,
 ) -> Outcome:
     """Build a release, audit waiting jobs against it, and switch to it.
 
@@ -49,6 +52,7 @@ def deploy(
         park=park,
         dead=dead,
         skip_hosts=skip_host,
+        confirm=None if yes else confirmer(emit),
         emit=emit,
         network=network,
     )

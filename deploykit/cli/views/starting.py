@@ -40,6 +40,12 @@ def started(result: "Started", width: Width) -> Iterator[Text]:
     ):
         for line in lines:
             yield from hanging(label(word, style), line, width, lines=False)
+    for service in result.services:
+        yield Text()
+        yield from hanging(Text(), service.advice, width, lines=False)
+        yield Text()
+        # Flush left and never wrapped, so that it can be pasted.
+        yield from (Text(inert(line), "cyan") for line in service.text.splitlines())
     yield Text()
     yield Text("Once nothing is missing, run:" if result.missing else "Next, run:", "bold")
     for command in result.next:

@@ -1,5 +1,5 @@
-# Deploys each push with deploykit. It needs three secrets. Put the last two in the environment, and
-# limit that to the deployed branch, so that no pull request gets them.
+# Deploys with deploykit once the tests pass. It needs three secrets. Put the last two in the
+# environment, and limit that to the deployed branch, so that no pull request gets them.
 #   DEPLOYKIT_SOURCE       where pip finds deploykit: git+URL@TAG. The one on PyPI is someone else's.
 #   DEPLOYKIT_SSH_KEY      a private key, with no passphrase, that may log in to the hosts
 #   DEPLOYKIT_KNOWN_HOSTS  the hosts' lines from your known_hosts: `ssh-keygen -F HOST` prints them,
@@ -20,7 +20,12 @@ concurrency:
   cancel-in-progress: false
 
 jobs:
+  tests:
+    uses: "./.github/workflows/run-tests.yml"
+    secrets: inherit
+
   deploy:
+    needs: tests
     runs-on: ubuntu-latest
     environment: "production"
     timeout-minutes: 60

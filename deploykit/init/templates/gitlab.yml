@@ -1,4 +1,4 @@
-# Deploys each push with deploykit. It needs three CI/CD variables, of type Variable.
+# Deploys with deploykit once the earlier stages pass. It needs three CI/CD variables, of type Variable.
 # Protect the last two, so that no merge request gets them.
 #   DEPLOYKIT_SOURCE       where pip finds deploykit: git+URL@TAG. The one on PyPI is someone else's.
 #   DEPLOYKIT_SSH_KEY      a private key, with no passphrase, that may log in to the hosts

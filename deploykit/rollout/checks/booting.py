@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from itertools import chain
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from deploykit.agent.steps import CANDIDATE
@@ -23,6 +22,7 @@ from deploykit.fleet.site import Site
 from deploykit.queues.opaque import OpaqueReader
 from deploykit.queues.store import QueueReader
 from deploykit.queues.stores import open_readers, store_of, with_members
+from deploykit.releases.first_deploy import MAKE_A_KEY
 from deploykit.releases.paths import Release
 from deploykit.transport import in_thread
 from deploykit.workers import drift
@@ -107,23 +107,6 @@ def _open_arrivals(facts: FleetFacts) -> Iterator[QueueReader]:
                 yield reader
 
 
-def require_lasting_database(facts: FleetFacts, shared: Sequence[str], will_migrate: bool) -> None:
-    """A file that is nowhere yet, and that no migration is about to create, is not in use."""
-    site = facts.leader
-    settings = facts.candidate.settings
-    for name, inside in _sqlite_inside(settings).items():
-        if _is_shared(inside, shared):
-            continue  # only a scratch build has these inside
-        paths = [f"{settings.base_path}/{inside}", f"{site.host.paths.current}/{inside}"]
-        if will_migrate or facts.candidate.answer(about_release.existing_files(paths=paths)):
-            raise Refused(
-                f"The SQLite database of the connection '{name}' is {inside}, inside the release "
-                "folder, so each release would start with an empty one.",
-                fix=f"Move the file to {site.host.paths.shared}/ and set DB_DATABASE in .env to "
-                "its full path.",
-            )
-
-
 def require_cache_table(facts: FleetFacts, will_migrate: bool) -> None:
     """Workers crash while it is missing."""
     table = facts.candidate.settings.cache.table
@@ -166,11 +149,7 @@ def _see_booted(fleet: Fleet, site: Site, release: Release, start: _Start) -> No
             f"The new release does not boot on {site.name}: {error}",
             fix="Correct the code, or the settings in .env, and try again.",
         ) from error
-    if site.works and site.settings.has_key and not settings.has_key:
-        raise Refused(
-            f"On {site.name} the app would have no APP_KEY, though the running one has.",
-            fix="Put the old key back in .env: sessions and encrypted jobs need it.",
-        )
+    _require_key(fleet, site, settings)
     fleet.keep_redis_passwords(settings)
     with reaching(site, f"its cache ({_cache_place(settings)})"):
         start.cache.result()
@@ -190,21 +169,26 @@ def _see_booted(fleet: Fleet, site: Site, release: Release, start: _Start) -> No
     site.processes.place_strangers()
 
 
+def _require_key(fleet: Fleet, site: Site, settings: Settings) -> None:
+    """A site that has always run without one, as an API can, may go on."""
+    if settings.has_key and settings.key_fits:
+        return
+    key = "an APP_KEY that does not fit its cipher" if settings.has_key else "no APP_KEY"
+    if site.works and site.settings.has_key and site.settings.key_fits:
+        raise Refused(
+            f"On {site.name} the app would have {key}, though the running one has a good one.",
+            fix="Put the old key back in .env: sessions and encrypted jobs need it.",
+        )
+    cause = f"On {site.name} the app has {key}, so every page with a session fails."
+    fix = f"Set it in {site.host.paths.shared}/.env. {MAKE_A_KEY}"
+    if site.live is None:
+        raise Refused(cause, fix=fix)
+    fleet.emit(Notice(f"{cause} {fix}"))
+
+
 def _cache_place(settings: Settings) -> str:
     redis = settings.cache.redis
     return f"Redis at {redis.address}" if redis else f"the {settings.cache.name} store"
-
-
-def _sqlite_inside(settings: Settings) -> dict[str, PurePosixPath]:
-    files = {name: PurePosixPath(file) for name, file in settings.sqlite_files.items()}
-    base = settings.base_path
-    return {
-        name: file.relative_to(base) for name, file in files.items() if file.is_relative_to(base)
-    }
-
-
-def _is_shared(path: PurePosixPath, shared: Sequence[str]) -> bool:
-    return any(path.is_relative_to(folder) for folder in ("storage", *shared))
 
 
 def require_replaceable_workers(facts: FleetFacts, hazards: Sequence[str]) -> None:

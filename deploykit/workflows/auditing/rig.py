@@ -14,9 +14,10 @@ from deploykit.audit.classes.code import Code
 from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.payloads.shapes import Shape
 from deploykit.audit.shims import MARK, Needs, Shim, unneeded
+from deploykit.audit.unmatched import allowed_in_vain
 from deploykit.audit.verdicts import Verdict
 from deploykit.backlog.audit import Audit
-from deploykit.events import Emit, step
+from deploykit.events import Emit, Notice, step
 from deploykit.findings import Report
 from deploykit.queues.store import QueueReader
 from deploykit.queues.stores import not_read
@@ -50,6 +51,9 @@ class Rig:
             report = audit.run()
             auditing.detail = f"{count(report.jobs, 'job')} read"
             report = audit.judge_failed() if failed else report
+            of_failed = report.failed.findings if report.failed else ()
+            for text in allowed_in_vain(allow, [*report.findings, *of_failed]):
+                emit(Notice(text))
             if not (shims and self.live):
                 return report
             # A release without the shim may still be queueing jobs that need it.

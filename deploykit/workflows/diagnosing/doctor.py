@@ -2,12 +2,14 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from deploykit.app.questions import about_health, about_queues
+from deploykit.audit.prospects import Prospects
+from deploykit.backlog.reminders import review, without
 from deploykit.doctor.checks import examine
 from deploykit.doctor.facts import HostFacts, PauseFacts, Queue, Stray, System
 from deploykit.doctor.findings import Checkup
@@ -15,7 +17,7 @@ from deploykit.doctor.queues import has_worker
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Progress, step
 from deploykit.facts import Settings
-from deploykit.fleet.hosts import in_parallel
+from deploykit.fleet.hosts import Fleet, in_parallel
 from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
 from deploykit.queues.stores import HOLD_NO_JOBS, with_members
@@ -47,7 +49,7 @@ def _gather(
     sites = sorted((p.site for p in up if p.site.has_settings), key=lambda s: not s.works)
     named = playbook.queue.connections
     in_use = _in_use(sites, named)
-    stores = in_thread(_read_stores, sites, named, in_use)
+    stores = in_thread(_read_stores, {it.site: it.fleet for it in up}, sites, named, in_use)
     salt = secrets.token_hex(16)
     hosts = dict(zip(up, in_parallel(lambda it: read_host(it, in_use, salt), up), strict=True))
     system = _with_hosts(replace(stores.result(), skipped=skipped), posts, hosts)
@@ -83,7 +85,9 @@ def _in_use(sites: Sequence[Site], named: Sequence[str]) -> list[str]:
     return list(found)
 
 
-def _read_stores(sites: Sequence[Site], named: Sequence[str], in_use: Sequence[str]) -> System:
+def _read_stores(
+    fleets: Mapping[Site, Fleet], sites: Sequence[Site], named: Sequence[str], in_use: Sequence[str]
+) -> System:
     """What the hosts share is asked of the first."""
     if not sites:
         return System(hosts=())
@@ -102,9 +106,19 @@ def _read_stores(sites: Sequence[Site], named: Sequence[str], in_use: Sequence[s
         pauses=_pauses(overview),
         strays=strays.result(),
         jobs=with_waiting(leader, queues or (), classes),
+        parked=_parked(fleets[leader], leader, overview),
         schedule=schedule.value,
         failed=failed.value,
     )
+
+
+def _parked(fleet: Fleet, site: Site, overview: Overview | None) -> list[Prospects] | None:
+    if overview is None or not set(overview.out_of_reach).isdisjoint(overview.unread):
+        return None
+    try:
+        return review(fleet, site, site.store, without(site.settings, overview.out_of_reach))
+    except UNREADABLE:
+        return None
 
 
 def _overview(sites: Sequence[Site], named: Sequence[str]) -> Overview | None:

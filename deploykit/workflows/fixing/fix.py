@@ -8,6 +8,7 @@ from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import replace
 
+from deploykit.audit.unmatched import allowed_in_vain
 from deploykit.backlog.audit import CANDIDATE
 from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Notice, step
@@ -66,6 +67,8 @@ def fix(
             with step(emit, "repair") as repairing:
                 best = search.run()
                 repairing.detail = f"{count(len(best.repairs), 'repair')} that the audit passes"
+    for text in allowed_in_vain(allow, start.report.findings):
+        emit(Notice(text))
     for name in wishes.unused():
         emit(Notice(f"--rename names {name}, which no blocked job needs. Check its spelling."))
     emit(Audited(search.explained(best.report)))

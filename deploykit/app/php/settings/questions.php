@@ -31,6 +31,7 @@ function settings(): array
         'pcntl' => extension_loaded('pcntl'),
         'sqlite_files' => (object) sqlite_files($cache),
         'has_key' => (bool) config('app.key'),
+        'key_fits' => key_fits(),
         'config_cached' => app()->configurationIsCached(),
         'config_file' => $source,
         'reload_commands' => array_values(ServiceProvider::$reloadCommands ?? []),

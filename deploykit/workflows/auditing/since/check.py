@@ -14,6 +14,7 @@ from deploykit.agent.client import Agent
 from deploykit.app.client import App, ProbeError
 from deploykit.app.questions import about_release
 from deploykit.audit.tally import if_queued
+from deploykit.audit.unmatched import allowed_in_vain
 from deploykit.backlog.audit import CANDIDATE, LIVE
 from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Notice, step
@@ -72,6 +73,8 @@ def audit_since(
                 judged = judge(old, new, table, ref, trees.changed, trees.removed)
                 auditing.detail = f"{count(judged.classes, 'kind')} of job compared"
     found = if_queued(judged.problems, allow, ref)
+    for text in allowed_in_vain(allow, found):
+        emit(Notice(text))
     report = Comparison(
         findings=tuple(_in_checkout(it, copier, scratch / CANDIDATE) for it in found),
         since=ref,
