@@ -18,7 +18,7 @@ from deploykit.layouts.upload import upload
 from deploykit.layouts.writers import Writers
 from deploykit.releases import env_reads
 from deploykit.releases.failures import explain
-from deploykit.releases.git import Repository, chosen_commit, fetch_ref, taken_names
+from deploykit.releases.git import Repository, chosen_commit, fetch_ref, subject_of, taken_names
 from deploykit.releases.paths import Release
 from deploykit.releases.recipe import Command, build_commands
 from deploykit.releases.replies import said
@@ -43,7 +43,7 @@ def resolve(fleet: Fleet, ref: str, *, scratch: bool = False) -> Release:
     else:
         (commit, outputs), digest = _fetch(fleet, ref, fleet.hosts), ""
     name = f"scratch-{token_hex(6)}" if scratch else layout.next_name(outputs)
-    return Release(name, commit, scratch, digest)
+    return Release(name, commit, scratch, digest, subject="" if digest else subject_of(outputs[0]))
 
 
 def rebuild(fleet: Fleet, release: Release, hosts: Sequence[Host], guard: Guard) -> None:
