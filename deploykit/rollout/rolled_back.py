@@ -52,8 +52,8 @@ def rolled_back(commit: str, records: Sequence[RunRecord], survey: Survey) -> st
         brought = next((it for it in switches[at + 1 :] if it.release == run.previous), None)
         if (brought.commit if brought else commits.get(run.previous or "")) == commit:
             when = f" on {datetime.fromtimestamp(run.began, UTC):%Y-%m-%d at %H:%M} UTC"
-            # A deploy that rolls itself back ends after that rollback has begun.
-            if brought and brought.at > run.began:
+            # Version 0.3.0 has no `undoes`, but such a deploy ends after its rollback has begun.
+            if run.undoes or (brought and brought.at > run.began):
                 return f" automatically{when}, because it did not work"
             return f" by {run.who}{when}" if run.who else when
     # Records run out, and Deployer keeps none of ours. Both leave a mark in the release.

@@ -24,6 +24,7 @@ from deploykit.rollout.candidate import build_ref
 from deploykit.rollout.failures import RolledBack
 from deploykit.rollout.health import Unhealthy
 from deploykit.rollout.migrating.schema import crossed_by_rollback
+from deploykit.rollout.parked_jobs import mentioning_parked_jobs
 from deploykit.rollout.run import Run, start_run
 from deploykit.rollout.safety import for_schema
 from deploykit.rollout.verify import REVIVE, CannotBoot
@@ -63,9 +64,9 @@ def rollback(
         if not dry_run:
             layout.refresh(release)
         check = partial(_check_schema, layout, release, across_migrations)
-        return run.go_live(
-            release, migrates=False, renamed=for_rollback(layout, run.sites, release), check=check
-        )
+        renamed = for_rollback(layout, run.sites, release)
+        with mentioning_parked_jobs(run):
+            return run.go_live(release, migrates=False, renamed=renamed, check=check)
 
 
 def _letting_all_finish(playbook: Playbook) -> Playbook:

@@ -33,7 +33,7 @@ def test_a_misspelt_flag_is_corrected_and_parked_jobs_are_brought_up_until_they_
     [stuck] = doctor()
     assert (stuck["severity"], stuck["class"], stuck["count"]) == ("warning", OLD, 3)
     assert "They cannot run yet" in stuck["problem"] and "no such class" in stuck["problem"]
-    assert "They cannot run yet" in fleet.deploy("--dry-run").stderr
+    assert "They cannot run yet" in fleet.start("rollback", "--dry-run").wait().stderr
 
     fleet.commit(apps.job("Old"))
     mended = fleet.deploy(hooks={"on_success": ["echo was $DEPLOYKIT_PREVIOUS_RELEASE"]})

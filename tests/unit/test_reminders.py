@@ -24,7 +24,9 @@ def history(*runs):
         action, previous, release, commit = run.rstrip("!").split()
         verdict = "abandon" if run.endswith("!") else "commit"
         facts = {"who": "ci@runner", "previous": previous, "verdict": verdict}
-        records.append(RunRecord(str(at), action, release, commit, at, at + 0.5, **facts))
+        records.append(
+            RunRecord(str(at), action, at, at + 0.5, release=release, commit=commit, **facts)
+        )
     return records[::-1]
 
 
@@ -57,8 +59,13 @@ def test_the_records_of_0_3_0_tell_a_rollback():
     files = next(it for it in saved.values() if isinstance(it, dict) and "current" in it)
     deploy, last = (it["text"] for name, it in files.items() if "/records/" in name)
     undone = last.replace('"action":"deploy"', '"action":"rollback"')
-    records = parse_records(deploy + "\f" + undone.replace('"release":"3"', '"release":"1"'))
+    undone = undone.replace('"release":"3"', '"release":"1"')
+    records = parse_records(f"{deploy}\f{undone}")
     assert rolled_back("<commit 2>", records, NO_RELEASES).startswith(" by deploy@lab on ")
+
+    ended_later = json.dumps({"outcome": "abandoned", "at": records[0].at + 1})
+    records = parse_records(f"{deploy}{ended_later}\f{undone}")
+    assert "automatically" in rolled_back("<commit 2>", records, NO_RELEASES)
 
 
 @pytest.mark.parametrize(
