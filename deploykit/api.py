@@ -1,10 +1,11 @@
 """deploykit from Python. Nothing here prints, exits or handles a signal."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
 
 from deploykit.doctor.findings import Checkup
 from deploykit.errors import (
@@ -33,6 +34,13 @@ from deploykit.loader import load_renames
 from deploykit.loader.source import load
 from deploykit.ssh import secrets
 
+if TYPE_CHECKING:  # like every workflow, they are imported when they are called
+    from deploykit.workflows.everyday.env import EnvChange
+    from deploykit.workflows.everyday.env_files import EnvNames
+    from deploykit.workflows.everyday.freezing import Frozen
+    from deploykit.workflows.everyday.logs import Logs
+    from deploykit.workflows.everyday.running import CommandRun
+
 __all__ = [
     "Abandoned",
     "Audited",
@@ -57,9 +65,16 @@ __all__ = [
     "UsageError",
     "audit",
     "audit_since",
+    "change_env",
     "deploy",
     "doctor",
+    "env",
+    "follow_logs",
+    "lock",
+    "logs",
     "rollback",
+    "run",
+    "unlock",
 ]
 
 Listener = Callable[[Event], object]
@@ -196,6 +211,145 @@ def doctor(
 
     with _running(on_event) as emit:
         return doctor(load(playbook, None, None), skip_hosts=_names(skip_hosts), emit=emit)
+
+
+def run(
+    playbook: str | Path | None = None,
+    *,
+    command: Sequence[str],
+    hosts: Sequence[str] = (),
+    roles: Sequence[str] = (),
+    all_hosts: bool = False,
+    stdin: bytes = b"",
+    raw: bool = False,
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> "CommandRun":
+    """Runs a list of words in the live release. A failure of theirs is in `exit_status`."""
+    from deploykit.workflows.everyday.running import run
+
+    with _running(on_event) as emit:
+        where = _where(hosts, roles, skip_hosts)
+        loaded, argv = load(playbook, None, None), _names(command)
+        return run(loaded, argv, all_hosts=all_hosts, stdin=[stdin], raw=raw, emit=emit, **where)
+
+
+def logs(
+    playbook: str | Path | None = None,
+    *,
+    lines: int = 50,
+    file: str | None = None,
+    hosts: Sequence[str] = (),
+    roles: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> "Logs":
+    """The end of each host's log, masked. It raises only if no host has one to show."""
+    from deploykit.workflows.everyday.logs import logs
+
+    with _running(on_event) as emit:
+        where = _where(hosts, roles, skip_hosts)
+        return logs(load(playbook, None, None), lines=lines, file=file, emit=emit, **where)
+
+
+def follow_logs(
+    playbook: str | Path | None = None,
+    *,
+    lines: int = 50,
+    file: str | None = None,
+    hosts: Sequence[str] = (),
+    roles: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> Generator["Logs", None, None]:
+    """Like `logs`, and then the new lines as they come, until it is closed."""
+    from deploykit.workflows.everyday.logs import follow
+
+    with _running(on_event) as emit:
+        where = _where(hosts, roles, skip_hosts)
+        yield from follow(load(playbook, None, None), lines=lines, file=file, emit=emit, **where)
+
+
+def env(
+    playbook: str | Path | None = None,
+    *,
+    hosts: Sequence[str] = (),
+    roles: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> "EnvNames":
+    """The names in .env, and which differ between hosts. It gives no value."""
+    from deploykit.workflows.everyday.env_files import env_names
+
+    with _running(on_event) as emit:
+        return env_names(load(playbook, None, None), emit=emit, **_where(hosts, roles, skip_hosts))
+
+
+def change_env(
+    playbook: str | Path | None = None,
+    *,
+    values: Mapping[str, str] | None = None,
+    unset: Sequence[str] = (),
+    hosts: Sequence[str] = (),
+    roles: Sequence[str] = (),
+    dry_run: bool = False,
+    allow: Sequence[str] = (),
+    dead: Sequence[str] = (),
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> "EnvChange":
+    """Sets and removes names in .env, and takes that live. It ends as `deploy` does."""
+    from deploykit.workflows.everyday.env import change_env
+    from deploykit.workflows.everyday.env_edits import by_name
+
+    with _running(on_event) as emit:
+        return change_env(
+            load(playbook, None, None),
+            by_name(values or {}, _names(unset)),
+            unset=_names(unset),
+            dry_run=dry_run,
+            allow=_names(allow),
+            dead=_names(dead),
+            emit=emit,
+            **_where(hosts, roles, skip_hosts),
+        )
+
+
+def lock(
+    playbook: str | Path | None = None,
+    *,
+    reason: str,
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> "Frozen":
+    """Freezes deploys: until `unlock`, `deploy` raises `Locked`."""
+    from deploykit.workflows.everyday.freezing import lock
+
+    with _running(on_event) as emit:
+        return lock(load(playbook, None, None), reason, skip_hosts=_names(skip_hosts), emit=emit)
+
+
+def unlock(
+    playbook: str | Path | None = None,
+    *,
+    skip_hosts: Sequence[str] = (),
+    on_event: Listener | None = None,
+) -> "Frozen":
+    """Lifts the freeze, if there is one."""
+    from deploykit.workflows.everyday.freezing import unlock
+
+    with _running(on_event) as emit:
+        return unlock(load(playbook, None, None), skip_hosts=_names(skip_hosts), emit=emit)
+
+
+class _Where(TypedDict):
+    hosts: list[str]
+    roles: list[str]
+    skip_hosts: list[str]
+
+
+def _where(hosts: Sequence[str], roles: Sequence[str], skipped: Sequence[str]) -> _Where:
+    return _Where(hosts=_names(hosts), roles=_names(roles), skip_hosts=_names(skipped))
 
 
 def _names(given: Sequence[str]) -> list[str]:

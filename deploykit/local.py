@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import partial
 from typing import IO
 
+from deploykit.local_session import LocalSession
+from deploykit.session import Session, Terminal
 from deploykit.transport import Outputs, Pipe, in_background
 
 DIAL_SECONDS = 10
@@ -25,6 +27,11 @@ class LocalTransport:
         pipe = _LocalPipe(argv)
         self._adopt(pipe.close)
         return pipe
+
+    def attach(self, argv: Sequence[str], terminal: Terminal | None) -> Session:
+        session = LocalSession(argv, terminal)
+        self._adopt(session.end_input)
+        return session
 
     def dial(self, host: str, port: int) -> socket.socket:
         connection = socket.create_connection((host, port), DIAL_SECONDS)

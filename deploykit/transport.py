@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import Protocol, TypeVar, TypeVarTuple
 
 from deploykit.memory import is_shortage
+from deploykit.session import Session, Terminal
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -32,6 +33,9 @@ class Pipe(Protocol):
 class Transport(Protocol):
     def spawn(self, argv: Sequence[str]) -> Pipe:
         """Starts a process that outlives the link, and that our own Ctrl-C does not reach."""
+
+    def attach(self, argv: Sequence[str], terminal: Terminal | None) -> Session:
+        """Starts a process that leads a group of its own."""
 
     def dial(self, host: str, port: int) -> socket.socket:
         """A TCP connection made from that machine. Raises OSError."""

@@ -60,7 +60,7 @@ class Command(Task[Any]):
     """Its body takes `emit` and a parameter for each flag, and returns the workflow's result."""
 
     def __init__(self, body: Body, flags: Sequence[Flag], manner: Manner, reports: bool) -> None:
-        super().__init__(body, positional=[], auto_shortflags=False)
+        super().__init__(body, body.__name__.rstrip("_"), positional=[], auto_shortflags=False)
         self.flags = (*flags, *([JUNIT, SUMMARY] if reports else []), JSON)
         self.manner = manner
 
@@ -85,6 +85,9 @@ class Command(Task[Any]):
         # Invoke passes every flag. A project's own task passes a few, and argv is its business.
         words = self.own_words(sys.argv[1:]) if given.keys() == options.keys() else ()
         as_json = bool(options.pop("json"))
+        if self.manner.takes_command:  # Invoke would join its words with spaces
+            argv = [*sys.argv, "--"]
+            options = {"command": argv[argv.index("--") + 1 : -1], "as_json": as_json} | options
         reports = None
         if JUNIT in self.flags:
             files = options.pop("junit"), options.pop("summary")
@@ -122,6 +125,8 @@ class Command(Task[Any]):
         for word in rest:
             if word in INVOKES_DRY:
                 continue
+            if word == "--" and self.manner.takes_command:
+                return
             name, equals, value = word.partition("=")
             if name not in flags:
                 raise self.unknown(name)
@@ -154,6 +159,8 @@ class Command(Task[Any]):
         listed = f"`deploykit {self.name} --help` lists the flags."
         if word.startswith("-"):
             cause, fix = f"{self.name} has no flag {word}.", listed
+        elif self.manner.stray:
+            return UsageError(f"{self.name} takes only flags there.", fix=self.manner.stray)
         else:
             cause = f"{self.name} takes only flags, and `{word}` is not one."
             own = [flag.name for flag in self.flags]
@@ -173,11 +180,16 @@ def command(
     view: View | None = None,
     blocked: ExitCode = ExitCode.BLOCKED,
     reports: bool = False,
+    takes_command: bool = False,
+    stray: str | None = None,
+    scrolls: bool = False,
 ) -> Callable[[Body], Command]:
     """With `reports`, which --allow implies, its findings can go to a CI service."""
     reports = reports or any(flag.name == "allow" for flag in flags)
 
-    manner = Manner(switches and not only_reads, view, blocked, only_reads)
+    manner = Manner(
+        switches and not only_reads, view, blocked, only_reads, takes_command, stray, scrolls
+    )
 
     def define(body: Body) -> Command:
         COMMANDS.append(Command(body, flags, manner, reports))

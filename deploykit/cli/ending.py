@@ -55,6 +55,9 @@ class Manner:
     view: View | None = None  # of its result; by default that of a deploy or an audit
     blocked: ExitCode = ExitCode.BLOCKED  # when its result says that it is `blocked`
     only_reads: bool = False  # so that it may ignore Invoke's --dry
+    takes_command: bool = False  # its body gets the words after `--` as `command`, and `as_json`
+    stray: str | None = None  # the fix for a word out of place, which is then not repeated
+    scrolls: bool = False  # each of its results adds to the last, and does not replace it
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,11 @@ class Ending:
         if getattr(self.outcome or self.report, "blocked", False):
             return self.manner.blocked
         return ExitCode.DONE
+
+    @property
+    def status(self) -> int:
+        """Of this process. `run` passes on that of its command."""
+        return int(self.exit_code) or int(getattr(self.outcome, "exit_status", 0))
 
     @property
     def verdict(self) -> str | None:
@@ -94,7 +102,7 @@ class Ending:
             **(to_builtins(self.outcome) or {}),
             **({"error": error} if error else {}),
             "seconds": round(self.seconds, 3),
-            "exit_code": int(self.exit_code),
+            "exit_code": self.status,
         }
 
 

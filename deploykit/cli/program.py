@@ -34,6 +34,8 @@ class Deploykit(Program):
 
 def main() -> None:
     words = sys.argv[1:]
+    if "--" in words:  # what follows is another program's, and so are its --help and --json
+        words = words[: words.index("--") + 1]
     try:
         if answer := help_or_version(words):
             output = Stream(sys.stdout)
@@ -118,7 +120,9 @@ def command_help(command: Command) -> str:
     summary, *example = docstring(command)
     room = max(16, *(len(flag.usage) for flag in command.flags))
     flags = [row(flag.usage.ljust(room), flag.help) for flag in command.flags]
-    usage = f"Usage: deploykit {command.name} [FLAGS]"
+    usage = (
+        f"Usage: deploykit {command.name} [FLAGS]" + " -- COMMAND..." * command.manner.takes_command
+    )
     return "\n".join([summary, "", usage, "", *flags, *example])
 
 

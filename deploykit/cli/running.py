@@ -86,7 +86,7 @@ def announce(ending: Ending, *, as_json: bool, reports: Reports | None) -> int:
             errors.show(layout.closing(ending, errors.width))
         errors.show(layout.last_word(lost, errors.width))
         return int(ending.exit_code or lost.exit_code)
-    return int(ending.exit_code)
+    return ending.status
 
 
 def other_threads() -> set[threading.Thread]:

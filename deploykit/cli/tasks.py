@@ -11,6 +11,7 @@ from deploykit.cli.command import Command
 from deploykit.cli.commands.auditing import *  # noqa: F403
 from deploykit.cli.commands.deploying import *  # noqa: F403
 from deploykit.cli.commands.diagnosing import *  # noqa: F403
+from deploykit.cli.commands.everyday import *  # noqa: F403
 from deploykit.cli.commands.fixing import *  # noqa: F403
 from deploykit.cli.commands.guarding import *  # noqa: F403
 from deploykit.cli.commands.operating import *  # noqa: F403

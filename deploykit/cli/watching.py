@@ -19,7 +19,7 @@ def follow(results: Generator[Result, None, None], manner: Manner, *, as_json: b
     screen, view = Screen(sys.stdout), manner.view
     assert view
     with suppress(Interrupted), closing(results):
-        if screen.interactive and not as_json:
+        if screen.interactive and not as_json and not manner.scrolls:
             with Live(console=screen.console, auto_refresh=False, redirect_stderr=False) as live:
                 screen.console.show_cursor()  # or a killed deploykit would leave it hidden
                 for result in results:
@@ -31,7 +31,7 @@ def follow(results: Generator[Result, None, None], manner: Manner, *, as_json: b
                     json.dumps(Ending(outcome=result, manner=manner).document()) + "\n"
                 )
             else:
-                screen.show([*view(result, screen.width), Text()])
+                screen.show([*view(result, screen.width), *[Text()] * (not manner.scrolls)])
             screen.stream.require_written()
             if screen.stream.file is None:
                 return

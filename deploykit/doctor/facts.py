@@ -92,6 +92,7 @@ class HostFacts:
     memory: int | None = None  # in MB
     swap: int = 0
     deploying: bool = False
+    frozen: str = ""  # by whom, since when and why
     holds: Sequence[tuple[str, str]] = ()  # of each safety hold: whom it keeps and why, and the fix
     unreachable: dict[str, str] = field(default_factory=dict)  # store -> what the app said
     has_cache: bool = True

@@ -115,6 +115,8 @@ def dead_reservations(system: System) -> Verdicts:
 
 
 def forgotten_pause(system: System) -> Verdicts:
+    for frozen in {host.frozen for host in system.hosts} - {""}:
+        yield warning(f"Deploys are frozen {frozen}", "To lift that, run `deploykit unlock`.")
     if system.pauses is None:
         yield Unchecked("The pauses could not be read from the cache.")
     for pause in system.pauses or ():

@@ -128,14 +128,14 @@ class Fleet:
         answered = [it for it in wait(replies, MASKING_SECONDS).done if not it.exception()]
         if replies and not answered:
             return None
-        return starred(text, [span for reply in answered for span in _spans(text, reply)])
+        return starred(text, [span for reply in answered for span in spans_in(text, reply)])
 
     def check_commands_with(self, agent: Agent) -> None:
         """Has a secret of that host masked where the playbook's commands spell it out."""
 
         def keep(text: str, reply: Reply) -> None:
             if not reply.exception():
-                self.keep_secret(text[start:end] for start, end in _spans(text, reply))
+                self.keep_secret(text[start:end] for start, end in spans_in(text, reply))
 
         if text := self.mask("\n".join(_commands(self.playbook))):
             agent.send(find_secrets(text)).add_done_callback(partial(keep, text))
@@ -227,7 +227,7 @@ def _commands(playbook: Playbook) -> list[str]:
     return [*(playbook.build or ()), *(playbook.migrate.run or ()), *(it.run for it in hooks)]
 
 
-def _spans(text: str, reply: Reply) -> list[Span]:
+def spans_in(text: str, reply: Reply) -> list[Span]:
     """A host counts bytes, and Python characters."""
     [spans] = reply.result()
     if text.isascii():

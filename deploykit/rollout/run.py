@@ -21,6 +21,7 @@ from deploykit.errors import (
 )
 from deploykit.events import Emit, Notice, Outcome
 from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.freeze import look_for_freeze, require_no_freeze
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet, Host, connected, hosts_without
 from deploykit.fleet.lock import lock
@@ -212,10 +213,12 @@ def start_run(
             fleet = stack.enter_context(
                 connected(playbook, hosts_without(playbook, skip_hosts), emit, network)
             )
+            freeze = look_for_freeze(fleet) if action == "deploy" else None
             if dry_run:
                 fleet.each(lambda host: host.look())
             else:
                 lock(fleet, actor)
+            require_no_freeze(fleet, freeze.result() if freeze else None, dry_run=dry_run)
         except (Interrupted, StepFailed, MemoryError) as cause:
             raise as_error(cause) from None
         for name in skip_hosts:

@@ -11,10 +11,11 @@ from typing import Any
 import paramiko
 
 from deploykit.errors import HostLost, Refused
+from deploykit.session import Session, Terminal
 from deploykit.ssh.config import Target
 from deploykit.ssh.identities import connect_to_agent
 from deploykit.ssh.internals import wake_senders
-from deploykit.transport import Outputs, Pipe, in_background
+from deploykit.transport import Outputs, Pipe, in_background, in_thread
 
 SPAWN_SECONDS = 30  # the first session waits for the host's login scripts
 CHUNK = 1 << 18
@@ -38,12 +39,20 @@ class Link:
         return bool(self._ssh.is_active())
 
     def spawn(self, argv: Sequence[str]) -> Pipe:
+        return _ChannelPipe(self._start(argv, None))
+
+    def attach(self, argv: Sequence[str], terminal: Terminal | None) -> Session:
+        return _ChannelSession(self._start(argv, terminal))
+
+    def _start(self, argv: Sequence[str], terminal: Terminal | None) -> Any:
         name = self._target.name
         try:
             with deadline(SPAWN_SECONDS, self.close):
                 channel = self._ssh.open_session()
                 if self._agent:
                     channel.request_forward_agent(partial(in_background, self._serve_agent))
+                if terminal:
+                    channel.get_pty(*terminal)
                 channel.exec_command(f"exec {shlex.join(argv)}".encode(errors="surrogateescape"))
         except LINK_ERRORS:
             if self.alive:
@@ -55,7 +64,7 @@ class Link:
                 f"The connection to {name} was lost.",
                 fix=f"Check that `{self._target.command}` works, then try again.",
             ) from None
-        return _ChannelPipe(channel)
+        return channel
 
     def dial(self, host: str, port: int) -> socket.socket:
         name = self._target.name
@@ -112,6 +121,32 @@ class _ChannelPipe(Outputs):
         with suppress(*LINK_ERRORS):
             self._channel.shutdown_write()
         wake_senders(self._channel)
+
+
+class _ChannelSession:
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+
+    def read(self) -> bytes:
+        return _read(self._channel.recv)
+
+    def read_errors(self) -> bytes:
+        return _read(self._channel.recv_stderr)
+
+    def write(self, data: bytes) -> None:
+        _write(self._channel, data)
+
+    def end_input(self) -> None:
+        with suppress(*LINK_ERRORS):
+            self._channel.shutdown_write()
+
+    def resize(self, terminal: Terminal) -> None:
+        # From a signal handler, which must not wait for a lock that its own thread may hold.
+        in_thread(self._channel.resize_pty, terminal.columns, terminal.rows)
+
+    def status(self) -> int | None:
+        status: int = self._channel.recv_exit_status()
+        return status if status >= 0 else None
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from deploykit.agent.client import StepFailed
 from deploykit.app.client import ProbeError
 from deploykit.errors import DeploykitError, Refused
 from deploykit.events import Emit
+from deploykit.fleet.freeze import Freeze, parse_freeze, read_freeze
 from deploykit.fleet.holds import SafetyHold, parse_holds, read_holds
 from deploykit.fleet.hosts import Fleet, connected, hosts_without, in_parallel
 from deploykit.fleet.records import Actor, parse_records, read_recent
@@ -49,6 +50,7 @@ class HostObserver:
         self.error: DeploykitError | None = None  # why the last look failed
         self.holder: Holder | None = None
         self.holds: list[SafetyHold] = []
+        self.freeze: Freeze | None = None
         self.switched: int | None = None  # like `now`, by the host's clock
         self.now = 0
         self.boots = False  # whether `site` has settings and a store, if only an earlier release's
@@ -84,14 +86,16 @@ class HostObserver:
             self._open = stack
         [host] = self.fleet.hosts
         seen: list[Any] = host.look(
-            _glance(host.paths),
+            glance(host.paths),
             steps.run(read_recent(host.paths)),
             read_holds(host.paths),
+            read_freeze(host.paths),
             *([self.site.processes.step()] if self._era else []),
         )
-        glance, history, holds, *rows = seen
+        glanced, history, holds, freeze, *rows = seen
+        self.freeze = parse_freeze(freeze)
         records = parse_records(history["output"])
-        self._take_in(glance["output"])
+        self._take_in(glanced["output"])
         # A run writes its holds in advance, and lifts them itself unless something goes wrong.
         running = self.holder and (self.holder.who, self.holder.since)
         self.holds = [it for it in parse_holds(self.name, holds) if (it.who, it.since) != running]
@@ -130,7 +134,7 @@ class HostObserver:
         self.holder = next(ours, None) or next(deployers, None)
 
 
-def _glance(paths: SitePaths) -> steps.Step:
+def glance(paths: SitePaths) -> steps.Step:
     lock = f"{paths.state}/lock"
     return steps.run(script(_GLANCE, lock=lock, deployers=lock_file(paths), root=paths.root))
 

@@ -1,6 +1,6 @@
 """Restart: take an edited .env live, through the same window as a new release."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -34,16 +34,20 @@ def restart(
     with start_run(
         playbook, "restart", dry_run=dry_run, allow=allow, way=way, skip_hosts=skip_hosts, emit=emit
     ) as run:
-        release = _live_release(run.fleet)
-        require_no_hold(run.sites, "restart")
-        run.aim_at(release)
-        with step(emit, "config") as caching:
-            cached = sum(in_parallel(lambda site: _stage(run, site, release), run.sites))
-            caching.detail = f"rebuilt aside on {count(cached, 'host')}" if cached else "not cached"
-        outcome = run.go_live(release, migrates=False)
-        swap = "put the new config cache in place" if cached else "leave the config uncached"
-        plan = (swap if line.startswith("switch ") else line for line in outcome.plan)
-        return replace(outcome, release=release.name, plan=tuple(plan))
+        return take_live(run, stage_config)
+
+
+def take_live(run: Run, stage: Callable[[Run, Site, Release], bool]) -> Outcome:
+    release = _live_release(run.fleet)
+    require_no_hold(run.sites, "restart")
+    run.aim_at(release)
+    with step(run.fleet.emit, "config") as caching:
+        cached = sum(in_parallel(lambda site: stage(run, site, release), run.sites))
+        caching.detail = f"rebuilt aside on {count(cached, 'host')}" if cached else "not cached"
+    outcome = run.go_live(release, migrates=False)
+    swap = "put the new config cache in place" if cached else "leave the config uncached"
+    plan = (swap if line.startswith("switch ") else line for line in outcome.plan)
+    return replace(outcome, release=release.name, plan=tuple(plan))
 
 
 def _live_release(fleet: Fleet) -> Release:
@@ -59,7 +63,7 @@ def _live_release(fleet: Fleet) -> Release:
     return Release(str(first[0].release), first[0].commit or "")
 
 
-def _stage(run: Run, site: Site, release: Release) -> bool:
+def stage_config(run: Run, site: Site, release: Release) -> bool:
     """Makes the live code on today's .env the candidate. False if the config is not cached."""
     host, paths = site.host, site.host.paths
     aside = config_cache.aside(paths, run.actor.id)

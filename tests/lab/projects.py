@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import termios
 
 from tests.lab.deployer import DEPLOYKIT, Running
 from tests.lab.support import in_background, wait_for
@@ -60,6 +61,17 @@ class Terminal:
 
         wait_for(asked, what=f"the question {question!r}")
         os.write(self._keys, keys.encode())
+
+    def type(self, keys, *, after=""):
+        wait_for(lambda: after.encode() in self.shown, what=f"{after!r} to be shown")
+        os.write(self._keys, keys.encode())
+
+    def resize(self, rows, columns):
+        termios.tcsetwinsize(self._keys, (rows, columns))
+
+    @property
+    def echoes(self):
+        return bool(termios.tcgetattr(self._keys)[3] & termios.ECHO)
 
     def wait(self):
         self.process.wait(180)

@@ -72,6 +72,8 @@ const STEPS = [
     'statement_log' => [StatementLog::class, 'read'],
     'only_additions' => [StatementLog::class, 'onlyAdditions'],
 
+    'read_logs' => [Logs::class, 'read'],
+
     'keep_secrets' => [Secrets::class, 'keep'],
     'find_secrets' => [Secrets::class, 'find'],
 ];

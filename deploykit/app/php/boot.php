@@ -45,6 +45,9 @@ function bootstrap_laravel(): void
     }
     require getcwd().'/vendor/autoload.php';
     $app = require getcwd().'/bootstrap/app.php';
+    if ($dotenv = getenv('DEPLOYKIT_DOTENV')) { // a changed .env, which is not in place yet
+        $app->useEnvironmentPath(dirname($dotenv))->loadEnvironmentFrom(basename($dotenv));
+    }
     if (DEPLOYKIT_OFFLINE) {
         boot_offline($app);
     } else {

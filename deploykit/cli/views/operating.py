@@ -41,6 +41,8 @@ def status(now: "Status", width: Width) -> Iterator[Text]:
     lock = now.lock and f"{now.lock.action} by {now.lock.who}"
     since = f" since {moment(now.lock.since)}" if now.lock and now.lock.since else ""
     yield from _section("Lock", [lock + since if lock else "free"], width)
+    frozen = [f"{now.freeze}", "`deploykit unlock` lets deploys go on."] if now.freeze else []
+    yield from _section("Frozen", frozen, width, "yellow")
     deploys = [
         f"{moment(it.at)[:16]}  {it.action} of {it.release} ({it.commit[:7]}): "
         f"{it.outcome or 'not ended'}{f' ({it.result})' if it.result else ''}, by {it.who}"

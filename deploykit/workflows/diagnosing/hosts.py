@@ -55,6 +55,7 @@ def read_host(post: HostObserver, in_use: Sequence[str], salt: str) -> HostFacts
         broken=site.broken and post.fleet.mask(site.broken),
         launches=site.processes.launches,
         holds=[(f"{it.covers}. {it.cause}", it.fix) for it in post.holds],
+        frozen=str(post.freeze or ""),
         deploying=post.holder is not None and post.holder.action != "Deployer run",
     )
     playbook = post.fleet.playbook

@@ -26,6 +26,7 @@ from deploykit.errors import (
 from deploykit.events import Emit, HostOutcome, Notice, Outcome, Watched, step
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.former_cache import pauses_under_former_prefix
+from deploykit.fleet.freeze import look_for_freeze, require_no_freeze
 from deploykit.fleet.holds import SafetyHold, describe_holds, parse_holds, read_holds
 from deploykit.fleet.hosts import (
     Fleet,
@@ -120,6 +121,7 @@ class Guard:
         """All that can be refused while the queues flow."""
         fleet = self.fleet
         looking = Run(fleet, self.actor, dry_run=True, allow=allow, skipped=())
+        require_no_freeze(fleet, look_for_freeze(fleet).result())
         self._record(ref)
         for site in looking.sites:
             _require_an_app(site, audits=bool(ref))

@@ -15,6 +15,7 @@ from deploykit.app.questions import about_jobs
 from deploykit.backlog.parked import list_parked
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Parked
+from deploykit.fleet.freeze import Freeze
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import live_on
 from deploykit.fleet.pauses import Pause, served
@@ -79,6 +80,7 @@ class Status(Struct, frozen=True, kw_only=True):
     parked: tuple[Parked, ...] = ()
     failed_since_switch: Failures | None = None  # None if the app keeps none that can be read
     lock: Holder | None = None
+    freeze: Freeze | None = None
     deploys: tuple[Deploy, ...] = ()  # newest first
     problems: tuple[str, ...] = ()  # what could not be read, or is not what it seems
 
@@ -144,6 +146,7 @@ def _status(
         parked=tuple(parked),
         failed_since_switch=failures,
         lock=next((post.holder for post in up if post.holder), None),
+        freeze=next((post.freeze for post in up if post.freeze), None),
         deploys=_deploys([record for post in up for record in post.site.records]),
         problems=tuple(problems),
     )
