@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")  # of those that deploykit will add
+NAME = re.compile(r"[A-Za-z0-9_.]+")  # of those that deploykit will add
 _BOM = "\ufeff"
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 _SPACE = r"[ \t\n\r\v\f]"

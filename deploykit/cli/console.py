@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Self
 
 from deploykit.cli import layout
+from deploykit.cli.screen import Screen
 from deploykit.errors import DeploykitError
 from deploykit.session import Session, Terminal
 
@@ -36,8 +37,8 @@ class OwnConsole:
 
     @property
     def terminal(self) -> Terminal | None:
-        if not (os.isatty(STDIN) and os.isatty(STDOUT)):
-            return None
+        if not (os.isatty(STDIN) and Screen(sys.stdout).interactive):
+            return None  # also in CI, whose log must be masked
         columns, rows = os.get_terminal_size(STDOUT)
         return Terminal(os.environ.get("TERM") or "vt100", columns or 80, rows or 24)
 

@@ -18,6 +18,7 @@ from deploykit.ssh.internals import wake_senders
 from deploykit.transport import Outputs, Pipe, in_background, in_thread
 
 SPAWN_SECONDS = 30  # the first session waits for the host's login scripts
+IDLE_SECONDS = 30  # a router may forget a connection at which nobody types
 CHUNK = 1 << 18
 LINK_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
@@ -42,6 +43,7 @@ class Link:
         return _ChannelPipe(self._start(argv, None))
 
     def attach(self, argv: Sequence[str], terminal: Terminal | None) -> Session:
+        self._ssh.set_keepalive(IDLE_SECONDS)
         return _ChannelSession(self._start(argv, terminal))
 
     def _start(self, argv: Sequence[str], terminal: Terminal | None) -> Any:

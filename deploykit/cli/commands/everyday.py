@@ -150,7 +150,9 @@ def env(
 
     if not (edit or set or unset):
         with _harmless():
-            return env_files.compare(env_files.read_all(loaded, host, role, skip_host, emit))
+            return env_files.env_names(
+                loaded, hosts=host, roles=role, skip_hosts=skip_host, emit=emit
+            )
     from deploykit.cli.secret_input import editor, value_of
     from deploykit.workflows.everyday.env import EnvChange, change_env
 

@@ -24,7 +24,7 @@ MOST_LINES = 100_000
 LINE_BYTES = 1 << 12  # on average, beyond which the start is cut off
 LEAST_BYTES = 1 << 21
 WAIT_SECONDS = 5  # for which a host waits for a line before it says that there is none
-RECONNECT_SECONDS = 2
+RECONNECT_SECONDS = 30  # at most
 STALE_SECONDS = 3600
 
 
@@ -174,7 +174,7 @@ def follow(
     stop, room = threading.Event(), threading.Semaphore(2 * len(readers))
 
     def keep_reading(reader: _Reader) -> None:
-        down = False
+        down, rest = False, 1
         while not stop.is_set():
             for log in reader.pieces(stop):
                 if down and not log.problem:
@@ -183,7 +183,8 @@ def follow(
                     room.acquire()  # a slow reader slows the hosts, and fills no memory
                     news.put(log)
                 down = bool(log.problem)
-            stop.wait(RECONNECT_SECONDS)
+                rest = min(2 * rest, RECONNECT_SECONDS) if down else 1
+            stop.wait(rest)
 
     threads = [in_thread(keep_reading, reader) for reader in readers]
     for thread in threads:
@@ -193,7 +194,7 @@ def follow(
             room.release()
             if log.problem:
                 _require_one(readers)
-                emit(Notice(f"{log.problem} It is tried again every {RECONNECT_SECONDS} s."))
+                emit(Notice(f"{log.problem} It is tried again until it answers."))
             yield Logs(hosts=(log,))
         next(thread for thread in threads if thread.done()).result()  # it raises
     finally:

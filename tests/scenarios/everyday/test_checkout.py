@@ -32,8 +32,8 @@ def test_from_an_empty_host_to_a_rollback_during_a_freeze(make_fleet):
     assert api.run(playbook, command=["pwd"]).hosts[0].stdout == f"{DEPLOY_PATH}\n"
     assert api.logs(playbook).hosts[0].lines == ("logged",)
     assert git(folder, "status", "--porcelain") == ""
-    api.change_env(playbook, values={"COLOUR": "sky blue"})
-    assert fleet.wait_for_jobs(fleet.push())[0].release == "sky blue"
+    api.change_env(playbook, values={"COLOUR": "sky#blue"})
+    assert fleet.wait_for_jobs(fleet.push())[0].release == "sky#blue"
     assert git(folder, "status", "--porcelain") == ""
 
     with pytest.raises(api.Locked):

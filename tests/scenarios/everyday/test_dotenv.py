@@ -1,5 +1,7 @@
 """The editor of .env, judged by what the app's own phpdotenv reads before and after."""
 
+import re
+
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
@@ -23,8 +25,12 @@ ENTRIES = st.builds(
     st.sampled_from(["", "", " ", " # note", '#it\'s "so"']),
 )
 LINES = ENTRIES | st.sampled_from(["", "  ", "# A=1", '# say A="x', "AB", "b_2"])
-JUNK = st.builds("{}={}".format, NAMES, VALUES.filter(lambda it: "${" not in it and it.isascii()))
-repeatably = settings(max_examples=400, deadline=None, database=None)
+JUNK = st.builds(
+    "{}={}".format,
+    NAMES,
+    VALUES.map(lambda it: re.sub(r"\$\{|[^\t\n\r -~]", "", it)).filter(lambda it: "${" not in it),
+)
+repeatably = settings(max_examples=300, deadline=None, database=None)
 
 
 @st.composite

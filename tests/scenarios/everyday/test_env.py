@@ -87,7 +87,7 @@ def test_a_change_goes_live_under_load_and_keeps_the_rest_of_the_file(shop, flee
             assert (
                 phpdotenv(new) == {k: v for k, v in phpdotenv(old).items() if k != "OLD"} | values
             )
-    kept = windows.replace("=red", "=blue").replace("=green", "=blue")
+    kept = windows.replace("R=red", "R=blue").replace("=green", "=blue")
     assert envs[0].read_bytes().startswith(kept.replace('OLD="two\r\nlines"\r\n', "").encode())
     assert envs[0].stat().st_mode & 0o777 == 0o440 and envs[1].is_symlink()
     envs[0].chmod(0o644)

@@ -54,7 +54,7 @@ def test_only_the_end_of_a_huge_log_is_read_and_no_secret_slips_between_pieces(s
     many, long = api.logs(shop.playbook, lines=29_999).hosts
 
     assert list(many.lines) == [line.replace(SECRET, "***") for line in lines[1:]]
-    assert set("".join(long.lines)) == {"*", " "} or set("".join(long.lines)) == {"*"}
+    assert set("".join(long.lines)) - {" "} == {"*"}
 
 
 def test_a_log_that_is_missing_or_forbidden_is_explained(shop, folders):
@@ -64,7 +64,7 @@ def test_a_log_that_is_missing_or_forbidden_is_explained(shop, folders):
 
     with pytest.raises(api.Refused) as missing:
         api.logs(shop.playbook)
-    with pytest.raises(api.Refused, match="host2 cannot be read.*Permission denied"):
+    with pytest.raises(api.Refused, match=r"host2 cannot be read.*Permission denied"):
         api.logs(shop.playbook, roles=["worker"])
     assert "worker.log" in missing.value.fix
 

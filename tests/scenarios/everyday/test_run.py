@@ -12,15 +12,16 @@ ECHO = ["php", "-r", "echo json_encode([getcwd(), ...array_slice($argv, 1)]); ex
 
 
 def sleepers(fleet):
-    return [it for it in fleet.host("host1").processes().values() if "987" in it.argv]
+    running = fleet.host("host1").processes().values()
+    return [it for it in running if list(it.argv[1:2]) == ["987"]]
 
 
 def test_arguments_arrive_as_given_and_the_status_comes_back(shop, fleet):
     words = [*AWKWARD, "", "--help", "--json", "--version", "--", "deploy"]
-    profile = fleet.run("host1", "sh", "-c", "echo 'echo Welcome' >> ~deploy/.profile")
+    fleet.run("host1", "sh", "-c", "echo 'echo Welcome' >> ~deploy/.profile")
 
     for result in (shop("run", "--", *ECHO, *words), shop.invoke("run", "--", *ECHO, *words)):
-        assert result.exit_code == 42, (result, profile)
+        assert result.exit_code == 42, result
         assert json.loads(result.stdout) == [f"{DEPLOY_PATH}/releases/1", *words]
     assert fleet.run("host1", "sh", "-lc", ":").stdout == "Welcome\n"
 
