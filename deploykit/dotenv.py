@@ -107,7 +107,8 @@ def _last_line(lines: list[tuple[str, str]], first: int) -> int:
 
     if not re.match(r'[^#]*="', lines[first][0]) or quotes(lines[first][0]) > 1:
         return first
-    return next((at for at in range(first + 1, len(lines)) if quotes(lines[at][0])), first)
+    closing = (at for at in range(first + 1, len(lines)) if quotes(lines[at][0]))
+    return next(closing, len(lines) - 1)
 
 
 def _part(line: int, text: str, end: str) -> _Part:

@@ -5,13 +5,14 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from deploykit.cli.questions import asker
-from deploykit.errors import DeploykitError, UsageError
+from deploykit.errors import DeploykitError, Interrupted, UsageError
 
 _EMPTY = "For an empty value, use `deploykit env --edit`."
 
@@ -32,6 +33,9 @@ def value_of(name: str) -> str:
         value = getpass.getpass(f"Value of {name} (hidden) > ")
     except (EOFError, UnicodeDecodeError):
         value = ""
+    except Interrupted:
+        print(file=sys.stderr)  # the cursor is still beside the question
+        raise
     if not value:
         raise UsageError(f"No text was given for {name}.", fix=f"Type or paste it. {_EMPTY}")
     if value.startswith("-----BEGIN") and "-----END" not in value:

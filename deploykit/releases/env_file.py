@@ -59,7 +59,7 @@ if [ ! -e "$real" ]; then
 fi
 if cmp -s "$real" "$new"; then exit; fi
 cmp -s "$real" "$old" || { echo "Someone else has changed $file meanwhile."; exit 1; }
-[ -z "$backup" ] || cp "$old" "$backup"
+[ -z "$backup" ] || cp "$old" "$backup" || { rm -f "$backup"; exit 1; }
 rm -f "$next"
 if cp -p "$real" "$next" 2> /dev/null &&
   [ "$(stat -c '%u %g %h' "$next")" = "$(stat -c '%u %g %h' "$real")" ]; then
@@ -128,6 +128,11 @@ def boot_on(
 def replace(file: str, *, old: str, new: str, backup: str) -> Script:
     """Keeps its owner, mode and links. Fails unless it holds what `old` or `new` holds."""
     return script(_REPLACE, file=file, old=old, new=new, backup=backup)
+
+
+def restore(file: str, *, new: str, backup: str) -> Script:
+    """Undoes `replace`. With no backup, that never got as far as the file."""
+    return script('[ -e "$new" ] || exit 0' + _REPLACE, file=file, old=new, new=backup, backup="")
 
 
 def prune_backups(paths: SitePaths) -> Script:

@@ -18,10 +18,14 @@ AWKWARD = [
     "two\nlines",
     "ünï * ; |",
 ]
-# Jobs write the setting down in place of the release's name. A `grey` app fails its jobs.
+# Jobs write the setting down in place of the release's name. A `grey` app fails its jobs,
+# and a `black` one does not boot.
 _STAMPS = (APP / "app/Stamps.php").read_text()
 FILES = {
     "app/Stamps.php": _STAMPS.replace("basename(base_path())", "config('shop.colour')"),
+    "app/Jobs/Stamp.php": (APP / "app/Jobs/Stamp.php")
+    .read_text()
+    .replace("Stamps::work", "throw_if(config('shop.colour') === 'grey'); Stamps::work"),
     "config/shop.php": """<?php
         if (env('COLOUR') === 'black') throw new Exception('Bad token '.env('API_TOKEN'));
         return ['colour' => env('COLOUR')];""",
@@ -62,7 +66,7 @@ class Phpdotenv:
 
 class Shop:
     def __init__(self, fleet, **keys):
-        self.fleet, self.playbook = fleet, fleet.playbook(queue={"watch": 0}, **keys)
+        self.fleet, self.playbook = fleet, fleet.playbook(**{"queue": {"watch": 0}} | keys)
 
     def argv(self, command, *words):
         return [DEPLOYKIT, command, "--playbook", self.playbook, *words]

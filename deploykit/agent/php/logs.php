@@ -5,7 +5,7 @@ namespace Deploykit\Agent;
 /** Reads the end of an app's log, however large it is, and then what is added to it. */
 final class Logs
 {
-    private const BLOCK = 1 << 18;
+    private const BLOCK = 1 << 20;
 
     /**
      * Gives the next piece of the files whose names fit, from the first of `folders` that exists.

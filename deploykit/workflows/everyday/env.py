@@ -19,6 +19,7 @@ from deploykit.releases import env_file
 from deploykit.releases.paths import Release
 from deploykit.rollout.failures import is_undecided
 from deploykit.rollout.run import Run, start_run
+from deploykit.rollout.watching.rules import summary
 from deploykit.spelling import count, nearest
 from deploykit.workflows.everyday.choosing import chosen
 from deploykit.workflows.everyday.env_edits import QUOTING, Edit, changed_names
@@ -175,10 +176,10 @@ def _state_of_files(attempt: _Attempt) -> str:
 def _restart_on_old(attempt: _Attempt, error: DeploykitError, emit: Emit) -> DeploykitError:
     """The workers and the config cache still have the new values."""
     run, files = attempt.run, _state_of_files(attempt)
-    assert run.rollout
+    watch = run.rollout.watch if run.rollout else None
     emit(Notice(f"{error.cause.splitlines()[0]} Going back to the old .env."))
-    parked = " `deploykit retry --parked` puts its parked jobs back."
-    parked *= bool(run.rollout.backlog.parking.parked)
+    failed = watch and summary(watch.seen, ()).failed
+    retry = " `deploykit retry` queues the jobs that failed or were parked." if failed else ""
     try:
         restart(
             run.fleet.playbook,
@@ -191,12 +192,12 @@ def _restart_on_old(attempt: _Attempt, error: DeploykitError, emit: Emit) -> Dep
         return NeedsAPerson(
             f"{error.cause}\nThe restart on the old .env failed too: {second.cause}",
             state=f"{files} The workers and the config cache may still have the new values.",
-            fix=f"{second.fix}\nThen run `deploykit restart`.{parked}",
+            fix=f"{second.fix}\nThen run `deploykit restart`.{retry}",
             output=error.output,
         )
-    return (NeedsAPerson if attempt.stuck or parked else Abandoned)(
+    return (NeedsAPerson if attempt.stuck or retry else Abandoned)(
         error.cause,
         state=f"{files} The app was restarted on it.",
-        fix=f"Correct the change, then try again.{parked}",
+        fix=f"Correct the change, then try again.{retry}",
         output=error.output,
     )

@@ -11,6 +11,7 @@ from deploykit.releases import config_cache, env_file
 from deploykit.releases.paths import Release
 from deploykit.releases.replies import last_lines, said
 from deploykit.releases.state import hide_from_git
+from deploykit.shell import Script
 from deploykit.workflows.everyday.env_files import EnvFile, require_no_refusal
 
 
@@ -64,28 +65,29 @@ class Swap:
             )
         installs, boots_with = [self.install()], {"DEPLOYKIT_DOTENV": self._new}
         for (path,) in said(output, "cached"):
-            install = config_cache.install(aside, path)
-            installs.append(steps.run(install, check=True, interruptible=False))
+            installs.append(_surely(config_cache.install(aside, path)))
             boots_with["APP_CONFIG_CACHE"] = aside
         at_switch = steps.once(f"{self.run_id} config", steps.in_order(*installs))
         site.candidate = Candidate(paths.release(release.name), boots_with, [at_switch])
         return len(installs) > 1
 
     def install(self) -> steps.Step:
-        prune = steps.run(env_file.prune_backups(self.host.paths))
-        return steps.in_order(self._replace(self._old, self._new, self.backup or ""), prune)
+        swap = env_file.replace(
+            self.file.path, old=self._old, new=self._new, backup=self.backup or ""
+        )
+        return steps.in_order(_surely(swap), steps.run(env_file.prune_backups(self.host.paths)))
 
     def undo(self) -> bool:
         """Whether the host has its old file now."""
-        back = self._replace(self._new, self._old, "")
+        back = steps.remove(self.file.path)
+        if self.backup:
+            back = _surely(env_file.restore(self.file.path, new=self._new, backup=self.backup))
         try:
-            self.host.agent.send(
-                back if self.file.exists else steps.remove(self.file.path), ordered=True
-            ).result()
+            self.host.agent.send(back, ordered=True).result()
         except (StepFailed, HostLost):
             return False
         return True
 
-    def _replace(self, old: str, new: str, backup: str) -> steps.Step:
-        script = env_file.replace(self.file.path, old=old, new=new, backup=backup)
-        return steps.run(script, check=True, interruptible=False)
+
+def _surely(script: Script) -> steps.Step:
+    return steps.run(script, check=True, interruptible=False)

@@ -148,7 +148,7 @@ def _start(
     session, seen = transport.attach(in_live_release(spec, argv), terminal), b""
     while not (ready := READY.search(seen)):
         if not (data := session.read()):
-            said = seen if terminal else b"".join(iter(session.read_errors, b""))
+            said = seen + b"".join(iter(session.read_errors, b""))
             raise Refused(
                 f"The command could not be started on {spec.host}.",
                 state="It was run on no host.",

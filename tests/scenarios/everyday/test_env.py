@@ -19,6 +19,7 @@ def envs(fleet):
     files = [fleet.shop(host) / "shared/.env" for host in fleet.hosts]
     before = [file.read_bytes() for file in files]
     fleet.settle()
+    fleet.clear_stamps()
     yield files
     for file, text in zip(files, before, strict=True):
         file.write_bytes(text)
@@ -116,16 +117,32 @@ def test_a_change_that_is_refused_never_reaches_a_host(shop, fleet, envs):
     assert fleet.worker_pids("host2") == workers
 
 
-def test_a_change_that_fails_once_it_is_live_is_taken_back(fleet, envs):
+def test_a_change_that_makes_jobs_fail_is_taken_back(fleet, envs):
     before = texts(envs)
-    picky = Shop(fleet, reload=["! grep -q COLOUR=pink .env"])
 
-    result = picky("env", "--set", "COLOUR", env={"COLOUR": "pink"})
+    with fleet.producing(every=0.1):
+        result = Shop(fleet, queue={"watch": 10})("env", "--set", "COLOUR", env={"COLOUR": "grey"})
 
-    assert result.exit_code == 4 and "Every host has its old .env" in result.stderr, result
+    assert result.exit_code == 6 and "Every host has its old .env" in result.stderr, result
+    assert "deploykit retry" in result.stderr and fleet.start("retry").wait().exit_code == 0
+    fleet.wait_for_jobs(fleet.queues.pushed)
     assert texts(envs) == before
     assert [setting(fleet, host) for host in fleet.hosts] == ["red", "red"]
-    assert fleet.wait_for_jobs(fleet.push())[0].release == "red"
+
+
+def test_a_host_that_cannot_take_the_change_has_it_undone_on_the_others(shop, fleet, envs):
+    held = fleet.start_held_job()
+    running = shop.start("env", "--set", "COLOUR", env={"COLOUR": "pink"})
+    running.wait_for_output("drain:")
+    envs[1].write_text(f"{read(envs[1])}BY_HAND=1\n")
+    before = texts(envs)
+    fleet.finish(held)
+
+    result = running.wait()
+
+    assert result.exit_code == 4 and "Someone else has changed" in result.stderr, result
+    assert texts(envs) == before
+    assert [setting(fleet, host) for host in fleet.hosts] == ["red", "red"]
 
 
 def test_an_edit_keeps_what_is_each_hosts_own(shop, fleet, envs, tmp_path):
