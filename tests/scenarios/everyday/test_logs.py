@@ -1,5 +1,6 @@
 import os
 import signal
+from contextlib import closing
 
 import pytest
 
@@ -45,16 +46,22 @@ def test_the_end_of_each_log_is_labelled_masked_and_inert(shop, folders):
 
 
 def test_only_the_end_of_a_huge_log_is_read_and_no_secret_slips_between_pieces(shop, folders):
-    lines = [f"{n} {SECRET} é" for n in range(30_000)]
+    lines = [f"{n} {SECRET} é" for n in range(50_000)]
     with (folders[0] / "laravel.log").open("w") as log:
         log.seek(1 << 36)  # sparse, and far too much to read
         log.write("\n" + "\n".join(lines) + "\n")
     write(folders[1] / "laravel.log", f"{SECRET} " * 200_000)
 
-    many, long = api.logs(shop.playbook, lines=29_999).hosts
+    many, long = api.logs(shop.playbook, lines=49_999).hosts
 
     assert list(many.lines) == [line.replace(SECRET, "***") for line in lines[1:]]
     assert set("".join(long.lines)) - {" "} == {"*"}
+
+    events = []
+    with closing(api.follow_logs(shop.playbook, hosts=["host2"], on_event=events.append)) as news:
+        add(folders[1] / "laravel.log", "\nlast\n")
+        assert any("last" in it.hosts[0].lines for it in news)
+    assert "very long" in events[0].text
 
 
 def test_a_log_that_is_missing_or_forbidden_is_explained(shop, folders):
