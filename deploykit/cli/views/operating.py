@@ -40,6 +40,8 @@ def status(now: "Status", width: Width) -> Iterator[Text]:
     yield from _section("Parked", parked + way_out, width, "yellow")
     yield from _section("Failed", _failures(now), width)
     yield from _section("Lock", _lock(now), width)
+    frozen = [f"{now.freeze}", "`deploykit unlock` lets deploys go on."] if now.freeze else []
+    yield from _section("Frozen", frozen, width, "yellow")
     deploys = [f"{when(it)}  {what(it)}: {how(it, now.lock)}, by {it.who}" for it in now.deploys]
     yield from _section("Deploys", deploys or ["none on record"], width)
     yield from _section("Problem", now.problems, width, "red")

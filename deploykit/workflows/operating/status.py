@@ -14,6 +14,7 @@ from deploykit.app.questions import about_jobs, about_release
 from deploykit.backlog.parked import list_parked
 from deploykit.errors import DeploykitError
 from deploykit.events import Emit, Parked
+from deploykit.fleet.freeze import Freeze
 from deploykit.fleet.history import Deploy, activity, deploys, utc
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import live_on
@@ -79,6 +80,7 @@ class Status(Struct, frozen=True, kw_only=True):
     failed_since_switch: Failures | None = None  # None if the app keeps none that can be read
     lock: Holder | None = None
     running: Running | None = None
+    freeze: Freeze | None = None
     deploys: tuple[Deploy, ...] = ()  # newest first
     problems: tuple[str, ...] = ()  # what could not be read, or is not what it seems
 
@@ -146,6 +148,7 @@ def _status(
         failed_since_switch=failures,
         lock=next((post.holder for post in up if post.holder), None),
         running=_running(up),
+        freeze=next((post.freeze for post in up if post.freeze), None),
         deploys=tuple(deploys(it for post in up for it in post.site.records)[:RECENT_DEPLOYS]),
         problems=tuple(problems),
     )
