@@ -18,6 +18,7 @@ class HostSpec(Table, frozen=True, kw_only=True):
     path: str
     php: str = "php"
     roles: tuple[str, ...] = ()
+    via: tuple[str, ...] = ()  # a command that runs its arguments there; `host` is then only a name
 
 
 class Hook(Table, frozen=True, kw_only=True):

@@ -2,7 +2,6 @@
 
 import itertools
 import queue
-import shlex
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +22,7 @@ from deploykit.errors import DeploykitError, HostLost, Refused
 from deploykit.facts import Process
 from deploykit.memory import out_of_memory
 from deploykit.php_program import php_sources
-from deploykit.shell import Ran, Script
+from deploykit.shell import Ran, Script, logged_in
 from deploykit.transport import Pipe, Transport, in_background
 
 T = TypeVar("T")
@@ -110,10 +109,8 @@ class Agent:
         It masks the secrets among `variables`, and those of the files in `folders`.
         """
         argv = [php, *_AGENT]
-        if login:
-            argv = ["sh", "-c", 'exec "${SHELL:-sh}" -lc "$0"', f"exec {shlex.join(argv)}"]
         try:
-            agent = cls(transport.spawn(argv), host, php, lease)
+            agent = cls(transport.spawn(logged_in(argv) if login else argv), host, php, lease)
         except OSError as error:
             raise _cannot_start(host, php, str(error)) from error
         agent._outbox.put(msgspec.json.encode(php_sources("deploykit.agent")) + b"\n")

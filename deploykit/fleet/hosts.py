@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
@@ -18,7 +18,7 @@ from deploykit.artifact.packing import Artifact
 from deploykit.errors import DeploykitError, UsageError
 from deploykit.events import Emit, Event, Notice, Output, Progress, StepEnded
 from deploykit.facts import Settings
-from deploykit.local import LocalTransport
+from deploykit.fleet.logins import reach
 from deploykit.masking import (
     Mask,
     Span,
@@ -28,7 +28,7 @@ from deploykit.masking import (
     secrets_in_variables,
     starred,
 )
-from deploykit.playbook import LOCAL, HostSpec, Playbook
+from deploykit.playbook import HostSpec, Playbook
 from deploykit.releases.paths import SitePaths
 from deploykit.releases.survey import Survey, parse_survey, survey
 from deploykit.shell import Ran, Script
@@ -157,11 +157,7 @@ def connected(
     with network, ExitStack() as agents:
 
         def connect(spec: HostSpec) -> Host:
-            transport: Transport
-            if spec.host == LOCAL:
-                transport = agents.enter_context(closing(LocalTransport()))
-            else:
-                transport = network.connect(spec.host)
+            transport = reach(spec, network, agents)
             paths = SitePaths(spec.path)
             agent = Agent.start(
                 transport,

@@ -12,11 +12,10 @@ from deploykit.releases.failures import explain
 from deploykit.releases.paths import SitePaths
 from deploykit.releases.replies import assignments, last_lines, said
 from deploykit.releases.survey import parse_survey, survey
-from deploykit.shell import Ran, Script
+from deploykit.shell import Ran, Script, logged_in
 from deploykit.transport import Transport, in_thread
 
 ANSWER_SECONDS = 90
-_LOGIN_SHELL = ["sh", "-c", 'exec "${SHELL:-sh}" -lc "exec sh -s"']
 _END = "@deploykit-status "
 
 
@@ -54,7 +53,7 @@ class Visit:
         text = f"(set -e\n{exports}{script.text}\n) < /dev/null 2>&1; echo '{_END}'$?; exit\n"
         errors = ""
         try:
-            pipe = self.transport.spawn(_LOGIN_SHELL)
+            pipe = self.transport.spawn(logged_in(["sh", "-s"]))
             try:
                 pipe.send(text.encode(errors="surrogateescape"))
                 reading = in_thread(b"".join, iter(pipe.receive, b""))

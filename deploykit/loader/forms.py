@@ -96,6 +96,13 @@ def host(value: object, key: str) -> dict[str, Any]:
     raise wrong_type(value, key, "a string or a table", '"web1" or { host = "web1" }')
 
 
+def via(value: object, key: str) -> tuple[str, ...]:
+    example = '["ssh", "web1"]'
+    if not (words := list_of(values.text, example)(value, key)):
+        raise Invalid(f"`{key}` is empty.", f"Give a command and its arguments: via = {example}.")
+    return words
+
+
 def complete_hosts(
     entries: tuple[dict[str, Any], ...], defaults: dict[str, Any]
 ) -> tuple[HostSpec, ...]:
@@ -200,6 +207,7 @@ HOST: Keys = {
     "roles": names,
     "path": values.site_path,
     "php": values.name,
+    "via": via,
 }
 HOOK: Keys = {
     "run": values.command,

@@ -1,14 +1,13 @@
 """How a person's own command is started in the live release."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from deploykit.playbook import HostSpec
 from deploykit.releases.paths import Release, SitePaths
 from deploykit.releases.replies import assignments
 from deploykit.releases.scripts import command
-from deploykit.shell import Script
+from deploykit.shell import Script, logged_in
 
 # What comes before it is from a login script. It gives the pid of the process group.
 READY = re.compile(rb"\x1edeploykit ([0-9]+)\x1e")
@@ -37,6 +36,5 @@ def launcher(spec: HostSpec) -> Script:
 
 
 def in_live_release(spec: HostSpec, argv: Sequence[str]) -> list[str]:
-    """Under a login shell, for its PATH. No shell reads `argv` as anything but words."""
-    words = shlex.join(["sh", "-ec", launcher(spec).text, "deploykit", *argv])
-    return ["sh", "-c", 'exec "${SHELL:-sh}" -lc "$0"', f"exec {words}"]
+    """With the login PATH. No shell reads `argv` as anything but words."""
+    return logged_in(["sh", "-ec", launcher(spec).text, "deploykit", *argv])

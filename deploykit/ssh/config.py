@@ -2,6 +2,7 @@
 
 import getpass
 import hashlib
+import json
 import os
 import re
 import shlex
@@ -49,6 +50,15 @@ class Target(Struct, frozen=True, kw_only=True):
     certificates: tuple[Path, ...]
     agent: str | None  # a socket's path
     agent_to_forward: str | None
+
+    @property
+    def way_round(self) -> str:
+        """For what OpenSSH can do and Paramiko cannot."""
+        name, words = json.dumps(self.name), json.dumps(shlex.split(self.command))
+        return (
+            f"If `{self.command}` logs in without asking anything, have deploykit use it: "
+            f"hosts = [{{ host = {name}, via = {words} }}]"
+        )
 
 
 def split_destination(destination: str) -> tuple[str | None, str, int | None]:

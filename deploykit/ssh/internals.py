@@ -3,6 +3,7 @@
 import socket
 import struct
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import paramiko
@@ -19,13 +20,26 @@ class AgentOnSocket(AgentSSH):  # type: ignore[misc]
         self._close()
 
 
-class RefusalsKeptApart(paramiko.Transport):  # type: ignore[misc]
-    """Tells why sshd refused a channel. Paramiko keeps one reason, for whoever asks first."""
+class SshTransport(paramiko.Transport):  # type: ignore[misc]
+    """Offers what OpenSSH does, and tells why sshd refused a channel.
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
+    Paramiko keeps one reason, for whoever asks first.
+    """
+
+    def __init__(self, *arguments: Any, rank: Callable[[str], Any], **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self._rank = rank
+        # One method has two names, and Paramiko knows only the one from before the standard.
+        older = self._kex_info["curve25519-sha256@libssh.org"]
+        self._kex_info: dict[str, Any] = self._kex_info | {"curve25519-sha256": older}
+        self._preferred_kex: tuple[str, ...] = (*self._preferred_kex, "curve25519-sha256")
         self._opened = threading.local()
         self._refusals: dict[int, int] = {}
+
+    @property
+    def preferred_keys(self) -> tuple[str, ...]:
+        """Paramiko would always ask for a host's plain key before its certificate."""
+        return tuple(sorted(super().preferred_keys, key=self._rank))
 
     def was_forbidden(self) -> bool:
         """Whether the last channel that this thread asked for is one that sshd does not allow."""

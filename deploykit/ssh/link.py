@@ -1,6 +1,5 @@
 """One SSH connection that is logged in. It uses raw channels, as `run` is slow and not binary."""
 
-import shlex
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ import paramiko
 
 from deploykit.errors import HostLost, Refused
 from deploykit.session import Session, Terminal
+from deploykit.shell import for_any_shell
 from deploykit.ssh.config import Target
 from deploykit.ssh.identities import connect_to_agent
 from deploykit.ssh.internals import wake_senders
@@ -55,7 +55,7 @@ class Link:
                     channel.request_forward_agent(partial(in_background, self._serve_agent))
                 if terminal:
                     channel.get_pty(*terminal)
-                channel.exec_command(f"exec {shlex.join(argv)}".encode(errors="surrogateescape"))
+                channel.exec_command(for_any_shell(argv))
         except LINK_ERRORS:
             if self.alive:
                 raise Refused(

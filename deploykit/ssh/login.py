@@ -17,7 +17,7 @@ from deploykit.errors import HostLost, Refused
 from deploykit.ssh.config import Target
 from deploykit.ssh.hostkeys import KnownHost
 from deploykit.ssh.identities import SIGN_SECONDS, HungUp, Keyring
-from deploykit.ssh.internals import RefusalsKeptApart
+from deploykit.ssh.internals import SshTransport
 from deploykit.ssh.link import LINK_ERRORS, Link, deadline, shut
 from deploykit.transport import Outputs, in_background
 
@@ -104,10 +104,8 @@ def _shake_hands(
         """Paramiko's hooks, in the order that it calls them."""
 
         def transport(self, *arguments: Any, **options: Any) -> Any:
-            transport = RefusalsKeptApart(*arguments, **options)
+            transport = SshTransport(*arguments, rank=known.rank, **options)
             transport.default_window_size = 8 << 20  # so that a page of jobs takes one round trip
-            security = transport.get_security_options()
-            security.key_types = known.known_first(security.key_types)
             return transport
 
         def authenticate(self, transport: Any) -> None:

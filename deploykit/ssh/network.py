@@ -9,6 +9,7 @@ from typing import Self
 
 from deploykit.errors import HostLost, Refused
 from deploykit.ssh.config import Target, resolve
+from deploykit.ssh.hostkeys import WrongHost
 from deploykit.ssh.identities import connect_to_agent
 from deploykit.ssh.link import Link
 from deploykit.ssh.login import Wire, log_in
@@ -50,7 +51,13 @@ class Network:
         target = resolve(destination, self._ssh_config)
         if self._forward_agent:
             _require_agent(target)
-        return self._log_in(target, is_jump=False)
+        try:
+            return self._log_in(target, is_jump=False)
+        except Refused as refusal:
+            is_down = isinstance(refusal, HostLost) and not target.proxy_command
+            if not (is_down or isinstance(refusal, WrongHost)):
+                refusal.fix += f"\n{target.way_round}"
+            raise
 
     def close(self) -> None:
         """Ends every connection, and the logins that are under way."""

@@ -317,7 +317,7 @@ def test_an_untrusted_host_key_is_refused_before_any_login(sshd, tmp_path, lines
 
 def test_the_line_that_the_fix_gives_makes_the_host_known(sshd):
     config = sshd.config(HostKeyAlias=None)
-    sshd.known_hosts.write_text(refusal(config).fix.rpartition(": ")[2] + "\n")
+    sshd.known_hosts.write_text(refusal(config).fix.splitlines()[0].rpartition(": ")[2] + "\n")
     subprocess.run(["ssh-keygen", "-H", "-f", sshd.known_hosts], check=True, capture_output=True)
     assert whoami(config) == "root"
 

@@ -20,12 +20,14 @@ from deploykit.errors import (
 )
 from deploykit.events import Emit, Notice
 from deploykit.fleet.hosts import Fleet, connected, in_parallel
-from deploykit.local import LocalTransport
-from deploykit.playbook import LOCAL, HostSpec, Playbook
+from deploykit.fleet.logins import reach
+from deploykit.playbook import HostSpec, Playbook
 from deploykit.releases.running import READY, in_live_release
 from deploykit.session import Session, Terminal
+from deploykit.shell import for_any_shell
 from deploykit.ssh.network import Network
 from deploykit.transport import Transport, in_background, in_thread
+from deploykit.via import ViaTransport
 from deploykit.workflows.everyday.choosing import chosen
 from deploykit.workflows.everyday.masked import masked, whole_lines
 
@@ -91,6 +93,9 @@ def run(
     specs = specs if all_hosts or hosts or roles else specs[:1]
     _require_command(specs[0], argv)
     terminal = console.terminal if console and len(specs) == 1 else None
+    if terminal and not _gives_terminals(specs[0]):
+        emit(Notice(f"{specs[0].host} lacks util-linux's `script`, so it gives no terminal."))
+        terminal = None
     with _reaching(playbook, specs, emit, masks=not (raw or terminal)) as (transports, fleet):
         started = in_parallel(
             lambda pair: _start(*pair, argv, terminal), zip(specs, transports, strict=True)
@@ -117,8 +122,7 @@ def _require_command(spec: HostSpec, argv: Sequence[str]) -> None:
             "run needs a command after `--`.",
             fix="Put deploykit's flags first: deploykit run --all -- php artisan about",
         )
-    line = in_live_release(spec, argv)[-1].encode(errors="surrogateescape")
-    if b"\0" in line or len(line) + 4 * line.count(b"'") > LONGEST_COMMAND:
+    if "\0" in "".join(argv) or len(for_any_shell(in_live_release(spec, argv))) > LONGEST_COMMAND:
         raise UsageError(
             "The command is too long for a command line, or holds a NUL byte.",
             fix="Send such data to its standard input.",
@@ -135,11 +139,15 @@ def _reaching(
             yield [host.transport for host in fleet.hosts], fleet
         return
     network = Network(playbook.ssh_config, playbook.forward_agent)
-    with network, closing(LocalTransport()) as here:
-        yield (
-            in_parallel(lambda s: here if s.host == LOCAL else network.connect(s.host), specs),
-            None,
-        )
+    with network, ExitStack() as stack:
+        yield in_parallel(lambda spec: reach(spec, network, stack), specs), None
+
+
+def _gives_terminals(spec: HostSpec) -> bool:
+    if not spec.via:
+        return True
+    with closing(ViaTransport(spec.host, spec.via)) as transport:
+        return transport.gives_terminals()
 
 
 def _start(
