@@ -63,6 +63,7 @@ class Playbook(Table, frozen=True, kw_only=True):
     artifact: Path | None = None  # if set, the code comes from here and not from `repository`
     hosts: tuple[HostSpec, ...]
     ref: str = "HEAD"
+    subdirectory: str = ""  # of the repository, if the app is not at its root
     ssh_config: Path | None = None
     forward_agent: bool = False
     env: dict[str, str] = {}

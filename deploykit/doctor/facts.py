@@ -10,7 +10,8 @@ from deploykit.audit.prospects import Prospects
 from deploykit.facts import Process, QueueConnection, Settings, untagged
 from deploykit.releases.paths import SitePaths
 from deploykit.workers.managers import Launch
-from deploykit.workers.table import Artisan, ancestors, parse
+from deploykit.workers.table import Artisan, parse
+from deploykit.workers.wrappers import ancestors
 
 DEFAULT_TIMEOUT = 60
 

@@ -14,6 +14,7 @@ from deploykit.doctor.findings import (
 from deploykit.spelling import count
 from deploykit.workers.fitness import faults_of_its_start
 from deploykit.workers.table import Artisan
+from deploykit.workers.wrappers import outermost
 
 DEFAULT_MEMORY = 128  # MB
 
@@ -119,6 +120,8 @@ def worker_memory(system: System) -> Verdicts:
 def _starts(system: System, *, pinned: bool) -> Verdicts:
     for host in system.hosts:
         for title, process in _meant_to_stay(host):
+            if host.paths.image and not outermost(process.process).ppid:
+                continue  # a container's first process, which its engine restarts
             found = _start_faults(host, title, process, pinned)
             yield from found
             if not (found or process.launches or (pinned and process.script.startswith("/"))):

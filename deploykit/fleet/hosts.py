@@ -68,7 +68,8 @@ class Host:
         except DeploykitError as error:
             error.cause = f"On {self.name}: {error.cause}"
             raise
-        self.paths = SitePaths(self.spec.path, self.survey.in_place)
+        found = self.survey
+        self.paths = SitePaths(self.spec.path, found.in_place, found.image, found.spare)
         return results
 
 

@@ -31,6 +31,12 @@ def lock(fleet: Fleet, actor: Actor, *, deployer_too: bool = True) -> None:
 
 def _try(host: Host, actor: Actor, seconds: float) -> str | None:
     holder = msgspec.json.encode(actor).decode()
+    try:
+        return _take(host, steps.lock(f"{host.paths.state}/lock", holder, seconds))
+    except Refused:
+        host.look()  # only a survey shows where a read-only site has room for it
+        if not host.paths.spare:
+            raise
     return _take(host, steps.lock(f"{host.paths.state}/lock", holder, seconds))
 
 

@@ -22,6 +22,7 @@ from deploykit.fleet.records import RunRecord
 from deploykit.workers import table
 from deploykit.workers.fitness import is_stale
 from deploykit.workers.table import Artisan, Kind
+from deploykit.workers.wrappers import ancestors
 
 T = TypeVar("T")
 
@@ -125,7 +126,7 @@ class Site:
         if self.was_left_to_finish(worker.process):
             return False
         # With no config cache, it inherits the variables that its master has read from .env.
-        above = {it.pid for it in table.ancestors(worker.process)}
+        above = {it.pid for it in ancestors(worker.process)}
         master = next((it for it in self.processes.masters if it.pid in above), worker)
         return (
             not self.works

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
@@ -82,7 +83,13 @@ def _toml(value: object) -> str:
 
 
 def job(
-    service: str, name: str, branch: str, *, on_push: bool = True, tests: str = "run-tests.yml"
+    service: str,
+    name: str,
+    branch: str,
+    *,
+    on_push: bool = True,
+    tests: str = "run-tests.yml",
+    folder: str = ".",
 ) -> str:
     """The example for "github" or "gitlab". `tests` is the workflow that GitHub's calls first."""
     text = template(f"{service}.yml")
@@ -94,7 +101,16 @@ def job(
         '"main"': _spelled(service, branch),
         'run-tests.yml"': json.dumps(tests, ensure_ascii=False)[1:],
     }
-    return re.sub("|".join(words), lambda found: words[found[0]], text)
+    text = re.sub("|".join(words), lambda found: words[found[0]], text)
+    if folder == ".":
+        return text
+    enter = f"cd {shlex.quote(f'./{folder}')}"
+    for line, moved in {
+        "        run: exec deploykit": f"        working-directory: {json.dumps(folder)}\n",
+        "    - deploykit deploy": f"    - {json.dumps(enter)}\n",
+    }.items():
+        text = text.replace(line, moved + line)
+    return text.replace("--junit deploykit.xml", '--junit "$CI_PROJECT_DIR/deploykit.xml"')
 
 
 def deploys_pushes(service: str, job: str, branch: str) -> bool:

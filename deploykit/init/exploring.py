@@ -20,6 +20,7 @@ from deploykit.init.writing import text_of
 from deploykit.loader import values
 from deploykit.loader.files import find_ssh_config
 from deploykit.local import LocalTransport
+from deploykit.monorepo import apps_in, top_of_checkout
 from deploykit.playbook import LOCAL
 from deploykit.spelling import count
 from deploykit.ssh.network import Network
@@ -70,6 +71,7 @@ def explore(wishes: Wishes, ask: Ask | None, emit: Emit) -> Draft:
     settings = {
         "repository": url,
         "ref": wishes.ref or origins.choose_ref(on_host, refs, here.branch),
+        "subdirectory": _subdirectory(draft),
         "ssh_config": wishes.ssh_config,
         "forward_agent": wishes.forward_agent,
     }
@@ -80,6 +82,19 @@ def explore(wishes: Wishes, ask: Ask | None, emit: Emit) -> Draft:
         timeout=max(it.longest_timeout for it in seen),
     )
     return draft
+
+
+def _subdirectory(draft: Draft) -> str:
+    here = Path.cwd()
+    if not ((top := top_of_checkout(here)) / ".git").exists():
+        return ""
+    names = ["/".join(it.relative_to(top).parts) for it in apps_in(here) or apps_in(top)]
+    if names[1:]:
+        draft.warnings.append(
+            f"The repository holds several apps: {', '.join(names)}. Check `subdirectory` in the "
+            "playbook."
+        )
+    return next(iter(names), "")
 
 
 def _choose(
@@ -160,5 +175,5 @@ def _describe(draft: Draft, wishes: Wishes, apps: dict[Visit, App], seen: list[S
         draft.servers.append(found)
         draft.missing += advice.missing(found, answers)
         draft.warnings += advice.warnings(found, answers)
-    horizon = '"laravel/horizon"' in text_of(Path("composer.json"))
+    horizon = '"laravel/horizon"' in text_of(next(iter(apps_in(Path())), Path()) / "composer.json")
     draft.services += lacking(list(zip(draft.servers, seen, strict=True)), horizon=horizon)

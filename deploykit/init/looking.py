@@ -66,7 +66,7 @@ report() {{
   [ -n "$branch" ] || branch=$(tail -n 1 "$1/.dep/releases_log" |
     sed -n 's,\\/,/,g; s,.*"target": *"\([^"]*\)".*,\1,p')
   commit=$(head -n 1 "$live/{REVISION}" || git --git-dir="$live/.git" rev-parse --verify -q HEAD)
-  say app "$1" "$(readlink -m "$1")" "$2" "$url" "$branch" "$commit"
+  say app "$1" "$(resolved "$1")" "$2" "$url" "$branch" "$commit"
 }}
 
 if [ -n "$given" ]; then
@@ -120,7 +120,8 @@ say services "$(PATH=$PATH:/usr/sbin:/sbin command -v service)" "$(command -v sy
 [ "$folder" = "$root" ] || (
   cd "$folder" || exit
   find . -maxdepth 5 \( -path ./vendor -o -name node_modules -o -name .git \) -prune \
-    -o -type l -printf '%P\n' | while IFS= read -r link; do
+    -o -type l -print | while IFS= read -r link; do
+    link=${{link#./}}
     if [ "./$link" -ef "$root/shared/$link" ] || [ "./$link" -ef "$root/$link" ]; then
       if [ -d "./$link" ]; then say shared "$link" folder; else say shared "$link" file; fi
     fi

@@ -33,7 +33,9 @@ def deploy_jobs(service: str, name: str, branch: str, usual: str, files: Files) 
             files.notes.append(f"{own} does not wait for the tests. --force replaces it.")
     elif rival:
         files.notes.append(_about_rival(service, name, branch, rival))
-    job = drafts.job(service, name, branch, on_push=not rival, tests=tests)
+    job = drafts.job(
+        service, name, branch, on_push=not rival, tests=tests, folder=files.own_folder()
+    )
     return {f"deploy-{name}": job, **jobs}
 
 

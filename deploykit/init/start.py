@@ -62,7 +62,9 @@ def _start(wishes: Wishes, ask: Ask | None, emit: Emit) -> Started:
         usual = origins.read_checkout().branch or "main"
         branch = usual if playbook.ref == "HEAD" else playbook.ref
         jobs = pipelines.deploy_jobs(wishes.ci, wishes.name, branch, usual, files)
-        check = drafts.check(wishes.ci, wishes.name, files.app_folder())
+        app, own = files.app_folder(), files.own_folder()
+        named = wishes.name if app == own else os.path.relpath(own / wishes.file, app)
+        check = drafts.check(wishes.ci, named, app)
         files.add_jobs(wishes.ci, jobs | {CHECK: check})
         files.notes += _for_the_job(playbook)
     return Started(
@@ -85,7 +87,7 @@ def _only_the_check(service: str, files: Files) -> Started:
     return Started(
         written=tuple(files.written),
         kept=tuple(files.kept),
-        warnings=(*files.notes, needs),
+        warnings=(*dict.fromkeys(files.notes), needs),
         next=("deploykit audit --since HEAD",),
     )
 
@@ -142,7 +144,7 @@ def _for_the_job(playbook: Playbook) -> Iterator[str]:
     )
     if playbook.ssh_config and playbook.ssh_config.is_relative_to(Path.cwd()):
         return
-    hosts = [spec.host for spec in playbook.hosts if spec.host != LOCAL]
+    hosts = [spec.host for spec in playbook.hosts if spec.host != LOCAL and not spec.via]
     if unknown := [host for host in hosts if playbook.ssh_config or _needs_ssh_config(host)]:
         yield (
             f"CI will not know how this machine reaches {', '.join(unknown)}. Write each host as "

@@ -11,7 +11,7 @@ from deploykit.init.servers import Seen
 from deploykit.releases.failures import explain
 from deploykit.releases.paths import SitePaths
 from deploykit.releases.replies import assignments, last_lines, said
-from deploykit.releases.survey import parse_survey, survey
+from deploykit.releases.survey import not_switchable, parse_survey, survey
 from deploykit.shell import Ran, Script, logged_in
 from deploykit.transport import Transport, in_thread
 
@@ -32,10 +32,13 @@ class Visit:
             self._run, [looking.describe(path), survey(SitePaths(path))]
         )
         try:
-            return Seen(described.output, parse_survey(surveyed.output))
+            found = parse_survey(surveyed.output)
         except Refused as refusal:
             refusal.cause = f"On {self.host}: {refusal.cause}"
             raise
+        if found.image:
+            raise not_switchable(self.host, path)
+        return Seen(described.output, found)
 
     def has_program(self, name: str) -> bool:
         return any(said(self._run(looking.find_program(name)).output, "found"))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from deploykit.errors import UNCHANGED, Refused
 from deploykit.init import drafts
+from deploykit.monorepo import apps_in, top_of_checkout
 
 TASKS = Path("tasks.py")
 GITLAB = Path(".gitlab-ci.yml")
@@ -40,15 +41,18 @@ class Files:
         if "deploykit" not in text_of(TASKS):
             self.notes.append(f"For `invoke deploy`, add `{drafts.IMPORT}` to {TASKS}.")
 
-    def app_folder(self) -> str:
+    def own_folder(self) -> str:
         """From the top of the repository, where CI starts."""
-        here = Path.cwd()
-        top = next((it for it in (here, *here.parents) if os.path.lexists(it / ".git")), here)
+        here, top = Path.cwd(), top_of_checkout(Path.cwd())
         if top != here:
             self.notes.append(
                 f"CI reads its files at the top of the repository. Move them to {top}."
             )
         return str(here.relative_to(top))
+
+    def app_folder(self) -> str:
+        """Likewise."""
+        return str(self.own_folder() / next(iter(apps_in(Path())), Path()))
 
     def add_jobs(self, service: str, jobs: Mapping[str, str]) -> None:
         """`jobs` has the text of each file, by its name."""

@@ -29,6 +29,10 @@ class OneCheckout(Layout):
         fleet, playbook = self.fleet, self.fleet.playbook
         if playbook.artifact:
             raise Refused("An artifact cannot be deployed in place.", fix=in_place.USE_RELEASES)
+        if playbook.subdirectory:
+            raise Refused(
+                "A `subdirectory` cannot be deployed in place.", fix=in_place.USE_RELEASES
+            )
         if playbook.queue.let_finish:
             fleet.emit(Notice("No job is left to finish: in place, its files would change."))
             fleet.playbook = replace(playbook, queue=replace(playbook.queue, let_finish=()))

@@ -27,6 +27,9 @@ class Layout(ABC):
     @abstractmethod
     def fits(host: Host) -> bool: ...
 
+    def require_switchable(self) -> None:  # noqa: B027 (most kinds are)
+        """Refuses a command that would change which code or settings are live."""
+
     # Building
 
     @abstractmethod

@@ -234,6 +234,7 @@ TOP: Keys = {
     "hosts": list_of(host, REQUIRED["hosts"]),
     "path": values.site_path,
     "ref": values.name,
+    "subdirectory": values.subdirectory,
     "php": values.name,
     "ssh_config": values.name,
     "forward_agent": values.boolean,

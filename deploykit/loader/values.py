@@ -155,6 +155,17 @@ def release_path(value: object, key: str) -> str:
     return f"{path}/" if written.endswith("/") else str(path)
 
 
+def subdirectory(value: object, key: str) -> str:
+    """Empty for the root itself."""
+    path = PurePosixPath(name(value, key))
+    if path.is_absolute() or ".." in path.parts or "\\" in str(path):
+        raise Invalid(
+            f"`{key}` must be a folder inside the repository, but it is {value}.",
+            'Write it from the repository\'s root, like "backend" or "apps/api".',
+        )
+    return "/".join(path.parts)
+
+
 def separate_paths(*always: str) -> Reader[tuple[str, ...]]:
     """Paths in a release, none inside another. Those in `always` go without saying."""
 

@@ -29,6 +29,7 @@ from deploykit.playbook import Queue
 from deploykit.workers import horizon
 from deploykit.workers.fitness import Fault, is_supervised
 from deploykit.workers.table import Artisan, Kind, worker_pattern
+from deploykit.workers.wrappers import shells_around
 
 SECONDS_TO_END = 10
 _MASTER: Kind = (horizon.MANAGER.command, None)
@@ -183,7 +184,9 @@ class HorizonPool(WorkerPool):
 
 
 def _under_supervisor(master: Artisan) -> bool:
-    return is_supervised(master) or any(launch.command for launch in master.launches)
+    """With no shell in between, which might stay or end at another time than the master."""
+    by_program = is_supervised(master) or any(launch.command for launch in master.launches)
+    return by_program and not shells_around(master.process)
 
 
 def _require_ended(site: Site, replaced: horizon.Replaced) -> None:

@@ -1,7 +1,6 @@
 """The first look at each host of a run, which makes its `Site`."""
 
 import posixpath
-import shlex
 
 from deploykit.agent import steps
 from deploykit.app.client import ProbeError
@@ -15,7 +14,8 @@ from deploykit.fleet.site import Site
 from deploykit.pools.horizon import HorizonPool
 from deploykit.pools.processes import WorkerProcesses
 from deploykit.pools.tasks import ScheduledTasks
-from deploykit.shell import Ran, Script
+from deploykit.releases.replies import script
+from deploykit.shell import Ran
 from deploykit.workers.managers import READ_MANAGERS, longest_startsecs, parse_managers
 
 POOLS: tuple[type[WorkerPool], ...] = (WorkerProcesses, HorizonPool, ScheduledTasks)
@@ -54,11 +54,11 @@ def _inspect(host: Host) -> Site:
 
 def _inspect_live(site: Site, folder: str) -> None:
     def stat(file: str) -> Answer[Ran]:
-        path = shlex.quote(posixpath.join(folder, file))
-        return site.host.agent.request(steps.run(Script(f"stat -L -c %.3Y {path}")), answer=Ran)
+        written = script('moment Y -L "$file"', file=posixpath.join(folder, file))
+        return site.host.agent.request(steps.run(written), answer=Ran)
 
     usual = {file: stat(file) for file in (".env", "bootstrap/cache/config.php")}
     site.use_store_of(folder, about_release.has_cache())
     file = site.settings.config_file.removeprefix(f"{site.settings.base_path}/")
     ran = (usual.get(file) or stat(file)).result()
-    site.configured_at = 0 if ran.status else float(ran.output.replace(",", "."))
+    site.configured_at = 0 if ran.status else float(ran.output)

@@ -23,6 +23,7 @@ from deploykit.fleet.pool import Stakes
 from deploykit.pools.busy import describe_jobs
 from deploykit.pools.long_jobs import may_finish
 from deploykit.pools.waiting import wait_while
+from deploykit.pools.waking import unblock_unseen
 from deploykit.queues.stores import rewritable, store_of
 from deploykit.spelling import count, span
 from deploykit.workers.reservations import begun, ended, in_every, may_be_running, shrunk
@@ -30,7 +31,6 @@ from deploykit.workers.reservations import begun, ended, in_every, may_be_runnin
 LOOK_SECONDS = 0.05
 HEED_SECONDS = 3  # a worker that was past its look for the pause takes one more job within this
 RESPAWN_SECONDS = 3  # the restart signal has just ended it, so its absence proves nothing yet
-_MOST_BLOCKED = 200  # workers that may wait in Redis on one queue
 _MOST_NAMED = 20
 _BRING_INTO_SIGHT = (
     "List its host in the playbook, and have it run `artisan queue:work` where the SSH user can "
@@ -203,13 +203,8 @@ class Unseen:
     def _unblock(self) -> None:
         """With `block_for`, a worker that waits in Redis would take a job in spite of the pause."""
         leader = self.facts.leader
-        wake = [
-            ask_store(question)
-            for name, queues in self._queues.items()
-            for queue in queues
-            if (question := store_of(leader.settings.connections[name]).wake(queue, _MOST_BLOCKED))
-        ]
-        if wake:
+        places = ((name, queue) for name, queues in self._queues.items() for queue in queues)
+        if wake := list(unblock_unseen(leader, places)):
             leader.host.agent.send(steps.attempt(*wake)).result()
 
     def _look_again(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from deploykit.agent import steps
 from deploykit.agent.steps import Step, ask_store
@@ -16,14 +16,23 @@ from deploykit.workers.table import Artisan
 # Supervisor starts a replacement on its next event, or else up to a second later.
 WAKE_SUPERVISOR = steps.knock("/var/run/supervisor.sock", "/run/supervisor/supervisor.sock")
 LONGEST_STARTSECS = 30
+_MOST_BLOCKED = 200  # workers that may wait in Redis on one queue
 
 
 def unblock(site: Site, workers: Sequence[Artisan]) -> Iterator[Step]:
     """With `block_for`, a worker waits in Redis and looks at no signal until that ends."""
     settings = site.settings
-    blocked = Counter((w.connection(settings), w.queues(settings)[0]) for w in workers)
+    return _wake(site, Counter((w.connection(settings), w.queues(settings)[0]) for w in workers))
+
+
+def unblock_unseen(site: Site, queues: Iterable[tuple[str, str]]) -> Iterator[Step]:
+    """The same for any number of workers on these connections and queues."""
+    return _wake(site, dict.fromkeys(queues, _MOST_BLOCKED))
+
+
+def _wake(site: Site, blocked: Mapping[tuple[str, str], int]) -> Iterator[Step]:
     for (name, queue), count in blocked.items():
-        connection = settings.worked(name)
+        connection = site.settings.worked(name)
         if connection and (wake := store_of(connection).wake(queue, count)):
             yield ask_store(wake)
 

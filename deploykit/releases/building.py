@@ -80,6 +80,7 @@ def prepare(paths: SitePaths, release: Release, spec: HostSpec, playbook: Playbo
         playbook.env | repository.env,
         folder=paths.folder(release),
         commit=release.commit,
+        subdirectory=playbook.subdirectory,
         root=paths.root,
         releases=paths.releases,
         shared=paths.shared,

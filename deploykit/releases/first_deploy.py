@@ -16,7 +16,8 @@ MAKE_A_KEY = (
 # Needs $env_file. As in Laravel, a real variable comes first.
 SETTING = r"""
 setting() {
-  printenv "$1" || sed -nE "1s/^\xEF\xBB\xBF//; s/^\s*(export\s+)?$1\s*=//p" "$env_file" \
+  bom=$(printf '\357\273\277')
+  printenv "$1" || sed -nE "1s/^$bom//; s/^\s*(export\s+)?$1\s*=//p" "$env_file" \
     2> /dev/null | tail -n 1 | sed -E 's/(^|\s)#.*//' | tr -d "\"' \t\r"
 }
 has_key() { case $(setting APP_KEY) in '' | null | '(null)' | base64:) return 1 ;; esac; }
@@ -54,7 +55,7 @@ uses_sqlite() {
 }
 is_new_in_release() {
   case $1 in /* | .* | */.* | *[!-_./[:alnum:]]*) return 1 ;; esac
-  case $(readlink -m "$folder/$1") in "$(readlink -f "$folder")"/*) ;; *) return 1 ;; esac
+  case $(resolved "$folder/$1") in "$(readlink -f "$folder")"/*) ;; *) return 1 ;; esac
   [ ! -e "$folder/$1" ]
 }
 if [ ! -e "$current" ] && uses_sqlite; then

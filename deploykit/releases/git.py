@@ -119,12 +119,22 @@ say taken "$@" "$(cat "$root/.dep/latest_release" 2> /dev/null)" \
   "$(cut -d ' ' -f 4 "$switches" 2> /dev/null | sort -n | tail -n 1)"
 """
 
-# Puts $commit in $folder. Needs Repository.functions.
+# Puts $commit, or its $subdirectory, in $folder. Needs Repository.functions.
 EXPORT = r"""
 commit_of "$commit" > /dev/null || fetch_all
 commit_of "$commit" > /dev/null || fetch "$commit" ||
   refuse "$url does not offer commit $commit to this host." \
     "If the branch was rewritten just now, deploy again."
+
+app=${subdirectory:+$subdirectory/}
+if [ "$(mirror cat-file -t "$commit:${app}artisan" 2> /dev/null)" != blob ] &&
+  ! mirror cat-file -e "$commit:.gitmodules" 2> /dev/null; then
+  found=$(mirror -c core.quotePath=false ls-tree -r --name-only "$commit" |
+    sed -n 's,/artisan$,,p' | head -n 1)
+  refuse "Commit $commit has no \`artisan\` ${app:+in }${app:-at its root}." \
+    "Check that \`repository\` and \`ref\` name a Laravel app.${found:+ For the one in $found/, \
+set subdirectory = \"$found\".}"
+fi
 
 lfs_files() { git -C "$1" ls-files ':(attr:filter=lfs)' | head -n 1; }
 
@@ -155,10 +165,21 @@ if mirror cat-file -e "$commit:.gitmodules" 2> /dev/null ||
   checkout
 else
   # sh reports only the last command of a pipe, and tar accepts some truncated input.
-  broken=$({ { mirror -c tar.umask=user archive "$commit" || echo yes >&3; } |
-    tar -xmof - -C "$folder"; } 3>&1)
+  broken=$({ {
+    mirror --literal-pathspecs -c tar.umask=user archive "$commit" -- ${app:+"$app"} || echo yes >&3
+  } | tar -xmof - -C "$folder"; } 3>&1)
   [ -z "$broken" ]
 fi
+
+[ -z "$app" ] || (
+  cd "$folder"
+  [ "$(cd "./$app" && pwd -P)" = "$(pwd -P)/$subdirectory" ] ||
+    refuse "Commit $commit has no folder $subdirectory." "Correct \`subdirectory\` in the playbook."
+  mv "./$subdirectory" .deploykit-app
+  find . -mindepth 1 -maxdepth 1 ! -name '.deploykit-*' -exec rm -rf {} +
+  find .deploykit-app -mindepth 1 -maxdepth 1 -exec sh -c 'mv "$@" .' sh {} +
+  rmdir .deploykit-app
+)
 """
 
 

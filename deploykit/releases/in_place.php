@@ -206,13 +206,24 @@ final class Update
         }
     }
 
+    /** The files that have changed since the build began, which is the first of the times. */
+    private function built(): Generator
+    {
+        $times = file("$this->aside/.git/times");
+        foreach (array_values($this->listed('all')) as $number => $path) {
+            if (strcmp($times[$number + 1], $times[0]) > 0) {
+                yield substr($path, strlen('./'));
+            }
+        }
+    }
+
     /** Adds to `$seen` what the checkout holds now in the place of each file. */
     private function stageBuilt(array $seen): array
     {
         $dirty = array_flip($this->listed('dirty'));
         $built = realpath($this->aside);
         $moves = ["$built/bootstrap/cache/views" => "$this->root/storage/framework/views", $built => $this->root];
-        foreach ($this->listed('built') as $path) {
+        foreach ($this->built() as $path) {
             $from = "$this->aside/$path";
             if (is_link($from) && ! Disk::exists("$this->root/$path")) {
                 Disk::link(strtr(readlink($from), $moves), $this->staged($path));

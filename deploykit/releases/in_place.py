@@ -96,7 +96,10 @@ mkdir -p {VIEWS} public resources/views
 _STAGE = rf"""
 cd "$folder"
 find . \( -path ./.git -o -path ./vendor -o -path ./node_modules -o -path ./{VIEWS} \) -prune \
-  -o \( -type f -o -type l \) -cnewer "$update/ready" -printf '%P\0' > .git/built
+  -o \( -type f -o -type l \) -print0 > .git/all
+# BusyBox has no `find -cnewer`, and PHP knows only whole seconds.
+TZ=UTC stat -c %z "$update/ready" > .git/times
+TZ=UTC xargs -0 stat -c %z < .git/all >> .git/times
 for name in vendor node_modules; do
   [ ! -d "$name" ] || cp -al "$name" "$update/new/"
 done

@@ -30,6 +30,8 @@ class Release:
 class SitePaths:
     path: str
     in_place: bool = False  # the site is one checkout, which is `current` and every release
+    image: bool = False  # the same, but another tool has put it there, as in a container
+    spare: str = ""  # where our own files go, if the site is read-only
 
     @property
     def root(self) -> str:
@@ -50,7 +52,7 @@ class SitePaths:
     @property
     def state(self) -> str:
         """deploykit's own files."""
-        return self._under(".deploykit")
+        return self.spare or self._under(".deploykit")
 
     @property
     def scratch(self) -> str:
@@ -74,7 +76,7 @@ class SitePaths:
 
     def folder(self, release: Release) -> str:
         """Where it is built."""
-        if self.in_place:
+        if self.in_place and not self.image:
             return f"{self.update(release)}/build"
         return f"{self.scratch}/{release.name}" if release.scratch else self.release(release.name)
 

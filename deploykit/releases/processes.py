@@ -43,8 +43,8 @@ class Process:
 
 # Needs $root and $releases. It gives what a process table has to be read with.
 DESCRIBE_HOST = r"""
-say host "$(id -un)" "$([ ! -r /proc/1/stat ] || echo yes)" "$root" "$(readlink -m "$root")" \
-  "$(readlink -m "$releases")"
+say host "$(id -un)" "$([ ! -r /proc/1/stat ] || echo yes)" "$root" "$(resolved "$root")" \
+  "$(resolved "$releases")"
 """
 
 

@@ -17,6 +17,27 @@ say() {{
   printf '\n{MARK} %s %s\n' "$1" "$(shift; printf '%s\0' "$@" | od -An -v -tx1 | tr -d ' \n')"
 }}
 refuse() {{ say refuse "$1" "$2"; exit 1; }}
+
+# These stand for what BusyBox lacks: `readlink -m`, and `stat -c %.9Y` (or Z, as the first word).
+resolved() (
+  path=$1 missing= hops=0
+  until [ -e "$path" ] || [ $((hops += 1)) -gt 99 ]; do
+    if [ -L "$path" ]; then
+      hop=$(readlink -- "$path")
+      case $hop in /*) path=$hop ;; *) path=$(dirname -- "$path")/$hop ;; esac
+    else
+      missing=/$(basename -- "$path")$missing path=$(dirname -- "$path")
+    fi
+  done
+  path=$(readlink -f -- "$path") && path=${{path%/}}$missing && printf '%s\n' "${{path:-/}}"
+)
+moment() (
+  case $1 in Y) format='%Y %y' ;; *) format='%Z %z' ;; esac
+  shift
+  times=$(stat -c "$format" "$@") || exit
+  part=${{times#*[.,]}}
+  echo "${{times%% *}}.${{part%% *}}"
+)
 """
 
 

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from shlex import join
 
 from deploykit.errors import Refused
+from deploykit.releases.committed import ADD_COMMITTED
 from deploykit.releases.paths import INHERITED, REVISION, VIEWS
 
 # A build rewrites these, so sharing one would change the live release under its feet.
@@ -66,14 +67,19 @@ in_a_release() {{
   case $(readlink -f "$1") in "$(readlink -f "$releases")"/*) ;; *) return 1 ;; esac
 }}
 
+all_links() {{
+  [ ! -f {INHERITED} ] || {{ tail -n +2 {INHERITED}; return; }}
+  # A folder that is closed to us, or has just gone, holds no link of ours. Other errors count.
+  {{ errors=$(LC_ALL=C find . \( -path ./vendor -o -name node_modules -o -name .git \
+    -o -path ./bootstrap/cache -o -path ./artisan \) -prune -o -type l -print 2>&1 >&3); }} 3>&1 ||
+    ! printf '%s\n' "$errors" | grep -vE 'Permission denied|No such file' >&2
+}}
+
 live_links() (
   cd "$current" 2> /dev/null || exit 0
-  if [ -f {INHERITED} ]; then
-    tail -n +2 {INHERITED}
-  else
-    find . \( -path ./vendor -o -name node_modules -o -name .git -o -path ./bootstrap/cache \
-      -o -path ./artisan \) -prune -o -type l -printf '%P\n' 2> /dev/null || :
-  fi | while IFS= read -r link; do
+  links=$(all_links) || exit
+  printf '%s\n' "$links" | while IFS= read -r link; do
+    link=${{link#./}}
     if [ -L "$link" ] && ! in_a_release "./$link"; then printf '%s\n' "$link"; fi
   done
 )
@@ -82,7 +88,8 @@ live_links() (
 is_indirect() (
   cd "$(dirname "$current/$1")"
   hop=$(readlink "$current/$1")
-  hop=$(realpath -ms -- "$hop")
+  case $hop in /*) ;; *) hop=$(pwd -P)/$hop ;; esac
+  hop=$(printf '%s\n' "$hop" | sed -E -e :a -e 's,/\.?/,/,' -e ta -e 's,/[^/]+/\.\./,/,' -e ta)
   case $hop in "$releases"/* | "$current"/* | "$(readlink -f "$releases")"/*) ;; *) exit 1 ;; esac
 )
 """
@@ -90,7 +97,9 @@ is_indirect() (
 _INHERIT = rf"""
 rm -f "$folder/{INHERITED}"
 echo 1 > "$folder/{INHERITED}"
-live_links | while IFS= read -r link; do
+links=$(live_links)
+printf '%s\n' "$links" | while IFS= read -r link; do
+  [ -n "$link" ] || continue
   [ ! -L "$folder/$link" ] && [ ! "$folder/$link" -ef "$current/$link" ] || continue
   case $link in .env | storage) continue ;; esac
   ! is_indirect "$link" && [ -e "$current/$link" ] || continue
@@ -101,10 +110,12 @@ done
 
 # These wait for the build, which usually makes them itself. Needs $folder, $current and $releases.
 KEEP_LATE_LINKS = rf"""{_LIVE_LINKS}
-live_links | while IFS= read -r link; do
+links=$(live_links)
+printf '%s\n' "$links" | while IFS= read -r link; do
+  [ -n "$link" ] || continue
   [ ! -e "$folder/$link" ] && [ ! -L "$folder/$link" ] || continue
   mkdir -p "$(dirname "$folder/$link")"
-  ln -s "$(readlink -m "$current/$link")" "$folder/$link"
+  ln -s "$(resolved "$current/$link")" "$folder/$link"
   printf '%s\n' "$link" >> "$folder/{INHERITED}"
 done
 """
@@ -112,6 +123,7 @@ done
 _SHARE = r"""
 inherit() {
   make_room "$1"
+  add_committed "$1" "$current/$1"
   rm -rf "${folder:?}/$1"
   ln -s "$(readlink -f "$current/$1")" "$folder/$1"
 }
@@ -154,6 +166,7 @@ share() {
   if [ ! -e "$kept" ] && [ -e "$root/$1" ] && ! in_a_release "$root/$1" &&
     { [ "$live" -ef "$root/$1" ] || [ ! -e "$current" ]; }; then
     make_room "$1"
+    add_committed "$1" "$root/$1"
     rm -rf "${folder:?}/$1"
     ln -s "$root/$1" "$folder/$1"
     return
@@ -183,6 +196,8 @@ share() {
       start_empty "$kept" "$2"
     fi
     if [ "$1" = .env ]; then chmod 600 "$kept"; say new-env "$kept"; fi
+  else
+    add_committed "$1" "$kept"
   fi
   rm -rf "${folder:?}/$1"
   # A relative link survives a move of the whole site, but not releases/ being a link itself.
@@ -241,7 +256,7 @@ NOTICE_DROPPED_LINKS = r"""
 
 def link_shared(listed: Iterable[str], *, scratch: bool) -> str:
     """Shell that needs $folder, $root, $shared, $current, $releases and $php."""
-    functions = _COMMON + _LIVE_LINKS + (_BORROW if scratch else _SHARE)
+    functions = _COMMON + _LIVE_LINKS + (_BORROW if scratch else ADD_COMMITTED + _SHARE)
     return functions + _calls(listed) + _INHERIT + _SKELETON
 
 

@@ -1,6 +1,7 @@
 """What a host holds, found without changing it."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 
 from deploykit.errors import Refused
 from deploykit.releases.paths import (
@@ -32,6 +33,8 @@ class Survey:
     releases: tuple[SurveyedRelease, ...]  # oldest first
     deployer: bool = False  # whether Deployer keeps its books here
     in_place: bool = False
+    image: bool = False
+    spare: str = ""  # as in `SitePaths`
 
 
 _SURVEY = rf"""
@@ -45,10 +48,22 @@ elif [ -e "$current" ]; then
       "Move what it serves to $releases/1 and make current a link to that."
   say current "${{live##*/}}"
 elif [ -e "$root/artisan" ]; then
-  [ -d "$root/.git" ] && commit=$(git -C "$root" rev-parse --verify HEAD) ||
-    refuse "$root holds the app itself, and is not a git checkout that the SSH user can read." \
-      "Move it to $releases/1, make current a link to that, and serve the site from current."
-  moved=$(stat -c %Y "$root/.git/HEAD" "$root/.git/logs/HEAD" 2> /dev/null | sort -n | tail -n 1)
+  takes_files=
+  [ ! -w "$root" ] && [ ! -d "$root/.deploykit" ] || takes_files=yes
+  if [ -n "$takes_files" ] && [ -d "$root/.git" ] &&
+    commit=$(git -C "$root" rev-parse --verify HEAD); then
+    moved=$(stat -c %Y "$root/.git/HEAD" "$root/.git/logs/HEAD" 2> /dev/null | sort -n | tail -n 1)
+  else
+    commit= moved=$(stat -c %Y "$root/artisan") spare=
+    [ ! -r "$root/{REVISION}" ] || read -r commit < "$root/{REVISION}" || :
+    [ -n "$takes_files" ] || for tmp in "${{TMPDIR:-/tmp}}" /tmp /dev/shm; do
+      spare=$tmp/deploykit-$(id -u)-$name
+      mkdir -m 700 "$spare" 2> /dev/null || :
+      [ ! -L "$spare" ] && [ -O "$spare" ] && [ -w "$spare" ] && break
+      spare=
+    done
+    say image "$spare"
+  fi
   say release {IN_PLACE} "$commit" "$moved" "" ""
   say current {IN_PLACE}
   say in-place yes
@@ -73,18 +88,25 @@ for folder in "$releases"/*; do
   [ ! -r "$folder/{ARTIFACT}" ] || read -r _ digest < "$folder/{ARTIFACT}" || :
   say release "${{folder##*/}}" "$commit" "$built" "$flags" "$digest"
 done
-missing=
-while [ ! -e "$root" ] && [ "$root" != . ]; do
-  missing=/${{root##*/}}$missing root=$(dirname "$root")
-done
-root=$(readlink -f "$root")
-say root "${{root%/}}$missing"
+say root "$(resolved "$root")"
 """
 
 
 def survey(paths: SitePaths) -> Script:
     paths = SitePaths(paths.path)  # whichever kind of site it was taken for
-    return script(_SURVEY, root=paths.root, releases=paths.releases, current=paths.current)
+    name = sha256(paths.root.encode()).hexdigest()[:12]
+    return script(
+        _SURVEY, root=paths.root, releases=paths.releases, current=paths.current, name=name
+    )
+
+
+def not_switchable(host: str, root: str) -> Refused:
+    return Refused(
+        f"On {host}: {root} holds the app itself, and is not a git checkout that the SSH user can "
+        "read and write.",
+        fix=f"Move it to {root}/releases/1, make current a link to that, and serve the site from "
+        "current. For a container, see docs/containers.md.",
+    )
 
 
 def parse_survey(output: str) -> Survey:
@@ -111,7 +133,9 @@ def parse_survey(output: str) -> Survey:
         for name, commit, built, flags, digest in said(output, "release")
     )
     deployer, in_place = (any(said(output, kind)) for kind in ("deployer", "in-place"))
-    return Survey(root, current, tuple(sorted(releases, key=_age)), deployer, in_place)
+    spare = [folder for (folder,) in said(output, "image")]
+    ordered = tuple(sorted(releases, key=_age))
+    return Survey(root, current, ordered, deployer, in_place, bool(spare), "".join(spare))
 
 
 def release_number(name: str) -> int | None:

@@ -14,7 +14,7 @@ site_of() {
   printf '%s\n' "$1" |
     sed -E 's,/(\./)+,/,g; s,/(artisan|public)?/*$,,; s,/(current|releases/[^/]+)$,,'
 }
-ours() { [ "$(readlink -m "$1")" = "$(readlink -m "$root")" ]; }
+ours() { [ "$(resolved "$1")" = "$(resolved "$root")" ]; }
 
 # Lines of: the site, the web server's file that serves it.
 served() {

@@ -30,6 +30,7 @@ from deploykit.fleet.records import Actor, ci_link, ending_of, note_once
 from deploykit.fleet.site import Site
 from deploykit.fleet.telling import telling
 from deploykit.layouts.flushes import guard_build_command, refuse_flushes
+from deploykit.layouts.kinds import layout_of
 from deploykit.playbook import Playbook
 from deploykit.pools.inspecting import inspect
 from deploykit.releases.paths import Release
@@ -230,6 +231,8 @@ def start_run(
                 fleet.each(lambda host: host.look())
             else:
                 lock(fleet, actor)
+            layout_of(fleet).require_switchable()
+            if not dry_run:
                 teller.open(fleet, actor)
             require_no_freeze(fleet, freeze.result() if freeze else None, dry_run=dry_run)
         except (Interrupted, StepFailed, MemoryError) as cause:

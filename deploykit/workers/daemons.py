@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import dropwhile
 
 from deploykit.agent.daemons import terminate
 from deploykit.agent.steps import Step
@@ -12,11 +11,11 @@ from deploykit.facts import Process
 from deploykit.releases.paths import SitePaths
 from deploykit.workers.fitness import Fault, is_manager, pinned_script
 from deploykit.workers.managers import Launch
-from deploykit.workers.table import ENDLESS, OCTANE, Artisan, ancestors
+from deploykit.workers.table import ENDLESS, OCTANE, Artisan
+from deploykit.workers.wrappers import ancestors, outermost, shells_around
 
 SCHEDULER, SCHEDULE_RUN = "schedule:work", "schedule:run"
 OCTANE_RELOAD = "octane:reload"
-_SHELL = re.compile(r"(ba|da|z|a)?sh|.*\.sh|sudo|su|runuser|flock")
 _LOOP = re.compile(r"\b(while|until|for)\b.*\bdo\b", re.DOTALL)
 _RESTARTS = re.compile(r"restart|reload|kill|stop|terminate|supervisorctl|systemctl")
 _FOR_THE_WEB = re.compile(r"fpm|nginx|apache|httpd|caddy|opcache|cachetool", re.IGNORECASE)
@@ -192,31 +191,20 @@ def _has_a_manager(it: Artisan) -> bool:
         it.launches
         or it.scheduled
         or (in_a_service if starter == "systemd" else starter)
-        or any(_LOOP.search(" ".join(shell.argv)) for shell in _shells(process))
+        or any(_LOOP.search(" ".join(shell.argv)) for shell in shells_around(process))
     )
 
 
 def _in_a_script(process: Process) -> bool:
     """As opposed to `sh -c 'cd ... && php artisan ...'`, which only starts it."""
-    commands = (it.argv for it in _shells(process))
+    commands = (it.argv for it in shells_around(process))
     return any(_LOOP.search(text := " ".join(it)) or "artisan" not in text for it in commands)
-
-
-def _shells(process: Process) -> Iterator[Process]:
-    for ancestor in ancestors(process):
-        if not _is_shell(ancestor):
-            return
-        yield ancestor
 
 
 def _starter(process: Process) -> str | None:
     """The name of the process manager that started it, with nothing but shells in between."""
-    first = next(dropwhile(_is_shell, ancestors(process)), None)
+    first = outermost(process).parent
     return first.name if first and is_manager(first) else None
-
-
-def _is_shell(process: Process) -> bool:
-    return any(_SHELL.fullmatch(it.rpartition("/")[2]) for it in (process.name, *process.argv[:1]))
 
 
 def _delay(it: Artisan) -> float:

@@ -9,6 +9,7 @@ from deploykit.facts import Process, Settings
 from deploykit.queues.stores import is_movable
 from deploykit.releases.paths import SitePaths
 from deploykit.workers.table import Artisan, release_in
+from deploykit.workers.wrappers import outermost
 
 _MANAGERS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|pm2|monit", re.IGNORECASE)
 _SETTINGS = re.compile(r"APP_NAME|APP_ENV|(REDIS|CACHE|QUEUE|DB)_\w+")
@@ -87,7 +88,8 @@ def is_manager(process: Process) -> bool:
 
 def _started_by_a_shell(worker: Artisan) -> bool:
     parent = worker.process.parent
-    managed = parent is None or is_manager(parent)
+    ends_with_it = worker.launches and not any(it.goes_on for it in worker.launches)
+    managed = parent is None or is_manager(parent) or ends_with_it
     return not managed and not worker.script.startswith("/")
 
 
@@ -107,7 +109,7 @@ def is_orphan(worker: Artisan) -> bool:
 
 
 def is_supervised(worker: Artisan) -> bool:
-    parent = worker.process.parent
+    parent = outermost(worker.process).parent
     return parent is not None and "supervisord" in " ".join(parent.argv)
 
 

@@ -4,14 +4,15 @@ import math
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deploykit.facts import Process
-from deploykit.shell import Script
+from deploykit.releases.replies import script
+from deploykit.workers.wrappers import GOES_ON, MOVES, outermost, shells_around
 
 # Only these settings are read, since `environment` may hold secrets. `ini` follows Supervisor's
 # parser: keys in any case and at any depth, a deeper line continues, and ; or # starts a comment.
-READ_MANAGERS = Script(r"""
+_READ = r"""
 ini() {
   awk -v wanted="^($1)\$" '
     function flush() { if (key ~ wanted) print key "=" value; key = "" }
@@ -49,17 +50,52 @@ supervisors_files() {
     grep -las artisan /proc/[0-9]*/cmdline | sed 's/cmdline$/cgroup/' | xargs -r cat || :
     grep -ls artisan /etc/systemd/system/*.service || :  # those that are between two workers
   } | sed -n 's/@\.service$/@*.service/; s,.*/\([^/]*\.service\)$,\1,p' | sort -u |
-    xargs -r -d '\n' timeout 5 systemctl show -p Id,LoadState,Restart,RestartUSec \
+    tr '\n' '\0' | xargs -0r timeout 5 systemctl show -p Id,LoadState,Restart,RestartUSec \
       -p TimeoutStopUSec,TriggeredBy,WorkingDirectory -- | sed 's/^$/[unit]/'
+  echo '[end]'
 } 2>/dev/null | while IFS= read -r line; do
-  printf '%s\n' "$line"
-  case $line in directory* | WorkingDirectory=*)
-    folder=${line#*=}; folder=${folder#!}
-    case $folder in /*%*) ;; /*) printf 'real=%s\n' "$(readlink -m "$folder")" ;; esac
+  case $line in
+    '['*) describe_wrapper 2> /dev/null; command= folder= ;;
+    command=*) command=${line#*=} ;;
+    directory* | WorkingDirectory=*)
+      folder=${line#*=}; folder=${folder#!}
+      case $folder in /*%*) ;; /*) printf 'real=%s\n' "$(resolved "$folder")" ;; esac
   esac
+  printf '%s\n' "$line"
 done
-""")
+"""
+
+# Of a script, too, only the few words that tell where it goes and whether it ends with artisan.
+_WRAPPER = r"""
+command= folder=
+describe_wrapper() {
+  case $command in '' | php\ * | /usr/bin/php*) return ;; esac
+  text=$command
+  set -f
+  for word in $(printf %s "$command" | tr "\"';" '   '); do
+    case $word in /*) ;; *) word=$folder/$word ;; esac
+    [ -f "$word" ] && [ -r "$word" ] || continue
+    case $word in *.sh) ;; *) head -c 80 "$word" | grep -qaE '^#!.*[/ ](ba|da|z|a)?sh\b' ;; esac &&
+      text="$text
+$(sed -E 's/(^|[[:space:]])#.*//' "$word")" && echo script=yes
+  done
+  set +f
+  printf '%s\n' "$text" | grep -qE "$goes_on" && echo goes_on=yes
+  case $text in *artisan*) echo artisan=yes ;; esac
+  targets=$(printf '%s\n' "$text" | grep -oE "$moves" |
+    sed -E "s/.*[ =][\"']?//; s/^$/?/" | sort -u)
+  case $targets in
+    '') ;;
+    [!/]* | *[!-_./[:alnum:]]*) echo moves= ;;
+    *) printf 'moves=%s\nmoves_real=%s\n' "$targets" "$(resolved "$targets")" ;;
+  esac
+}
+"""
+READ_MANAGERS = script(_WRAPPER + _READ, goes_on=GOES_ON, moves=MOVES)
 _SCRIPT = re.compile(r"(^|[\s/])(ba|da|z)?sh\s|\.sh\b")
+_PROGRAM = re.compile(
+    r"(\S*/)?(php[\d.]*|(ba|da|z)?sh|[^/\s]+\.sh)"
+)  # what `nice` or `env` becomes
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -77,7 +113,8 @@ class Launch:
     timed: bool = False  # a timer starts it
     command: str = ""  # a pattern for its arguments, joined by NULs
     words: tuple[str, ...] = ()  # the same, as written
-    by_script: bool = False  # it could move anywhere, and become any command
+    by_script: bool = False  # it could become any command
+    goes_on: bool = False  # it may start artisan again by itself, as a loop does
     user: str | None = None
     unit: str | None = None
 
@@ -99,21 +136,43 @@ def parse_managers(output: str) -> list[Launch]:
 
 
 def launches_of(process: Process, launches: Sequence[Launch]) -> list[Launch]:
-    """Those that could have started the process themselves, with no shell in between."""
-    parent = process.parent
-    if parent is None and not process.ppid:
+    """Those that could have started the process, or the shells that it runs in."""
+    started, shells = outermost(process), shells_around(process)
+    parent = started.parent
+    if parent is None and not started.ppid:
         return []
-    if parent.name == "systemd" if parent else process.ppid == 1:  # `hidepid` hides root's
+    if parent.name == "systemd" if parent else started.ppid == 1:  # `hidepid` hides root's
         units = re.findall(r"/system\.slice/(?:.*/)?(.+\.service)$", process.cgroup, re.MULTILINE)
-        return [it for it in launches if it.unit in units]
+        return [_through(it, shells) for it in launches if it.unit in units]
     if parent and not _reads_the_usual_files(parent):
         return []
-    command = "\0".join(process.argv)
-    return [
+    # `nice` leaves only the end of a command, and a script gains its shell in front.
+    commands = ["\0".join(started.argv[at:]) for at in range(3 if shells else 1)]
+    exact = [
         it
         for it in launches
-        if it.command and re.fullmatch(it.command, command) and it.user in (None, *process.user)
+        if it.command and it.user in (None, *started.user)
+        if any(re.fullmatch(it.command, command) for command in commands)
     ]
+    return exact or (scripts_of(started, launches) if parent and not shells else [])
+
+
+def scripts_of(process: Process, launches: Sequence[Launch]) -> list[Launch]:
+    """Those whose shell could have turned into the process, by `exec`."""
+    return [it for it in launches if it.by_script and it.user in (None, *process.user)]
+
+
+def _through(unit: Launch, shells: Sequence[Process]) -> Launch:
+    """A unit's command is not read, so its shells are judged by their arguments."""
+    text = "\n".join(" ".join(shell.argv) for shell in shells)
+    unknown = bool(shells) and "artisan" not in text
+    if unknown or re.search(MOVES, text):
+        unit = replace(unit, directory="", real_directory=None)
+    return _going_on(unit) if unknown or re.search(GOES_ON, text) else unit
+
+
+def _going_on(launch: Launch) -> Launch:
+    return replace(launch, goes_on=True, remedy=None, one_shot=False)
 
 
 def _reads_the_usual_files(parent: Process) -> bool:
@@ -134,26 +193,33 @@ def _program(name: str, values: dict[str, str]) -> Launch:
     one_shot = restart in ("false", "no", "off", "0")
     stays_down = one_shot or (restart == "unexpected" and "0" in expected)
     stop_wait = values.get("stopwaitsecs", "10")
-    return Launch(
+    command = values.get("command", "")
+    is_shell = bool(_SCRIPT.search(command))
+    unknown = is_shell and "artisan" not in values  # it starts something that was not read
+    where = ("moves", "moves_real") if "moves" in values or unknown else ("directory", "real")
+    launch = Launch(
         name=f"Supervisor's program {name}",
-        directory=values.get("directory", ""),
-        real_directory=values.get("real"),
+        directory=values.get(where[0], ""),
+        real_directory=None if unknown else values.get(where[1]),
         remedy="autorestart=true" if stays_down else None,
         one_shot=one_shot,
         stop_wait=float(stop_wait) if re.fullmatch("[0-9]+", stop_wait) else None,
-        command=_command_pattern(values.get("command", "")),
-        words=tuple(re.findall(r"""[^\s"';]+""", values.get("command", ""))),
-        by_script=bool(_SCRIPT.search(values.get("command", ""))),
+        command=_command_pattern(command),
+        words=tuple(re.findall(r"""[^\s"';]+""", command)),
+        by_script=is_shell or {"script", "artisan"} <= values.keys(),
         user=None if "%" in values.get("user", "%") else values["user"],
     )
+    return _going_on(launch) if unknown or (launch.by_script and "goes_on" in values) else launch
 
 
 def _command_pattern(command: str) -> str:
     try:
-        words = "\0".join(shlex.split(command))
+        words = shlex.split(command)
     except ValueError:
         return ""
-    return ".*".join(map(re.escape, re.split(r"%\(\w+\)\d*[sd]", words)))
+    starts = [at for at, word in enumerate(words) if _PROGRAM.fullmatch(word)][:1]
+    texts = ("\0".join(words[at:]) for at in dict.fromkeys([0, *starts]))
+    return "|".join(".*".join(map(re.escape, re.split(r"%\(\w+\)\d*[sd]", it))) for it in texts)
 
 
 def _seconds(span: str) -> float:

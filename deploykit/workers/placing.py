@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from deploykit.facts import Process
-from deploykit.workers.managers import Launch, launches_of
-from deploykit.workers.table import ancestors, parse
+from deploykit.workers.managers import Launch, launches_of, scripts_of
+from deploykit.workers.table import parse
+from deploykit.workers.wrappers import ancestors, shells_around
 
 ELSEWHERE = "/"
 
@@ -28,16 +29,15 @@ class Evidence:
         starter = next(filter(parse, ancestors(process)), None)
         return (
             (self.folder_of(starter) if starter else None)
-            or self._by_manager(process, script)
             or _by_shell(process, script)
+            or self._by_manager(process, script)
             or self.by_pool(process)
         )
 
     def _by_manager(self, process: Process, script: str) -> str | None:
         launches = launches_of(process, self.launches)
-        scripts = any(it.by_script and it.user in (None, *process.user) for it in self.launches)
-        if scripts and any(it.command for it in launches):
-            return None
+        if any(it.command for it in launches) and not shells_around(process):
+            launches += scripts_of(process, self.launches)  # one of them may have become it
         folders = {it.real_directory for it in launches}
         if posixpath.dirname(script) not in ("", ".") or not folders or None in folders:
             return None

@@ -1,7 +1,7 @@
 """Which rows of a process table belong to this app, and what each is doing."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -9,6 +9,7 @@ from deploykit.agent.gate import BACKUP, GATED
 from deploykit.facts import Process, Settings
 from deploykit.workers.manager import WorkerManager
 from deploykit.workers.managers import Launch, launches_of
+from deploykit.workers.wrappers import ancestors
 
 ARTISAN = r"^[^\x00]*php[^\x00/]*\x00(?:[^\x00]*\x00)*?(?:[^\x00]*/)?artisan\x00"
 OCTANE = "octane:(?:start|swoole|roadrunner|frankenphp)"
@@ -118,11 +119,6 @@ def artisans(
             manager = (managers or {}).get(parsed[1].partition(":")[0])
             found.append(Artisan(process, *parsed, release_in(loaded, root), started_by, manager))
     return found
-
-
-def ancestors(process: Process) -> Iterator[Process]:
-    while process.parent:
-        yield (process := process.parent)
 
 
 def unplaceable(table: Iterable[Process], commands: str) -> list[Process]:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from deploykit.workers.daemons import SCHEDULE_RUN
-from deploykit.workers.table import Artisan, ancestors
+from deploykit.workers.table import Artisan
+from deploykit.workers.wrappers import ancestors
 
 
 def running_tasks(running: Sequence[Artisan]) -> list[Artisan]:

@@ -38,8 +38,8 @@ def unpacked(name, packages, passwd):
     return folder
 
 
-def install(host, patterns):
+def install(host, patterns, extras=None):
     """Adds files to a host that has not booted yet."""
-    extras = ensure_extras()
+    extras = extras or ensure_extras()
     paths = [path.relative_to(extras) for pattern in patterns for path in extras.glob(pattern)]
     subprocess.run(["cp", "-a", "--parents", *paths, host.dir / "upper"], cwd=extras, check=True)

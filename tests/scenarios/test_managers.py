@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lab import apps, versions
-from tests.lab.proof import prove
+from tests.lab.proof import deploy_under_load, prove
 from tests.lab.support import DEPLOY_PATH, settings, wait_for
 from tests.lab.systemd import service
 
@@ -210,3 +210,53 @@ def test_workers_that_cannot_be_replaced_are_refused(make_fleet, program, messag
 
     assert result.exit_code == 2, result
     assert message in result.stderr
+
+
+def script(body):
+    return {"opt/work.sh": f"#!/bin/sh\n# for the shop; cd nowhere\n{body}\n"}
+
+
+@pytest.mark.parametrize(
+    ("program", "files"),
+    [
+        (RELATIVE | {"command": f"nice -n 10 php artisan {WORK}"}, {}),
+        (RELATIVE | {"command": "sh /opt/work.sh"}, script(f"php artisan {WORK}")),
+        ({"command": "nice sh /opt/work.sh"}, script(f"cd {CURRENT}\nexec php artisan {WORK}")),
+        (RELATIVE | {"command": f'sh -c "php artisan {WORK} >> /tmp/log 2>&1"'}, {}),
+    ],
+    ids=["nice", "script", "script that moves and execs", "redirection"],
+)
+def test_another_users_wrapped_worker_is_replaced(make_fleet, program, files):
+    fleet = with_programs(make_fleet, program | {"user": "www-data"}, host_files=files)
+
+    result = deploy_under_load(fleet)
+
+    assert result.json["hosts"][0]["workers"] == 1
+    assert fleet.worker_releases("host1") == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        (f'sh -c "php {CURRENT}/artisan {WORK} >> /tmp/log 2>&1"', {}),
+        (f"nice php {CURRENT}/artisan {WORK}", {}),
+        ("sh /opt/work.sh", script(f"exec php {CURRENT}/artisan {WORK}")),
+    ],
+    ids=["redirection", "nice", "script"],
+)
+def test_a_wrapped_worker_that_would_stay_down_is_refused(make_fleet, command, files):
+    program = {"command": command, "autorestart": "unexpected"}
+    fleet = with_programs(make_fleet, program, host_files=files)
+    workers = fleet.worker_pids("host1")
+
+    result = fleet.deploy()
+
+    assert result.exit_code == 2 and "Set `autorestart=true`" in result.stderr, result
+    assert fleet.worker_pids("host1") == workers
+
+
+def test_a_script_that_loops_needs_no_autorestart(make_fleet):
+    loop = script(f"while :; do\n  php {CURRENT}/artisan {WORK}\ndone")
+    program = {"command": "sh /opt/work.sh", "autorestart": "false"}
+
+    deploy_under_load(with_programs(make_fleet, program, host_files=loop))

@@ -157,3 +157,24 @@ def test_a_rollback_caches_todays_settings_as_privately_as_before(site):
     write(site.shared / ".env", "APP_NAME=not valid\n")
     assert site.host.run(refresh).status != 0
     assert "'Renamed'" in cache.read_text()
+
+
+def test_committed_files_join_a_shared_folder_and_overwrite_nothing(site):
+    site.deploy(shared=["public/uploads"])
+    write(site.shared / "storage/app/terms.txt", "edited on the host")
+    write(site.shared / "storage/app/same.txt", "same")
+    added = ["storage/templates/a b/bill.txt", "storage/exports/.gitignore", "public/uploads/x.png"]
+    left = ["storage/framework/down", "storage/logs/laravel.log", "storage/app/db.sqlite-wal"]
+    files = dict.fromkeys([*added, *left, "storage/app/terms.txt"], "committed")
+    site.commit(files | {"storage/app/same.txt": "same"})
+    site.git("add", "--force", ".")
+    site.git("commit", "--allow-empty", "-qm", "Ignored files too")
+    site.build(scratch=True, shared=["public/uploads"])
+    assert not any((site.shared / it).exists() for it in added)
+
+    site.deploy(shared=["public/uploads"])
+
+    assert [(site.shared / it).read_text() for it in added] == ["committed"] * 3
+    assert not any((site.shared / it).exists() for it in left)
+    assert (site.current / "storage/app/terms.txt").read_text() == "edited on the host"
+    assert "storage/app/terms.txt" in site.notices and "same.txt" not in site.notices

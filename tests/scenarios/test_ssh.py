@@ -1,20 +1,24 @@
 """Logging in to, and working over, a real sshd."""
 
+import base64
 import os
 import random
 import socket
 import subprocess
 import sys
 import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from deploykit.errors import HostLost, Refused
 from deploykit.local import LocalTransport
 from deploykit.ssh import link
+from deploykit.ssh.certificates import read_certificate
 from deploykit.ssh.network import Network
+from deploykit.via import ViaTransport
 from tests.lab import wait_for
 from tests.lab.processes import reserved_port
 from tests.lab.sshd import Relay, Sshd, keygen
@@ -58,8 +62,13 @@ def agent(tmp_path_factory, stack):
     return start
 
 
-@pytest.fixture(params=["ssh", "local"])
+@pytest.fixture(params=["ssh", "local", "via ssh", "via env"])
 def transport(request, stack):
+    if request.param == "via env":
+        return stack.enter_context(closing(ViaTransport("web", ["env"])))
+    if request.param == "via ssh":
+        via = ["ssh", "-F", str(request.getfixturevalue("sshd").config()), "web"]
+        return stack.enter_context(closing(ViaTransport("web", via)))
     if request.param == "local":
         local = LocalTransport()
         stack.callback(local.close)
@@ -91,7 +100,7 @@ def certify(authority, key, *options):
 
 
 def test_arguments_reach_the_process_as_they_are(transport):
-    words = ["a b", "$HOME", "`id`", "'\"", "*", "\n", "é", ""]
+    words = ["a b", "$HOME", "`id`", "'\"", "*", "\n", "é", "", "!a", "\\n\\\\", "%s"]
     assert output(transport.spawn(["printf", "%s|", *words])).decode() == "|".join(words) + "|"
 
 
@@ -135,6 +144,7 @@ def test_a_process_sees_the_end_of_its_input_and_lives_on(sshd, ends):
         assert wait_for((sshd.folder / "survived").exists)
 
 
+@pytest.mark.parametrize("transport", ["ssh", "local"], indirect=True)
 def test_a_dialled_socket_carries_bytes_until_the_transport_closes(transport):
     with socket.create_server(("127.0.0.1", 0)) as server:
         near = transport.dial(*server.getsockname())
@@ -147,6 +157,7 @@ def test_a_dialled_socket_carries_bytes_until_the_transport_closes(transport):
             assert near.recv(9) == b""
 
 
+@pytest.mark.parametrize("transport", ["ssh", "local"], indirect=True)
 def test_dialling_a_closed_port_is_refused(transport, closed_port):
     with pytest.raises(ConnectionRefusedError):
         transport.dial("127.0.0.1", closed_port)
@@ -313,6 +324,78 @@ def test_an_untrusted_host_key_is_refused_before_any_login(sshd, tmp_path, lines
     assert cause in error.cause and "SHA256:" in error.cause
     assert relay.connections == 1
     assert not any("Accepted" in line for line in sshd.log)
+
+
+@pytest.fixture
+def certified(root, tmp_path, stack):
+    """Starts an sshd that shows a certificate. Its known_hosts trusts only the authority "ca"."""
+
+    def start(*options, kind="ed25519", signer="ca"):
+        settings = f"HostCertificate /srv/host_{kind}-cert.pub"
+        sshd = Sshd(root, tmp_path / "sshd", settings, host_keys=(kind,))
+        sshd.known_hosts.write_text(f"@cert-authority b* {keygen(tmp_path / 'ca', kind)}\n")
+        keygen(tmp_path / "stranger")
+        certify(tmp_path / signer, sshd.folder / f"host_{kind}", *options)
+        return stack.enter_context(sshd)
+
+    return start
+
+
+def openssh_logs_in(config):
+    argv = ["ssh", "-F", config, "-oBatchMode=yes", "-oStrictHostKeyChecking=yes", "web", "true"]
+    return subprocess.run(argv, capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa"])
+def test_a_host_certificate_is_trusted_until_it_is_revoked(certified, tmp_path, kind):
+    sshd = certified("-h", "-n", "other,box", "-z", "7", kind=kind)
+    assert whoami(sshd.config()) == "root"
+
+    krl = tmp_path / "krl"
+    revoke = ["ssh-keygen", "-qk", "-f", krl, "-s", tmp_path / "ca.pub", "-"]
+    subprocess.run(revoke, input=b"serial: 7\n", check=True)
+    assert "is revoked" in refusal(sshd.config(RevokedHostKeys=krl)).cause
+    with sshd.known_hosts.open("a") as known:
+        known.write(f"@revoked * {(tmp_path / 'ca.pub').read_text()}")
+    error = refusal(sshd.config())
+    assert "is revoked" in error.cause and "via" not in error.fix
+
+
+@pytest.mark.parametrize(
+    ("options", "signer", "cause"),
+    [
+        (["-n", "other"], "ca", "is for other, not for box"),
+        (["-n", "box", "-V", "-2d:-1d"], "ca", "has expired"),
+        (["-n", "box", "-V", "+1d:+2d"], "ca", "not valid yet"),
+        (["-n", "box"], "stranger", "another authority"),
+    ],
+)
+def test_a_host_certificate_that_openssh_refuses_is_refused(certified, options, signer, cause):
+    config = certified("-h", *options, signer=signer).config()
+
+    assert cause in refusal(config).cause
+    assert not openssh_logs_in(config)
+
+
+def test_a_certificate_that_was_altered_or_is_a_users_counts_for_nothing(tmp_path):
+    keygen(tmp_path / "ca"), keygen(tmp_path / "key")
+    certify(tmp_path / "ca", tmp_path / "key", "-n", "box")
+    blob = base64.b64decode((tmp_path / "key-cert.pub").read_text().split()[1])
+
+    assert "not one for a host" in read_certificate(blob).fault("box", 0)
+    assert read_certificate(blob.replace(b"box", b"web")) is None
+
+
+def test_curve25519_is_known_by_its_standard_name(make_sshd):
+    assert whoami(make_sshd("KexAlgorithms curve25519-sha256").config()) == "root"
+
+
+def test_what_only_openssh_can_do_gets_the_line_that_uses_it(make_sshd):
+    error = refusal(make_sshd("KexAlgorithms sntrup761x25519-sha512@openssh.com").config())
+    [host] = tomllib.loads(error.fix.rpartition("use it: ")[2])["hosts"]
+
+    with closing(ViaTransport(host["host"], host["via"])) as transport:
+        assert output(transport.spawn(["whoami"])) == b"root\n"
 
 
 def test_the_line_that_the_fix_gives_makes_the_host_known(sshd):

@@ -21,10 +21,10 @@ from deploykit.workers.table import Artisan
 
 _SWITCHED = """
 say switched $({
-  if [ -L "$root/current" ]; then stat -c %.3Y "$root/current"
-  else stat -c %.3Y "$root/.git/HEAD" "$root/.git/logs/HEAD"; fi
-  [ -z "$config" ] || stat -L -c %.3Z "$config"
-} 2> /dev/null | tr , .)
+  if [ -L "$root/current" ]; then moment Y "$root/current"
+  else moment Y "$root/.git/HEAD" && moment Y "$root/.git/logs/HEAD"; fi || :
+  [ -z "$config" ] || moment Z -L "$config"
+} 2> /dev/null)
 """
 _CLOCK_ERROR = 0.02  # the kernel gives a process's start in hundredths of a second
 _PROOF_SECONDS = 1  # a daemon that cannot boot has ended by then

@@ -24,7 +24,7 @@ from deploykit.rollout.migrating.schema import Migrated, read_judgement
 from deploykit.rollout.migrating.statements import observed_migrate, only_additions_step
 from deploykit.schema.judging import Judgement
 from deploykit.shell import Script
-from deploykit.workers.table import ancestors
+from deploykit.workers.wrappers import ancestors
 
 _LOOK_SECONDS = 0.25
 _CUSTOM = "migrate.run"  # stands for the playbook's own commands, whose text may hold a secret

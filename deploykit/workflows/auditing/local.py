@@ -13,6 +13,7 @@ from deploykit.events import Emit, Notice, step
 from deploykit.facts import Settings
 from deploykit.findings import Report
 from deploykit.local import LocalTransport
+from deploykit.monorepo import apps_in
 from deploykit.renames.table import RenameTable
 
 if TYPE_CHECKING:
@@ -63,13 +64,17 @@ def real_path(path: Path) -> Path:
 
 
 def app_folder(path: Path, flag: str) -> Path:
-    folder = real_path(path)
-    if not (folder / "bootstrap/app.php").is_file():
+    """That folder, or the one app beneath it."""
+    apps = apps_in(folder := real_path(path))
+    if len(apps) != 1:
+        names = ", ".join(str(path / it.relative_to(folder)) for it in apps)
         raise Refused(
-            f"{path} is not a Laravel app: it has no bootstrap/app.php.",
+            f"{path} holds several apps: {names}."
+            if apps
+            else f"{path} is not a Laravel app: it has no bootstrap/app.php.",
             fix=f"Give --{flag} the folder that holds artisan.",
         )
-    return folder
+    return apps[0].resolve()
 
 
 def _settings(probe: App, folder: Path) -> Settings:

@@ -44,6 +44,7 @@ from deploykit.fleet.records import Actor, ci_link, ending_of, note, note_once
 from deploykit.fleet.site import Candidate, Site
 from deploykit.fleet.telling import Teller, telling
 from deploykit.layouts.flushes import refuse_flushes
+from deploykit.layouts.kinds import layout_of
 from deploykit.playbook import Playbook
 from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.paths import Release
@@ -111,6 +112,7 @@ class Guard:
 
     def lock(self) -> None:
         lock(self.fleet, self.actor, deployer_too=False)  # the tool may be Deployer
+        layout_of(self.fleet).require_switchable()
         self.before = {host: live_on(host) for host in self.fleet.hosts}
 
     def check(

@@ -3,6 +3,8 @@
 `reserved` cannot tell: it keeps the jobs of dead workers, and lacks jobs that have overrun or have
 deleted themselves. So each worker that may be in a job is asked to exit after it, as a deploy
 does. Its replacement starts under the pause, and so takes none.
+
+A container would end with its worker, and has siblings out of sight. There, `reserved` must do.
 """
 
 import time
@@ -20,7 +22,7 @@ from deploykit.fleet.site import Site
 from deploykit.playbook import Playbook
 from deploykit.pools.busy import describe_busy
 from deploykit.pools.waiting import wait_while
-from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
+from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock, unblock_unseen
 from deploykit.spelling import count
 from deploykit.workers.fitness import faults, ignores_restart
 from deploykit.workers.table import Artisan
@@ -28,6 +30,7 @@ from deploykit.workflows.observers import HostObserver
 from deploykit.workflows.operating.overview import Overview, read_overview
 
 ROUND_SECONDS = 0.2
+QUIET_LOOKS = 3
 STILL_PAUSED = "The pause stays in force, and jobs may still be running."
 
 _Identity = tuple[str, int]  # a host and a pid
@@ -38,7 +41,8 @@ def wait_until_drained(
 ) -> int:
     """Gives how many jobs are still reserved, by workers that have died or are out of sight."""
     _look(posts)
-    old = {(post.name, it.pid) for post in posts for it in _may_be_busy(post.site, queue)}
+    managed = [post for post in posts if not post.site.host.paths.image]
+    old = {(post.name, it.pid) for post in managed for it in _may_be_busy(post.site, queue)}
     for post in posts if old else ():
         _require_replaceable(post.site)
     let_workers_come_of_age(posts[0].fleet, [post.site for post in posts])
@@ -70,6 +74,7 @@ class _Rounds:
     old: set[_Identity]
     overview: Overview = field(default_factory=Overview)
     _told: bool = False
+    _quiet: int = 0  # looks in a row that found no reservation to wait for
 
     def busy(self) -> str:
         posts = self.posts
@@ -77,10 +82,7 @@ class _Rounds:
         self.overview = read_overview([it.site for it in posts], self.playbook.queue.connections)
         _require_pause(self.overview, self.queue)
         if not (remaining := _remaining(posts, self.old)):
-            unseen = _run_elsewhere(self.overview, self.queue)
-            return f"{count(unseen, 'job')} held by workers that are not on these hosts" * bool(
-                unseen
-            )
+            return self._out_of_sight()
         # A deploy would take the exit of its new workers for a fault, so it goes first.
         holder = next((post.holder for post in posts if post.holder), None)
         if not (self._told or holder):
@@ -90,6 +92,28 @@ class _Rounds:
         if holder and not self._told:
             return f"the {holder.action} by {holder.who} to end"
         return describe_busy(remaining, [])
+
+    def _out_of_sight(self) -> str:
+        """Where no worker can be seen, or only one container's, only the reservations can tell."""
+        images = any(post.site.host.paths.image for post in self.posts)
+        queues = [it for it in self.overview.queues if self.queue in (None, it.queue)]
+        unwatched = [it for it in queues if images or not it.workers]
+        if images and (unread := next(iter(self.overview.unread.items()), None)):
+            raise NeedsAPerson(
+                "Nothing shows whether a job is running. On {}: {}.".format(*unread),
+                state=STILL_PAUSED,
+                fix="Stop the containers with a grace period above your longest job.",
+            )
+        if not self._quiet:
+            leader = self.posts[0].site
+            wake = unblock_unseen(leader, (it.queue.partition(":")[::2] for it in unwatched))
+            leader.host.agent.send(steps.attempt(*wake)).result()
+        if jobs := sum(it.reserved - it.overdue for it in unwatched):
+            self._quiet = 0
+            return f"{count(jobs, 'reserved job')} of workers that cannot be watched"
+        # One that had just looked for the pause may still take a job.
+        self._quiet += 1
+        return "a second look at the queues" if unwatched and self._quiet < QUIET_LOOKS else ""
 
 
 def _look(posts: Sequence[HostObserver]) -> None:
@@ -144,12 +168,6 @@ def _nudge(remaining: Sequence[tuple[Site, Artisan]]) -> None:
     for site in {site for site, _ in remaining}:
         workers = [worker for home, worker in remaining if home is site]
         site.host.agent.send(steps.attempt(*unblock(site, workers), WAKE_SUPERVISOR))
-
-
-def _run_elsewhere(overview: Overview, queue: str | None) -> int:
-    """Where no worker can be seen, as with containers, only the reservations can tell."""
-    unwatched = (it for it in overview.queues if queue in (None, it.queue) and not it.workers)
-    return sum(it.reserved - it.overdue for it in unwatched)
 
 
 def _require_pause(overview: Overview, queue: str | None) -> None:
