@@ -172,7 +172,8 @@ def finding_rows(found: Finding, width: Width) -> Iterator[Text]:
     rows = (("jobs", jobs), ("at", place), ("problem", found.problem), ("fix", found.fix))
     for name, text in rows:
         if text:
-            yield from hanging(label(f"  {name}".ljust(10)), text, width, lines=False)
+            steps = name == "fix" and isinstance(found, Diagnosis)  # a command has its own line
+            yield from hanging(label(f"  {name}".ljust(10)), text, width, lines=steps)
 
 
 def failed_jobs(failed: FailedJobs, width: Width) -> Iterator[Text]:

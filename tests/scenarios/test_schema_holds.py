@@ -62,6 +62,25 @@ def test_a_hold_lasts_and_shows_and_ends_by_resume_or_by_a_deploy(make_fleet, la
     assert (fleet.holds("host1"), fleet.failed_jobs()) == ([], [])
 
 
+@pytest.fixture
+def held(make_fleet):
+    """One migration has renamed a column, and the next has failed."""
+    fleet = make_fleet(hosts=1, workers=1, files=apps.bills_table())
+    fleet.commit(FAILS_SECOND)
+    assert_held(fleet, fleet.deploy())
+    return fleet
+
+
+def lines_of(fleet, command):
+    shown = fleet.deploykit(command, "--playbook", fleet.playbook()).stdout
+    return [" ".join(line.split()) for line in shown.splitlines()]
+
+
+def test_status_and_doctor_give_each_way_out_a_line_of_its_own(held):
+    for command in ("status", "doctor"):
+        assert {"deploykit deploy", "deploykit resume"} <= set(lines_of(held, command))
+
+
 @pytest.mark.parametrize(("engine", "keeps_half"), [("mariadb", True), ("pgsql", False)])
 def test_half_a_migration_counts_where_the_database_keeps_it(database_fleet, engine, keeps_half):
     fleet = database_fleet(engine, hosts=1, workers=1, files=apps.bills_table())

@@ -113,8 +113,8 @@ def _lock(now: "Status") -> list[str]:
 
 def _holds(holds: Sequence["SafetyHold"]) -> list[str]:
     lines = [f"Safety hold on {it.host}, of {it.covers}: {it.cause}" for it in holds]
-    ways = [*dict.fromkeys(it.fix for it in holds), "`deploykit resume` lets them go as they are."]
-    return lines and lines + ways
+    ways = [line for fix in dict.fromkeys(it.fix for it in holds) for line in fix.split("\n")]
+    return lines and [*lines, *ways, "`deploykit resume` alone lets them go as they are."]
 
 
 def _section(name: str, lines: Sequence[str], width: Width, colour: str = "") -> Iterator[Text]:
