@@ -25,7 +25,8 @@ class Deploy(Struct, frozen=True, kw_only=True):
     cause: str | None = None
     went_live: bool = False  # if only until a rollback
     undoes: str | None = None  # of an automatic rollback: the deploy's id
-    migrations: tuple[str, ...] = ()  # that it began to run
+    migrations: tuple[str, ...] = ()  # that it set out to run
+    applied: tuple[str, ...] = ()  # those of them that are known to have succeeded
     ci: str | None = None
 
 
@@ -56,6 +57,12 @@ def _deploy(copies: Sequence[RunRecord], subject: str) -> Deploy:
         went_live=best.outcome == "success" or any(it.verdict == COMMIT for it in copies),
         undoes=best.undoes,
         migrations=tuple(name for it in copies if it.migrating for name in it.migrations),
+        applied=tuple(
+            name
+            for it in copies
+            if it.migrating
+            for name in (it.migrations if it.migrated else it.applied)
+        ),
         ci=best.ci,
     )
 

@@ -81,6 +81,17 @@ def test_status_and_doctor_give_each_way_out_a_line_of_its_own(held):
         assert {"deploykit deploy", "deploykit resume"} <= set(lines_of(held, command))
 
 
+def test_history_does_not_call_a_failed_migration_migrated(held):
+    held.commit(held.migration(2))
+    assert held.deploy().exit_code == 0
+
+    assert [it for it in lines_of(held, "history") if "_step_" in it] == [
+        "migrated 2000_01_01_000002_step_2",
+        "migrated 2000_01_01_000001_step_1",
+        "tried 2000_01_01_000002_step_2",
+    ]
+
+
 @pytest.mark.parametrize(("engine", "keeps_half"), [("mariadb", True), ("pgsql", False)])
 def test_half_a_migration_counts_where_the_database_keeps_it(database_fleet, engine, keeps_half):
     fleet = database_fleet(engine, hosts=1, workers=1, files=apps.bills_table())

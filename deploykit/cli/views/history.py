@@ -61,7 +61,8 @@ def _run(run: "Deploy", lock: "Holder | None", width: Width, *, whole: bool) -> 
     style = "" if run.outcome == "success" else "yellow"
     yield from hanging(head, f"{what(run)}: {how(run, lock)}", width, style=style, lines=False)
     cause = "" if whole else (run.cause or "").partition("\n")[0]
-    rows = {"commit": run.subject, "by": run.who, "migrated": ", ".join(run.migrations)}
+    rows = {"commit": run.subject, "by": run.who, "migrated": ", ".join(run.applied)}
+    rows["tried"] = ", ".join(name for name in run.migrations if name not in run.applied)
     for name, text in (rows | {"cause": cause, "CI": run.ci or ""}).items():
         if text:
             yield from hanging(label(f"  {name}".ljust(11)), text, width, lines=False)
