@@ -95,8 +95,10 @@ def _check_schema(layout: Layout, release: Release, go_anyway: bool, facts: Flee
     if names:
         layout.fleet.emit(Notice(f"These migrations stay applied: {', '.join(names)}."))
     if harmful and not go_anyway:
+        # A migration that was undone and run again is on record more than once. The newest stands.
+        newest = {it.judgement.harms: it.cause for it in reversed(harmful)}
         raise Refused(
-            f"{' '.join(it.cause for it in harmful)} A rollback does not undo that, and the "
+            f"{' '.join(reversed(newest.values()))} A rollback does not undo that, and the "
             "earlier release may not survive it.",
             fix="Deploy a fix instead, or pass --across-migrations to roll back all the same.",
         )

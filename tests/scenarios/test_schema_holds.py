@@ -92,6 +92,16 @@ def test_history_does_not_call_a_failed_migration_migrated(held):
     ]
 
 
+def test_a_rollback_names_once_a_migration_that_was_undone_and_run_again(held):
+    undo_and_resume(held, held.start("status").wait().json["holds"][0]["fix"])
+    held.commit(held.migration(2))
+    assert held.deploy().exit_code == 0
+
+    cause = held.start("rollback").wait().json["error"]["cause"]
+
+    assert cause.startswith("A migration of release 3 renames bills.amount. A rollback does not")
+
+
 @pytest.mark.parametrize(("engine", "keeps_half"), [("mariadb", True), ("pgsql", False)])
 def test_half_a_migration_counts_where_the_database_keeps_it(database_fleet, engine, keeps_half):
     fleet = database_fleet(engine, hosts=1, workers=1, files=apps.bills_table())
