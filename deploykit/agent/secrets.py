@@ -58,7 +58,7 @@ _NEVER = rf"(?i:\(?(?:null|true|false|empty|none)\)?)$|{_URL}|{PATH}$|\$\{{[\w.]
 _HOST_OR_MAIL = r"(?:[\w.+-]+@)?(?:[a-z0-9-]+\.)+(?:[a-z]{2,8}|[0-9]+)(?::[0-9]+)?"
 _CLASS = r"\\*(?:[A-Z]\w*\\+)+[A-Z]\w*"
 _PLAIN = rf"(?:[A-Za-z][a-z]{{0,11}}|[0-9.,]{{1,9}}|{_HOST_OR_MAIL}|{_CLASS})$"
-_IDENTIFIER = r"[A-Za-z][a-z]{0,11}(?:[_.:/-]+[A-Za-z][a-z]{0,11})*$"
+_IDENTIFIER = r"_?[A-Za-z][a-z]{0,11}(?:[_.:/-]+[A-Za-z][a-z]{0,11})*$"
 _SECRET = rf"(?!.*{SETTING_NAME}).*{SECRET_NAME}"
 
 # If `KIND NAME` matches the first pattern, what the second captures of the value is a secret.

@@ -148,6 +148,12 @@ def test_composers_files_and_an_old_config_cache_count_too(machine):
     assert machine.run(text, **env) == "robot@example.test *** *** *** *** team_id"
 
 
+def test_the_key_of_laravels_own_session_cache_is_no_secret(machine):
+    machine.write("bootstrap/cache/config.php", "'key' => '_cache', 'password' => '_cachedPass4'")
+
+    assert machine.run("echo create_cache_table _cachedPass4") == "create_cache_table ***"
+
+
 def test_a_value_counts_before_and_after_a_script_replaces_it(machine):
     machine.write(".env", f"TOKEN={SECRET}")
 
