@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from deploykit.backlog.clearing import describe_wait
 from deploykit.events import Outcome
+from deploykit.playbook import EVERY_QUEUE
 from deploykit.rollout.rollout import Rollout
 from deploykit.spelling import count
 
@@ -31,7 +32,10 @@ def _plan_in_words(rollout: Rollout) -> Iterator[str]:
     yield from describe_wait(rollout.backlog, rollout.pauses)
     yield from run("before_pause")
     yield from migrate() if migrations.before_window else ()
-    yield f"pause the queues and wait for {awaited}"
+    if EVERY_QUEUE in rollout.let_finish:
+        yield "pause the queues, and wait only for jobs that cannot be left to finish"
+    else:
+        yield f"pause the queues and wait for {awaited}"
     yield from migrate() if migrations.in_window else ()
     yield from run("before_switch")
     yield from rollout.backlog.parking.describe()

@@ -54,14 +54,18 @@ class Rollout:
         self.watch: Watch | None = None
         self.planner: Planner
 
+    @property
+    def let_finish(self) -> tuple[str, ...]:
+        all_must_end = self.migrations.in_window or self.backlog.silent
+        return () if all_must_end else self.fleet.playbook.queue.let_finish
+
     def open_window(self) -> Window:
         """Plans it. Nothing is held yet."""
         fleet, facts, backlog = self.fleet, self.facts, self.backlog
-        all_must_end = self.migrations.in_window or backlog.silent
         stakes = Stakes(
             migration=self.migrations.in_window,
             rewrites=self.rewrite.journaled if self.rewrite else None,
-            let_finish=() if all_must_end else fleet.playbook.queue.let_finish,
+            let_finish=self.let_finish,
             dead=backlog.parking.way.dead,
             hazards=self._hazards,
         )

@@ -44,6 +44,8 @@ def test_now_waits_for_no_job_and_a_waiting_rollback_suggests_it(make_fleet, dat
     waiting.wait_for_output("rollback --now")
     waiting.signal(signal.SIGINT)
     assert waiting.wait().exit_code == 4
+    rehearsed = fleet.start("rollback", "--now", "--dry-run").wait()
+    assert "wait only for jobs that cannot be left to finish" in rehearsed.json["plan"][0]
     result = fleet.start("rollback", "--now").wait()
 
     assert (result.exit_code, fleet.current("host1")) == (0, "1"), result
