@@ -34,7 +34,7 @@ if [ -L "$current/.env" ] && [ ! -e "$current/.env" ] && [ ! -e "$env_file" ]; t
   refuse "$env_file is gone, though the live release uses it." "Put it back, with its old APP_KEY."
 elif [ ! -e "$current" ] && ! has_key && ! key_is_elsewhere; then
   [ -e "$env_file" ] || refuse "$env_file is missing." \
-    "Put the app's settings there, starting from .env.example, and set APP_KEY. $make_a_key"
+    "Copy .env.example there, and set APP_ENV=production, APP_DEBUG=false and APP_KEY. $make_a_key"
   [ -r "$env_file" ] || refuse "$(id -un) cannot read $env_file." "Give the file to that user."
   [ "$env_file" != "$folder/.env" ] || refuse "The repository's .env has no APP_KEY." \
     "Put the app's settings in $shared/.env, and set APP_KEY there. $make_a_key"
