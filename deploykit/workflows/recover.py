@@ -129,7 +129,7 @@ def _faults(run: Run, site: Site, release: Release) -> Iterator[str]:
     elif managers := _old_managers(site, release):
         yield f"replace the {managers[0]} that runs old code on {site.name}"
     elif site.holds:
-        yield f"end the safety hold on {site.name}"
+        yield f"end the safety hold on {site.name}, if its cause is gone"
     elif site.roster.expected - site.processes.kept:
         yield f"wait for the workers that are missing on {site.name}"
     elif site.works and (left := left_behind(run.fleet, site, release.name)):
