@@ -11,7 +11,7 @@ from msgspec import Struct
 _LOGGED_IN = r"""
 set -- "$PATH" "$(
   echo "exec sh -c 'echo; echo @deploykit; export -p; echo umask \$(umask); echo @deploykit'" |
-    "${SHELL:-sh}" -l | {
+    "${SHELL:-sh}" -l 2> /dev/null | {
     while read -r line && [ "$line" != @deploykit ]; do :; done
     while IFS= read -r line && [ "$line" != @deploykit ]; do printf '%s\n' "$line"; done
   }

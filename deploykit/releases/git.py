@@ -72,7 +72,8 @@ fetch() (
   exec 9> "$mirror.lock"
   timeout 600 flock 9 || refuse "Another fetch has held $mirror.lock for ten minutes." \
     "End the git process that has this file open."
-  [ ! -d "$mirror" ] || find "$mirror" -type f \( -name '*.lock' -o -name 'tmp_*' \) -delete
+  [ ! -d "$mirror" ] ||
+    find "$mirror" -type f \( -name '*.lock' -o -name 'tmp_*' \) -exec rm -f {} +
   update "$@" && exit
   # A crash or a full disk can damage the mirror, which is only a cache.
   ! mirror fsck --connectivity-only > /dev/null 2>&1 && rm -rf "$mirror" && update "$@"

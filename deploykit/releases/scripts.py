@@ -11,7 +11,8 @@ from deploykit.shell import Script
 ERASE = r"""
 erase() {
   find "$1" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \; || :
-  find "$1" -xdev -depth -delete
+  find "$1" -xdev ! -type d -exec rm -f {} + || :
+  [ ! -e "$1" ] || find "$1" -xdev -depth -exec rmdir {} +
 }
 """
 

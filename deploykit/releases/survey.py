@@ -38,6 +38,11 @@ class Survey:
 
 
 _SURVEY = rf"""
+# BusyBox's `test -w` knows no read-only disk. Removing what is not there shows one.
+is_writable() {{
+  case $(LC_ALL=C rmdir "$1/.deploykit-none" 2>&1) in *Read-only*) return 1 ;; esac
+  [ -w "$1" ]
+}}
 if [ -d "$current" ] && [ ! -L "$current" ]; then
   refuse "$current is a real directory, so it cannot be switched." \
     "Move it to $releases/1 and make current a link to it."
@@ -49,7 +54,7 @@ elif [ -e "$current" ]; then
   say current "${{live##*/}}"
 elif [ -e "$root/artisan" ]; then
   takes_files=
-  [ ! -w "$root" ] && [ ! -d "$root/.deploykit" ] || takes_files=yes
+  ! is_writable "$root" && [ ! -d "$root/.deploykit" ] || takes_files=yes
   if [ -n "$takes_files" ] && [ -d "$root/.git" ] &&
     commit=$(git -C "$root" rev-parse --verify HEAD); then
     moved=$(stat -c %Y "$root/.git/HEAD" "$root/.git/logs/HEAD" 2> /dev/null | sort -n | tail -n 1)
@@ -59,7 +64,7 @@ elif [ -e "$root/artisan" ]; then
     [ -n "$takes_files" ] || for tmp in "${{TMPDIR:-/tmp}}" /tmp /dev/shm; do
       spare=$tmp/deploykit-$(id -u)-$name
       mkdir -m 700 "$spare" 2> /dev/null || :
-      [ ! -L "$spare" ] && [ -O "$spare" ] && [ -w "$spare" ] && break
+      [ ! -L "$spare" ] && [ -O "$spare" ] && is_writable "$spare" && break
       spare=
     done
     say image "$spare"

@@ -9,7 +9,7 @@ arrived=$(gzip -dc < "$upload" | sha256sum)
   refuse "The artifact arrived damaged: its checksum differs." "Check the disk, then try again."
 tar -xzmof "$upload" -C "$folder"
 rm -f "$upload"
-find "${{upload%/*}}" -type f -mmin +360 -delete 2> /dev/null || :
+find "${{upload%/*}}" -type f -mmin +360 -exec rm -f {{}} + 2> /dev/null || :
 echo "1 $digest" > "$folder/{ARTIFACT}"
 """
 

@@ -12,10 +12,21 @@ from tests.lab.processes import parents
 from tests.lab.root import in_root
 from tests.lab.support import DEPLOY_PATH, read
 
-SHELLS = ("usr/bin/tcsh", "usr/bin/fish", "usr/bin/busybox", "usr/lib/*/libpcre2-32*")
+SHELLS = [f"usr/bin/{it}" for it in ("busybox", "fish", "script", "tcsh")]
+SHELLS += ["usr/lib/*/libpcre2-32*"]
 IMAGE = "/opt/app"
 # The lab itself needs Debian's, or deploykit never runs them.
-_KEPT = {"mount", "umount", "chroot", "unshare", "nsenter", "setpriv", "login", "su", "busybox"}
+_KEPT = {
+    "mount",
+    "umount",
+    "chroot",
+    "unshare",
+    "nsenter",
+    "setpriv",
+    "login",
+    "run-parts",
+    "busybox",
+}
 _BECOME_ANOTHER = {"sh", "ash", "env", "setsid", "timeout", "nice", "nohup", "cat", "sleep"}
 # Scripts often silence a tool, so one that BusyBox does not understand is written down.
 _APPLET = """#!/usr/bin/busybox sh
@@ -27,7 +38,11 @@ exit $status
 
 
 def shells():
-    return extras.unpacked("shells", ("busybox", "fish", "tcsh"), "root:x:0:0::/:/bin/false\n")
+    return extras.unpacked(
+        "shells",
+        ("bsdutils", "bsdextrautils", "busybox", "fish", "tcsh"),
+        "root:x:0:0::/:/bin/false\n",
+    )
 
 
 class WithShells(Fleet):
@@ -64,13 +79,13 @@ class Container:
 
     def __init__(self, fleet, revision="main"):
         self._fleet, host = fleet, fleet.host("host1")
-        name = f"image-{fleet.git('rev-parse', revision).strip()}"
+        name = f"image{len(fleet.releases('host1'))}"
         fleet.stage(name, revision)
         source, shared = f"{DEPLOY_PATH}/releases/{name}", f"{DEPLOY_PATH}/shared"
         variables = read(fleet.shop("host1") / "shared/.env").replace('"', "").splitlines()
         self._env = ["/usr/bin/env", "-i", "PATH=/opt/bin", *filter(None, variables)]
         self._user = ["/usr/bin/setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
-        start = f"""
+        start = f"""mount() {{ busybox mount "$@"; }}
             mount -t tmpfs image /opt; mount -t proc proc /proc; mount -t tmpfs tmp /tmp
             mkdir /opt/bin; busybox --install -s /opt/bin; ln -s /usr/bin/php /opt/bin
             cp -a {source} {IMAGE}; cd {IMAGE}; rm .env storage; mkdir storage
@@ -95,7 +110,7 @@ class Container:
         """For a playbook."""
         enter = ["nsenter", f"--target={self._pid}", "--mount", "--pid", "--root", "--wd"]
         host = {"host": "worker", "via": [*enter, *self._user, *self._env]}
-        return {"hosts": [host], "path": IMAGE, "build": None}
+        return {"hosts": [host], "path": IMAGE}
 
     def stop(self):
         """With no grace period, so a job that is running is cut off."""

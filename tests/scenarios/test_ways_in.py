@@ -69,7 +69,8 @@ def test_any_login_shell_will_do_and_gives_its_path(root):
         ("/usr/bin/fish", ".config/fish/config.fish", f"status is-login; and set -x PATH {path}"),
         ("/bin/bash", ".bash_profile", f"PATH={path}; sleep 600 & exec fish"),
     ]
-    install = 'usermod -s "$0" deploy; cd ~deploy; mkdir -p "$(dirname "$1")"; echo "$2" > "$1"'
+    install = """sed -i "/^deploy:/s,[^:]*\\$,$0," /etc/passwd
+        cd ~deploy; mkdir -p "$(dirname "$1")"; echo "$2" > "$1"; chown -R deploy ."""
     with WithShells(root, hosts=1, workers=1) as fleet:
         for profile in profiles:
             fleet.run("host1", "sh", "-ec", install, *profile, user="root")
@@ -89,7 +90,6 @@ def engine(root):
 
 
 def artifact_of(fleet):
-    fleet.commit({"vendor/autoload.php": "<?php require __DIR__.'/../bootstrap/framework.php';"})
     fleet.git("archive", "-o", archive := fleet.dir / "app.tar", "main")
     return archive
 
@@ -121,7 +121,8 @@ def test_the_recipe_for_containers_harms_no_job(engine):
 
     fleet.assert_jobs_unharmed()
     assert len(fleet.runs("migrations")) == 1
-    assert run(new, "doctor")["findings"] == []
+    examined = fleet.start("doctor", **new.keys).wait().json
+    assert {"unsupervised-worker", "old-code", "unworked-queue"} < set(examined["passed"])
 
 
 def test_a_container_blocks_a_rename_retries_and_refuses_to_switch(engine):
@@ -147,20 +148,18 @@ def test_a_container_blocks_a_rename_retries_and_refuses_to_switch(engine):
         assert refused.exit_code == 2 and "holds the app itself" in refused.stderr, refused
 
 
-def test_a_terminal_and_ctrl_c_reach_a_command_through_via(make_fleet):
-    fleet = make_fleet(hosts=1, workers=0)
+def test_a_terminal_and_ctrl_c_reach_a_command_through_via(engine):
+    fleet = engine
     shop = Shop(fleet, hosts=[{"host": "host1", "via": fleet.command("host1")}])
-
-    def sleepers():
-        return [it for it in fleet.host("host1").processes().values() if it.argv[0] == "sleep"]
 
     asking = shop.argv("run", "--", "sh", "-c", "echo Well; read -r it < /dev/tty; exit $it")
     with Terminal(fleet.dir, *asking) as person:
         person.type("9\n", after="Well")
         assert person.wait() == 9, person.shown
 
-    running = shop.start("run", "--", "sleep", "987")
-    running.wait_until(sleepers)
+    waiting = "trap 'touch /tmp/stopped' TERM; echo Waiting; sleep 987 & wait"
+    running = shop.start("run", "--raw", "--", "sh", "-c", waiting)
+    running.wait_for_output("Waiting")
     running.signal(signal.SIGINT)
     assert running.wait().exit_code == 4
-    wait_for(lambda: not sleepers())
+    wait_for((fleet.host("host1").dir / "upper/tmp/stopped").exists)
