@@ -2,7 +2,7 @@
 
 import shlex
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
@@ -61,7 +61,8 @@ class Transcriber:
         self._hosts: Sequence[Host] = ()
         self._id = ""
         self._unsent: list[Line] = []
-        self._tail: deque[Line] = deque(maxlen=_LAST_LINES)  # once there is no room for all
+        # Once there is no room for all. By host, or a slow one would push out another's error.
+        self._tails: dict[str, deque[Line]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
         self._left_out = self._size = 0
         self._findings: Sequence[Finding] = ()
         self._guard, self._closed = threading.Lock(), threading.Event()
@@ -71,7 +72,7 @@ class Transcriber:
         with self._guard:
             match event:
                 case Output(host, text) if self._size >= _ROOM_FOR_OUTPUT:
-                    self._tail.append(Line("output", text[:_LONGEST_LINE], host))
+                    self._tails[host].append(Line("output", text[:_LONGEST_LINE], host))
                     self._left_out += 1
                 case Output(host, text):
                     self._add(Line("output", text[:_LONGEST_LINE], host))
@@ -115,10 +116,12 @@ class Transcriber:
             self._unsent.append(line)
 
     def _add_tail(self) -> None:
-        if missing := self._left_out - len(self._tail):
+        kept = [line for tail in self._tails.values() for line in tail]
+        if missing := self._left_out - len(kept):
             self._add(Line("note", f"{missing:,} lines of output were not kept."))
-        while self._tail:
-            self._add(self._tail.popleft())
+        for line in kept:
+            self._add(line)
+        self._tails.clear()
         self._left_out = 0
 
     def _keep_sending(self) -> None:

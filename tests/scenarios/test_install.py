@@ -101,6 +101,7 @@ def test_the_commands_of_the_readme_and_of_getting_started_work(make_fleet, php,
     fleet.push(200, queue="billing", job="SendBill")
     fleet.commit({"app/Jobs/SendInvoice.php": job_source("SendInvoice")}, ["app/Jobs/SendBill.php"])
     deployed, blocked = ran["deploykit deploy"], enter("deploykit deploy")
-    assert [headlines(shown) for shown in blocks(README, "console")] == [
+    # The third shows the watch, which has its own tests.
+    assert [headlines(shown) for shown in blocks(README, "console")[:2]] == [
         headlines(it.stderr + it.stdout) for it in (deployed, blocked)
     ]
