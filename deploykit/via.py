@@ -25,8 +25,8 @@ _READY = b"\x1edeploykit via\x1e"
 # sh may read ahead, so it says when it has all of this, and then waits for a line.
 _START = r"""{ set -- %s
 [ ! -t 0 ] || { echo 'It was given a terminal, which would change the bytes.'; exit 1; }
-read -r _ _ _ _ group _ < /proc/$$/stat
-[ "$group" = $$ ] || ! command -v setsid > /dev/null || set -- setsid "$@"
+read -r me _ _ _ group _ < /proc/self/stat
+[ "$group" = "$me" ] || ! command -v setsid > /dev/null || set -- setsid "$@"
 printf '\036deploykit via\036'; read -r _ && exec "$@"; exit; }
 """
 _AT_A_TERMINAL = 'export TERM="$1"; stty cols "$2" rows "$3"; shift 3; exec "$@"'
