@@ -1,7 +1,28 @@
 """Files that are committed inside a shared folder, such as a template under storage/."""
 
-# Shell functions, which need $folder.
-ADD_COMMITTED = r"""
+from deploykit.releases.paths import ARTIFACT
+
+# An artifact may have been packed on a laptop, along with its uploads and keys. Its .gitignore
+# files tell those apart.
+_IS_COMMITTED = rf"""
+is_committed() (
+  [ -e "$folder/{ARTIFACT}" ] || exit 0
+  at=$folder rest=$1 verdict=0
+  while :; do
+    [ ! -f "$at/.gitignore" ] || while read -r rule || [ -n "$rule" ]; do
+      rule=${{rule%[[:cntrl:]]}} ignores=1
+      case $rule in '!'*) rule=${{rule#?}} ignores=0 ;; esac
+      rule=${{rule%/}}
+      [ -n "$rule" ] || continue
+      # shellcheck disable=SC2254 # a rule is a pattern
+      case /$rest in $rule | $rule/* | */$rule | */$rule/*) verdict=$ignores ;; esac
+    done < "$at/.gitignore"
+    case $rest in */*) at=$at/${{rest%%/*}} rest=${{rest#*/}} ;; *) exit "$verdict" ;; esac
+  done
+)
+"""
+
+_ADD = r"""
 # The link is about to hide what the repository has in that folder, so $2 gets what it lacks.
 # Laravel's own working files, and half of a SQLite database, would only do harm there.
 add_committed() (
@@ -12,6 +33,7 @@ add_committed() (
   differing=$(printf '%s\n' "$files" | while IFS= read -r file; do
     name=$1${file#.} to=$2${file#.}
     case $name in "$1" | storage/framework/* | storage/logs/*) continue ;; esac
+    is_committed "$name" || continue
     if [ ! -e "$to" ] && [ ! -L "$to" ]; then
       add_file "$file" "$to" || [ "${file##*/}" = .gitignore ] || exit
     elif [ "${file##*/}" != .gitignore ] && [ ! -L "$file" ] && ! cmp -s "$file" "$to"; then
@@ -33,3 +55,5 @@ add_file() {
   rm -f "$aside"
 }
 """
+
+ADD_COMMITTED = _IS_COMMITTED + _ADD  # shell functions, which need $folder

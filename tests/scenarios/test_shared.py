@@ -178,3 +178,20 @@ def test_committed_files_join_a_shared_folder_and_overwrite_nothing(site):
     assert not any((site.shared / it).exists() for it in left)
     assert (site.current / "storage/app/terms.txt").read_text() == "edited on the host"
     assert "storage/app/terms.txt" in site.notices and "same.txt" not in site.notices
+
+
+def test_what_an_artifact_has_git_ignore_stays_out_of_shared_folders(site, tmp_path):
+    site.deploy(shared=["public/uploads"])
+    site.repository.export("main", build := tmp_path / "build")
+    write(build / ".gitignore", "\r\n/storage/*.key\r\n/public/uploads\r\n*.bak")
+    write(build / "storage/app/.gitignore", "*\n!public/\n!terms.txt\n!.gitignore\n")
+    write(build / "storage/app/public/.gitignore", "*\n!.gitignore\n")
+    added = ["storage/templates/bill.txt", "storage/app/terms.txt"]
+    left = ["storage/oauth-private.key", "storage/app/public/me.png", "storage/app/dump.sql"]
+    left += ["public/uploads/a/test.png", "storage/templates/bill.bak"]
+    for path in added + left:
+        write(build / path, "from a laptop")
+
+    site.deploy(artifact=build, shared=["public/uploads"])
+
+    assert [it for it in added + left if (site.shared / it).exists()] == added
