@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from deploykit.errors import Refused
+from deploykit.layouts.kinds import layout_of
 from deploykit.releases import in_place
 from tests.lab import APP, apps
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS, TABLES
@@ -236,8 +237,9 @@ def test_a_site_that_cannot_be_updated_in_place_gets_no_releases_folder(checkout
     with pytest.raises(Refused, match="does not have"):
         checkout.build()
     shutil.rmtree(checkout.path / ".git")
+    checkout.host.look()
     with pytest.raises(Refused, match="not a git checkout"):
-        checkout.host.look()
+        layout_of(checkout.fleet()).require_switchable()
     assert not (checkout.path / "releases").exists()
 
 

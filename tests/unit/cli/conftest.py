@@ -51,8 +51,7 @@ def cli(project, monkeypatch, capsys):
     # The lab's threads are not the command's, which would end this process to be rid of them.
     monkeypatch.setattr("deploykit.cli.running.other_threads", set)
 
-    logins = SimpleNamespace(log_in_ahead=lambda *_: None)
-    monkeypatch.setitem(sys.modules, "deploykit.fleet.logins", logins)
+    monkeypatch.setattr("deploykit.fleet.logins.log_in_ahead", lambda *_: None)
 
     def run(program, *words, workflow=lambda emit: Outcome(action="deploy")):
         calls = []
