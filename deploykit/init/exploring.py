@@ -175,5 +175,5 @@ def _describe(draft: Draft, wishes: Wishes, apps: dict[Visit, App], seen: list[S
         draft.servers.append(found)
         draft.missing += advice.missing(found, answers)
         draft.warnings += advice.warnings(found, answers)
-    horizon = '"laravel/horizon"' in text_of(next(iter(apps_in(Path())), Path()) / "composer.json")
-    draft.services += lacking(list(zip(draft.servers, seen, strict=True)), horizon=horizon)
+    manifest = text_of(next(iter(apps_in(Path())), Path()) / "composer.json")
+    draft.services += lacking(list(zip(draft.servers, seen, strict=True)), manifest)

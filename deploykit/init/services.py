@@ -28,11 +28,11 @@ class Service(Struct, frozen=True, kw_only=True):
     text: str
 
 
-def lacking(hosts: Sequence[tuple[Server, Seen]], *, horizon: bool) -> Iterator[Service]:
+def lacking(hosts: Sequence[tuple[Server, Seen]], composer_json: str) -> Iterator[Service]:
     """One host's are enough: on a second, cron would run each task twice."""
     server, seen = next((it for it in hosts if it[1].all_workers), hosts[0])
     if not seen.all_workers:
-        yield _program(server, seen, horizon)
+        yield _program(server, seen, horizon='"laravel/horizon"' in composer_json)
     if not any(it.has_scheduler for _, it in hosts):
         yield _cron_line(server, seen)
 

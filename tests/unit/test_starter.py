@@ -301,7 +301,8 @@ def test_a_program_and_a_cron_line_keep_an_odd_path_whole_and_are_left_out_if_fo
     def services(*answers, horizon=False):
         seen = seen_from([("user", "deploy"), ("default-php", "/opt/bin/php"), *answers])
         host = server("web1", "/srv/100% shop", seen)
-        return {it.kind: it.text for it in lacking([(host, seen)], horizon=horizon)}
+        manifest = '{"require": {"laravel/horizon": "^5"}}' if horizon else "{}"
+        return {it.kind: it.text for it in lacking([(host, seen)], manifest)}
 
     program = configparser.ConfigParser()
     program.read_string(services(horizon=True)["supervisor"])

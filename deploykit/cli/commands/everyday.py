@@ -94,7 +94,7 @@ def logs(
 
     Example:
       deploykit logs --lines 200
-      deploykit logs --follow --file horizon.log
+      deploykit logs --follow --file worker.log
     """
     if lines and not re.fullmatch("[0-9]{1,12}", lines):
         raise UsageError(
