@@ -60,11 +60,14 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "needs_copy(variable): runs only if that variable names a copy of some software"
     )
+    config.addinivalue_line("markers", "all_faults: runs only with --all-faults")
 
 
 def pytest_collection_modifyitems(config, items):
-    def lacks_copy(item):
+    def left_out(item):
+        if item.get_closest_marker("all_faults") and not config.getoption("--all-faults"):
+            return True
         return any(not os.environ.get(mark.args[0]) for mark in item.iter_markers("needs_copy"))
 
-    config.hook.pytest_deselected(items=[item for item in items if lacks_copy(item)])
-    items[:] = [item for item in items if not lacks_copy(item)]
+    config.hook.pytest_deselected(items=[item for item in items if left_out(item)])
+    items[:] = [item for item in items if not left_out(item)]

@@ -1,4 +1,4 @@
-"""Real SQLite, MariaDB and PostgreSQL databases, and a client that needs no Python driver."""
+"""Real SQLite, MariaDB, MySQL and PostgreSQL, and a client that needs no Python driver."""
 
 import contextlib
 import itertools
@@ -8,15 +8,21 @@ import tempfile
 import threading
 from pathlib import Path
 
+import pytest
+
 from tests.lab.extras import unpacked
 from tests.lab.host import UID, hand_over
+from tests.lab.other_suites import ensure_mysql
 from tests.lab.processes import Server, reserved_port, spawn
 from tests.lab.root import in_root, php_shim
 from tests.lab.support import write
 
-ENGINES = ("sqlite", "mariadb", "pgsql")
+ENGINES = ("sqlite", "mariadb", "mysql", "pgsql")
+MYSQL = pytest.param("mysql", marks=pytest.mark.all_faults)
+EACH_ENGINE = ("sqlite", "mariadb", MYSQL, "pgsql")  # as the parameters of a test
 PACKAGES = ("dash", "mariadb-server-core", "postgresql", "util-linux")
 
+_MYSQL_LOGIN = "CREATE USER IF NOT EXISTS shop;\nGRANT ALL ON *.* TO shop;\n"
 _CLIENT = r"""
 $connect = fn () => new PDO(...json_decode($argv[1]));
 $pdo = $connect();
@@ -75,7 +81,8 @@ class Databases:
         return Database(self._root, engine, name, self._ports[engine])
 
     def _set_up(self, engine):
-        servers, data = ensure_servers(), self._dir / engine
+        servers = ensure_mysql() if engine == "mysql" else ensure_servers()
+        data = self._dir / engine
         port = self._ports[engine] = self._cleanup.enter_context(reserved_port())
         data.mkdir(mode=0o700)
         hand_over(data, group_writes=False)
@@ -87,6 +94,16 @@ class Databases:
             subprocess.run(in_root(servers, *user, *init), check=True, capture_output=True, cwd="/")
             argv = [programs / "postgres", "-D", data, "-F", "-h127.0.0.1", f"-p{port}", "-k", data]
             argv += ["--shared_memory_type=mmap", "--dynamic_shared_memory_type=mmap"]
+        elif engine == "mysql":
+            argv = ["/usr/sbin/mysqld", "--no-defaults", f"--datadir={data}"]
+            argv += ["--innodb-flush-method=nosync", "--innodb-redo-log-capacity=32M"]
+            init = [*argv, "--initialize-insecure"]
+            subprocess.run(in_root(servers, *user, *init), check=True, capture_output=True, cwd="/")
+            # With --skip-grant-tables it would listen on no port.
+            write(login := self._dir / "login.sql", _MYSQL_LOGIN)
+            argv += [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={data}/socket"]
+            argv += [f"--init-file={login}", "--mysqlx=OFF", "--secure-file-priv=NULL"]
+            argv += ["--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"]
         else:
             argv = ["/usr/sbin/mariadbd", "--no-defaults", f"--datadir={data}", f"--port={port}"]
             argv += ["--bind-address=127.0.0.1", f"--socket={data}/socket", "--skip-grant-tables"]

@@ -10,13 +10,13 @@ import redis
 from deploykit.agent.client import Agent
 from deploykit.local import LocalTransport
 from tests.lab.database_fleet import TABLES, insert, migrate
-from tests.lab.databases import ENGINES
+from tests.lab.databases import EACH_ENGINE, ENGINES
 from tests.lab.jobs import QUEUE_PREFIX
 from tests.lab.redis_setups import both, cluster, database_config
 from tests.lab.support import APP, write
 from tests.lab.valkey import Valkey
 
-KINDS = ("redis", "cluster", *ENGINES)
+KINDS = ("redis", "cluster", *EACH_ENGINE)
 RETRY_AFTER = 90
 
 
@@ -37,6 +37,7 @@ class Store:
         statements = {
             "sqlite": f"UPDATE sqlite_sequence SET seq = {first - 1} WHERE name = '{table}'",
             "mariadb": f"ALTER TABLE {table} AUTO_INCREMENT = {first}",
+            "mysql": f"ALTER TABLE {table} AUTO_INCREMENT = {first}",
             "pgsql": f"ALTER SEQUENCE {table}_id_seq RESTART WITH {first}",
         }
         self.sql(statements[self.engine])

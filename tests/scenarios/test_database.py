@@ -4,12 +4,13 @@ import pytest
 
 from tests.lab import apps, proof, wait_for
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS, insert
-from tests.lab.databases import ENGINES
+from tests.lab.databases import EACH_ENGINE, ENGINES, MYSQL
 from tests.lab.jobs import payload
 
 LOCKS = {
     "sqlite": ("BEGIN EXCLUSIVE", "COMMIT"),
     "mariadb": ("LOCK TABLES jobs WRITE, cache WRITE", "UNLOCK TABLES"),
+    "mysql": ("LOCK TABLES jobs WRITE, cache WRITE", "UNLOCK TABLES"),
     "pgsql": ("LOCK TABLE jobs, cache", "SELECT 1"),  # until the migration's transaction ends
 }
 
@@ -33,7 +34,7 @@ def test_a_deploy_under_load_harms_no_job_and_a_rename_is_blocked(database_fleet
     assert fleet.records() == []
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", EACH_ENGINE)
 def test_a_locking_migration_that_outlives_its_deployer_ends_on_one_release(database_fleet, engine):
     fleet = database_fleet(engine, files=files_for(engine), workers=1)
     lock, unlock = (f"DB::unprepared('{statement}');" for statement in LOCKS[engine])
@@ -71,11 +72,12 @@ def test_a_new_app_is_deployed_twice_with_nothing_configured(database_fleet):
     assert {run.release for run in fleet.wait_for_jobs([1, 2, 3])} == {second.json["release"]}
 
 
-def test_a_sleeping_job_is_waited_for_and_an_operators_pause_survives(database_fleet):
+@pytest.mark.parametrize("engine", ["mariadb", MYSQL])
+def test_a_sleeping_job_is_waited_for_and_an_operators_pause_survives(database_fleet, engine):
     signalled = "pcntl_signal(SIGTERM, fn () => throw new Exception('signalled'));"
     timed = "Artisan::command('lab:pause-mail', fn () => Queue::pauseFor('database', 'mail', 900));"
     files = apps.job("Wary", signalled) | {"routes/console.php": f"<?php {timed}"}
-    fleet = database_fleet("mariadb", hosts=1, workers=1, files=files)
+    fleet = database_fleet(engine, hosts=1, workers=1, files=files)
     held = fleet.start_held_job(job="Wary")
     fleet.artisan("host1", "queue:pause", "--all")
     fleet.artisan("host1", "lab:pause-mail")

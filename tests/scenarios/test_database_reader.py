@@ -21,7 +21,7 @@ from deploykit.queues import database_ids
 from deploykit.queues.stores import open_readers
 from tests.lab import APP, wait_for
 from tests.lab.database_fleet import TABLES, insert, migrate
-from tests.lab.databases import ENGINES
+from tests.lab.databases import EACH_ENGINE
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.jobs import payload
 from tests.lab.processes import reserved_port
@@ -30,11 +30,12 @@ from tests.lab.support import write
 LOCK = {
     "sqlite": ["BEGIN EXCLUSIVE"],
     "mariadb": ["LOCK TABLES jobs WRITE"],
+    "mysql": ["LOCK TABLES jobs WRITE"],
     "pgsql": ["BEGIN", "LOCK TABLE jobs"],
 }
 
 
-@pytest.fixture(scope="module", params=ENGINES)
+@pytest.fixture(scope="module", params=EACH_ENGINE)
 def booted(request, root, php, databases, tmp_path_factory):
     app, database = tmp_path_factory.mktemp("database") / "app", databases.create(request.param)
     shutil.copytree(APP, app)

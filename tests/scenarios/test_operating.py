@@ -8,7 +8,7 @@ import pytest
 
 from tests.lab import horizon
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS, insert
-from tests.lab.databases import ENGINES
+from tests.lab.databases import EACH_ENGINE
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.fleet import CACHE_PREFIX, PAUSE_KEY, QUEUE_PREFIX
 from tests.lab.jobs import payload
@@ -226,7 +226,7 @@ def test_with_a_file_cache_each_host_is_told(make_fleet):
     assert "could not be told" in run(fleet, "pause", code=6)["error"]["cause"]
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", EACH_ENGINE)
 def test_database_queues_are_counted_and_paused(database_fleet, engine):
     files = SQLITE_FOR_SEVERAL_WRITERS if engine == "sqlite" else {}
     fleet = database_fleet(engine, hosts=1, workers=1, files=files)

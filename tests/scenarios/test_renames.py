@@ -72,7 +72,8 @@ def assert_ok(result):
 
 def pytest_generate_tests(metafunc):
     if "setup" in metafunc.fixturenames:
-        rest = ["mariadb", "sqlite", "phpredis cluster", "predis cluster", "igbinary", "in place"]
+        rest = ["mariadb", "mysql", "sqlite"]
+        rest += ["phpredis cluster", "predis cluster", "igbinary", "in place"]
         setups = ["redis", "pgsql", *(rest if metafunc.config.getoption("--all-faults") else [])]
         metafunc.parametrize("setup", setups)
 

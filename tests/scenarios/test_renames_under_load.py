@@ -23,8 +23,8 @@ def in_full(request):
 
 
 def pytest_generate_tests(metafunc):
-    both = metafunc.config.getoption("--all-faults")
-    metafunc.parametrize("engine", ["redis", "mariadb"] if both else ["redis"])
+    in_full = metafunc.config.getoption("--all-faults")
+    metafunc.parametrize("engine", ["redis", "mariadb", "mysql"] if in_full else ["redis"])
 
 
 @pytest.fixture

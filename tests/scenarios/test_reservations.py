@@ -9,6 +9,7 @@ import pytest
 
 from tests.lab import apps
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
+from tests.lab.databases import MYSQL
 from tests.lab.fleet import DEPLOY_PATH
 
 LISTED = {"hosts": ["host1"]}  # host2 works the same queues
@@ -16,7 +17,7 @@ WAITING = "which no worker in sight is running"
 RENAMES = {"App\\Jobs\\Bill": "App\\Jobs\\Invoice"}
 
 
-@pytest.fixture(params=["redis", "mariadb"])
+@pytest.fixture(params=["redis", "mariadb", MYSQL])
 def fleet_on_each_store(request, make_fleet, database_fleet):
     if request.param == "redis":
         return make_fleet

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.lab import apps
+from tests.lab.databases import MYSQL
 from tests.lab.support import wait_for
 
 BILL = "App\\Jobs\\Bill"
@@ -29,7 +30,7 @@ def mend(fleet):
         fleet.sql("DROP TRIGGER full")
 
 
-@pytest.fixture(params=["redis", "mariadb"])
+@pytest.fixture(params=["redis", "mariadb", MYSQL])
 def billing(request, make_fleet, database_fleet):
     """A fleet with a worker for `default` and one for `billing`, and a way to break its store."""
     options = {
@@ -40,7 +41,8 @@ def billing(request, make_fleet, database_fleet):
     }
     if request.param == "redis":
         return make_fleet(**options), fill_redis
-    return database_fleet("mariadb", work="--queue={queues} --sleep=0.2", **options), forbid_updates
+    work = "--queue={queues} --sleep=0.2"
+    return database_fleet(request.param, work=work, **options), forbid_updates
 
 
 def deploy_while_the_store_breaks(fleet, breaks, *flags, **keys):

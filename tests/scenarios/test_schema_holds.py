@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab import apps, versions
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
+from tests.lab.databases import MYSQL
 from tests.lab.fleet import Fleet
 
 THROW = "throw new Exception('no luck');"
@@ -62,7 +63,10 @@ def test_a_hold_lasts_and_shows_and_ends_by_resume_or_by_a_deploy(make_fleet, la
     assert (fleet.holds("host1"), fleet.failed_jobs()) == ([], [])
 
 
-@pytest.mark.parametrize(("engine", "keeps_half"), [("mariadb", True), ("pgsql", False)])
+@pytest.mark.parametrize(
+    ("engine", "keeps_half"),
+    [("mariadb", True), pytest.param("mysql", True, marks=MYSQL.marks), ("pgsql", False)],
+)
 def test_half_a_migration_counts_where_the_database_keeps_it(database_fleet, engine, keeps_half):
     fleet = database_fleet(engine, hosts=1, workers=1, files=apps.bills_table())
     fleet.commit(apps.renaming_release(then=THROW))

@@ -107,7 +107,7 @@ def test_each_harm_is_named(app, shop):
         "Schema::table('coupons', fn ($t) => $t->renameColumn('a', 'c'));",
         "Schema::table('coupons', fn ($t) => $t->integer('must'));",
         "DB::table('visits')->truncate();",
-        """DB::unprepared("create table t (a text default '--');
+        """DB::unprepared("create table t (a char(2) default '--');
             /* ' */ DROP TABLE visits -- x");""",
     )
     assert run.status == 0, run

@@ -12,7 +12,7 @@ from deploykit.queues import database as paging
 from deploykit.queues.stores import open_readers
 from tests.lab import apps
 from tests.lab.database_fleet import insert
-from tests.lab.databases import ENGINES
+from tests.lab.databases import EACH_ENGINE, MYSQL
 from tests.lab.stores import fail
 from tests.scenarios.test_long_lists import (
     beside_a_producer,
@@ -41,7 +41,7 @@ APP_FILES = apps.booting_with(
     getenv('PREFIX') && DB::connection()->setTablePrefix(getenv('PREFIX'));"""
 )
 
-ON_EACH_DATABASE = pytest.mark.parametrize("booted", ENGINES, indirect=True)
+ON_EACH_DATABASE = pytest.mark.parametrize("booted", EACH_ENGINE, indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -269,7 +269,7 @@ def test_a_mark_whose_row_is_gone_or_has_no_print_goes_by_the_time(store):
     assert failed_since(store, mark) == later
 
 
-@pytest.mark.parametrize("booted", ["mariadb", "pgsql"], indirect=True)  # SQLite has one writer
+@pytest.mark.parametrize("booted", ["mariadb", MYSQL, "pgsql"], indirect=True)  # not one writer
 def test_no_change_waits_for_a_producer_whose_transaction_is_open(store, tmp_path):
     store.add(old := jobs(2500))  # MariaDB plans a list of 1,000 ids in another way
     store.fail(failed := jobs(400, attempts=0))
@@ -286,7 +286,7 @@ def test_no_change_waits_for_a_producer_whose_transaction_is_open(store, tmp_pat
     assert store.pending() == [*map(renamed, older[:2500]), *late, *map(renamed, older[2500:])]
 
 
-@pytest.mark.parametrize("booted", ["mariadb"], indirect=True)
+@pytest.mark.parametrize("booted", ["mariadb", MYSQL], indirect=True)
 def test_huge_jobs_behind_small_ones_do_not_outgrow_a_statement(store, tmp_path):
     store.fail(small := jobs(50))
     for job in (huge := jobs(20, notes="x" * 1_000_000)):  # MariaDB takes 16 MB in one
@@ -304,7 +304,7 @@ def test_a_walk_goes_past_the_first_page_of_ids(store, tmp_path):
     assert unlisted(store.probe, where(store, tmp_path / "journal"), 0, None) == set(old)
 
 
-@pytest.mark.parametrize("booted", ["mariadb"], indirect=True)
+@pytest.mark.parametrize("booted", ["mariadb", MYSQL], indirect=True)
 def test_jobs_are_retried_and_rewritten_in_far_fewer_statements_than_one_each(store, tmp_path):
     def statements():
         return int(store.sql("SHOW GLOBAL STATUS LIKE 'Questions'")[0][1])
@@ -319,7 +319,7 @@ def test_jobs_are_retried_and_rewritten_in_far_fewer_statements_than_one_each(st
     assert store.pending() == [*map(renamed, failed)]
 
 
-@pytest.mark.parametrize("booted", ["mariadb"], indirect=True)
+@pytest.mark.parametrize("booted", ["mariadb", MYSQL], indirect=True)
 def test_a_later_walk_does_not_step_through_the_rows_that_it_knows(store, tmp_path):
     def steps():
         return sum(int(n) for _, n in store.sql("SHOW GLOBAL STATUS LIKE 'Handler_read%next'"))

@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab import apps, horizon
 from tests.lab.backlog import backlog, deploy_onto
+from tests.lab.databases import MYSQL
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.support import read, wait_for
 from tests.lab.versions import on_laravel
@@ -65,8 +66,9 @@ def test_a_bad_release_is_rolled_back_after_a_handful(make_fleet, options):
     assert_rolled_back(fleet, *deploy_onto(fleet))
 
 
-def test_the_same_on_a_database_queue(database_fleet):
-    fleet = database_fleet("mariadb", hosts=1, workers=4, files=BILLING)
+@pytest.mark.parametrize("engine", ["mariadb", MYSQL])
+def test_the_same_on_a_database_queue(database_fleet, engine):
+    fleet = database_fleet(engine, hosts=1, workers=4, files=BILLING)
     fleet.commit(BROKEN)
 
     assert_rolled_back(fleet, *deploy_onto(fleet))
