@@ -1,7 +1,10 @@
 """Several queue connections at once, failover, and queues that cannot be read."""
 
+import pytest
+
 from tests.lab import apps, proof, wait_for
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
+from tests.lab.databases import MYSQL
 
 # The workers of a host are `q0` and `q1`.
 FAILOVER = """<?php return ['connections' => [
@@ -42,8 +45,11 @@ def test_both_members_of_a_failover_connection_are_audited_and_drained(database_
     assert (finding["count"], finding["queues"]) == (5, ["q1:later", "redis:later"])
 
 
-def test_a_queue_that_cannot_be_read_is_held_and_what_could_wait_on_it_blocks(database_fleet):
-    fleet = database_fleet("mariadb", workers=1, env={"QUEUE_CONNECTION": "courier"}, files=CUSTOM)
+@pytest.mark.parametrize("engine", ["mariadb", MYSQL])
+def test_a_queue_that_cannot_be_read_is_held_and_what_could_wait_on_it_blocks(
+    database_fleet, engine
+):
+    fleet = database_fleet(engine, workers=1, env={"QUEUE_CONNECTION": "courier"}, files=CUSTOM)
     fleet.sql("CREATE TABLE spare LIKE jobs")  # where the two hosts can keep their record
 
     result = proof.deploy_under_load(fleet)
