@@ -64,6 +64,7 @@ class QueueConnection(Struct, frozen=True, kw_only=True):
     redis: RedisServer | None = None
     table: Table | None = None
     address: str = ""  # of a queue that is in neither
+    odd: str = ""  # what is wrong with a setting that could not be read, and is left out above
 
     @property
     def place(self) -> str:
@@ -86,11 +87,14 @@ class HorizonSupervisor(Struct, frozen=True, kw_only=True):
     connection: str
     queues: str  # joined by commas
     processes: int  # at most
+    balance: str = ""
+    odd: str = ""  # as in QueueConnection
 
 
 class HorizonSettings(Struct, frozen=True, kw_only=True):
     environment: str
     plans: list[tuple[str, list[HorizonSupervisor]]]  # each under a pattern for the environment
+    odd: str = ""  # the setting that keeps a master from starting
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -112,6 +116,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     config_file: str = ""  # the config cache, or else .env
     reload_commands: tuple[str, ...] = ()  # what packages ask `artisan reload` to run
     horizon: HorizonSettings | None = None
+    odd: str = ""  # why the cache or the name of the default connection could not be read
 
     @property
     def takes_our_pause(self) -> bool:

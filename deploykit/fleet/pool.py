@@ -10,7 +10,7 @@ from deploykit.agent.steps import Steps
 from deploykit.app.client import App
 from deploykit.app.question import Answer
 from deploykit.app.questions.about_queues import Look, Reservation
-from deploykit.facts import Process
+from deploykit.facts import Process, Settings
 from deploykit.playbook import Queue
 from deploykit.workers.fitness import Fault
 from deploykit.workers.manager import WorkerManager
@@ -65,11 +65,23 @@ class WorkerPool:
 
     # Before any change
 
+    def odd_setting(self, candidate: Settings) -> str:
+        """What is wrong with a setting that its manager would need, as in `queues/odd.py`."""
+        return ""
+
+    def remarks(self) -> Sequence[str]:
+        """What will not go as usual."""
+        return ()
+
     def faults(self, candidate: App, hazards: Sequence[str]) -> Iterator[Fault]:
         """Why its workers could not be replaced."""
         return iter(())
 
     # In the window
+
+    def moves_workers(self) -> bool:
+        """Whether its manager answers a backlog by ending the workers of another queue."""
+        return False
 
     def steps(self, phase: Phase, run_id: str, queue: Queue) -> Steps:
         """Its part in the host's plan. Those of RESUME also run when a deploy is abandoned, and

@@ -19,6 +19,7 @@ from deploykit.fleet.hosts import Host
 from deploykit.fleet.pool import WorkerPool
 from deploykit.fleet.processes import ProcessTable, Roster
 from deploykit.fleet.records import RunRecord
+from deploykit.queues.odd import odd_setting
 from deploykit.workers import table
 from deploykit.workers.fitness import is_stale
 from deploykit.workers.table import Artisan, Kind
@@ -154,6 +155,8 @@ class Site:
         met = [answer for pool in self.pools for answer in pool.meet_app()]
         self.settings, names = settings.result(), commands.result()
         self.processes.commands = table.command_pattern(names)
+        if odd := odd_setting(self.settings, (), of_place=True):
+            raise ProbeError(f"the setting {odd}")
         for answer in (*met, *checked):
             answer.result()
 

@@ -21,11 +21,13 @@ from deploykit.app.question import Answer
 from deploykit.app.questions import about_horizon
 from deploykit.app.questions.about_horizon import HorizonRecord
 from deploykit.errors import HostLost, NeedsAPerson
-from deploykit.facts import Process
+from deploykit.facts import HorizonSupervisor, Process, Settings
 from deploykit.fleet.facts import reaching
 from deploykit.fleet.pool import WorkerPool
 from deploykit.fleet.site import Site
 from deploykit.playbook import Queue
+from deploykit.pools import horizon_internals as internals
+from deploykit.queues.odd import odd_setting
 from deploykit.workers import horizon
 from deploykit.workers.fitness import Fault, is_supervised
 from deploykit.workers.table import Artisan, Kind, worker_pattern
@@ -40,13 +42,15 @@ class HorizonPool(WorkerPool):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._asked_file: Answer[str | None] | None = None
+        self._asked_lacks: Answer[list[tuple[str, str]]] | None = None
         self._asked_records: Answer[list[HorizonRecord]] | None = None
         self._replacement: Step | None = None
         self._detaches = False  # its workers, which may then outlast it
 
     def meet_app(self) -> Sequence[Answer[Any]]:
         self._asked_file = self.site.ask(about_horizon.horizon_balance_file())
-        return [self._asked_file]
+        self._asked_lacks = self.site.ask(about_horizon.horizon_lacks(internals.ALL))
+        return [self._asked_file, self._asked_lacks]
 
     def ask_about_processes(self, app: App) -> None:
         if self._masters or self.site.roster.expected[_MASTER] or self.site.processes.unplaced:
@@ -68,16 +72,40 @@ class HorizonPool(WorkerPool):
     def paused(self) -> Sequence[str]:
         return [it.name for it in self._records or () if it.paused]
 
+    def odd_setting(self, candidate: Settings) -> str:
+        if not (self._masters and candidate.horizon):
+            return ""
+        planned = self._planned(candidate)
+        own = candidate.horizon.odd or next((it.odd for it in planned if it.odd), "")
+        return own or odd_setting(candidate, [it.connection for it in planned])
+
+    def remarks(self) -> Sequence[str]:
+        name = self._unlike(internals.DETACHING)
+        text = (
+            f"Horizon is not a version that deploykit knows ({name} differs), so its running jobs "
+            "are waited for, even with `let_finish` or `rollback --now`."
+        )
+        return [text] if name and self._masters else []
+
     def faults(self, candidate: App, hazards: Sequence[str]) -> Iterator[Fault]:
         site = self.site
         if not self._masters:
             return
         self._asked_records = site.ask(about_horizon.horizon_records())
+        new_lacks = candidate.ask(about_horizon.horizon_lacks(internals.ALL))
         if not candidate.answer(about_horizon.horizon_balance_file()):
             yield Fault(
                 f"Horizon runs on {site.name}, but the new release does not have it.",
                 "Replace it with `queue:work` workers first.",
             )
+        # The new one too, or it could not be rolled back.
+        for which, lacking, settings in (
+            ("live", self._lacks, site.settings),
+            ("new", new_lacks.result(), candidate.settings),
+        ):
+            where = f"the {which} release on {site.name}"
+            if fault := internals.fault(lacking, self._planned(settings), where):
+                yield fault
         with reaching(site, "Horizon's records"):
             recorded = {record.pid for record in self._asked_records.result()}
         for master in self._masters:
@@ -88,9 +116,14 @@ class HorizonPool(WorkerPool):
                     "Let it end, or restart it once through its process manager.",
                 )
 
+    def moves_workers(self) -> bool:
+        return bool(internals.moving(self._planned(self.site.settings)))
+
     def steps(self, phase: Phase, run_id: str, queue: Queue) -> Steps:
         # systemd ends all of a unit's processes with its first, and so does a container.
-        self._detaches = bool(queue.let_finish) and all(map(_under_supervisor, self._masters))
+        may_outlast = all(map(_under_supervisor, self._masters))
+        known = not self._unlike(internals.DETACHING)
+        self._detaches = bool(queue.let_finish) and may_outlast and known
         overwritten = phase is Phase.SWITCH and self.site.host.paths.in_place
         if phase is Phase.HOLD:
             return self._suspend_balancing(run_id, queue.drain_timeout)
@@ -132,6 +165,16 @@ class HorizonPool(WorkerPool):
         """None if they could not be read."""
         return self._asked_records.value if self._asked_records else None
 
+    @property
+    def _lacks(self) -> internals.Marks:
+        return (self._asked_lacks.value if self._asked_lacks else None) or ()
+
+    def _unlike(self, needed: internals.Marks) -> str:
+        return internals.unlike(needed, self._lacks)
+
+    def _planned(self, settings: Settings) -> list[HorizonSupervisor]:
+        return [it for one in self._masters for it in internals.supervisors(one.options, settings)]
+
     def _balance_files(self) -> dict[str, str]:
         """In each release that a supervisor may run from, with where the original is kept."""
         site = self.site
@@ -145,7 +188,7 @@ class HorizonPool(WorkerPool):
 
     def _suspend_balancing(self, run_id: str, drain_timeout: float) -> Steps:
         """For as long as the old workers last."""
-        if not (balance_files := self._balance_files()):
+        if self._unlike(internals.STAND_IN) or not (balance_files := self._balance_files()):
             return ()
         stand_in = files(__package__).joinpath("horizon_balance.php").read_text(encoding="utf-8")
         wraps = [

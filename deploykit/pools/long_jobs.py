@@ -40,9 +40,12 @@ class LongJobWait:
                     self._workers[queue] += 1
                     self._youngest[queue] = max(self._youngest[queue], worker.process.started)
         on_redis = {it.name for it in facts.in_use if it.redis}
+        # Balancing is suspended only in the window, so a paused queue's backlog would end a job.
+        balanced = any(pool.moves_workers() for site in facts.sites for pool in site.pools)
+        helps = len(self._workers) > 1 and _heeded(facts) and not balanced
         self._watched = [
             queue
-            for queue in (self._workers if len(self._workers) > 1 and _heeded(facts) else ())
+            for queue in (self._workers if helps else ())
             if queue[0] in on_redis and not may_finish(*queue, let_finish)
         ]
         self._pause: dict[str, Any] = {}

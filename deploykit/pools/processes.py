@@ -101,7 +101,8 @@ class WorkerProcesses(WorkerPool):
         for site, worker in busy if stakes.let_finish else ():
             if worker.manager and worker.pid not in site.roster.detached:
                 title = worker.manager.title
-                return f"{deaf}A job can outlast {title} only where Supervisor runs {title}."
+                known = "in a version that deploykit knows"
+                return f"{deaf}A job can outlast {title} only where Supervisor runs it, {known}."
         if not let_finish:
             return f"{deaf}Jobs of the queues in `let_finish` may end on the old release."
         if not stakes.let_finish:

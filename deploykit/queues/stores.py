@@ -7,6 +7,7 @@ from deploykit.app.client import App
 from deploykit.errors import Refused
 from deploykit.facts import QueueConnection, Settings
 from deploykit.queues.database import TableStore
+from deploykit.queues.odd import odd_setting, refusal
 from deploykit.queues.opaque import OpaqueReader, OpaqueStore
 from deploykit.queues.redis.store import RedisStore
 from deploykit.queues.store import Opening, QueueReader, QueueStore
@@ -40,6 +41,8 @@ def open_readers(
     `app` is the release whose settings these are.
     """
     in_use = with_members(settings, [settings.default_connection, *named])
+    if odd := odd_setting(settings, in_use, of_place=True):
+        raise refusal(odd, settings.base_path)
     opening = Opening(settings, in_use, transport, app, relay or app)
     by_kind: dict[type[QueueStore], list[QueueConnection]] = {kind: [] for kind in KINDS}
     for connection in opening.connections:

@@ -81,6 +81,9 @@ def preflight(
         if facts.retry_after is not None and any(site.workers for site in sites):
             hazards = auditor.signal_hazards(facts.retry_after)
         booting.require_replaceable_workers(facts, hazards)
+        for site in facts.sites:
+            for remark in (it for pool in site.pools for it in pool.remarks()):
+                fleet.emit(Notice(f"On {site.name}: {remark}"))
         if action != "guard":  # whose tool may restart anything
             leftovers.require_replaceable(facts.candidate.settings.reload_commands)
         leftovers.at_risk = classes_at_risk(auditor, backlog.silent, allow)

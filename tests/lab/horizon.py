@@ -1,4 +1,7 @@
-"""The lab's app with Horizon, from the copy that DEPLOYKIT_HORIZON names, on Laravel 10."""
+"""The lab's app with Horizon, from the copy that DEPLOYKIT_HORIZON names.
+
+It runs on Laravel 13 if the copy's composer.json allows that, and otherwise on Laravel 10.
+"""
 
 import json
 import os
@@ -34,16 +37,26 @@ def providers(*more):
     return {"bootstrap/providers.php": f"<?php {own} return [{names}];"}
 
 
-def with_horizon(supervisors, program=None, **more):
+def changed(file, old, new):
+    """One of Horizon's files, as another version might have it."""
+    source = Path(os.environ[VARIABLE], "src", file).read_text()
+    assert old in source
+    return {f"vendor/laravel/horizon/src/{file}": source.replace(old, new)}
+
+
+def with_horizon(supervisors, program=None, changes=None, **more):
     """Options for a fleet on which Supervisor runs Horizon."""
     files = config(supervisors, **more) | providers()
     files["vendor/autoload.php"] = (APP / "vendor/autoload.php").read_text() + _AUTOLOAD
     for folder in ("src", "config", "routes"):
         files |= files_in(Path(os.environ[VARIABLE], folder), f"vendor/laravel/horizon/{folder}/")
+    files |= changes or {}
     usual = {"command": f"php {DEPLOY_PATH}/current/artisan horizon", "user": "deploy"}
     conf = "[program:horizon]\n" + settings(usual | {"autorestart": "true"} | (program or {}))
     host_files = {"etc/supervisor/conf.d/horizon.conf": conf}
-    return on_laravel(10, files) | {"workers": 0, "host_files": host_files}
+    needs = json.loads(Path(os.environ[VARIABLE], "composer.json").read_text())["require"]
+    app = {"files": files} if "^13" in needs["illuminate/queue"] else on_laravel(10, files)
+    return app | {"workers": 0, "host_files": host_files}
 
 
 def running(fleet, host, command="horizon:work"):
@@ -72,3 +85,9 @@ def statuses(fleet, kind):
         key.decode().rpartition(":")[2]: (fleet.redis.hget(key, "status") or b"").decode()
         for key in keys
     }
+
+
+def wait_for_loops(fleet, count):
+    """Until its one supervisor has gone round so often. Each time it renews its record."""
+    [key], ends = fleet.redis.keys("*horizon:supervisor:*"), set()
+    wait_for(lambda: ends.add(fleet.redis.pexpiretime(key)) or len(ends) > count)

@@ -80,17 +80,26 @@ def test_horizons_own_pauses_outlast_its_restart(make_horizon, user):
 
 def test_the_backlog_of_a_hold_does_not_make_the_balancer_end_a_long_job(make_horizon):
     auto = {"balance": "auto", "autoScalingStrategy": "size", "balanceCooldown": 1}
-    fleet = make_horizon({"main": {"queue": ["slow", "default"], "maxProcesses": 4, **auto}})
-    with fleet.producing(queue="slow", backlog=2, ms=9000):
-        wait_for(lambda: len([run for run in fleet.runs() if not run.end]) >= 3)
-        deploy = fleet.start()
-        deploy.wait_for_output("waiting for")
-        running = [run.id for run in fleet.runs() if not run.end]
-    backlog = fleet.push(200)
+    wary = apps.job("Wary", "pcntl_signal(SIGTERM, fn () => throw new \\Exception('signalled'));")
+    main = {"queue": ["slow", "default"], "maxProcesses": 4, **auto}
+    fleet = make_horizon({"main": main}, changes=wary)
+    fleet.wait_for_jobs(fleet.push(ms=100))  # it weighs a backlog only once it has timed a job
+    held = [fleet.queues.new_id() for _ in range(3)]
+    for number in held:
+        fleet.hold(number)
+    fleet.push(queue="slow", job="Wary", ids=held)
+    fleet.push(2, queue="slow")  # while these wait, the balancer leaves its workers with `slow`
+    wait_for(lambda: len(fleet.runs()) == 4)
+    deploy = fleet.start()
+    deploy.wait_for_output("waiting for 3 x App\\Jobs\\Wary")
+
+    fleet.push(200)
+    horizon.wait_for_loops(fleet, 5)
+    for number in held:
+        fleet.let_go(number)
 
     assert deploy.wait().exit_code == 0
-    assert len(running) >= 2
-    fleet.assert_jobs_unharmed(running + backlog)
+    fleet.assert_jobs_unharmed()
 
 
 @pytest.mark.parametrize("program", [{}, ANOTHER_USER], ids=["same user", "another user"])
@@ -231,3 +240,87 @@ def test_a_queue_is_renamed_only_once_its_jobs_keep_a_worker(make_horizon):
     fleet.commit(horizon.config({"main": {}, "mail": {"queue": ["emails"]}}))
     assert fleet.deploy().exit_code == 0
     fleet.wait_for_jobs(fleet.push(queue="emails"))
+
+
+AUTO = {"main": {"queue": ["default", "mail"], "balance": "auto"}}
+UNKNOWN = "is not a version that deploykit knows"
+
+
+def other_balance():
+    call = "$supervisor->balance($options);"
+    return horizon.changed("SupervisorCommands/Balance.php", call, f"{call} report('balanced');")
+
+
+def test_an_unknown_balance_command_stays_in_place_where_no_worker_moves(make_horizon):
+    fleet = make_horizon(changes=(changes := other_balance()))
+    [(file, source)] = changes.items()
+    fleet.commit(fleet.migration(1))
+
+    with fleet.producing(every=0.5, ms=200):
+        deploy = fleet.start_held_migration()
+        assert (fleet.shop("host1") / "releases/1" / file).read_text() == source
+        fleet.let_go(1)
+        result = deploy.wait()
+
+    assert result.exit_code == 0 and UNKNOWN in result.stderr, result
+    assert horizon.releases(fleet) == {"2"}
+    fleet.assert_jobs_unharmed()
+
+
+def test_an_unknown_horizon_that_moves_workers_is_refused_before_any_change(make_horizon):
+    fleet = make_horizon(AUTO, changes=other_balance())
+    horizon.settle(fleet, 2)
+    masters = [one.pid for one in horizon.running(fleet, "host1", "horizon")]
+
+    result = fleet.deploy()
+
+    assert result.exit_code == 2 and f"live release on host1 {UNKNOWN}" in result.stderr, result
+    assert [one.pid for one in horizon.running(fleet, "host1", "horizon")] == masters
+    assert (fleet.current("host1"), fleet.paused()) == ("1", False)
+
+
+def test_a_release_whose_horizon_could_not_be_rolled_back_or_started_is_refused(make_horizon):
+    fleet = make_horizon(AUTO)
+
+    def refusal(files):
+        before = {name: (fleet.repo / name).read_text() for name in files}
+        fleet.commit(files)
+        result = fleet.deploy()
+        fleet.commit(before)
+        assert result.exit_code == 2, result
+        return result.stderr
+
+    def with_option(environment, php):
+        [(file, config)] = horizon.config(AUTO).items()
+        change = f"$it['environments']['{environment}']['main'] = {php} + $main;"
+        main = "$main = $it['environments']['production']['main'];"
+        return {file: f"{config.replace('return', '$it =')} {main} {change} return $it;"}
+
+    assert f"new release on host1 {UNKNOWN}" in refusal(other_balance())
+    inbox = horizon.changed("RedisHorizonCommandQueue.php", "'commands:'", "'inbox:'")
+    assert "RedisHorizonCommandQueue differs" in refusal(inbox)
+    odd = "['queue' => fn () => 'a']"
+    assert "environments.production.main.queue is a" in refusal(with_option("production", odd))
+    nested = with_option("local", "['queue' => [['a']]]")  # a master reads every environment
+    assert "horizon.environments.local.main.queue is not" in refusal(nested)
+
+    fleet.push(queue="mail")
+    fleet.commit(with_option("local", odd))
+    assert fleet.deploy().exit_code == 0
+    fleet.assert_jobs_unharmed()
+
+
+def test_rollback_now_waits_for_a_job_that_an_unknown_horizon_cannot_let_go_of(make_horizon):
+    hidden = horizon.changed("ProcessPool.php", "public $processes", "protected $processes")
+    fleet = make_horizon(changes=hidden)
+    assert fleet.deploy().exit_code == 0
+    held = fleet.start_held_job("mail")
+
+    rollback = fleet.start("rollback", "--now")
+    rollback.wait_for_output("waiting for App\\Jobs\\Stamp")
+    fleet.finish(held)
+
+    assert rollback.wait().exit_code == 0
+    assert "ProcessPool differs" in rollback.wait().stderr
+    assert horizon.releases(fleet) == {"1"}
+    fleet.assert_jobs_unharmed()

@@ -16,7 +16,7 @@ function serve($questions): void
             reply(['answer' => $answer, 'messages' => array_values(messages()->exchangeArray([]))]);
             unset($answer);
         } catch (\Throwable $e) {
-            reply(['error' => get_class($e).': '.$e->getMessage()]);
+            reply(['error' => ($e instanceof OddSetting ? '' : get_class($e).': ').$e->getMessage()]);
         }
     }
 }

@@ -1,6 +1,6 @@
 """Questions about Horizon's records and commands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -19,6 +19,11 @@ class HorizonRecord(Struct, frozen=True):
 @question
 def horizon_balance_file() -> str | None:
     """The file of its Balance command, within the release. None if the app has no Horizon."""
+
+
+@question
+def horizon_lacks(marks: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Of these classes and patterns, those that its code does not match."""
 
 
 @question

@@ -19,6 +19,7 @@ from deploykit.fleet.former_cache import pauses_under_former_prefix
 from deploykit.fleet.hosts import Fleet, in_parallel
 from deploykit.fleet.service import Service, Target
 from deploykit.fleet.site import Site
+from deploykit.queues.odd import odd_setting, refusal
 from deploykit.queues.opaque import OpaqueReader
 from deploykit.queues.store import QueueReader
 from deploykit.queues.stores import open_readers, store_of, with_members
@@ -57,6 +58,8 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[FleetFac
     live, workers = sites[0].settings, [w for site in sites for w in site.workers]
     found = [reader.names[0] for reader in readers]
     connections = list(with_members(live, [live.default_connection, *named, *found]))
+    for site in sites:
+        _require_readable(site, new_settings[site], connections)
     moves = list(dict.fromkeys(drift.moves(live, candidate.settings, connections, workers)))
     for reader in readers:
         if isinstance(reader, OpaqueReader):
@@ -149,6 +152,7 @@ def _see_booted(fleet: Fleet, site: Site, release: Release, start: _Start) -> No
             f"The new release does not boot on {site.name}: {error}",
             fix="Correct the code, or the settings in .env, and try again.",
         ) from error
+    _require_readable(site, settings, ())
     _require_key(fleet, site, settings)
     fleet.keep_redis_passwords(settings)
     with reaching(site, f"its cache ({_cache_place(settings)})"):
@@ -167,6 +171,12 @@ def _see_booted(fleet: Fleet, site: Site, release: Release, start: _Start) -> No
         fleet.emit(Notice(f"On {site.name}: the live release does not work ({reason})."))
     site.processes.saw(table.result())
     site.processes.place_strangers()
+
+
+def _require_readable(site: Site, settings: Settings, connections: Sequence[str]) -> None:
+    of_pools = (pool.odd_setting(settings) for pool in site.pools)
+    for odd in filter(None, (odd_setting(settings, connections), *of_pools)):
+        raise refusal(odd, f"the new release on {site.name}")
 
 
 def _require_key(fleet: Fleet, site: Site, settings: Settings) -> None:

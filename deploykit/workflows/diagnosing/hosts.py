@@ -113,7 +113,7 @@ def _ask_the_app(post: HostObserver, host: HostFacts, in_use: Sequence[str], sal
     host.cache_nodes = (cache_nodes.value if cache_nodes else None) or ()
     host.redis = {name: answer.value or [] for name, answer in redis.items()}
     host.flushed_with_cache = shared_connection(settings.cache.redis, used)
-    if cache.error:
+    if cache.error and not settings.odd:  # which is then given as why the release is broken
         host.unreachable[f"its cache ({settings.cache.name})"] = why(cache.error)
         if str(cache.error) == site.broken:
             host.broken = None  # the release is not to blame
@@ -124,6 +124,7 @@ def _ask_the_app(post: HostObserver, host: HostFacts, in_use: Sequence[str], sal
         if not answer.value:
             missing = f"{connection.place} does not exist"
             problems[connection.name] = why(answer.error) if answer.error else missing
+    problems |= {it.name: f"the setting {it.odd}" for it in used if it.odd}
     host.unreachable |= {f"the queue connection '{name}'": it for name, it in problems.items()}
 
 

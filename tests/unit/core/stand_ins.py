@@ -103,7 +103,7 @@ class Store:
                 return msgspec.to_builtins(settings(pausable=self.pausable))
             case "horizon_balance_file":
                 return "vendor/Balance.php" if host.horizon else None
-            case "worker_commands":
+            case "worker_commands" | "horizon_lacks":
                 return []
             case "keep_pauses" | "retried_classes":
                 return {}

@@ -16,7 +16,7 @@ function about_app(): array
     $limiter = 'Illuminate\Cache\RateLimiter';
     $limiters = app()->resolved($limiter) ? property_of(app($limiter), 'limiters') ?? [] : [];
     $names = function (string $key) {
-        return array_map('strval', array_keys(config($key) ?? []));
+        return array_map('strval', array_keys((array) config($key)));
     };
 
     return [

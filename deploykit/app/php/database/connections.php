@@ -5,19 +5,35 @@
 namespace Deploykit\Probe;
 
 use Illuminate\Database\Connection;
-use Illuminate\Support\ConfigurationUrlParser;
 
 const NO_TABLE = '/SQLSTATE\[(42S02|42P01)\]|no such table|Database (file at path \[|\().* does not exist/';
 const LOCKED = '/database (table |schema )?is locked|Lock wait timeout|SQLSTATE\[(55P03|40001|40P01)\]/';
 
 /** Where a queue connection or a cache store keeps its rows, if it is in a database that we know. */
-function database_table(array $store): ?array
+function database_table(array $store, string $at): ?array
 {
-    $name = $store['connection'] ?? config('database.default');
-    if (($store['driver'] ?? null) !== 'database' || ! is_string($name)) {
+    if (($store['driver'] ?? null) !== 'database') {
         return null;
     }
-    $config = (new ConfigurationUrlParser)->parseConfiguration(config("database.connections.$name") ?? []);
+    $by = empty($store['connection']) ? 'database.default' : "$at.connection";
+    $name = preg_replace('/::(read|write)$/', '', (string) text_setting($by));
+    if (! $config = database_config($name)) {
+        throw new OddSetting("$by leads to database.connections.$name, which is not defined");
+    }
+    $table = (string) as_text($store['table'] ?? null, "$at.table");
+
+    return reading("database.connections.$name", fn () => table_in($name, $config, $table));
+}
+
+function database_config(string $name): array
+{
+    $at = "database.connections.$name";
+
+    return parsed_connection(config($at), $at, ['url', 'driver', 'unix_socket', 'port', 'database', 'prefix']);
+}
+
+function table_in(string $name, array $config, string $table): ?array
+{
     $config = ($config['write'][0] ?? $config['write'] ?? []) + $config;
     $list = fn ($value) => implode(',', (array) $value);
     $address = ($config['unix_socket'] ?? '') ?: $list($config['host'] ?? '').':'.($config['port'] ?? '');
@@ -30,7 +46,7 @@ function database_table(array $store): ?array
     ];
     $place = $places[$config['driver'] ?? ''] ?? null;
 
-    return $place ? ['database' => $place(), 'name' => ($config['prefix'] ?? '').($store['table'] ?? '')] : null;
+    return $place ? ['database' => $place(), 'name' => ($config['prefix'] ?? '').$table] : null;
 }
 
 /**

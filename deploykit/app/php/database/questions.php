@@ -61,7 +61,7 @@ function forsaken_tables(array $connections, array $files): array
     foreach ($connections as $name) {
         $config = config('queue.connections')[$name];
         $db = app('db')->connection($config['connection'] ?? null);
-        ['database' => $place, 'name' => $table] = database_table($config);
+        ['database' => $place, 'name' => $table] = database_table($config, "queue.connections.$name");
         if ($db->getDriverName() === 'sqlite') {
             [$ours[], $files[]] = ["$table of $place", $place];
             continue;

@@ -8,7 +8,6 @@
 namespace Deploykit\Probe;
 
 use Illuminate\Database\Connection;
-use Illuminate\Support\ConfigurationUrlParser;
 
 // The bytes that SQLite's readers lock, as its file format lays them down: [suffix, start, length].
 const READERS_OF_FILE = ['', 0x40000000, 512];
@@ -19,7 +18,7 @@ const WAL_PATIENCE_AGAIN = 0.03;
 
 function sqlite_file(string $connection): ?string
 {
-    $config = (new ConfigurationUrlParser)->parseConfiguration(config("database.connections.$connection") ?? []);
+    $config = database_config($connection);
     $file = (string) ($config['database'] ?? '');
     if (($config['driver'] ?? null) !== 'sqlite' || $file === '' || preg_match('/:memory:|mode=memory/', $file)) {
         return null;

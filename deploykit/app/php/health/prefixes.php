@@ -32,10 +32,10 @@ function prefixes_with(array $overrides): array
 
 function key_prefixes(): array
 {
-    $prefixes = ['cache' => config('cache.stores.'.config('cache.default').'.prefix') ?? config('cache.prefix')];
-    foreach ((array) config('queue.connections') as $name => $config) {
+    $prefixes = ['cache' => unless_odd(fn () => describe_cache()['prefix'])];
+    foreach (array_filter((array) config('queue.connections'), 'is_array') as $name => $config) {
         if (($config['driver'] ?? null) === 'redis') {
-            $prefixes["queue:$name"] = redis_server($config['connection'] ?? 'default')['prefix'] ?? '';
+            $prefixes["queue:$name"] = unless_odd(fn () => redis_server_of($config, "$name")['prefix']);
         }
     }
 

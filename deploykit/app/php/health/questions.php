@@ -11,7 +11,8 @@ use Illuminate\Support\Arr;
 
 function app_extras(string $salt): array
 {
-    $afterCommit = array_filter((array) config('queue.connections'), fn ($config) => $config['after_commit'] ?? false);
+    $connections = array_filter((array) config('queue.connections'), 'is_array');
+    $afterCommit = array_filter($connections, fn ($config) => $config['after_commit'] ?? false);
 
     return [
         'after_commit' => array_map('strval', array_keys($afterCommit)),

@@ -16,6 +16,24 @@ function horizon_balance_file(): ?string
     return preg_replace('~^'.preg_quote(realpath(base_path()).'/', '~').'~', '', $file);
 }
 
+/** Each mark is a class, and a pattern for its file without comments or spaces. Gives those that fail. */
+function horizon_lacks(array $marks): array
+{
+    if (horizon_balance_file() === null) {
+        return [];
+    }
+    $read = function (string $class): string {
+        $file = (new \ReflectionClass($class))->getFileName();
+        $original = dirname($file).'/.'.basename($file).'.original'; // while a stand-in has its place
+
+        return preg_replace('/\s+/', '', php_strip_whitespace(is_file($original) ? $original : $file));
+    };
+    $classes = array_unique(array_column($marks, 0));
+    $code = array_combine($classes, array_map(fn ($it) => unless_error('//', '', fn () => $read($it)), $classes));
+
+    return array_values(array_filter($marks, fn ($mark) => ! preg_match("~$mark[1]~", $code[$mark[0]])));
+}
+
 /** The masters and supervisors that run on this host. A record outlives its process. */
 function horizon_records(): array
 {

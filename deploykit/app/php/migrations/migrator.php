@@ -16,7 +16,7 @@ function migration_files(): array
 function migrations_that_ran(): ?array
 {
     $migrator = app('migrator');
-    $sqlite = sqlite_file((string) config('database.default'));
+    $sqlite = sqlite_file((string) text_setting('database.default'));
     if (($sqlite && ! is_file($sqlite)) || ! $migrator->repositoryExists()) {
         return null;
     }

@@ -26,22 +26,24 @@ function foreign_migrations(): array
 function migration_sources(array $names): array
 {
     $files = array_intersect_key(migration_files(), array_flip($names));
+    $text = fn ($value) => unless_odd(fn () => as_text($value, ''));
     $stores = [];
     foreach (array_filter((array) config('cache.stores'), 'is_array') as $name => $store) {
         $onRedis = ($store['driver'] ?? null) === 'redis';
         $stores[$name] = [
-            'connection' => $onRedis ? $store['connection'] ?? 'default' : null,
-            'members' => array_values($store['stores'] ?? []),
+            'connection' => $onRedis ? $text($store['connection'] ?? 'default') : null,
+            'members' => array_values(array_filter(array_map($text, (array) ($store['stores'] ?? [])))),
         ];
     }
     $redis = (array) config('database.redis');
-    $entries = array_filter($redis + ($redis['clusters'] ?? []), 'is_array');
+    $entries = array_filter($redis + (array) ($redis['clusters'] ?? []), 'is_array');
     $servers = array_diff(array_keys($entries), ['options', 'clusters']);
+    $server = fn ($name) => unless_odd(fn () => redis_server("$name"));
 
     return [
         'sources' => (object) array_map('file_get_contents', $files),
         'stores' => (object) $stores,
-        'servers' => (object) array_filter(array_map(__NAMESPACE__.'\redis_server', array_combine($servers, $servers))),
+        'servers' => (object) array_filter(array_map($server, array_combine($servers, $servers))),
     ];
 }
 

@@ -52,12 +52,12 @@ function unless_denied(\Closure $command, $otherwise)
 
 function cache_connection(): ?string
 {
-    return (fn () => $this->connection)->call(cache()->getStore());
+    return as_text((fn () => $this->connection)->call(cache()->getStore()), "the cache's connection");
 }
 
 function queue_connection(string $name): ?string
 {
-    return config("queue.connections.$name.connection");
+    return text_setting("queue.connections.$name.connection");
 }
 
 function queue_key(string $connection, string $queue): string

@@ -4,26 +4,35 @@
 
 namespace Deploykit\Probe;
 
-use Illuminate\Support\ConfigurationUrlParser;
-
 const TLS_SCHEMES = '/^(tls|ssl|rediss)/i';
+const REDIS_TEXTS = ['url', 'scheme', 'host', 'path', 'port', 'database', 'prefix', 'username'];
 
+/** Null if there is no such connection. */
 function redis_server(string $name): ?array
 {
     $all = (array) config('database.redis');
+    $at = isset($all[$name]) ? "database.redis.$name" : "database.redis.clusters.$name";
+
+    return reading($at, fn () => describe_redis($all, $name, $at));
+}
+
+function describe_redis(array $all, string $name, string $at): ?array
+{
     $cluster = ! isset($all[$name]);
     $own = $cluster ? (array) ($all['clusters'][$name] ?? []) : [$all[$name]];
     $isNode = fn ($node) => is_array($node) || is_string($node);
-    $parse = fn ($node) => (new ConfigurationUrlParser)->parseConfiguration($node);
-    $listed = array_filter(array_diff_key($own, ['options' => 1, 'prefix' => 1]), $isNode);
-    $nodes = array_map($parse, array_values($listed));
+    $parse = fn ($node, $key) => parsed_connection($node, $cluster ? "$at.$key" : $at, REDIS_TEXTS);
+    $listed = $cluster ? array_filter(array_diff_key($own, ['options' => 1, 'prefix' => 1]), $isNode) : $own;
+    $nodes = array_map($parse, $listed, array_keys($listed));
     if (! $nodes) {
         return null;
     }
     $ownPrefix = array_filter(['prefix' => $nodes[0]['prefix'] ?? null], 'is_string');
+    $common = as_array($all['options'] ?? null, 'database.redis.options');
+    $common = with_texts($common, 'database.redis.options', ['prefix']);
     $options = $cluster
-        ? array_merge($all['options'] ?? [], $all['clusters']['options'] ?? [], $own['options'] ?? [])
-        : array_merge($all['options'] ?? [], $nodes[0]['options'] ?? [], $ownPrefix);
+        ? array_merge($common, $all['clusters']['options'] ?? [], $own['options'] ?? [])
+        : array_merge($common, $nodes[0]['options'] ?? [], $ownPrefix);
     $config = ($all['client'] ?? null) === 'predis'
         ? predis_config($name, $nodes[0], array_intersect_key($own, ['prefix' => 1]) + $options, $cluster)
         : phpredis_config($nodes[0], $options, $cluster);
@@ -41,7 +50,7 @@ function redis_server(string $name): ?array
         'seeds' => $cluster ? $addresses : [],
         'replicated' => (bool) preg_grep('/^(0|replication|sentinel.*)$/', $marks),
         'username' => $password && $username ? (string) $username : null,
-        'password' => $password ? (string) $password : null,
+        'password' => $password ? as_text($password, "$at.password") : null,
     ];
 }
 
@@ -107,7 +116,7 @@ function redis_tls(array $config, string $host): array
         'tls_ca' => is_readable($ssl['cafile'] ?? '') ? file_get_contents($ssl['cafile']) : null,
         'tls_verify' => (bool) ($ssl['verify_peer'] ?? true) && ! ($ssl['allow_self_signed'] ?? false),
         'tls_verify_name' => (bool) ($ssl['verify_peer_name'] ?? true),
-        'tls_name' => $ssl['peer_name'] ?? null,
+        'tls_name' => isset($ssl['peer_name']) ? (string) $ssl['peer_name'] : null,
         'tls_options' => json_encode((object) $ssl) ?: '{}',
         'tls_on_host' => (bool) array_filter(array_intersect_key($ssl, $onlyOnHost)),
     ];

@@ -8,28 +8,27 @@ use Illuminate\Queue\QueueManager;
 use Illuminate\Queue\Worker;
 use Illuminate\Support\ServiceProvider;
 
+const NO_CACHE = ['name' => '', 'driver' => 'null', 'prefix' => ''];
+
 function settings(): array
 {
-    $connections = [];
-    foreach (array_filter((array) config('queue.connections'), 'is_array') as $name => $config) {
-        $connections[$name] = describe_connection((string) $name, $config);
-    }
-    $connections += ['null' => ['name' => 'null', 'driver' => 'null']];
-    $store = config('cache.default') ?? 'null';
-    $cache = config("cache.stores.$store") ?? [];
+    $chosen = read_each([
+        'default_connection' => fn () => text_setting('queue.default') ?? 'null',
+        'cache' => fn () => describe_cache(),
+    ]);
     $source = app()->configurationIsCached() ? app()->getCachedConfigPath() : app()->environmentFilePath();
 
-    return [
+    return $chosen + [
         'laravel' => app()->version(),
         'base_path' => base_path(),
-        'default_connection' => config('queue.default') ?? 'null',
-        'connections' => $connections,
-        'cache' => ['name' => $store] + describe_cache($cache),
+        'default_connection' => 'null',
+        'connections' => describe_connections() + ['null' => ['name' => 'null', 'driver' => 'null']],
+        'cache' => NO_CACHE,
         'pausable' => method_exists(QueueManager::class, 'pauseAll') && (Worker::$pausable ?? true),
         'restartable' => Worker::$restartable ?? true,
         'pops_itself' => (bool) \Closure::bind(fn () => static::$popCallbacks ?? [], null, Worker::class)(),
         'pcntl' => extension_loaded('pcntl'),
-        'sqlite_files' => (object) sqlite_files($cache),
+        'sqlite_files' => (object) sqlite_files(),
         'has_key' => (bool) config('app.key'),
         'key_fits' => key_fits(),
         'config_cached' => app()->configurationIsCached(),
@@ -44,7 +43,7 @@ function settings_without_secrets(): array
 {
     $harmless = array_flip(['host', 'port', 'database', 'prefix', 'cluster']);
     $place = fn (?array $server) => $server ? array_intersect_key($server, $harmless) : null;
-    $settings = ['cache' => ['name' => '', 'driver' => 'null', 'prefix' => '']] + settings();
+    $settings = ['cache' => NO_CACHE] + settings();
     $settings['connections'] = array_map(
         fn ($it) => ['redis' => $place($it['redis'] ?? null)] + $it,
         $settings['connections']

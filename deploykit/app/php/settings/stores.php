@@ -4,36 +4,70 @@
 
 namespace Deploykit\Probe;
 
-function describe_connection(string $name, array $config): array
+/** Those with an odd setting come last, so that a store is known by the name of a sound one. */
+function describe_connections(): array
 {
-    $driver = $config['driver'] ?? 'null';
+    $all = [];
+    foreach (array_filter((array) config('queue.connections'), fn ($it) => $it !== null) as $name => $config) {
+        $all[$name] = ['name' => "$name"] + describe_connection("$name", $config) + ['driver' => 'unknown'];
+    }
+
+    return array_filter($all, fn ($it) => ! isset($it['odd'])) + $all;
+}
+
+/** @param mixed $config */
+function describe_connection(string $name, $config): array
+{
+    $at = "queue.connections.$name";
+    $own = read_each(['driver' => fn () => as_text(as_array($config, $at)['driver'] ?? 'null', "$at.driver")]);
+    $driver = $own['driver'] ?? null;
+    if ($driver === null) {
+        return $own;
+    }
+    $members = fn () => array_map(
+        fn ($member) => (string) as_text($member, "$at.connections.*"),
+        array_values(as_array($config['connections'] ?? null, "$at.connections"))
+    );
     $address = array_filter(array_intersect_key($config, ['host' => 1, 'port' => 1, 'prefix' => 1]), 'is_scalar');
+
+    return $own + ['address' => implode(' ', $address), 'forwards' => queue_forwards($name)] + read_each([
+        'redis' => fn () => $driver === 'redis' ? redis_server_of($config, $at) : null,
+        'table' => fn () => database_table($config, $at),
+        'members' => fn () => $driver === 'failover' ? $members() : [],
+        'queue' => fn () => as_text($config['queue'] ?? 'default', "$at.queue"),
+        'retry_after' => fn () => as_number($config['retry_after'] ?? 60, "$at.retry_after"),
+        'block_for' => fn () => $driver === 'redis' ? as_number($config['block_for'] ?? null, "$at.block_for") : null,
+    ]);
+}
+
+function describe_cache(): array
+{
+    $name = text_setting('cache.default') ?? 'null';
+    $at = "cache.stores.$name";
+    $cache = as_array(config($at), $at);
+    $driver = as_text($cache['driver'] ?? 'null', "$at.driver");
+    $prefix = fn () => (string) text_setting(isset($cache['prefix']) ? "$at.prefix" : 'cache.prefix');
+    $locks = fn () => redis_server(as_text($cache['lock_connection'], "$at.lock_connection"));
 
     return [
         'name' => $name,
         'driver' => $driver,
-        'queue' => (string) ($config['queue'] ?? 'default'),
-        'retry_after' => (float) ($config['retry_after'] ?? 60),
-        'block_for' => isset($config['block_for']) ? (float) $config['block_for'] : null,
-        'redis' => $driver === 'redis' ? redis_server($config['connection'] ?? 'default') : null,
-        'table' => database_table($config),
-        'address' => implode(' ', $address),
-        'members' => $driver === 'failover' ? array_values($config['connections'] ?? []) : [],
-        'forwards' => queue_forwards($name),
+        'prefix' => in_array($driver, ['file', 'array', 'null'], true) ? (string) unless_odd($prefix) : $prefix(),
+        'redis' => $driver === 'redis' ? redis_server_of($cache, $at) : null,
+        'table' => database_table($cache, $at),
+        'redis_locks' => $driver === 'redis' && isset($cache['lock_connection']) ? unless_odd($locks) : null,
     ];
 }
 
-function describe_cache(array $cache): array
+/** Of the queue connection or the cache store whose settings are at `$at`. */
+function redis_server_of(array $store, string $at): array
 {
-    $onRedis = ($cache['driver'] ?? null) === 'redis';
+    $name = as_text($store['connection'] ?? null, "$at.connection") ?: 'default';
+    if (! $server = redis_server($name)) {
+        throw new OddSetting("$at.connection leads to database.redis.$name, which is not defined");
+    }
 
-    return [
-        'driver' => $cache['driver'] ?? 'null',
-        'prefix' => (string) ($cache['prefix'] ?? config('cache.prefix')),
-        'redis' => $onRedis ? redis_server($cache['connection'] ?? 'default') : null,
-        'table' => database_table($cache),
-        'redis_locks' => $onRedis && isset($cache['lock_connection']) ? redis_server($cache['lock_connection']) : null,
-    ];
+    return $server;
 }
 
 /** Each name that Queue::forward() turns into another on this connection, for workers as well. */
@@ -49,17 +83,21 @@ function queue_forwards(string $connection): array
     return array_values(array_filter($pairs, fn ($pair) => $pair[0] !== $pair[1]));
 }
 
-function sqlite_files(array $cache): array
+function sqlite_files(): array
 {
-    $queue = config('queue.connections')[config('queue.default')] ?? [];
-    $used = [
-        config('database.default'),
-        config('queue.failed.database'),
-        ($cache['driver'] ?? null) === 'database' ? $cache['connection'] ?? null : null,
-        ($queue['driver'] ?? null) === 'database' ? $queue['connection'] ?? null : null,
-        config('session.driver') === 'database' ? config('session.connection') : null,
-    ];
-    $used = array_filter($used);
+    $ofStore = function (string $stores, string $default): ?string {
+        $at = "$stores.".text_setting($default);
+        $store = as_array(config($at), $at);
 
-    return array_filter(array_map(__NAMESPACE__.'\sqlite_file', array_combine($used, $used)));
+        return ($store['driver'] ?? null) === 'database' ? text_setting("$at.connection") : null;
+    };
+    $used = array_filter(array_map(__NAMESPACE__.'\unless_odd', [
+        fn () => text_setting('database.default'),
+        fn () => text_setting('queue.failed.database'),
+        fn () => $ofStore('cache.stores', 'cache.default'),
+        fn () => $ofStore('queue.connections', 'queue.default'),
+        fn () => config('session.driver') === 'database' ? text_setting('session.connection') : null,
+    ]));
+
+    return array_filter(array_map(fn ($name) => unless_odd(fn () => sqlite_file($name)), array_combine($used, $used)));
 }
