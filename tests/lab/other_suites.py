@@ -7,14 +7,16 @@ from tests.lab import root
 from tests.lab.host import UID
 from tests.lab.support import write
 
-PHP_74 = "bullseye"  # its own Laravel is 6
+PHP_74 = "bookworm-php74"  # named so, since its sshd is set up as Debian 12's is
 root.SUITES[PHP_74] = root.SUITES["bookworm"]
 
 
 def ensure_php_74():
-    """From the release alone, since the archive no longer has its security updates."""
+    """Debian 11, without the security updates that the archive no longer has."""
     options = ["--variant=apt", '--setup-hook=sed -i /security/d "$1/etc/apt/sources.list"']
-    return _built(root.root_path(PHP_74), PHP_74, root.SUITES[PHP_74], options, root._finish)
+    # `in_root` takes only /usr, so /lib has to lie in it.
+    options += ["--setup-hook=/usr/share/mmdebstrap/hooks/merged-usr/setup00.sh"]
+    return _built(root.root_path(PHP_74), "bullseye", root.SUITES[PHP_74], options, root._finish)
 
 
 def ensure_mysql():
