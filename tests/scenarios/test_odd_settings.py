@@ -138,6 +138,7 @@ def test_every_command_works_beside_odd_spares_and_with_an_enum_and_a_number(mak
     assert fleet.deploy().exit_code == 3
 
 
+@pytest.mark.all_faults
 def test_a_release_with_an_odd_setting_in_use_is_refused_and_can_be_left(make_fleet):
     """The live one works, since its workers and its jobs name their queues."""
     fleet = make_fleet(hosts=1, workers=1, files=setting(f"'{QUEUE}.queue' => ['high', 'low']"))

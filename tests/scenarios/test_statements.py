@@ -12,7 +12,7 @@ from deploykit.releases.paths import APPLIED, SitePaths
 from deploykit.releases.scripts import command
 from deploykit.schema.changes import UNJUDGED
 from tests.lab import versions
-from tests.lab.databases import ENGINES
+from tests.lab.databases import EACH_ENGINE
 from tests.lab.migrating import HERE, migrating
 from tests.lab.root import ensure_root, php_shim
 from tests.lab.support import write
@@ -59,7 +59,7 @@ def new_shop(app, databases, engine):
     return database
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=EACH_ENGINE)
 def shop(request, app, databases):
     return new_shop(app, databases, request.param)
 
