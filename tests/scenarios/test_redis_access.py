@@ -62,7 +62,7 @@ def boot(start, php, tmp_path):
 def reader_of(start):
     def open_one(server, probe=None):
         connection = QueueConnection(name="it", driver="redis", redis=server)
-        alone = SimpleNamespace(default_connection="it", connections={"it": connection})
+        alone = SimpleNamespace(odd="", default_connection="it", connections={"it": connection})
         (reader,) = open_readers(alone, start(closing(LocalTransport())), (), probe)
         return start(closing(reader))
 

@@ -47,7 +47,7 @@ def on_redis(port, name="redis", queue="default", **server):
 
 def app(*connections):
     by_name = {each.name: each for each in connections}
-    return SimpleNamespace(default_connection=connections[0].name, connections=by_name)
+    return SimpleNamespace(odd="", default_connection=connections[0].name, connections=by_name)
 
 
 @pytest.fixture
