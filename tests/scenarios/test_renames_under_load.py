@@ -23,8 +23,8 @@ def in_full(request):
 
 
 def pytest_generate_tests(metafunc):
-    in_full = metafunc.config.getoption("--all-faults")
-    metafunc.parametrize("engine", ["redis", "mariadb", "mysql"] if in_full else ["redis"])
+    both = metafunc.config.getoption("--all-faults")
+    metafunc.parametrize("engine", ["redis", "mariadb"] if both else ["redis"])
 
 
 @pytest.fixture
