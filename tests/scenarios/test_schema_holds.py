@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab import apps, versions
 from tests.lab.database_fleet import SQLITE_FOR_SEVERAL_WRITERS
+from tests.lab.databases import MYSQL
 from tests.lab.fleet import Fleet
 
 THROW = "throw new Exception('no luck');"
@@ -102,7 +103,10 @@ def test_a_rollback_names_once_a_migration_that_was_undone_and_run_again(held):
     assert cause.startswith("A migration of release 3 renames bills.amount. A rollback does not")
 
 
-@pytest.mark.parametrize(("engine", "keeps_half"), [("mariadb", True), ("pgsql", False)])
+@pytest.mark.parametrize(
+    ("engine", "keeps_half"),
+    [("mariadb", True), pytest.param("mysql", True, marks=MYSQL.marks), ("pgsql", False)],
+)
 def test_half_a_migration_counts_where_the_database_keeps_it(database_fleet, engine, keeps_half):
     fleet = database_fleet(engine, hosts=1, workers=1, files=apps.bills_table())
     fleet.commit(apps.renaming_release(then=THROW))

@@ -12,7 +12,7 @@ from deploykit.releases.paths import APPLIED, SitePaths
 from deploykit.releases.scripts import command
 from deploykit.schema.changes import UNJUDGED
 from tests.lab import versions
-from tests.lab.databases import ENGINES
+from tests.lab.databases import EACH_ENGINE
 from tests.lab.migrating import HERE, migrating
 from tests.lab.root import ensure_root, php_shim
 from tests.lab.support import write
@@ -59,7 +59,7 @@ def new_shop(app, databases, engine):
     return database
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=EACH_ENGINE)
 def shop(request, app, databases):
     return new_shop(app, databases, request.param)
 
@@ -107,7 +107,7 @@ def test_each_harm_is_named(app, shop):
         "Schema::table('coupons', fn ($t) => $t->renameColumn('a', 'c'));",
         "Schema::table('coupons', fn ($t) => $t->integer('must'));",
         "DB::table('visits')->truncate();",
-        """DB::unprepared("create table t (a text default '--');
+        """DB::unprepared("create table t (a char(2) default '--');
             /* ' */ DROP TABLE visits -- x");""",
     )
     assert run.status == 0, run
