@@ -10,6 +10,7 @@ from deploykit.releases.replies import said
 _PHP_SERVER = re.compile(r"(\S*/)?(php-?fpm|php[\d.]*-(fpm|cgi)|lsphp|frankenphp)")
 _WEB_SERVER = re.compile(r"(\S*/)?(apache2|httpd|nginx)\b")
 _DAEMON = re.compile(r"\bartisan (queue:(work|listen)|horizon|schedule:|octane:|reverb:)")
+_PHP_ITSELF = re.compile(r"(\S*/)?php[\d.]* ")
 _PHP = re.compile(r"(\S*/)?php[\d.]*( |$)|.*\bartisan\b", re.S)
 _WEB_OR_PHP = re.compile("php|artisan|apache2|httpd|nginx")
 _OUR_PROBE = "// deploykit probe"
@@ -23,6 +24,7 @@ class Process:
     readable: bool  # whether we can see its open files
     through_current: bool  # its command line leads through `current`
     ours: bool | None  # whether the `artisan` that it names is this site's; None if unknown
+    closed_script: bool = False  # it is PHP with no file of a release open, as 7.4 is
 
     @property
     def serves_php(self) -> bool:
@@ -80,4 +82,6 @@ def _process(row: facts.Process, folder: re.Pattern[str], current: re.Pattern[st
         readable=row.cwd is not None,
         through_current=bool(current.search(title)),
         ours=bool(folder.search(app)) if app else None,
+        closed_script=bool(_PHP_ITSELF.match(title))
+        and not any(map(folder.search, row.files or ())),
     )

@@ -123,8 +123,8 @@ def in_use(found: Survey, usage: Usage) -> set[str]:
         names.update(term.release for term in usage.terms[-2:])
     for process in usage.processes:
         hidden = process.runs_php and not process.readable and process.ours is not False
-        # PHP keeps its script open, so `used` has it. Other programs do not.
-        if hidden or (process.through_current and not process.runs_php):
+        # Newer PHP keeps its script open, so `used` has it. Other programs do not.
+        if hidden or (process.through_current and (process.closed_script or not process.runs_php)):
             names.update(_live_at_start(process, found, usage.terms))
     return names
 

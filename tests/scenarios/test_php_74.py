@@ -130,7 +130,6 @@ def test_the_other_commands_work(make_old):
     fleet.assert_jobs_unharmed(fleet.push())
 
 
-@pytest.mark.xfail(reason="pruning takes it that PHP keeps its script open", strict=True)
 def test_a_running_command_keeps_its_release_from_being_pruned(make_old):
     fleet = make_old(hosts=1, workers=1)
     wait = r"<?php use Illuminate\Support\Facades\Artisan;"
