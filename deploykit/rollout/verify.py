@@ -86,6 +86,8 @@ def await_workers(
         if None in proofs:
             time.sleep(_LOOK_SECONDS)
             continue
+        if watch:
+            watch.ask_what_waits()
         if meanwhile:
             meanwhile()
         # The answer to the last look should arrive just as the proof is complete.

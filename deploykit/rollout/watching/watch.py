@@ -10,6 +10,7 @@ from typing import Any
 from deploykit.agent.gate import Gate
 from deploykit.agent.steps import CANDIDATE, Step
 from deploykit.app.client import App, ProbeError
+from deploykit.app.question import Answer
 from deploykit.backlog.parked import list_parked
 from deploykit.errors import HostLost, NeedsAPerson, Refused
 from deploykit.events import Emit, Progress, Watched, step
@@ -33,6 +34,7 @@ class Watch:
         self._emit, self._seconds, self.stamp = emit, planner.seconds, planner.stamp
         self.keeps_failed_jobs, self._rolls_back = planner.keeps_failed_jobs, False
         self._seen: dict[Site, Sighting] = {}
+        self._asked: dict[Site, Answer[Any]] = {}  # which classes wait
         self._waiting: set[str] | None = None
         self._failing: list[str] = []
         self._errors: list[str] = []  # of parking, each of which has left a safety hold
@@ -49,8 +51,15 @@ class Watch:
         self._rolls_back = may_roll_back
         in_thread(self._follow).add_done_callback(self._broke_off)
 
+    def ask_what_waits(self) -> None:
+        """Once the workers have booted: sooner, reading the queues would slow them."""
+        if not self._asked:
+            orders = {site: plan.waiting() for site, plan in self.plans.items()}
+            self._asked = _send(orders, list[str] | None)
+
     def count_from_now(self) -> None:
         """The workers have been seen. With nothing waiting, this is already the end."""
+        self._learn_what_waits()
         self._deadline = time.monotonic() + self._seconds
         if self.seen.workers:
             self._judge()
@@ -85,6 +94,7 @@ class Watch:
         """When the rollback that was to end it has not happened."""
         self._park(self._failing)
         self._rolls_back, self._over = False, Future()
+        self._learn_what_waits()
         self._deadline = time.monotonic() + self._seconds
         self._follow()
         return self._account()
@@ -94,12 +104,13 @@ class Watch:
         with self._judging:
             self._be_over()
 
-    def _follow(self) -> None:
-        found = self._ask(
-            {site: plan.waiting() for site, plan in self.plans.items()}, list[str] | None
-        )
+    def _learn_what_waits(self) -> None:
+        self.ask_what_waits()
+        found = _hear(self._asked)
         known = None not in found.values()
         self._waiting = {name for names in found.values() for name in names} if known else None
+
+    def _follow(self) -> None:
         seconds = 0.0
         while not self._over.done():
             self._look(seconds)
@@ -108,7 +119,7 @@ class Watch:
 
     def _look(self, seconds: float) -> None:
         looks = {site: plan.look(seconds) for site, plan in self.plans.items()}
-        seen = self._ask(looks, Sighting)
+        seen = _hear(_send(looks, Sighting))
         if not self._over.done():
             self._seen = self._seen | seen
         if not seen:
@@ -137,9 +148,9 @@ class Watch:
     def _park(self, classes: Sequence[str]) -> None:
         """On every host, since each has workers to let go, or else to hold."""
         parks = {site: plan.park(classes) for site, plan in self.plans.items()}
-        self._errors += filter(None, self._ask(parks, str | None).values())
+        self._errors += filter(None, _hear(_send(parks, str | None)).values())
         looks = {site: plan.look(0) for site, plan in self.plans.items()}
-        self._seen = self._seen | self._ask(looks, Sighting)
+        self._seen = self._seen | _hear(_send(looks, Sighting))
         if self._deadline:  # for the classes behind these
             self._deadline = time.monotonic() + self._seconds
 
@@ -153,13 +164,6 @@ class Watch:
     def _summary(self) -> Watched:
         return rules.summary(self.seen, self._waiting or ())
 
-    def _ask(self, orders: Mapping[Site, Step], kind: Any) -> dict[Site, Any]:
-        """Hosts that are lost are left out. The run reports them."""
-        answers = {site: site.host.agent.request(it, answer=kind) for site, it in orders.items()}
-        return {
-            site: it.result() for site, it in answers.items() if not isinstance(it.error, HostLost)
-        }
-
     def _be_over(self) -> None:
         if not self._over.done():
             self._over.set_result(None)
@@ -168,6 +172,15 @@ class Watch:
         with self._judging:
             if (error := following.exception()) and not self._over.done():
                 self._over.set_exception(error)
+
+
+def _send(orders: Mapping[Site, Step], kind: Any) -> dict[Site, Answer[Any]]:
+    return {site: site.host.agent.request(it, answer=kind) for site, it in orders.items()}
+
+
+def _hear(answers: Mapping[Site, Answer[Any]]) -> dict[Site, Any]:
+    """Hosts that are lost are left out. The run reports them."""
+    return {site: it.result() for site, it in answers.items() if not isinstance(it.error, HostLost)}
 
 
 def account(

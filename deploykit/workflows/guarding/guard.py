@@ -173,7 +173,8 @@ class Guard:
             verdict.survey_again(fleet)
             if harm:
                 raise harm
-            hosts = verdict.see_workers(fleet, hold.sites, settled)
+            meanwhile = hold.watch.ask_what_waits if hold.watch else None
+            hosts = verdict.see_workers(fleet, hold.sites, settled, meanwhile)
         except DeploykitError as error:
             if ran.status:
                 error.cause, error.output = f"The command {ran.ending}. {error.cause}", ran.output

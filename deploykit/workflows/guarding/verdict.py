@@ -1,6 +1,6 @@
 """What another tool has left on the hosts, and whether the workers were seen running it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -38,7 +38,10 @@ def where_things_stand(fleet: Fleet) -> str:
 
 
 def see_workers(
-    fleet: Fleet, sites: Sequence[Site], settled: Mapping[Site, Any]
+    fleet: Fleet,
+    sites: Sequence[Site],
+    settled: Mapping[Site, Any],
+    meanwhile: Callable[[], object] | None = None,
 ) -> tuple[HostOutcome, ...]:
     """Each host is judged by its own `current`, since a tool may name releases by the clock."""
     for site, answer in settled.items():
@@ -46,7 +49,7 @@ def see_workers(
 
     def see(site: Site) -> int:
         release = str(site.host.survey.current)
-        seen = verify.await_workers(fleet, [site], release)
+        seen = verify.await_workers(fleet, [site], release, meanwhile)
         return seen.get(site, 0)
 
     with step(fleet.emit, "verify") as verifying:
