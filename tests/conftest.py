@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.lab.compiled import with_compiled_framework
 from tests.lab.fleet import Fleet
 from tests.lab.root import LabUnavailable, ensure_root, php_shim
 from tests.lab.valkey import Valkey
@@ -16,7 +17,7 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def root():
     try:
-        return ensure_root()
+        return with_compiled_framework(ensure_root())
     except LabUnavailable as reason:
         pytest.skip(str(reason))
 

@@ -67,6 +67,12 @@ class Server:
 
 def parents():
     """The parent of every process on the machine."""
-    pids = filter(str.isdigit, os.listdir("/proc"))  # noqa: PTH208
-    stats = {int(pid): read(f"/proc/{pid}/stat") for pid in pids}
-    return {pid: int(stat.rpartition(")")[2].split()[1]) for pid, stat in stats.items() if stat}
+    found = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            stat = os.open(f"/proc/{pid}/stat", os.O_RDONLY)  # tests poll this, and `open` is slow
+            try:
+                found[int(pid)] = int(os.read(stat, 200).rpartition(b")")[2].split(None, 2)[1])
+            finally:
+                os.close(stat)
+    return found

@@ -100,11 +100,16 @@ def _finish(folder, root):
     for name, text in FILES.items():
         (folder / name).unlink(missing_ok=True)
         (folder / name).write_text(text)
-    shim = folder / "outside/php"
-    shim.parent.mkdir()
+    install_php_shim(folder, root)
+    folder.rename(root)
+
+
+def install_php_shim(folder, root):
+    shim = php_shim(folder)
+    shim.parent.mkdir(exist_ok=True)
+    shim.unlink(missing_ok=True)  # it may be a link to another root's
     shim.write_text(f'#!/bin/sh\nexec {shlex.join(in_root(root, "/usr/bin/php"))} "$@"\n')
     shim.chmod(0o755)
-    folder.rename(root)
 
 
 def in_root(root, *argv):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab import apps
 from tests.lab.databases import MYSQL
+from tests.lab.root import SUITE
 from tests.lab.support import wait_for
 
 BILL = "App\\Jobs\\Bill"
@@ -184,6 +185,7 @@ def test_a_gate_that_would_not_hold_is_refused_before_any_change(
     fleet = make_fleet(
         hosts=1,
         workers=1,
+        suite=SUITE,  # with no settings of OPcache but these
         worker_user=user,
         program={"command": f"php {flags} /var/www/shop/current/artisan queue:work --sleep=0.2"},
         host_files={"etc/php/8.4/cli/conf.d/99-shop.ini": ini},
