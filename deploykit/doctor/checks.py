@@ -29,6 +29,7 @@ _OF_WORKERS: dict[str, Check] = {
 _OF_SETTINGS: dict[str, Check] = {
     "store-unreachable": hosts.store_unreachable,
     "hosts-disagree": hosts.hosts_disagree,
+    "debug-mode": hosts.debug_mode,
     "endless-block": queues.endless_block,
     "after-commit-off": queues.after_commit_off,
     "prefix-from-app-name": queues.prefix_from_app_name,

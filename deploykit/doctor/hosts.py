@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from deploykit.app.questions.about_health import RedisNode
 from deploykit.doctor.facts import HostFacts, System
-from deploykit.doctor.findings import MID_DEPLOY, Verdicts, fault
+from deploykit.doctor.findings import MID_DEPLOY, Unchecked, Verdicts, fault
 from deploykit.facts import CacheStore, QueueConnection, Settings
 
 _SAME_ENV = "Give every host the same value in .env, then run `deploykit restart`."
@@ -44,6 +44,20 @@ def store_unreachable(system: System) -> Verdicts:
             yield fault(
                 f"The app cannot use {store}: {said}",
                 f"Check that server, and its settings in {host.paths.shared}/.env.",
+                host=host.name,
+            )
+
+
+def debug_mode(system: System) -> Verdicts:
+    for host, _ in system.booted:
+        if host.extras is None:
+            yield Unchecked(f"The app's settings could not be read on {host.name}.")
+        elif host.extras.debug and host.extras.environment != "local":
+            yield fault(
+                f"APP_DEBUG is on, with APP_ENV={host.extras.environment}. An error shows any "
+                "visitor the app's code and queries, and may show its secrets.",
+                f"Set APP_DEBUG=false in {host.paths.shared}/.env, then run `deploykit restart`.",
+                only_if=host.extras.environment.lower() in ("production", "prod"),
                 host=host.name,
             )
 

@@ -197,6 +197,7 @@ def test_faults_of_supervisor_redis_and_the_settings_are_found_with_their_values
     fleet.redis.rpush(f"{QUEUE_PREFIX}b", json.dumps(forgotten))
     fleet.artisan("host1", "config:cache")
     add_to_env(fleet, "host1", MAIL_PASSWORD="a-new-mail-password")
+    add_to_env(fleet, "host2", APP_DEBUG="true")
     add_to_env(fleet, "host2", REDIS_QUEUE_RETRY_AFTER=80, APP_KEY="base64:" + "B" * 43 + "=")
     fleet.commit()
     fleet.stage("2")
@@ -224,6 +225,7 @@ def test_faults_of_supervisor_redis_and_the_settings_are_found_with_their_values
             "old-code": ["host2: Release 2 is live.*3 workers.*on release 1"],
             "stale-config": ["host1: .*mail.mailers.smtp.password", "host1: .*start of 3 workers"],
             "worker-memory": ["3 workers may grow to 100,000,255 MB"],
+            "debug-mode": ["^host2: APP_DEBUG is on, with APP_ENV=production"],
             "endless-block": ["'redis' has block_for=0"],
             "hosts-disagree": ["90 on host1; 80 on host2", "APP_KEY", "different code"],
             "unworked-queue": ["redis:nobody holds 3 jobs.*serve: redis:a, redis:b, redis:c"],

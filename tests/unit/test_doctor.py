@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from deploykit.app.questions.about_health import RedisNode
+from deploykit.app.questions.about_health import AppExtras, RedisNode
 from deploykit.doctor.checks import CHECKS, examine
 from deploykit.doctor.facts import HostFacts, Job, Jobs, PauseFacts, Queue, Stray, System
 from deploykit.facts import CacheStore, Process, QueueConnection, RedisServer, Settings
@@ -188,3 +188,18 @@ def test_hosts_agree_on_a_redis_by_what_it_is_and_not_by_its_address():
 
     assert verdict("hosts-disagree", reaching("a", "1"), reaching("b", "1")) == "passed"
     assert verdict("hosts-disagree", reaching("a", "1"), reaching("b", "2")) == "breaks"
+
+
+@pytest.mark.parametrize(
+    ("debug", "environment", "expected"),
+    [
+        (True, "production", "breaks"),
+        (True, "staging", "warning"),
+        (True, "local", "passed"),
+        (False, "production", "passed"),
+    ],
+)
+def test_debug_mode_is_a_fault_only_in_production(debug, environment, expected):
+    extras = AppExtras(after_commit=[], debug=debug, environment=environment, key_print="")
+
+    assert verdict("debug-mode", host(extras=extras)) == expected

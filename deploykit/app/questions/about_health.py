@@ -9,6 +9,8 @@ class AppExtras(Struct, frozen=True, kw_only=True):
     """The configuration that only the doctor cares about."""
 
     after_commit: list[str]  # the connections that have it on
+    debug: bool  # APP_DEBUG
+    environment: str  # APP_ENV
     key_print: str  # of APP_KEY, under a salt that lasts for one run
 
 

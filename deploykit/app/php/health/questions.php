@@ -16,6 +16,8 @@ function app_extras(string $salt): array
 
     return [
         'after_commit' => array_map('strval', array_keys($afterCommit)),
+        'debug' => (bool) config('app.debug'),
+        'environment' => (string) app()->environment(),
         'key_print' => hash_hmac('sha256', (string) config('app.key'), $salt),
     ];
 }
