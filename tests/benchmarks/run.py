@@ -13,6 +13,7 @@ def run(root, only, runs, deployer):
         "slow-job": lambda: stall.beside_a_slow_job(root, runs),
         "trips": lambda: whole.round_trips(root, runs, deployer),
         "deploy": lambda: whole.whole_deploy(root, runs, deployer),
+        "build": lambda: whole.whole_deploy(root, runs, deployer, real_build=True),
         "audit": lambda: _audit(runs),
     }
     on_request = {

@@ -3,6 +3,7 @@
 import contextlib
 import time
 
+from tests.benchmarks.dependencies import add_dependencies
 from tests.benchmarks.figures import Figure, interleaved
 from tests.lab.dep import dep
 from tests.lab.fleet import Fleet
@@ -10,19 +11,24 @@ from tests.lab.host import hand_over
 from tests.lab.support import DEPLOY_PATH, write
 
 SLOW_MS = 150
-# Neither installs dependencies, which would take the same time under both.
-BUILD = ["php artisan storage:link", "php artisan optimize"]
+EMPTY_BUILD = ["php artisan storage:link", "php artisan optimize"]
 RECIPE = """<?php
 namespace Deployer;
 require 'recipe/laravel.php';
 set('repository', '{fleet.repo}');
 set('keep_releases', 2);
-task('deploy:vendors', function () {{}});
+{build}
 foreach ({fleet.hosts} as $name) {{
     host($name)->set('deploy_path', '{path}')->set('config_file', '{fleet.ssh_config}')
         ->setSshControlPath("{fleet.dir}/$name.control");
 }}
 """
+NO_VENDORS = "task('deploy:vendors', function () {});"
+# The recipe runs Composer itself. These are the other commands of deploykit's default build.
+ASSETS = """task('assets', function () {
+    run('cd {{release_path}} && npm ci --include=dev --no-audit --no-fund && npm run build');
+});
+after('deploy:vendors', 'assets');"""
 
 
 def round_trips(root, runs, deployer):
@@ -38,27 +44,31 @@ def round_trips(root, runs, deployer):
     yield Figure("Round trips", found["ours"], "Deployer", found.get("theirs", ()), **limits)
 
 
-def whole_deploy(root, runs, deployer):
-    with _tools(root, 4, deployer) as tools:
+def whole_deploy(root, runs, deployer, real_build=False):
+    with _tools(root, 4, deployer, real_build) as tools:
         found = interleaved(runs, **{name: lambda it=it: it(50) for name, it in tools.items()})
-    limits = {"must": 1 / 3, "goal": 1 / 4} if deployer else {}
-    name = "Whole deploy, 4 hosts, 50 ms"
+    build, must, goal = ("Composer and Vite", 2, 4) if real_build else ("an empty build", 3.5, 5)
+    limits = {"must": 1 / must, "goal": 1 / goal} if deployer else {}
+    name = f"Whole deploy with {build}, 4 hosts, 50 ms"
     yield Figure(name, found["ours"], "Deployer", found.get("theirs", ()), **limits)
 
 
 @contextlib.contextmanager
-def _tools(root, hosts, deployer):
+def _tools(root, hosts, deployer, real_build=False):
     """For each tool, a function that deploys at a given latency, to a fleet of the tool's own."""
 
     def ours(fleet):
-        return fleet.deploy(build=BUILD, keep=2)
+        return fleet.deploy(build=None if real_build else EMPTY_BUILD, keep=2)
 
     def theirs(fleet):
         for shop in map(fleet.shop, fleet.hosts):
             if not (shop / ".dep").exists():
                 write(shop / ".dep/latest_release", "1")
                 hand_over(shop / ".dep")
-        write(recipe := fleet.dir / "deploy.php", RECIPE.format(fleet=fleet, path=DEPLOY_PATH))
+        text = RECIPE.format(
+            fleet=fleet, path=DEPLOY_PATH, build=ASSETS if real_build else NO_VENDORS
+        )
+        write(recipe := fleet.dir / "deploy.php", text)
         return dep(fleet, deployer, recipe, "deploy", "all")
 
     with contextlib.ExitStack() as fleets:
@@ -71,13 +81,19 @@ def _tools(root, hosts, deployer):
                 "web": True,
             }
             fleet = fleets.enter_context(Fleet(root, **options))
+            if real_build:
+                add_dependencies(fleet)
+                for host in fleet.hosts:  # or the default build would leave the config uncached
+                    fleet.artisan(host, "config:cache")
+                    fleet.run(host, "supervisorctl", "restart", "all")
             tools[name] = lambda rtt_ms, it=fleet, deploy=deploy: _timed(it, deploy, rtt_ms)
-            tools[name](0)  # the first also clones the repository
+            tools[name](0)  # the first also clones the repository, and fills caches
         yield tools
 
 
 def _timed(fleet, deploy, rtt_ms):
-    fleet.commit({"README.md": str(time.time()), "storage/app/public/.gitignore": ""})
+    line = f"<?php namespace App; class Version {{ const AT = {time.time()}; }}\n"
+    fleet.commit({"app/Version.php": line, "storage/app/public/.gitignore": ""})
     fleet.settle()
     for host in fleet.hosts:
         fleet.link(host).rtt_ms = rtt_ms
