@@ -19,6 +19,7 @@ from deploykit.layouts.writers import Writers
 from deploykit.releases import env_reads
 from deploykit.releases.failures import explain
 from deploykit.releases.git import Repository, chosen_commit, fetch_ref, subject_of, taken_names
+from deploykit.releases.installs import reusing
 from deploykit.releases.paths import Release
 from deploykit.releases.recipe import Command, build_commands
 from deploykit.releases.replies import said
@@ -113,11 +114,13 @@ def _build_on(fleet: Fleet, host: Host, release: Release, guard: Guard | None, b
     host.writers = looking.find(prepared) if looking else None
 
     row = _Row(fleet, host, len(commands))
+    live = None if release.clean_install else paths.current
     for step in commands:
         if guard and names_scripts(step.label):
             row.wait()  # the guard reads them, and an earlier command may write them
         env = playbook.env | (guard(host, release, step.label) if guard else {})
-        row.add(step.label, command(paths, release, host.spec, step.text, env))
+        text = step.text if layout.overwrites else reusing(step.text, live)
+        row.add(step.label, command(paths, release, host.spec, text, env))
     script = layout.finish(host, release, host.writers or (), new_env)
     finished = host.agent.send(steps.in_turn(row.name, steps.run(script)))
     if boot:

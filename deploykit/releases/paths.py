@@ -9,6 +9,7 @@ BAD_RELEASE = "BAD_RELEASE"  # the release was rolled back
 REVISION = "REVISION"
 ARTIFACT = ".deploykit-artifact"  # the format (1) and the digest, if it came from one
 INHERITED = ".deploykit-links"  # the format (1), then the links taken over from another tool
+INSTALLED = ".deploykit-installed-"  # and "vendor" or "node_modules"; see `installs`
 VIEWS = "bootstrap/cache/views"  # its own compiled views, which no other build can empty
 
 # Of a site that is one checkout
@@ -23,6 +24,7 @@ class Release:
     scratch: bool = False  # built to be looked at, never to go live
     artifact: str = ""  # its digest; empty for code from git
     needs_assets: bool = True  # not the copy in which `fix` tries its repairs
+    clean_install: bool = False  # it takes no packages from the live release
     subject: str = field(default="", compare=False)  # of the commit, if it has just been fetched
 
 

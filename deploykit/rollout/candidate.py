@@ -14,11 +14,13 @@ def build_ref(
     ref: str,
     *,
     needs_assets: bool = True,
+    clean_install: bool = False,
     vet: Callable[[Release], None] = lambda _: None,  # may refuse it before anything is built
 ) -> Release:
     fleet = run.fleet
     with step(fleet.emit, "build") as building:
-        release = replace(resolve(fleet, ref, scratch=run.dry_run), needs_assets=needs_assets)
+        release = resolve(fleet, ref, scratch=run.dry_run)
+        release = replace(release, needs_assets=needs_assets, clean_install=clean_install)
         vet(release)
         ref = fleet.playbook.artifact.absolute().name if fleet.playbook.artifact else ref
         run.aim_at(release, ref=ref)

@@ -25,6 +25,7 @@ def deploy(
     *,
     ref: str | None = None,
     dry_run: bool = False,
+    clean_install: bool = False,
     allow: Sequence[str] = (),
     park: Sequence[str] = (),
     wait_for_clear: float | None = None,
@@ -46,7 +47,7 @@ def deploy(
         network=network,
     ) as run:
         vet = vetting(run.fleet, None if dry_run else confirm)
-        release = build_ref(run, ref or playbook.ref, vet=vet)
+        release = build_ref(run, ref or playbook.ref, clean_install=clean_install, vet=vet)
         with mentioning_parked_jobs(run):
             try:
                 outcome = run.go_live(

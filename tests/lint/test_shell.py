@@ -13,6 +13,7 @@ from deploykit import releases
 from deploykit.playbook import HostSpec, Playbook
 from deploykit.releases import building, in_place
 from deploykit.releases.git import Repository
+from deploykit.releases.installs import reusing
 from deploykit.releases.paths import Release, SitePaths
 from deploykit.rollout.migrating.statements import observed_migrate
 from deploykit.shell import Script
@@ -84,6 +85,7 @@ def shellcheck(folder, scripts):
 
 def test_the_scripts_that_hosts_run(tmp_path):
     names = {READ_MANAGERS.text: "managers"}
+    names |= {reusing(it, "/srv/shop/current"): it[:3] for it in ("composer install", "npm ci")}
     for builder in [*builders(), observed_migrate]:
         for number, variant in enumerate(VARIANTS):
             name = f"{builder.__module__}.{builder.__name__}.{number}"

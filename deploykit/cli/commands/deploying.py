@@ -11,16 +11,18 @@ __all__ = ["deploy", "recover", "rollback"]
 
 PARK = Flag("park", "CLASS", "Move its affected jobs aside, for `retry`. Repeatable.", repeats=True)
 WAIT = Flag("wait-for-clear", "DURATION", "Let the affected jobs run first, for up to this long.")
+CLEAN = Flag("clean-install", None, "Copy no packages from the live release.")
 YES = Flag("yes", None, "Do not ask before deploying a commit that was rolled back.")
 
 
-@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, WAIT, PARK, ALLOW, DEAD, SKIP_HOST, YES)
+@command(PLAYBOOK, REF, ARTIFACT, DRY_RUN, CLEAN, WAIT, PARK, ALLOW, DEAD, SKIP_HOST, YES)
 def deploy(
     emit: Emit,
     playbook: str | None,
     ref: str | None,
     artifact: str | None,
     dry_run: bool,
+    clean_install: bool,
     wait_for_clear: str | None,
     park: list[str],
     allow: list[str],
@@ -47,6 +49,7 @@ def deploy(
         loaded,
         ref=ref,
         dry_run=dry_run,
+        clean_install=clean_install,
         wait_for_clear=wait,
         allow=allow,
         park=park,
