@@ -58,8 +58,8 @@ def chaos(context, deploys=100, seed=1, store="redis"):
     iterable=["only"],
     help={
         "deployer": "The path of Deployer's `dep`, outside /usr, to compare with.",
-        "only": "One of stall, slow-job, trips, deploy, build, audit, contents, wide, "
-        "bad-releases, good-releases. Repeatable.",
+        "only": "One of stall, slow-job, trips, deploy, build, audit, retry, contents, wide, "
+        "retry-database, bad-releases, good-releases. Repeatable.",
         "runs": "Of each method. Default: 5.",
     },
 )

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tests.benchmarks import audit, contents, stall, watch, whole, wide
+from tests.benchmarks import audit, contents, retry, stall, watch, whole, wide
 from tests.benchmarks.figures import Figure
 
 
@@ -15,9 +15,11 @@ def run(root, only, runs, deployer):
         "deploy": lambda: whole.whole_deploy(root, runs, deployer),
         "build": lambda: whole.whole_deploy(root, runs, deployer, real_build=True),
         "audit": lambda: _audit(runs),
+        "retry": lambda: retry.retries(root, runs),
     }
     on_request = {
         "contents": lambda: _contents(runs),
+        "retry-database": lambda: retry.retries(root, runs, "database"),
         "wide": lambda: wide.run(root) or (),
         "bad-releases": lambda: watch.bad_releases(root, runs),
         "good-releases": lambda: watch.good_releases(root),

@@ -48,9 +48,10 @@ def ensure_servers():
 
 
 class Databases:
-    """A context manager. Each server starts when it is first needed."""
+    """A context manager. Each server starts when it is first needed. `mariadb` has its options."""
 
-    def __init__(self, root):
+    def __init__(self, root, mariadb=()):
+        self._mariadb = mariadb
         self._root, self._ports, self._names = root, {}, itertools.count(1)
         self._commands, self._servers = {}, {}
 
@@ -108,6 +109,7 @@ class Databases:
             argv = ["/usr/sbin/mariadbd", "--no-defaults", f"--datadir={data}", f"--port={port}"]
             argv += ["--bind-address=127.0.0.1", f"--socket={data}/socket", "--skip-grant-tables"]
             argv += ["--innodb-flush-log-at-trx-commit=2", "--innodb-log-file-size=16M"]
+            argv += self._mariadb
         self._commands[engine] = ["env", "LC_ALL=C", *in_root(servers, *user, *argv)]
 
     def kill(self, engine):
