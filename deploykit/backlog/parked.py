@@ -1,6 +1,5 @@
 """The jobs that are out of their queues, parked or failed, and the way back for them."""
 
-from base64 import b64encode
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,12 +11,14 @@ import msgspec
 from deploykit.app.client import App, ProbeError, without_query
 from deploykit.app.question import Question
 from deploykit.app.questions import about_jobs
-from deploykit.app.questions.about_jobs import FailureMark, IdleJob, Portion
+from deploykit.app.questions.about_jobs import Edit, FailureMark, IdleJob, Portion
 from deploykit.backlog.pipeline import IN_FLIGHT, begin, begin_change
 from deploykit.errors import Refused
 from deploykit.events import Parked
 from deploykit.facts import QueueConnection, Settings, untagged
 from deploykit.queues.stores import is_movable
+
+_MOVED_AT_ONCE = 500  # in one transaction; SQLite before 3.32 binds 999 values at most
 
 
 class _Times(msgspec.Struct):
@@ -92,16 +93,21 @@ def begin_requeue(
     afresh: bool = False,
 ) -> Callable[[], int]:
     """Gives a function that ends it. Failed jobs start their attempts over; `afresh`, all do."""
-    groups: dict[tuple[bool, str], list[tuple[Any, str | None]]] = defaultdict(list)
+    groups: dict[tuple[bool, str], list[tuple[Any, Any]]] = defaultdict(list)
     for job, payload in jobs:
         if home := home_of(job, settings):
             fresh = renewed(payload, afresh=afresh or bool(job.failed), at=job.at, now=now)
-            text = None if fresh == job.payload else b64encode(fresh).decode()
-            groups[bool(job.key), home.name].append((job.key or (job.id, job.print), text))
+            same = fresh == job.payload
+            if job.key:
+                groups[True, home.name].append((job.key, None if same else fresh))
+            else:
+                edit = None if same else edit_between(job.payload, fresh)
+                groups[False, home.name].append(((job.id, job.print), edit))
     unpark = partial(about_jobs.unpark, afresh=afresh)
     begun = [
-        begin_change(probe, (unpark if parked else about_jobs.requeue_failed)(name, its))
+        begin_change(probe, (unpark if parked else about_jobs.requeue_failed)(name, some))
         for (parked, name), its in groups.items()
+        for some in (its[at : at + _MOVED_AT_ONCE] for at in range(0, len(its), _MOVED_AT_ONCE))
     ]
 
     def finish() -> int:
@@ -129,6 +135,19 @@ def renewed(payload: bytes, *, afresh: bool, at: int, now: int) -> bytes:
     return msgspec.json.encode({**fields, **changes})
 
 
+def edit_between(old: bytes, new: bytes) -> Edit:
+    """Only the part that differs, so that a whole job need not cross the link again."""
+    head = _common_start(old, new)
+    tail = _common_start(old[head:][::-1], new[head:][::-1])
+    return head, len(old) - head - tail, new[head : len(new) - tail]
+
+
+def _common_start(one: bytes, other: bytes) -> int:
+    size = min(len(one), len(other))
+    differing = int.from_bytes(one[:size]) ^ int.from_bytes(other[:size])
+    return size - (differing.bit_length() + 7) // 8
+
+
 def dispatched_at(job: IdleJob) -> int:
     """Where the payload does not say, this is the latest that it can have been."""
     return _times(job.payload).began or job.at
@@ -142,6 +161,8 @@ def _times(payload: bytes) -> _Times:
 
 
 def _number(value: object) -> int | None:
+    if value is None:  # the usual case, for which an exception is too slow
+        return None
     try:
         return int(msgspec.convert(value, float, strict=False))
     except (ValueError, OverflowError):

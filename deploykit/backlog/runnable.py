@@ -16,9 +16,10 @@ from deploykit.app.client import App, BootFailed
 from deploykit.app.questions import about_release
 from deploykit.app.questions.about_jobs import IdleJob
 from deploykit.audit.parking_policy import identify, subject
+from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.payloads.shapes import Shape
 from deploykit.audit.strays import stray_values
-from deploykit.audit.verdicts import Verdict
+from deploykit.audit.verdicts import Verdict, judge
 from deploykit.backlog.audit import Audit, Batches
 from deploykit.backlog.belongings import Belongings
 from deploykit.backlog.parked import dispatched_at
@@ -28,6 +29,7 @@ from deploykit.facts import Page
 from deploykit.findings import Finding
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.site import Site
+from deploykit.php.unserialize import Object
 from deploykit.renames.table import last_name
 from deploykit.spelling import class_key
 
@@ -36,6 +38,9 @@ class Obstacle(NamedTuple):
     rule: str
     class_name: str | None  # what --allow takes
     reason: str
+
+
+Judged = tuple[IdleJob, bytes, Obstacle | None]  # with its payload as the renames leave it
 
 
 class _Past(NamedTuple):
@@ -49,6 +54,27 @@ class _Uncompared(Audit):
 
     def _judge(self, shape: Shape) -> Verdict:
         return super()._judge(shape).adding(stray_values(shape, self._candidate))
+
+
+class _Compared(Audit):
+    """A deploy excuses what the live release would do to a job too. That does not make it run."""
+
+    def _judge(self, shape: Shape) -> Verdict:
+        alone = judge(shape, self._candidate, None).without_doubts()
+        return _Both(super()._judge(shape), alone)
+
+
+class _Both(Verdict):
+    def __init__(self, *verdicts: Verdict) -> None:
+        super().__init__([], [])
+        self._verdicts = verdicts
+
+    @property
+    def tests_values(self) -> bool:
+        return any(it.tests_values for it in self._verdicts)
+
+    def problems(self, objects: Sequence[Object]) -> list[Problem]:
+        return [problem for it in self._verdicts for problem in it.problems(objects)]
 
 
 class Runnable:
@@ -68,13 +94,13 @@ class Runnable:
         self._live = self._boot(str(site.live))
         self._origins: dict[str, App | None] = {}  # None for one that does not boot
         self._audits: dict[_Past, Audit] = {}
-        self._alone: dict[tuple[str | None, bool], Audit] = {}
         self._belongings = Belongings(store, site.settings.cache.name)
         self._batches = cache(self._batches_from)
 
-    def judge(self, jobs: Sequence[IdleJob]) -> Iterator[tuple[IdleJob, bytes, Obstacle | None]]:
-        """In order, each with its payload as the renames leave it."""
-        pasts = list(map(self._past, jobs))
+    def judge(self, jobs: Sequence[IdleJob]) -> Iterator[Judged]:
+        """In order."""
+        past_of = cache(self._past)
+        pasts = [past_of(dispatched_at(job), job.at) for job in jobs]
         by_past: dict[_Past, list[IdleJob]] = defaultdict(list)
         for job, past in zip(jobs, pasts, strict=True):
             by_past[past].append(job)
@@ -85,35 +111,34 @@ class Runnable:
         """Renames the batches and locks of judged jobs, which are about to be queued."""
         self._belongings.rename(jobs, [audit.rewriter for audit in self._audits.values()])
 
-    def _judge(
-        self, jobs: list[IdleJob], past: _Past
-    ) -> list[tuple[IdleJob, bytes, Obstacle | None]]:
+    def _judge(self, jobs: list[IdleJob], past: _Past) -> list[Judged]:
         audit, stored = self._audit(past), [job.payload for job in jobs]
-        compared = list(self._obstacles(audit, stored)) if past.origin else [None] * len(jobs)
+        obstacles = list(self._obstacles(audit, stored))
         renamed = audit.rewriter.rewrite(stored)
         audit.rewriter.changed.clear()  # or it would grow with every job
-        alone = self._obstacles(self._audit_alone(past), renamed)
         judged = []
-        for job, payload, fails, differs in zip(jobs, renamed, alone, compared, strict=True):
-            obstacle = fails or differs or self._under_reused_name(job, payload, past)
+        for job, payload, found in zip(jobs, renamed, obstacles, strict=True):
+            obstacle = found or self._under_reused_name(job, payload, past)
             if not (obstacle or past.origin):
                 obstacle = self._as_it_was(job, payload)
             judged.append((job, payload, obstacle))
         return judged
 
-    def _past(self, job: IdleJob) -> _Past:
-        at, survey = dispatched_at(job), self._site.host.survey
+    def _past(self, dispatched: int, left: int) -> _Past:
+        survey = self._site.host.survey
         kept = () if survey.in_place else {release.name for release in survey.releases}
-        since = [it.previous for it in self._switches if it.at >= at]
+        since = [it.previous for it in self._switches if it.at >= dispatched]
         oldest = next((name for name in since if name in kept), None)
         return _Past(
             origin=oldest if oldest and oldest != self._site.live and self._boots(oldest) else None,
             same_code=since[0] == oldest == self._site.live if since else bool(self._switches),
-            renames=sum(applied < job.at for applied, _ in self._recorded),
+            renames=sum(applied < left for applied, _ in self._recorded),
         )
 
     def _under_reused_name(self, job: IdleJob, payload: bytes, past: _Past) -> Obstacle | None:
         """Its class was renamed while it was away, and another has the old name now."""
+        if past.renames == len(self._recorded):
+            return None
         old = job.class_name
         new = last_name((stage for _, stage in self._recorded[past.renames :]), old)
         if new == old or self._is_allowed(job) or old not in identify(payload)[1]:
@@ -148,31 +173,19 @@ class Runnable:
         if past not in self._audits:
             recorded = [stage for _, stage in self._recorded]
             missed = [*recorded[past.renames :], *self._planned]
-            self._audits[past] = Audit(
+            kind = _Compared if past.origin else Audit if past.same_code else _Uncompared
+            self._audits[past] = kind(
                 live=self._origins[past.origin] if past.origin else None,
                 candidate=self._live,
                 readers=(),
                 emit=self._fleet.emit,
                 allow=self._allow,
                 renames=[*missed, *recorded, *self._planned] if past.renames else missed,
+                # Code that a job may never reach is not questioned if it is as at its dispatch.
+                doubts=bool(past.origin) or not past.same_code,
                 batches=self._batches(past.origin),
             )
         return self._audits[past]
-
-    def _audit_alone(self, past: _Past) -> Audit:
-        """Code that a job may never reach is not questioned if it was the same at its dispatch."""
-        doubts = not (past.origin or past.same_code)
-        if (past.origin, doubts) not in self._alone:
-            self._alone[past.origin, doubts] = (_Uncompared if doubts else Audit)(
-                live=None,
-                candidate=self._live,
-                readers=(),
-                emit=self._fleet.emit,
-                allow=self._allow,
-                doubts=doubts,
-                batches=self._batches(past.origin),
-            )
-        return self._alone[past.origin, doubts]
 
     def _batches_from(self, origin: str | None) -> Batches:
         """A batch stays in reach of deploys, so their lines change only the names that are gone."""
@@ -200,6 +213,8 @@ class Runnable:
 
     def _obstacles(self, audit: Audit, payloads: list[bytes]) -> Iterator[Obstacle | None]:
         for _, _, findings in audit.findings_of([Page("", "failed", payloads)]):
-            self.findings.update((subject(it), it) for it in findings)
-            found = next((it for it in findings if it.blocks()), None)
+            found = None
+            for it in reversed(findings):  # the gravest last
+                self.findings[subject(it)] = it
+                found = it if it.blocks() else found
             yield Obstacle(found.rule, subject(found), found.problem) if found else None

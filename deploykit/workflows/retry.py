@@ -1,7 +1,8 @@
 """Retry: put failed and parked jobs back on their queues, if the live release can run them."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +13,7 @@ from deploykit.audit.parking_policy import identify
 from deploykit.audit.unmatched import allowed_in_vain
 from deploykit.backlog.parked import begin_requeue, home_of, idle_jobs
 from deploykit.backlog.pipeline import IN_FLIGHT, Pipeline
-from deploykit.backlog.runnable import Obstacle, Runnable
+from deploykit.backlog.runnable import Judged, Obstacle, Runnable
 from deploykit.errors import Abandoned, Interrupted, Refused
 from deploykit.events import Emit, Notice, Progress, step
 from deploykit.facts import untagged
@@ -25,6 +26,7 @@ from deploykit.pools.inspecting import inspect
 from deploykit.rollout.failures import as_error
 from deploykit.spelling import class_key, count, nearest_class
 
+_JUDGED_AT_ONCE = IN_FLIGHT // 2  # portions, which share round trips while the next are read
 _NO_HOME = Obstacle(
     "unsupported-queue",
     None,
@@ -133,16 +135,17 @@ class _Run:
     def go(self) -> Retried:
         which, read = self._selection, 0
         with step(self._emit, "retry") as retrying:
-            for portion in idle_jobs(
+            reading = idle_jobs(
                 self._store,
                 self._site.settings,
                 failed=which.failed,
                 parked=which.parked,
                 in_use=self._in_use,
                 dry_run=self._dry_run,
-            ):
-                self._take(portion)
-                read += len(portion.jobs)
+            )
+            while portions := list(islice(reading, _JUDGED_AT_ONCE)):
+                self._take(portions)
+                read += sum(len(it.jobs) for it in portions)
                 self._emit(Progress(f"{count(read, 'job')} read"))
             self._settle(0)
             retrying.detail = f"{count(read, 'job')} read"
@@ -167,11 +170,17 @@ class _Run:
             left=tuple(it for it in groups if it.rule),
         )
 
-    def _take(self, portion: Portion) -> None:
+    def _take(self, portions: list[Portion]) -> None:
+        if self._selection.queues:
+            self._queues_met.update(*(_queue_names(job) for it in portions for job in it.jobs))
+        chosen = [[job for job in it.jobs if self._selection.takes(job, it.now)] for it in portions]
+        judged = self._runnable.judge([job for jobs in chosen for job in jobs])
+        for portion, jobs in zip(portions, chosen, strict=True):
+            self._queue(islice(judged, len(jobs)), portion.now)
+
+    def _queue(self, judged: Iterable[Judged], now: int) -> None:
         settings, ready = self._site.settings, []
-        self._queues_met.update(*map(_queue_names, portion.jobs))
-        jobs = [job for job in portion.jobs if self._selection.takes(job, portion.now)]
-        for job, payload, obstacle in self._runnable.judge(jobs):
+        for job, payload, obstacle in judged:
             if not self._is_of_the_classes(job, payload):
                 continue
             obstacle = obstacle if home_of(job, settings) else _NO_HOME
@@ -182,7 +191,7 @@ class _Run:
         elif ready:
             self.has_written = True
             self._runnable.prepare(payload for _, payload in ready)
-            begun = begin_requeue(self._store, settings, ready, portion.now, afresh=True)
+            begun = begin_requeue(self._store, settings, ready, now, afresh=True)
             self._under_way.append(begun)
             self._settle(IN_FLIGHT)
 

@@ -1,5 +1,6 @@
 """The ways forward from a blocked deploy: waiting, parking and retrying."""
 
+import json
 import shlex
 import signal
 import time
@@ -142,9 +143,12 @@ def test_on_a_database_queue_a_lost_value_keeps_a_job_parked(database_fleet):
     fail(fleet.sql, [payload("Stamp", stale)], "database", ago=7200)
     fail(fleet.sql, [payload("Stamp", recent)], "database")
     fail(fleet.sql, [payload("Stamp", 0)], "sqs")
+    in_neither_release = json.loads(payload("Unknown", 0)) | {"createdAt": 1}
+    fail(fleet.sql, [json.dumps(in_neither_release)], "database")
     done = retry(fleet, "--newer-than", "1h")
     assert counts(done["retried"]) == {("Stamp", "database:default"): 1}
-    assert [it["rule"] for it in done["left"]] == ["renamed-property", "unsupported-queue"]
+    rules = [it["rule"] for it in done["left"]]
+    assert rules == ["renamed-property", "unsupported-queue", "missing-class"]
     assert fleet.wait_for_jobs([recent])
 
     fleet.push(queue="later", job="Fresh")

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deploykit.audit.parking_policy import identify
-from deploykit.backlog.parked import renewed
+from deploykit.backlog.parked import edit_between, renewed
 from deploykit.backlog.rewrite_spool import RewriteSpool
 from deploykit.spelling import span
 
@@ -81,3 +81,14 @@ def test_a_full_disk_is_reported_once_and_in_words():
     done = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True)
 
     assert ("TMPDIR" in done.stdout, done.stderr) == (True, "")
+
+
+@given(st.lists(st.text("a\0", max_size=4).map(str.encode), min_size=4, max_size=4))
+def test_an_edit_makes_the_new_payload_and_carries_no_more_than_has_changed(parts):
+    head, before, after, tail = parts
+    old, new = head + before + tail, head + after + tail
+
+    at, length, text = edit_between(old, new)
+
+    assert old[:at] + text + old[at + length :] == new
+    assert length >= 0 and len(text) <= len(after)

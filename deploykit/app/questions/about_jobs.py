@@ -10,6 +10,8 @@ from deploykit.app.question import question
 from deploykit.facts import untagged
 from deploykit.renames.journal import Kind
 
+Edit = tuple[int, int, bytes]  # where, how many bytes go, and what takes their place
+
 
 class FailureMark(msgspec.Struct, frozen=True):
     """Where the failed jobs stood when the last old worker had gone."""
@@ -113,12 +115,12 @@ def read_failed(first: bool, since: FailureMark | None, until: FailureMark | Non
 
 
 @question
-def unpark(connection: str, jobs: Sequence[tuple[Any, str | None]], afresh: bool) -> int:
+def unpark(connection: str, jobs: Sequence[tuple[Any, bytes | None]], afresh: bool) -> int:
     """Each job is its key, and a new payload if it needs one. Gives how many were still there."""
 
 
 @question
-def requeue_failed(connection: str, jobs: Sequence[tuple[Any, str | None]]) -> int: ...
+def requeue_failed(connection: str, jobs: Sequence[tuple[Any, Edit | None]]) -> int: ...
 
 
 @question

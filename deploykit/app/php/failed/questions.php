@@ -90,7 +90,7 @@ function read_failed(bool $first, ?array $since, ?array $until): array
 }
 
 /**
- * Each job is [[id, print], payload in base64 or null]. Gives how many were queued.
+ * Each job is [[id, print], null or an edit: [offset, length, new bytes in base64]]. Gives how many were queued.
  *
  * `failed_jobs` and a queue share no transaction, so a failed job goes back in three moves: a copy
  * is parked, the row is deleted, the copy is unparked. After a crash, a copy whose row still
@@ -98,9 +98,9 @@ function read_failed(bool $first, ?array $since, ?array $until): array
  */
 function requeue_failed(string $connection, array $jobs): int
 {
-    [$prints, $payloads] = [[], []];
-    foreach ($jobs as [[$id, $print], $payload]) { // a file may list one id twice, and finds the later
-        [$prints[$id], $payloads[$id]] = [$print, $payload];
+    [$prints, $edits] = [[], []];
+    foreach ($jobs as [[$id, $print], $edit]) { // a file may list one id twice, and finds the later
+        [$prints[$id], $edits[$id]] = [$print, $edit];
     }
     $found = array_filter(failed_rows(array_keys($prints)), fn ($row) => failed_print($row) === $prints[$row->id]);
     [$store, $byQueue, $copies] = [queue_store($connection), [], []];
@@ -111,7 +111,10 @@ function requeue_failed(string $connection, array $jobs): int
         $copies += array_combine(array_column($rows, 'id'), $store->stage($queue, $rows));
     }
     $ours = array_flip(forget_failed(array_column($found, 'payload', 'id'))); // someone else may have retried the rest
-    $payload = fn ($id) => isset($ours[$id]) ? (isset($payloads[$id]) ? base64_decode($payloads[$id]) : null) : false;
+    $edited = fn ($row, ?array $edit) => $edit
+        ? substr_replace($row->payload, base64_decode($edit[2]), $edit[0], $edit[1])
+        : null;
+    $payload = fn ($id) => isset($ours[$id]) ? $edited($found[$id], $edits[$id]) : false;
 
     return $store->unpark(array_map(fn ($id, $key) => [$key, $payload($id)], array_keys($copies), $copies));
 }

@@ -7,6 +7,7 @@ namespace Deploykit\Probe;
 use Illuminate\Database\Query\Builder;
 
 const FAILED_COLUMNS = ['id', 'connection', 'queue', 'payload', 'failed_at'];
+const FAILED_AT_ONCE = 2000; // judging a portion can take round trips
 
 /** Null where failed jobs are not kept in a table. */
 function failed_table(): ?Builder
@@ -50,7 +51,7 @@ function failed_portions(?array $since, array $until): \Generator
             return;
         }
         yield $rows;
-        [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'))];
+        [$after, $size] = [end($rows)->id, next_portion(array_column($rows, 'payload'), FAILED_AT_ONCE)];
     }
 }
 
