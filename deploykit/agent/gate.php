@@ -8,9 +8,11 @@
 // It stays in a release that is no longer current, so that no worker starts on old code; for the
 // seconds in which a new release's first jobs are watched; and during a safety hold,
 // whose cause `deploykit status` shows.
+// While the lease is for some queues only, a worker that has others too goes on with those.
 
 // It declares no function or class, since one gate may include another.
 $deploykitGate = json_decode(base64_decode('@SETTINGS@'), true);
+$deploykitArtisan = base64_decode('@ORIGINAL@');
 
 // Gives the artisan that is to run the scheduled tasks, unless that is this one.
 $deploykitLater = (static function (array $gate): ?string {
@@ -19,7 +21,7 @@ $deploykitLater = (static function (array $gate): ?string {
     }
     $due = time();
     $name = (string) @file_get_contents('/proc/self/comm');
-    $leased = fn () => $gate['tasks'] && @filemtime($gate['lease']) > time();
+    $leased = fn () => $gate['tasks'] && @filemtime($gate['lease']) > time() && ! is_file($gate['only']);
     $held = fn () => preg_grep('/-schema\.json$/D', @scandir($gate['holds']) ?: []);
     for ($waited = false; ($soon = $leased()) || $held(); $waited = true) {
         if (! $soon && time() > $due + 3600) { // or each minute would add a process, without end
@@ -68,7 +70,7 @@ if ($deploykitLater) {
 }
 
 // Keeps a worker waiting, and then replaces it with one of the current release.
-(static function (array $gate): void {
+(static function (array $gate, string $artisan): void {
     $arguments = array_slice($_SERVER['argv'] ?? [], 1);
     if (! preg_grep("~^(?:{$gate['commands']})$~", $arguments)) {
         return;
@@ -82,6 +84,15 @@ if ($deploykitLater) {
         fwrite(STDERR, "No worker may run while the queues are held. Move this to an after_resume hook.\n");
         exit(1);
     }
+    // The filter has to get ahead of the app's autoloader.
+    $canFilter = strpos($artisan, 'vendor/autoload.php') && ! class_exists('Illuminate\Queue\WorkerOptions', false);
+    $only = null;
+    $shut = function () use ($gate, $leased, $arguments, $queues, $canFilter, &$only): bool {
+        $only = ($isLeased = $leased()) ? json_decode((string) @file_get_contents($gate['only']), true) : null;
+        $isAble = $only && $canFilter && preg_match("~{$only['workers']}~", implode(' ', $arguments));
+
+        return $isLeased && ! ($isAble && array_diff(explode(',', $queues), $only['queues']));
+    };
     $watcher = null;
     $stopped = function () use ($gate, &$watcher): bool {
         ['lease' => $lease, 'program' => $program, 'log' => $log] = $gate['watch'];
@@ -91,7 +102,7 @@ if ($deploykitLater) {
 
         return $watcher && $watcher->hasStopped();
     };
-    for ($waited = false; ($soon = $leased()) || $held() || $stopped(); $waited = true) {
+    for ($waited = false; ($soon = $shut()) || $held() || $stopped(); $waited = true) {
         if (! $waited) {
             @file_put_contents('/proc/self/comm', $gate['name']);
         }
@@ -102,6 +113,10 @@ if ($deploykitLater) {
     if (! $waited && realpath($gate['current']) === __DIR__) {
         if ($watcher) {
             $watcher->attach(__DIR__);
+        }
+        if ($only) {
+            eval("?>{$only['filter']}");
+            (new Deploykit\Agent\QueueFilter($gate, $leased, $held))->attach();
         }
 
         return;
@@ -125,7 +140,7 @@ if ($deploykitLater) {
     $shell = '[ "$(command -v "$1")" -ef "$0" ] || { shift; set -- "$0" "$@"; }; exec "$@" '.$close;
     pcntl_exec('/bin/sh', array_merge(['-c', $shell, PHP_BINARY], $command));
     exit(1);
-})($deploykitGate);
+})($deploykitGate, $deploykitArtisan);
 
-// The ticks are for the watcher.
-eval(preg_replace('~^.*?<\?php~s', 'declare(ticks=1);', base64_decode('@ORIGINAL@'), 1));
+// The ticks are for the watcher and the filter.
+eval(preg_replace('~^.*?<\?php~s', 'declare(ticks=1);', $deploykitArtisan, 1));

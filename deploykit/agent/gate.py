@@ -1,6 +1,7 @@
 """The gate: a wrapper around `artisan` in which workers wait out a lease or a safety hold."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -13,6 +14,10 @@ from deploykit.releases.paths import SitePaths
 GATED = "deploykit-gate"  # the process name of a worker that waits in it
 BACKUP = ".artisan.ungated"
 ORIGINAL = "@ORIGINAL@"  # where the wrapper takes the code of artisan, in base64
+_FILTER = "queue_filter.php"
+# The command lines that may go on with some of their queues. One that ends when it finds no job
+# would leave those of the others behind.
+_FILTERED = r"^(?!.*--(?:once|stop-when-empty))(?:.* )?(?:queue|horizon):work(?: |$)"
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,14 @@ class Gate:
     holds_tasks: bool = False  # whether `schedule:run` waits too
 
     def close(self) -> list[Step]:
+        return [steps.remove(only_file(self.paths.state)), *self._lease_and_wrap()]
+
+    def close_only(self, queues: Sequence[str]) -> list[Step]:
+        """Takes their names as workers spell them. The empty one is a connection's default."""
+        only = {"format": 1, "queues": queues, "workers": _FILTERED, "filter": _read(_FILTER)}
+        return [*self._lease_and_wrap(), steps.put(only_file(self.paths.state), only)]
+
+    def _lease_and_wrap(self) -> list[Step]:
         # The lease is kept in whole seconds, rounded up, and must not outlast `lease`.
         extend = steps.extend(self._lease_file, max(self.lease - 1, self.lease / 2))
         text = wrapper(
@@ -43,7 +56,8 @@ class Gate:
 
     def open(self) -> list[Step]:
         scripts = (self.unwrap(artisan, backup) for artisan, backup in self._scripts())
-        return [steps.stop("gate"), *scripts, steps.remove(self._lease_file)]
+        leases = map(steps.remove, (self._lease_file, only_file(self.paths.state)))
+        return [steps.stop("gate"), *scripts, *leases]
 
     def unwrap(self, artisan: str, backup: str) -> Step:
         """An old release keeps the wrapper if a loop or a scheduler may start a worker there."""
@@ -77,6 +91,11 @@ def lease_file(state: str) -> str:
     return f"{state}/gate"
 
 
+def only_file(state: str) -> str:
+    """While it is there, the lease is for the queues that it names."""
+    return f"{state}/gate.only"
+
+
 def holds_folder(state: str) -> str:
     return f"{state}/holds"
 
@@ -84,6 +103,7 @@ def holds_folder(state: str) -> str:
 def wrapper(state: str, current: str, commands: str, run_id: str, *, tasks: bool = False) -> str:
     settings = {
         "lease": lease_file(state),
+        "only": only_file(state),
         "holds": holds_folder(state),
         "watch": vars(WatchFiles(state)),
         "current": current,
@@ -93,5 +113,8 @@ def wrapper(state: str, current: str, commands: str, run_id: str, *, tasks: bool
         "id": run_id,
     }
     encoded = base64.b64encode(msgspec.json.encode(settings)).decode()
-    template = files(__package__).joinpath("gate.php").read_text(encoding="utf-8")
-    return template.replace("@SETTINGS@", encoded)
+    return _read("gate.php").replace("@SETTINGS@", encoded)
+
+
+def _read(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")

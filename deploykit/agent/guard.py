@@ -59,7 +59,7 @@ class GuardPlan:
             *([self._unfollow()] if self.commit else []),
             steps.every("follow", _FOLLOW_SECONDS, self._follow(self.commit)),
             steps.every("strays", 0.25, strays),
-            *([steps.every("repause", _FOLLOW_SECONDS, plan.pause())] if plan.pause_in else []),
+            *([steps.every("repause", _FOLLOW_SECONDS, plan.pause())] if plan.pauses else []),
         ]
 
     def linger(self, seconds: float) -> Step:

@@ -1,6 +1,6 @@
 """One host's part in a switch, as steps that its agent can finish without us."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
@@ -12,18 +12,7 @@ from deploykit.agent.steps import Step, Steps, ask_store
 from deploykit.app.questions import about_pauses
 
 PATIENCE = 20  # in leases. While the store is down no job can run, so waiting costs nothing.
-_PAUSING = {
-    "redis": {
-        "set": about_pauses.pause,
-        "renew": about_pauses.renew_pause,
-        "lift": about_pauses.resume,
-    },
-    "table": {
-        "set": about_pauses.pause_in_table,
-        "renew": about_pauses.renew_pause_in_table,
-        "lift": about_pauses.resume_in_table,
-    },
-}
+QUEUE_PAUSES = "queue pauses"  # the timer that renews those of single queues
 
 
 class Phase(Enum):
@@ -53,7 +42,7 @@ class Plan:
     token: str
     lease: float
     gate: Gate
-    pause_in: Literal["redis", "table"] | None  # the cache that takes Laravel's pause, if any
+    pauses: bool  # whether Laravel's pause is set too
     keeps_pause: bool = False  # sets it again after a flush, for the workers that no gate holds
     record: CommitRecord | None = None  # without one, the deployer's word is the verdict
     migration: Literal["runs", "awaits"] | None = None  # this host's part in one
@@ -83,27 +72,28 @@ class Plan:
 
     def hold(self) -> list[Step]:
         """Keeps new workers and new jobs from starting. Sent again, it changes nothing."""
+        renew = ask_store(about_pauses.renew_pause(self.token, self.lease))
         pause = [
             self.pause(),
-            steps.every("pause", self.lease / 6, self._on_pause_key("renew")),
+            steps.every("pause", self.lease / 6, renew),
             *([steps.every("repause", 0.1, self.pause())] if self.keeps_pause else []),
         ]
         return [
             *self.gate.close(),
             *self.at(Phase.HOLD),
-            *(pause if self.pause_in else []),
+            *(pause if self.pauses else []),
         ]
 
     def pause(self) -> Step:
-        return self._on_pause_key("set")
+        return ask_store(about_pauses.pause(self.token, self.lease))
+
+    def hold_only(self, queues: Sequence[str]) -> list[Step]:
+        """Lets every other queue go, until the next `hold` or `let_go`."""
+        return [*self._lift_pause(), *self.gate.close_only(queues)]
 
     def let_go(self) -> Step:
-        """Lifts the pause before the gate, since a worker that meets the pause goes to sleep."""
-        resume = steps.until(self._on_pause_key("lift"), None, failing_for=self.lease / 6)
         return steps.attempt(
-            *([steps.stop("repause"), steps.stop("pause"), resume] if self.pause_in else []),
-            *self.gate.open(),
-            *self.at(Phase.RESUME),
+            steps.stop(QUEUE_PAUSES), *self._lift_pause(), *self.gate.open(), *self.at(Phase.RESUME)
         )
 
     def resume(self) -> list[Step]:
@@ -231,5 +221,8 @@ class Plan:
     def _verdict(self, wish: str, patience: float, **how: bool) -> Step | str:
         return self.record.decide(wish, patience, **how) if self.record else wish
 
-    def _on_pause_key(self, action: Literal["set", "renew", "lift"]) -> Step:
-        return ask_store(_PAUSING[self.pause_in or "redis"][action](self.token, self.lease))
+    def _lift_pause(self) -> list[Step]:
+        """Before the gate opens, since a worker that meets the pause goes to sleep."""
+        lift = ask_store(about_pauses.resume(self.token))
+        resume = steps.until(lift, None, failing_for=self.lease / 6)
+        return [steps.stop("repause"), steps.stop("pause"), resume] if self.pauses else []

@@ -33,7 +33,7 @@ class Marks:
         self._run = secrets.token_hex(8)
         self._unsent: dict[tuple[str, bool], list[str]] = defaultdict(list)
         self._suspects: Collection[str] = ()
-        self._queues: set[str] = set()
+        self.labels: set[str] = set()  # of the queues with marked jobs
         self._on_hosts = False
 
     def __bool__(self) -> bool:
@@ -42,11 +42,11 @@ class Marks:
     @property
     def queues(self) -> Collection[str]:
         """Those that hold marked jobs. None are named if any may."""
-        return () if self._suspects else self._queues
+        return () if self._suspects else self.labels
 
     def add(self, queue: str, fingerprint: str, *, awaited: bool) -> None:
         self._unsent[queue, awaited].append(fingerprint)
-        self._queues.add(queue)
+        self.labels.add(queue)
         self.count += 1
         if self.count % _AT_ONCE == 0:
             self.send()

@@ -109,12 +109,17 @@ class Parking:
     def at_end(self, site: Site) -> list[Step]:
         return [self.marks.remove(site)]
 
+    def drop_suspects(self) -> None:
+        """Those that only lack their renames, since we are here to rename the stragglers. The
+        audit of stragglers has dropped the others."""
+        if not self._at_risk:
+            self.marks.suspect(())
+
     def finish(self) -> None:
         """Parks them all, unless the hosts have. The audit must be over: it follows a Redis list
         by position, and would lose its place.
         """
-        if not self._at_risk:
-            self.marks.suspect(())  # we are here to rename the stragglers
+        self.drop_suspects()
         if self.marks:
             self.marks.park()
         reserved = self.marks.look(only_reserved=True) if self._stragglers else ()

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count as numbers
 from typing import Any
 
@@ -17,7 +18,7 @@ from deploykit.agent.client import Reply, StepFailed
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError, without_query
 from deploykit.app.questions import about_jobs
-from deploykit.app.questions.about_jobs import FailureMark
+from deploykit.app.questions.about_jobs import FailureMark, Unlisted
 from deploykit.backlog.copying import COPYING
 from deploykit.backlog.payload_rewriter import PayloadRewriter
 from deploykit.backlog.pipeline import IN_FLIGHT
@@ -52,7 +53,8 @@ class QueueRewrite:
     mark: FailureMark | None = None
     some_are_dead: bool = False  # by a person's word, so their reserved jobs may be rewritten
     journaled: int = field(default=0, init=False)  # jobs
-    _alters: bool = field(default=False, init=False)  # whether the journal changes anything
+    queues: set[str] = field(default_factory=set, init=False)  # where a walk met such a job
+    _altered: set[Kind] = field(default_factory=set, init=False)  # by the journal
     _caches: list[str] = field(default_factory=list, init=False)
     _batches: bool = field(default=False, init=False)
     _walks: Iterator[int] = field(default_factory=numbers, init=False)
@@ -61,6 +63,10 @@ class QueueRewrite:
     def __bool__(self) -> bool:
         """Without renames, nothing here does anything."""
         return bool(self.rewriter)
+
+    @property
+    def reuses_names(self) -> bool:
+        return bool(self and self.rewriter.names.reused)
 
     @property
     def leader(self) -> Site:
@@ -79,13 +85,14 @@ class QueueRewrite:
         """Gives the hosts all that they need to finish alone, and `recover` after them."""
         if not self:
             return
+        asked = None if self.mark else self.leader.store.ask(about_jobs.failure_mark())
+        self._add_unlisted(held=True)
         with self._worded():
-            self.mark = self.mark or self.leader.store.answer(about_jobs.failure_mark())
+            self.mark = asked.result() if asked else self.mark
         stages = [stage.lines() for stage in self.rewriter.names.stages]
         for site in self.sites:
             noted = note(site.host.paths, self.actor, renames=stages, failure_mark=self.mark)
             site.host.agent.send(noted, ordered=True)
-        self._add_unlisted(held=True)
 
     def after_switch(self) -> None:
         self.rewriter.after_switch()
@@ -93,35 +100,40 @@ class QueueRewrite:
             text = f"The new release has {old} too, so from the switch on a job keeps that name."
             self.fleet.emit(Notice(text))
 
+    def all_but_jobs(self, unswitched: Collection[Site]) -> None:
+        """Adds the stragglers, and renames the locks and batches, which a job of any queue may use.
+        After that, only `queues` have anything left to rename."""
+        if self:
+            self._add_unlisted(held=False)
+        if self._altered - {"job"}:
+            self._on_any(unswitched, lambda site: [self._follow(site, held=True, connections=[])])
+
     def before_resume(self, unswitched: Collection[Site]) -> None:
         """Adds the stragglers, and has a host that has switched rewrite."""
-        able = [it for it in self.sites if it not in unswitched and not it.host.agent.lost]
-        if not (self and able):
+        if not (self and self._able(unswitched)):
             return
         with step(self.fleet.emit, "rewrite") as rewriting:
             self._add_unlisted(held=False)
-            if error := on_any_host(able, self.follow):
-                raise NeedsAPerson(
-                    f"Waiting jobs could not be renamed: {without_query(error)}", fix=_CHECK
-                )
+            self._on_any(unswitched, partial(self.follow, queues=sorted(self.queues)))
             rewriting.detail = count(self.journaled, "job")
 
-    def follow(self, site: Site) -> list[Step]:
-        """For a host's plan, between its switch and its resume."""
-        return (
-            [steps.once(f"{self.actor.id} follow", self._follow(site, held=True))] if self else []
-        )
+    def follow(self, site: Site, queues: Sequence[str] | None = None) -> list[Step]:
+        """For a host's plan, between its switch and its resume. With no `queues` it walks all."""
+        if not self:
+            return []
+        return [steps.once(f"{self.actor.id} follow", self._follow(site, queues, held=True))]
 
     def sweep(self) -> bool:
         """Rewrites while the workers run. Gives whether one of them has a job that needed it."""
         running = self._add_unlisted(held=False)
-        if self._alters:
+        if self._altered:
             with self._worded():
-                self.leader.host.agent.send(self._follow(self.leader, held=False)).result()
+                follow = self._follow(self.leader, sorted(self.queues), held=False)
+                self.leader.host.agent.send(follow).result()
         return running
 
     def close(self) -> None:
-        for site in [] if self._alters else self.sites:
+        for site in [] if self._altered else self.sites:
             site.host.agent.send(*self.discard(site), ordered=True)
 
     def open(self) -> None:
@@ -136,9 +148,21 @@ class QueueRewrite:
             entries = (Entry("job", old, new) for old, new in self.rewriter.changed.pairs())
             self._write(entries, ahead=IN_FLIGHT)
 
-    def _follow(self, site: Site, *, held: bool) -> Step:
+    def _able(self, unswitched: Collection[Site]) -> list[Site]:
+        return [it for it in self.sites if it not in unswitched and not it.host.agent.lost]
+
+    def _on_any(self, unswitched: Collection[Site], work: Callable[[Site], list[Step]]) -> None:
+        if (able := self._able(unswitched)) and (error := on_any_host(able, work)):
+            cause = f"Waiting jobs could not be renamed: {without_query(error)}"
+            raise NeedsAPerson(cause, fix=_CHECK)
+
+    def _follow(
+        self, site: Site, queues: Sequence[str] | None = None, *, held: bool, **instead: Any
+    ) -> Step:
         """It rides out a short failure of the store, and then fails with the store's message."""
-        work = ask_store(about_jobs.follow_journal(COPYING, **self._where(site, held)))
+        where = self._where(site, held) | instead
+        where["sieve"]["queues"] = queues
+        work = ask_store(about_jobs.follow_journal(COPYING, **where))
         return steps.persist(work, "done", seconds=2 * self.fleet.playbook.queue.lease)
 
     def discard(self, site: Site) -> list[Step]:
@@ -153,29 +177,34 @@ class QueueRewrite:
         with self._worded():
             while not ended:
                 ended, found = leader.store.answer(unlisted)
-                self._write(self._entries([(kind, old) for kind, old, free in found if free]))
-                taken = [old for _, old, free in found if not free]
+                self._write(self._entries([it for it in found if it.free]))
+                taken = [it.old for it in found if not it.free]
                 running |= self.rewriter.rewrite(taken) != taken
         self._walked = walk
         return running
 
-    def _entries(self, found: list[tuple[Kind, bytes]]) -> Iterator[Entry]:
+    def _entries(self, found: list[Unlisted]) -> Iterator[Entry]:
         ways: dict[Kind, Callable[[Sequence[bytes]], list[bytes]]] = {
             "job": self.rewriter.rewrite,
             "batch": self.rewriter.rewrite_batches,
             "lock": self.rewriter.rewrite_locks,
         }
-        for kind in dict.fromkeys(kind for kind, _ in found):
-            olds = list(dict.fromkeys(old for its_kind, old in found if its_kind == kind))
-            yield from (Entry(kind, *pair) for pair in zip(olds, ways[kind](olds), strict=True))
+        self.queues |= {it.queue for it in found if it.kind == "queue"}
+        for kind, rewrite in ways.items():
+            items = [it for it in found if it.kind == kind]
+            olds = list(dict.fromkeys(it.old for it in items))
+            new = dict(zip(olds, rewrite(olds) if olds else (), strict=True))
+            self.queues |= {it.queue for it in items if it.queue and new[it.old] != it.old}
+            yield from (Entry(kind, *pair) for pair in new.items())
 
     def _write(self, entries: Iterable[Entry], ahead: int = 0) -> None:
         """Pieces may be sent `ahead` only while a failure discards the journal: it leaves a gap."""
 
         def counted() -> Iterator[Entry]:
             for entry in entries:
-                self._alters |= entry.old != entry.new
-                self.journaled += entry.kind == "job" and entry.old != entry.new
+                if entry.old != entry.new:
+                    self._altered.add(entry.kind)
+                    self.journaled += entry.kind == "job"
                 yield entry
 
         sent: deque[dict[Site, Reply]] = deque()

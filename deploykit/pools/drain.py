@@ -59,7 +59,6 @@ class Drain:
         return site.host.agent.send(
             site.processes.step(),
             *hold,  # first, so that it holds the replacement of every worker that exits
-            *(self.long_jobs.renew() if site is self.facts.leader else ()),
             *(step for pool in site.pools for step in pool.ask_to_exit(self.stakes)),
             site.processes.step(),
             self.unseen.look(),

@@ -1,116 +1,149 @@
-"""Before the window, pausing only the queues with a long job, so that the others go on meanwhile.
+"""Before the window, holding only the queues with a long job, so that the others go on meanwhile.
 
 It only shortens the drain, which proves what it must on its own. So any doubt ends the wait.
 """
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from deploykit.agent import steps
-from deploykit.agent.steps import Step, ask_store
+from deploykit.agent.client import StepFailed
+from deploykit.agent.plans import Plan
+from deploykit.agent.steps import ask_store
 from deploykit.app.client import ProbeError
 from deploykit.app.question import Answer
 from deploykit.app.questions import about_pauses, about_queues
-from deploykit.app.questions.about_queues import LongJob
+from deploykit.app.questions.about_queues import Reservation
 from deploykit.events import Progress, step
 from deploykit.facts import untagged
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Fleet
+from deploykit.fleet.site import Site, look_at_all
 from deploykit.playbook import EVERY_QUEUE
+from deploykit.pools.queue_hold import Queue, QueueHold, can_pause, served_queues
+from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
+from deploykit.queues.stores import rewritable
+from deploykit.workers.fitness import ignores_restart
 
 LONG_SECONDS = 0.25
-PAUSE_SECONDS = 3  # each look renews it, so it soon lapses if we die
-
-Queue = tuple[str, str]  # the connection, and the queue as the workers spell it
+WORTH_A_RESTART_SECONDS = 1
+_WAKING = "wake Supervisor"
 
 
 class LongJobWait:
     def __init__(self, fleet: Fleet, facts: FleetFacts, let_finish: Sequence[str]) -> None:
-        self._fleet, self._store = fleet, facts.leader.store
-        self._agent = facts.leader.host.agent
-        self._workers: Counter[Queue] = Counter()
-        self._youngest: dict[Queue, float] = defaultdict(float)
-        for site in facts.sites:
-            for worker in site.workers:
-                for name in worker.queues(site.settings):
-                    queue = worker.connection(site.settings), name
-                    self._workers[queue] += 1
-                    self._youngest[queue] = max(self._youngest[queue], worker.process.started)
-        on_redis = {it.name for it in facts.in_use if it.redis}
-        # Balancing is suspended only in the window, so a paused queue's backlog would end a job.
+        self._fleet, self._facts, self._served = fleet, facts, served_queues(facts)
+        # With no pause, only a worker that has come through the gate can leave a queue out.
+        self._restarts = not can_pause(facts)
+        # Balancing is suspended only in the window, so a held queue's backlog would end a job.
         balanced = any(pool.moves_workers() for site in facts.sites for pool in site.pools)
-        helps = len(self._workers) > 1 and _heeded(facts) and not balanced
-        self._watched = [
-            queue
-            for queue in (self._workers if helps else ())
-            if queue[0] in on_redis and not may_finish(*queue, let_finish)
-        ]
-        self._pause: dict[str, Any] = {}
+        helps = len(self._served) > 1 and self._heeded() and not balanced
+        readable = rewritable(facts.readers, facts.leader.settings) if helps else []
+        self._watched = {
+            it for it in self._served if it[0] in readable and not may_finish(*it, let_finish)
+        }
+        self._workers = {queue: len(self._starts(queue)) for queue in self._watched}
+        self._hold: QueueHold | None = None
         self.seconds = 0.0
-        self._first_look = self._look() if self._watched else None
+        lasting = WORTH_A_RESTART_SECONDS if self._restarts else LONG_SECONDS
+        self._first_look = self._look(lasting) if self._watched else None
 
-    def wait(self, token: str) -> None:
-        if not (self._first_look and (running := self._long_jobs(self._first_look))):
-            return
-        started, seen = time.monotonic(), set(running)
-        with step(self._fleet.emit, "wait") as waiting:
-            while running and self._worth_waiting(seen):
-                slow = sorted({job.on for job in seen})
-                names = ", ".join(f"{connection}:{queue}" for connection, queue in slow)
-                waiting.detail = f"for long jobs on {names}, while the other queues went on"
-                self._fleet.emit(Progress(f"only {names} paused, until its running jobs end"))
-                self._pause = {"queues": slow, "token": token, "seconds": PAUSE_SECONDS}
-                seen.update(running := self._long_jobs(self._look()))
-                self.seconds = time.monotonic() - started
-
-    def renew(self) -> list[Step]:
-        return (
-            [steps.attempt(ask_store(about_pauses.pause_queues(**self._pause)))]
-            if self._pause
-            else []
-        )
+    def wait(self, plans: Mapping[Site, Plan]) -> None:
+        with suppress(ProbeError, StepFailed):
+            running = self._long_jobs(self._first_look.result() or ()) if self._first_look else []
+            if running and self._worth_waiting(running):
+                self._hold = QueueHold(self._facts, plans)
+                try:
+                    self._outwait(running, self._hold)
+                finally:
+                    for site in plans if self._restarts else ():
+                        site.host.agent.send(steps.stop(_WAKING), ordered=True)
+                if self._restarts:
+                    let_workers_come_of_age(self._fleet, self._facts.sites)
 
     def end(self) -> None:
         """For after the drain. A worker reads the pause of all queues and that of its own one
         after the other, so it could miss both if the one ended as the other began."""
-        if pause := self._pause:
-            self._agent.send(
-                steps.attempt(ask_store(about_pauses.resume_queues(**pause))), ordered=True
-            )
-            self._pause = {}
+        if self._hold:
+            self._hold.lift_pauses()
 
-    def _look(self) -> Answer[list[LongJob]]:
-        pause = {"pause": self._pause} if self._pause else {}
-        return self._store.ask(about_queues.reservations(self._watched, LONG_SECONDS, **pause))
+    def _outwait(self, running: Sequence[Reservation], hold: QueueHold) -> None:
+        started, held = time.monotonic(), set[Queue]()
+        seen = {job.key: job for job in running}
+        with step(self._fleet.emit, "wait") as waiting:
+            while running and self._worth_waiting(seen.values()):
+                if (slow := {job.place for job in seen.values()}) != held:
+                    for reply in hold.cover(slow):
+                        reply.result()
+                    if self._restarts and not held:
+                        self._restart_workers()
+                    held = slow
+                names = ", ".join(f"{connection}:{queue}" for connection, queue in sorted(slow))
+                waiting.detail = f"for long jobs on {names}, while the other queues went on"
+                self._fleet.emit(Progress(f"only {names} held, until its running jobs end"))
+                jobs = self._look(LONG_SECONDS).result()
+                if self._restarts:
+                    look_at_all(self._facts.sites)
+                running = running if jobs is None else self._long_jobs(jobs)
+                seen |= {job.key: job for job in running}
+                self.seconds = time.monotonic() - started
 
-    def _long_jobs(self, look: Answer[list[LongJob]]) -> list[LongJob]:
-        """A worker younger than a reservation may replace one that died holding it."""
-        with suppress(ProbeError):
-            return [job for job in look.result() if self._youngest[job.on] < job.since]
-        return []
+    def _restart_workers(self) -> None:
+        for site in self._facts.sites:
+            site.roster.expect(site.processes)
+            restart = [ask_store(about_pauses.restart()), *unblock(site, site.workers)]
+            waking = steps.every(_WAKING, 0.02, WAKE_SUPERVISOR)
+            site.host.agent.send(steps.attempt(*restart), waking, ordered=True)
 
-    def _worth_waiting(self, seen: set[LongJob]) -> bool:
-        """A worker may take one more job as the pause begins. More means that it is not heeded."""
-        jobs = Counter(job.on for job in seen)
+    def _look(self, lasting: float) -> Answer[list[Reservation] | None]:
+        sites, connections = self._facts.sites, {connection for connection, _ in self._watched}
+        queues = {
+            name: sorted({it for site in sites for it in site.queues_served_in(name)})
+            for name in connections
+        }
+        return self._facts.leader.store.ask(about_queues.reservations(queues, lasting))
+
+    def _long_jobs(self, jobs: Sequence[Reservation]) -> list[Reservation]:
+        return [job for job in jobs if job.place in self._watched and self._has_its_worker(job)]
+
+    def _has_its_worker(self, job: Reservation) -> bool:
+        """A worker that is younger than the job may replace one that died holding it. A restart
+        settles that, since only the busy ones stay."""
+        retry_after = self._facts.leader.settings.connections[job.place[0]].retry_after or 60
+        since, starts = job.expires - retry_after, self._starts(job.place)  # in whole seconds
+        if self._restarts:
+            return any(started < since + 1 for started in starts)
+        return all(started < since for started in starts)
+
+    def _starts(self, queue: Queue) -> list[float]:
+        """Of each of its workers."""
+        return [
+            worker.process.started
+            for site, duties in ((it, it.duties) for it in self._facts.sites)
+            for worker in site.workers
+            if not worker.gated and queue[1] in map(untagged, duties.get(worker.kind, ()))
+        ]
+
+    def _worth_waiting(self, seen: Iterable[Reservation]) -> bool:
+        """A worker may take one more job as the hold begins. More means that it is not heeded."""
+        jobs = Counter(job.place for job in seen)
         return (
             self.seconds < self._fleet.playbook.queue.drain_timeout
-            and jobs.keys() < self._workers.keys()
+            and jobs.keys() < self._served
             and all(count <= 2 * self._workers[queue] for queue, count in jobs.items())
+        )
+
+    def _heeded(self) -> bool:
+        return not any(
+            site.settings.pops_itself
+            or any(map(site.is_stale, site.workers))
+            or (self._restarts and ignores_restart(site.settings))
+            for site in self._facts.sites
         )
 
 
 def may_finish(connection: str, queue: str, let_finish: Sequence[str]) -> bool:
     named = {untagged(it.removeprefix(f"{connection}:")) for it in let_finish}
     return bool(named & {untagged(queue), EVERY_QUEUE})
-
-
-def _heeded(facts: FleetFacts) -> bool:
-    return all(
-        site.settings.takes_our_pause
-        and not site.settings.pops_itself
-        and not any(map(site.is_stale, site.workers))
-        for site in facts.sites
-    )

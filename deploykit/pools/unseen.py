@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
 
 from deploykit.agent import steps
 from deploykit.agent.steps import Step, ask_store
@@ -22,6 +21,7 @@ from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.pool import Stakes
 from deploykit.pools.busy import describe_jobs
 from deploykit.pools.long_jobs import may_finish
+from deploykit.pools.queue_hold import takes_pause
 from deploykit.pools.waiting import wait_while
 from deploykit.pools.waking import unblock_unseen
 from deploykit.queues.stores import rewritable, store_of
@@ -57,7 +57,7 @@ class Unseen:
     @property
     def paused(self) -> bool:
         """Whether Laravel's pause is set, which is all that can hold such a worker."""
-        return bool(pause_in(self.facts.leader.settings, self.stakes))
+        return sets_pause(self.facts.leader.settings, self.stakes)
 
     @property
     def suspected(self) -> bool:
@@ -250,14 +250,9 @@ class Unseen:
         )
 
 
-def pause_in(settings: Settings, stakes: Stakes) -> Literal["redis", "table"] | None:
-    """Where the pause is set. A table is written only if much is at stake, and never SQLite's,
-    which a migration locks whole."""
-    table = settings.cache.table
-    if settings.takes_our_pause:
-        return "redis"
-    on_a_server = table and table.database not in ("memory", *settings.sqlite_files.values())
-    return "table" if settings.pausable and on_a_server and stakes.all_must_end else None
+def sets_pause(settings: Settings, stakes: Stakes) -> bool:
+    """Whether the window pauses all queues. A table is written only if much is at stake."""
+    return settings.takes_our_pause or (takes_pause(settings) and stakes.all_must_end)
 
 
 def _cannot_hold(queues: Iterable[str], why: str) -> Abandoned:

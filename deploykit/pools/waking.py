@@ -41,9 +41,8 @@ def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:
     """Supervisor takes an exit within `startsecs` for a failed start, and gives up after a few."""
 
     def seconds_to_go(site: Site) -> float:
-        ages = [
-            w.process.age for w in site.processes.launched if is_supervised(w) and not w.short_lived
-        ]
+        to_end = (w for w in site.processes.launched if not (w.short_lived or w.gated))
+        ages = [w.process.age for w in to_end if is_supervised(w)]
         youngest = (
             min(ages, default=LONGEST_STARTSECS) + time.monotonic() - site.processes.looked_at
         )

@@ -13,11 +13,13 @@ from deploykit.app.questions import about_pauses
 from deploykit.app.questions.about_pauses import Pauses
 from deploykit.backlog.stragglers import put_right
 from deploykit.backlog.stranding import require_still_served
-from deploykit.errors import HostLost
+from deploykit.errors import DeploykitError, HostLost
 from deploykit.events import HostOutcome, Notice, Outcome, Watched, step
+from deploykit.facts import untagged
 from deploykit.fleet.pauses import describe
 from deploykit.fleet.records import note
 from deploykit.fleet.site import Site, look_at_all
+from deploykit.pools.queue_hold import Queue, served_queues
 from deploykit.rollout import verify
 from deploykit.rollout.health import check_health
 from deploykit.rollout.hooks import HOOKS
@@ -140,6 +142,8 @@ class Phases:
         if backlog.may_have_stragglers:
             with window.going_on():
                 backlog.judge_stragglers()
+        with suppress(DeploykitError):  # what follows meets it again, with every queue still held
+            self._let_other_queues_go()
         with window.going_on() as parked:
             parking.finish()
         with window.going_on() as renamed:
@@ -152,6 +156,30 @@ class Phases:
         queues |= set(() if parked.ok else parking.marks.queues)
         hold = partial(for_jobs_at_risk, actor=self.rollout.actor, park=parking.way.park)
         window.jobs_are_seen_to(partial(hold, queues=queues if known else ()))
+
+    def _let_other_queues_go(self) -> None:
+        """Those with no job to park or rename. Any doubt about which they are keeps all held."""
+        rollout, window, parking = self.rollout, self.window, self.backlog.parking
+        settings = (*(it.settings for it in rollout.sites), *rollout.facts.new_settings.values())
+        unfiltered = self.unseen.suspected or any(it.pops_itself for it in settings)
+        if window.failures or unfiltered or rollout.rewrite.reuses_names:
+            return
+        served = {name for _, name in served_queues(rollout.facts)}
+
+        def concerned() -> set[Queue]:
+            """Empty if that would be all of them."""
+            labels = (it.partition(":") for it in (*parking.marks.labels, *rollout.rewrite.queues))
+            queues = {(connection, untagged(name)) for connection, _, name in labels}
+            return queues if served - {name for _, name in queues} else set()
+
+        if not concerned():
+            return
+        rollout.rewrite.all_but_jobs(window.unswitched)
+        if self._has_hooks or rollout.migrations.started:
+            rollout.pauses.now()
+        if queues := concerned():
+            parking.drop_suspects()
+            window.let_others_go(but=queues)
 
     def _after_resume(self) -> None:
         rollout, window, migrations = self.rollout, self.window, self.rollout.migrations

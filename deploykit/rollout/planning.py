@@ -24,7 +24,7 @@ from deploykit.fleet.records import Actor, note, note_once
 from deploykit.fleet.site import Site
 from deploykit.layouts.kinds import layout_of
 from deploykit.layouts.layout import Layout
-from deploykit.pools.unseen import pause_in
+from deploykit.pools.unseen import sets_pause
 from deploykit.releases import scripts
 from deploykit.releases.paths import Release
 from deploykit.rollout.alone import conclude_alone
@@ -186,7 +186,7 @@ def holding_plan(
         gate=Gate(
             paths, gated, commands, lease, actor.id, ARTISAN, processes.relative, stakes.migration
         ),
-        pause_in=pause_in(site.settings, stakes),
+        pauses=sets_pause(site.settings, stakes),
         keeps_pause=stakes.all_must_end,
         phases={
             Phase.HOLD: pool_steps(fleet, site, actor, Phase.HOLD),

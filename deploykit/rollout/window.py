@@ -20,6 +20,7 @@ from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.site import Site
 from deploykit.pools.drain import Drain
+from deploykit.pools.queue_hold import Queue, QueueHold
 from deploykit.rollout.migrating.migrations import Migrations
 from deploykit.rollout.orders import Orders, Verdict
 from deploykit.rollout.safety import for_schema
@@ -51,6 +52,7 @@ class Window:
     def __post_init__(self) -> None:
         self._orders = Orders(self.plans)
         self.holds = self._orders.holds
+        self._still_held = QueueHold(self.drainer.facts, self.plans)
 
     @property
     def committed(self) -> bool:
@@ -61,11 +63,12 @@ class Window:
         """Whatever ends the block, the hosts are left on one release with their queues flowing."""
         try:
             self._orders.tell(lambda plan: plan.begin(), wait=False)
-            self.drainer.long_jobs.wait(next(iter(self.plans.values())).token)
+            self.drainer.long_jobs.wait(self.plans)
             self._opened = time.monotonic()
             yield
         except BaseException as error:
             if not self.committed:
+                self.drainer.long_jobs.end()
                 self._end_early(vetoed=isinstance(error, Abandoned))
             raise
         finally:
@@ -163,6 +166,10 @@ class Window:
         late = [site for site in verdicts if site not in done]
         return done | self._orders.tell(lambda it: it.switch_over(resume=resume), late, last=resume)
 
+    def let_others_go(self, but: Collection[Queue]) -> None:
+        """After the switch. A host that fails at it holds all of its workers until the resume."""
+        self._still_held.cover(but)
+
     def restart_the_unseen(self) -> None:
         """One that no gate holds may have come back on the old release since the drain."""
         for site, [errors] in self._orders.tell(
@@ -210,6 +217,7 @@ class Window:
             self._note_switched(self._orders.tell(lambda plan: plan.switch_over(resume=False)))
         if self.seconds is None:
             with step(self.fleet.emit, "resume") as resuming:
+                self._still_held.lift_pauses()
                 self._note_resumed(self._orders.tell(lambda plan: plan.resume(), last=True))
                 resuming.detail = "but for a safety hold" if self.holds_left else ""
 

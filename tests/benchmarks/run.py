@@ -11,6 +11,8 @@ def run(root, only, runs, deployer):
     benchmarks = {
         "stall": lambda: stall.stalls(root, runs),
         "slow-job": lambda: stall.beside_a_slow_job(root, runs),
+        "slow-job-table": lambda: stall.beside_a_slow_job_in_a_table(root, runs),
+        "rewrite": lambda: stall.beside_a_rewrite(root, runs),
         "trips": lambda: whole.round_trips(root, runs, deployer),
         "deploy": lambda: whole.whole_deploy(root, runs, deployer),
         "build": lambda: whole.whole_deploy(root, runs, deployer, real_build=True),

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.lab.root import ensure_root
 from tests.lab.support import APP
 
 SUITE_OF = {8: "bookworm", 10: "trixie"}  # the Debian release that has that Laravel
@@ -25,6 +26,25 @@ def classic_app():
 def on_laravel(version, files=None):
     """Options for a fleet whose hosts have that version, with the PHP that Debian pairs it with."""
     return {"suite": SUITE_OF[version], "files": classic_app() | (files or {})}
+
+
+@contextlib.contextmanager
+def laravel_10_in_mariadb():
+    """Files for a `DatabaseFleet` on the usual root, since Laravel 10's has no MariaDB driver."""
+    configs = {
+        "config/database.php": """<?php return ['default' => 'mysql', 'migrations' => 'migrations',
+            'connections' => ['mysql' => ['driver' => 'mysql', 'host' => '127.0.0.1',
+                'port' => env('DB_PORT'), 'database' => env('DB_DATABASE'),
+                'username' => env('DB_USERNAME'), 'password' => '', 'prefix' => '']]];""",
+        "config/queue.php": """<?php return ['default' => 'database',
+            'connections' => ['database' => ['driver' => 'database', 'table' => 'jobs',
+                'queue' => 'default', 'retry_after' => 90]],
+            'failed' => ['driver' => 'database-uuids', 'database' => 'mysql',
+                'table' => 'failed_jobs']];""",
+    }
+    with shared_with_hosts(ensure_root(SUITE_OF[10]) / "usr/share/php") as folder:
+        relocate(folder)
+        yield classic_app() | framework_in(folder) | configs
 
 
 @contextlib.contextmanager

@@ -63,7 +63,7 @@ def unlisted(probe, asked, walk, since):
     found, ended = set(), False
     while not ended:
         ended, items = probe.answer(about_jobs.unlisted_items(walk=walk, since=since, **asked))
-        found.update(job.decode() for _, job, _ in items)
+        found.update(it.old.decode() for it in items if it.kind == "job")
     return found
 
 

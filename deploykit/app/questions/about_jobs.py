@@ -1,7 +1,7 @@
 """Questions that park jobs, rewrite them, and put parked and failed ones back."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -133,12 +133,16 @@ def try_replacing(connections: Sequence[str]) -> bool:
     """Fails unless jobs may be rewritten. Gives whether the app has a table of batches."""
 
 
+class Unlisted(NamedTuple):
+    kind: Literal[Kind, "queue"]  # the last only says that the journal changes a job there
+    old: bytes
+    free: bool  # whether it may be replaced now
+    queue: str  # of a job, as "connection:queue"
+
+
 @question
-def unlisted_items(
-    walk: int, since: int | None, **where: Any
-) -> tuple[bool, list[tuple[Kind, bytes, bool]]]:
-    """Whether the walk has ended, and what the journal lacks: each with whether it may be
-    replaced now. `where` is as for `follow_journal`."""
+def unlisted_items(walk: int, since: int | None, **where: Any) -> tuple[bool, list[Unlisted]]:
+    """Whether the walk has ended, and what the journal lacks. `where` is as for the next."""
 
 
 @question

@@ -18,21 +18,8 @@ def renew_pause(token: str, seconds: float) -> None: ...
 
 
 @question
-def resume(token: str, seconds: float) -> None:
+def resume(token: str) -> None:
     """Lifts the pause only if it has that token."""
-
-
-@question
-def pause_in_table(token: str, seconds: float) -> None:
-    """Like the next two, for a cache in a database."""
-
-
-@question
-def renew_pause_in_table(token: str, seconds: float) -> None: ...
-
-
-@question
-def resume_in_table(token: str, seconds: float) -> None: ...
 
 
 @question
@@ -40,7 +27,7 @@ def pause_queues(queues: Sequence[tuple[str, str]], token: str, seconds: float) 
 
 
 @question
-def resume_queues(queues: Sequence[tuple[str, str]], token: str, seconds: float) -> None: ...
+def resume_queues(queues: Sequence[tuple[str, str]], token: str) -> None: ...
 
 
 @question

@@ -1,7 +1,7 @@
 """Questions about the stores that hold the queues. None of them changes a job."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -69,22 +69,9 @@ def reserved_jobs(queues: Mapping[str, list[str]], next: Mapping[str, str] | Non
     """None while a table is locked. Given the last look's `next`, it tells what has been taken."""
 
 
-class LongJob(NamedTuple):
-    connection: str
-    queue: str
-    id: str
-    since: float  # rounded down to a second
-
-    @property
-    def on(self) -> tuple[str, str]:
-        return self.connection, self.queue
-
-
 @question
-def reservations(
-    queues: Sequence[tuple[str, str]], lasting: float, pause: Mapping[str, Any] | None = None
-) -> list[LongJob]:
-    """Those that stand now, and still do after `lasting` seconds. It first sets `pause`."""
+def reservations(queues: Mapping[str, list[str]], lasting: float) -> list[Reservation] | None:
+    """Those that stand now, and still do after `lasting` seconds. None if a table is locked."""
 
 
 @question

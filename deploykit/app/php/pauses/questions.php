@@ -48,7 +48,7 @@ function try_pause_poll(array $workers): ?string
     return null;
 }
 
-/** Pauses all queues in a Redis cache, unless anyone has. */
+/** Pauses all queues, unless anyone has. */
 function pause(string $token, float $seconds): void
 {
     if (set_own_pause(PAUSE_KEY, $token, $seconds)) {
@@ -61,39 +61,14 @@ function renew_pause(string $token, float $seconds): void
     renew_own_pause(PAUSE_KEY, $token, $seconds);
 }
 
-/** No question that resumes uses `seconds`. They take it so that they can be asked as those that pause. */
-function resume(string $token, ?float $seconds = null): void
+function resume(string $token): void
 {
     if (lift_own_pause(PAUSE_KEY, $token)) {
         events_due(new QueuesResumed());
     }
 }
 
-/** Like `pause`, in a database cache. */
-function pause_in_table(string $token, float $seconds): void
-{
-    write_cache(function () use ($token, $seconds): void {
-        if (cache()->add(PAUSE_KEY, $token, (int) ceil($seconds))) {
-            events_due(new QueuesPaused());
-        }
-    });
-}
-
-function renew_pause_in_table(string $token, float $seconds): void
-{
-    write_cache(fn () => our_pause_row($token)->update(['expiration' => time() + (int) ceil($seconds)]));
-}
-
-function resume_in_table(string $token, ?float $seconds = null): void
-{
-    write_cache(function () use ($token): void {
-        if (our_pause_row($token)->delete()) {
-            events_due(new QueuesResumed());
-        }
-    });
-}
-
-/** Sets or renews the deploy's pause of each [connection, queue], in a Redis cache. */
+/** Sets or renews the deploy's pause of each [connection, queue]. */
 function pause_queues(array $queues, string $token, float $seconds): void
 {
     foreach ($queues as [$connection, $queue]) {
@@ -106,7 +81,7 @@ function pause_queues(array $queues, string $token, float $seconds): void
     }
 }
 
-function resume_queues(array $queues, string $token, ?float $seconds = null): void
+function resume_queues(array $queues, string $token): void
 {
     foreach ($queues as [$connection, $queue]) {
         if (lift_own_pause(QUEUE_PAUSE_KEY."$connection:$queue", $token)) {

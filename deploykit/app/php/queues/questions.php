@@ -50,18 +50,21 @@ function reserved_jobs(array $queues, ?array $next): ?array
     return ['waiting' => (object) $look['waiting'], 'next' => (object) $look['next']] + $look;
 }
 
-/** The reservations that stand now, and still do after `lasting` seconds. It first sets `pause`. */
-function reservations(array $queues, float $lasting, ?array $pause = null): array
+/** The reservations that stand now, and still do after `lasting` seconds. Null if a table is locked. */
+function reservations(array $queues, float $lasting): ?array
 {
-    if ($pause !== null) {
-        pause_queues($pause['queues'], $pause['token'], $pause['seconds']);
+    $unexpired = fn (array $look) => array_filter(
+        array_column($look['reserved'], null, 'id'),
+        fn ($job) => $job['seconds_left'] > 0
+    );
+    for ([$held, $until] = [null, microtime(true) + $lasting]; true; usleep((int) ($rest * 1e6))) {
+        $began = microtime(true);
+        if ($look = reserved_jobs($queues, null)) {
+            $held = array_intersect_key($held ?? $unexpired($look), $unexpired($look));
+        }
+        if ($held === [] || microtime(true) > $until) {
+            return $held ? array_values($held) : $held;
+        }
+        $rest = max(0.01, 3 * (microtime(true) - $began)); // a look reads the whole of a table
     }
-    $held = unexpired_reservations($queues);
-    $until = microtime(true) + $lasting;
-    while ($held && microtime(true) < $until) {
-        usleep(10000);
-        $held = array_intersect_key($held, unexpired_reservations($queues));
-    }
-
-    return array_values($held);
 }

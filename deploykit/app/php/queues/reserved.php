@@ -75,19 +75,3 @@ function reservation(string $queue, string $payload, int $expires): array
         'seconds_left' => $expires - time(),
     ];
 }
-
-/** By a hash of the job, as [connection, queue, that hash, since when]. */
-function unexpired_reservations(array $queues): array
-{
-    $found = [];
-    foreach ($queues as [$connection, $queue]) {
-        $key = queue_key($connection, $queue).':reserved';
-        $held = lua(queue_connection($connection), 'queues/unexpired_reservations.lua', [$key], [time()]);
-        $retryAfter = config("queue.connections.$connection.retry_after") ?? 60;
-        foreach (array_chunk($held, 2) as [$id, $expires]) {
-            $found[$id] = [$connection, $queue, $id, $expires - $retryAfter];
-        }
-    }
-
-    return $found;
-}

@@ -41,9 +41,18 @@ final class RenameWalk
             [$met->bookmarks, $met->rows] = [[], []];
         }
         $met->walk = null;
-        foreach ($this->items(true) as [$kind, $items, $replace]) {
-            $unlisted = array_filter($items, fn ($item) => $newBytes($kind, $item) === null);
-            yield array_map(fn ($item) => [$kind, base64_encode($item), $replace !== null], $unlisted);
+        foreach ($this->items(true) as $page) {
+            [$kind, $items, $replace, $queues] = $page + [3 => []];
+            [$unlisted, $changing] = [[], []];
+            foreach ($items as $key => $item) {
+                $queue = $queues[$key] ?? '';
+                if (($new = $newBytes($kind, $item)) === null) {
+                    $unlisted[] = [$kind, base64_encode($item), $replace !== null, $queue];
+                } elseif ($new && $queue) {
+                    $changing[$queue] = ['queue', '', true, $queue];
+                }
+            }
+            yield [...$unlisted, ...array_values($changing)];
         }
         $met->walk = $walk;
     }
@@ -68,7 +77,10 @@ final class RenameWalk
         }
     }
 
-    /** Pages, as [kind, items, a function that takes new bytes under the items' keys, or null]. */
+    /**
+     * Pages, as [kind, items, a function that takes new bytes under the items' keys, or null].
+     * When `reading`, a page of jobs also has each one's "connection:queue" under its key.
+     */
     private function items(bool $reading): \Generator
     {
         foreach ($this->connections as $name) {

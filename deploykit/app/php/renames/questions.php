@@ -15,7 +15,8 @@ function try_replacing(array $connections): bool
 }
 
 /**
- * The stored items that the journal does not list, as [kind, bytes, whether it may be replaced].
+ * The stored items that the journal does not list, as [kind, bytes, whether it may be replaced, queue].
+ * One of the kind `queue` says that a job there is listed, and changes.
  * The `sieve` picks the jobs and batches. What the walk `since` has given may be left out.
  */
 function unlisted_items(
@@ -36,7 +37,7 @@ function unlisted_items(
 
 /**
  * Replaces every stored item that the journal lists. Any number of hosts may do so at once.
- * `copying` is as for `edit_list`.
+ * If the `sieve` has `queues`, Redis's others are passed over. `copying` is as for `edit_list`.
  */
 function follow_journal(
     array $copying,

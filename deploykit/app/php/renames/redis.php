@@ -4,18 +4,27 @@
 
 namespace Deploykit\Probe;
 
-/** Those of one type, but for the lists that only wake workers. */
-function queue_keys_of_type(?string $redis, string $type): array
+/** Those of one type, each with its "connection:queue". The lists that only wake workers are left out. */
+function queue_keys_of_type(string $connection, string $type, array $sieve): array
 {
-    $isOfType = fn ($key) => lua($redis, 'renames/queue_type.lua', [$key]) === $type;
+    [$redis, $found] = [queue_connection($connection), []];
+    foreach (keys_starting($redis, 'queues:') as $key) {
+        $name = substr($key, strlen('queues:'));
+        $queue = "$connection:".($type === 'zset' ? preg_replace('/:(delayed|reserved)$/D', '', $name) : $name);
+        $isWanted = in_array($queue, $sieve['queues'] ?? [$queue], true);
+        if ($isWanted && lua($redis, 'renames/queue_type.lua', [$key]) === $type) {
+            $found[$key] = $queue;
+        }
+    }
 
-    return array_filter(keys_starting($redis, 'queues:'), $isOfType);
+    return $found;
 }
 
 /** A worker deletes its job by the bytes that it reserved. If they had changed, it would run again. */
-function jobs_in_sets(?string $redis, array $sieve, bool $noneRuns): \Generator
+function jobs_in_sets(string $connection, array $sieve, bool $noneRuns): \Generator
 {
-    foreach (queue_keys_of_type($redis, 'zset') as $key) {
+    $redis = queue_connection($connection);
+    foreach (queue_keys_of_type($connection, 'zset', $sieve) as $key => $queue) {
         $mayRun = ! $noneRuns && substr($key, -9) === ':reserved';
         foreach (set_pages($redis, $key, $sieve) as $page) {
             [$idle, $held] = [[], []];
@@ -26,22 +35,24 @@ function jobs_in_sets(?string $redis, array $sieve, bool $noneRuns): \Generator
                     $idle[] = $job;
                 }
             }
-            yield ['job', $idle, function (array $new) use ($redis, $key, $idle): void {
+            $replace = function (array $new) use ($redis, $key, $idle): void {
                 foreach (per_script($new) as $some) {
                     lua($redis, 'renames/replace_in_set.lua', [$key], in_turns($idle, $some));
                 }
-            }];
+            };
+            yield ['job', $idle, $replace, array_map(fn () => $queue, $idle)];
             yield ['job', $held, null];
         }
     }
 }
 
-function new_jobs_in_lists(?string $redis, array $sieve, object $met): \Generator
+function new_jobs_in_lists(string $connection, array $sieve, object $met): \Generator
 {
-    foreach (queue_keys_of_type($redis, 'list') as $key) {
+    $redis = queue_connection($connection);
+    foreach (queue_keys_of_type($connection, 'list', $sieve) as $key => $queue) {
         $next = bookmark($redis, $key);
         foreach (list_pages($redis, $key, $sieve, $met->bookmarks["$redis $key"] ?? []) as $jobs) {
-            yield ['job', $jobs, true];
+            yield ['job', $jobs, true, array_map(fn () => $queue, $jobs)];
         }
         $met->bookmarks["$redis $key"] = $next;
     }

@@ -17,7 +17,9 @@ function jobs_in_table(string $connection, array $sieve, object $met, bool $read
         foreach ($reading ? array_keys($payloads) : [] as $id) {
             $known->wasKept[$id] = isset($kept[$id]);
         }
-        yield ['job', $kept, $replace];
+        $read = fn () => $jobs()->whereIn('id', array_keys($kept))->pluck('queue', 'id')->all();
+        $queues = $reading && $kept ? read_table($db, $read) : [];
+        yield ['job', $kept, $replace, array_map(fn ($queue) => "$connection:$queue", $queues)];
     }
 }
 

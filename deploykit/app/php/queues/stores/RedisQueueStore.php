@@ -103,17 +103,16 @@ final class RedisQueueStore implements QueueStore
     /** Jobs move from the sets to the lists, so the sets come first. */
     public function jobPages(array $sieve, object $met, bool $reading, bool $noneRuns): \Generator
     {
-        $redis = queue_connection($this->connection);
-        yield from jobs_in_sets($redis, $sieve, $noneRuns);
+        yield from jobs_in_sets($this->connection, $sieve, $noneRuns);
         if ($reading) {
-            yield from new_jobs_in_lists($redis, $sieve, $met);
+            yield from new_jobs_in_lists($this->connection, $sieve, $met);
         }
     }
 
     public function replaceOtherJobs(array $sieve, \Closure $decide, array $copying): iterable
     {
         $redis = queue_connection($this->connection);
-        foreach (queue_keys_of_type($redis, 'list') as $key) {
+        foreach (array_keys(queue_keys_of_type($this->connection, 'list', $sieve)) as $key) {
             yield from edit_list($redis, substr($key, strlen('queues:')), $sieve, $decide, null, $copying);
         }
     }
