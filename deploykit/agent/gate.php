@@ -105,10 +105,23 @@ if ($deploykitLater) {
     for ($waited = false; ($soon = $shut()) || $held() || $stopped(); $waited = true) {
         if (! $waited) {
             @file_put_contents('/proc/self/comm', $gate['name']);
+            // Only one process can listen on a name, so one worker of these queues is the first.
+            $name = md5(@file_get_contents('/proc/sys/kernel/hostname').$gate['id'].$queues);
+            $first = function_exists('stream_socket_server') ? @stream_socket_server("unix://\0deploykit-$name") : true;
         }
         usleep($soon ? 5000 : 100000);
         clearstatcache();
     }
+    // Workers that share a core boot at a fraction of the pace. So the others leave the first one a core.
+    if ($waited && ! $first) {
+        $cores = preg_match_all('/^cpu\d/m', (string) @file_get_contents('/proc/stat'));
+        $running = fn () => (int) (explode(' ', (string) @file_get_contents('/proc/loadavg'))[3] ?? 0);
+        $until = microtime(true) + 0.25;
+        do {
+            usleep(10000);
+        } while ($running() > $cores && microtime(true) < $until);
+    }
+    $first = null;
     clearstatcache(true);
     if (! $waited && realpath($gate['current']) === __DIR__) {
         if ($watcher) {

@@ -1,6 +1,6 @@
 """The waiting jobs of one run, which are judged again each time that more may have arrived."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -39,10 +39,11 @@ class Backlog:
                 self._mention_flags_in_vain()
             require_runnable(self.report, self.action)
 
-    def audit_held(self) -> None:
+    def audit_held(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """The same once the workers are held, which is the last chance to stop."""
         self.leftovers.outwait_commands(held=True)
         self.parking.expect_stragglers()
+        meanwhile()
         self.audit()
         self.parking.require_none_held()
 

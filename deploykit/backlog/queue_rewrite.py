@@ -5,18 +5,21 @@ commit. After it each host follows the journal, with us or alone, before it lets
 """
 
 import shlex
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, repeat
 from itertools import count as numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 from deploykit.agent import steps
 from deploykit.agent.client import Reply, StepFailed
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError, without_query
+from deploykit.app.question import Answer, Question
 from deploykit.app.questions import about_jobs
 from deploykit.app.questions.about_jobs import FailureMark, Unlisted
 from deploykit.backlog.copying import COPYING
@@ -41,6 +44,16 @@ _CHECK = (
     "and that the hosts' disks have room for a backup."
 )
 
+_FRESH_SECONDS = 0.25
+_Slice = tuple[bool, list[Unlisted]]
+
+
+class _Asked(NamedTuple):
+    at: float
+    mark: Answer[FailureMark] | None
+    unlisted: Question[_Slice]
+    first: Answer[_Slice]
+
 
 @dataclass
 class QueueRewrite:
@@ -59,6 +72,7 @@ class QueueRewrite:
     _batches: bool = field(default=False, init=False)
     _walks: Iterator[int] = field(default_factory=numbers, init=False)
     _walked: int | None = field(default=None, init=False)  # all that it found is in the journal
+    _asked: _Asked | None = field(default=None, init=False)
 
     def __bool__(self) -> bool:
         """Without renames, nothing here does anything."""
@@ -81,14 +95,25 @@ class QueueRewrite:
                 self._add_unlisted(held=False)
                 saving.detail = f"{count(self.journaled, 'job')} to rewrite"
 
+    def ask_ahead(self) -> None:
+        """For `before_commit`, so that its round trip can overlap another. No worker may run."""
+        if self and not self._asked:
+            store, unlisted = self.leader.store, self._next_walk(held=True)
+            mark = None if self.mark else store.ask(about_jobs.failure_mark())
+            self._asked = _Asked(time.monotonic(), mark, unlisted, store.ask(unlisted))
+
     def before_commit(self) -> None:
         """Gives the hosts all that they need to finish alone, and `recover` after them."""
-        if not self:
+        self.ask_ahead()
+        if not self._asked:
             return
-        asked = None if self.mark else self.leader.store.ask(about_jobs.failure_mark())
-        self._add_unlisted(held=True)
+        (at, mark, unlisted, first), self._asked = self._asked, None
+        is_stale = time.monotonic() - at > _FRESH_SECONDS
         with self._worded():
-            self.mark = asked.result() if asked else self.mark
+            self.mark = mark.result() if mark else self.mark
+        self._walk(unlisted, first)
+        if is_stale:
+            self._add_unlisted(held=True)
         stages = [stage.lines() for stage in self.rewriter.names.stages]
         for site in self.sites:
             noted = note(site.host.paths, self.actor, renames=stages, failure_mark=self.mark)
@@ -169,18 +194,24 @@ class QueueRewrite:
         return [steps.remove(self._path(site))] if self else []
 
     def _add_unlisted(self, *, held: bool) -> bool:
-        leader = self.leader
-        walk, where = next(self._walks), self._where(leader, held)
-        unlisted = about_jobs.unlisted_items(walk, self._walked, **where)
-        self._walked = None
-        ended = running = False
+        unlisted = self._next_walk(held=held)
+        return self._walk(unlisted, self.leader.store.ask(unlisted))
+
+    def _next_walk(self, *, held: bool) -> Question[_Slice]:
+        since, self._walked = self._walked, None
+        return about_jobs.unlisted_items(next(self._walks), since, **self._where(self.leader, held))
+
+    def _walk(self, unlisted: Question[_Slice], first: Answer[_Slice]) -> bool:
+        store, running = self.leader.store, False
         with self._worded():
-            while not ended:
-                ended, found = leader.store.answer(unlisted)
+            for answer in chain([first], map(store.ask, repeat(unlisted))):
+                ended, found = answer.result()
                 self._write(self._entries([it for it in found if it.free]))
                 taken = [it.old for it in found if not it.free]
                 running |= self.rewriter.rewrite(taken) != taken
-        self._walked = walk
+                if ended:
+                    break
+        self._walked = unlisted.arguments["walk"]
         return running
 
     def _entries(self, found: list[Unlisted]) -> Iterator[Entry]:

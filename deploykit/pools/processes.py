@@ -67,12 +67,11 @@ class WorkerProcesses(WorkerPool):
                 unless_named=GATED,
                 but=[*others, *(worker.pid for worker in site.roster.finishing)],
                 seconds=ROUND_SECONDS,
-                meanwhile=[
-                    *self._hurry(fresh, stakes, lambda store, queues: store.reserved_on(queues)),
-                    WAKE_SUPERVISOR,
-                ],
+                meanwhile=list(
+                    self._hurry(fresh, stakes, lambda store, queues: store.reserved_on(queues))
+                ),
             ),
-            WAKE_SUPERVISOR,
+            WAKE_SUPERVISOR,  # only now, or the round would wait for replacements to reach the gate
         ]
 
     def has_asked(self) -> None:

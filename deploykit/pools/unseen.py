@@ -3,16 +3,16 @@ or inside another command. The queues are the only evidence of them.
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from deploykit.agent import steps
 from deploykit.agent.steps import Step, ask_store
 from deploykit.app.client import ProbeError
-from deploykit.app.question import Question
+from deploykit.app.question import Answer, Question
 from deploykit.app.questions import about_queues
-from deploykit.app.questions.about_queues import Look, Reservation
+from deploykit.app.questions.about_queues import Look, QueueCounts, Reservation
 from deploykit.errors import Abandoned, HostLost, NeedsAPerson
 from deploykit.events import Notice
 from deploykit.facts import Settings, untagged
@@ -67,12 +67,23 @@ class Unseen:
 
     def find_queues(self) -> None:
         """Best before the window, since searching Redis for them takes time."""
-        leader = self.facts.leader
+        self._note_queues(self._search())
+
+    def _search(self) -> dict[str, Answer[list[QueueCounts]]]:
+        leader, searches = self.facts.leader, {}
         for name in rewritable(self.facts.readers, leader.settings):
-            connection = leader.settings.connections[name]
-            queues = self._queues.setdefault(name, set())
-            if search := store_of(connection).find_queues():
-                queues |= {connection.queue, *(it.queue for it in leader.store.answer(search))}
+            self._queues.setdefault(name, set())
+            if search := store_of(leader.settings.connections[name]).find_queues():
+                searches[name] = leader.store.ask(search)
+        return searches
+
+    def _note_queues(self, searches: Mapping[str, Answer[list[QueueCounts]]]) -> bool:
+        """Gives whether any is new."""
+        known = sum(map(len, self._queues.values()))
+        for name, search in searches.items():
+            default = self.facts.leader.settings.connections[name].queue
+            self._queues[name] |= {default, *(it.queue for it in search.result())}
+        return sum(map(len, self._queues.values())) > known
 
     def look(self) -> Step:
         """For any host."""
@@ -172,7 +183,7 @@ class Unseen:
 
     def _wait_for_all(self, deadline: float) -> None:
         """Until two looks in a row find no job running, and none taken in between."""
-        self.find_queues()
+        searches = self._search()  # it shares the round trip of the first look
         self._unblock()
         started, quiet = time.monotonic(), 0
 
@@ -180,6 +191,9 @@ class Unseen:
             nonlocal quiet
             while quiet < 2:
                 taken, waited = self._look_again(), time.monotonic() - started
+                if self._note_queues(searches):
+                    self._unblock()
+                    quiet = -1  # that look lacked a queue
                 unheld = self.stakes.migration and not self.paused
                 if self.worked and unheld:
                     raise _cannot_hold(self.worked, "this app has no pause that deploykit can set")

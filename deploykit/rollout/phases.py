@@ -62,9 +62,11 @@ class Phases:
 
     def audit_held(self) -> None:
         """If the commit is next, what must precede it shares this round trip."""
-        if not (self.rollout.migrations.in_window or self.hooks.at("before_switch")):
+        if self.rollout.migrations.in_window or self.hooks.at("before_switch"):
+            self.backlog.audit_held()
+        else:
             self.window.prepare()
-        self.backlog.audit_held()
+            self.backlog.audit_held(meanwhile=self.rollout.rewrite.ask_ahead)
 
     def migrate(self) -> None:
         migrations = self.rollout.migrations

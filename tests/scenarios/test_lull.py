@@ -139,7 +139,8 @@ def test_with_no_pause_the_gate_keeps_workers_off_the_slow_queue_while_the_deplo
     deploy, waiting = start()
     assert fleet.finish(export).release == "1"
 
-    assert (result := deploy.wait()).exit_code == 0, result
+    result = deploy.wait()
+    assert result.exit_code == 0, result
     assert fleet.wait_for_jobs([waiting])[0].release == result.json["release"]
     fleet.assert_all_on(result.json["release"])
     fleet.assert_jobs_unharmed()
