@@ -22,7 +22,7 @@ from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Fleet
 from deploykit.fleet.site import Site, look_at_all
 from deploykit.playbook import EVERY_QUEUE
-from deploykit.pools.queue_hold import Queue, QueueHold, can_pause, served_queues
+from deploykit.pools.queue_hold import Queue, QueueHold, can_hold_some, can_pause, served_queues
 from deploykit.pools.waking import WAKE_SUPERVISOR, let_workers_come_of_age, unblock
 from deploykit.queues.stores import rewritable
 from deploykit.workers.fitness import ignores_restart
@@ -37,16 +37,18 @@ class LongJobWait:
         self._fleet, self._facts, self._served = fleet, facts, served_queues(facts)
         # With no pause, only a worker that has come through the gate can leave a queue out.
         self._restarts = not can_pause(facts)
-        # Balancing is suspended only in the window, so a held queue's backlog would end a job.
-        balanced = any(pool.moves_workers() for site in facts.sites for pool in site.pools)
-        helps = len(self._served) > 1 and self._heeded() and not balanced
+        helps = len(self._served) > 1 and self._heeded()
         readable = rewritable(facts.readers, facts.leader.settings) if helps else []
         self._watched = {
             it for it in self._served if it[0] in readable and not may_finish(*it, let_finish)
         }
         self._workers = {queue: len(self._starts(queue)) for queue in self._watched}
         self._hold: QueueHold | None = None
+        self._first_look: Answer[list[Reservation] | None] | None = None
         self.seconds = 0.0
+
+    def look_ahead(self) -> None:
+        """While the window is being planned."""
         lasting = WORTH_A_RESTART_SECONDS if self._restarts else LONG_SECONDS
         self._first_look = self._look(lasting) if self._watched else None
 
@@ -136,9 +138,8 @@ class LongJobWait:
         )
 
     def _heeded(self) -> bool:
-        return not any(
-            site.settings.pops_itself
-            or any(map(site.is_stale, site.workers))
+        return can_hold_some(self._facts) and not any(
+            any(map(site.is_stale, site.workers))
             or (self._restarts and ignores_restart(site.settings))
             for site in self._facts.sites
         )

@@ -85,6 +85,14 @@ def served_queues(facts: FleetFacts) -> set[Queue]:
     }
 
 
+def can_hold_some(facts: FleetFacts) -> bool:
+    """Not where the app chooses its jobs itself, nor where the backlog of a held queue would make
+    a worker manager end the job of another."""
+    settings = (*(site.settings for site in facts.sites), *facts.new_settings.values())
+    balanced = any(pool.moves_workers() for site in facts.sites for pool in site.pools)
+    return not (balanced or any(it.pops_itself for it in settings))
+
+
 def can_pause(facts: FleetFacts) -> bool:
     return all(takes_pause(site.settings) for site in facts.sites)
 

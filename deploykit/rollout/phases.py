@@ -19,7 +19,7 @@ from deploykit.facts import untagged
 from deploykit.fleet.pauses import describe
 from deploykit.fleet.records import note
 from deploykit.fleet.site import Site, look_at_all
-from deploykit.pools.queue_hold import Queue, served_queues
+from deploykit.pools.queue_hold import Queue, can_hold_some, served_queues
 from deploykit.rollout import verify
 from deploykit.rollout.health import check_health
 from deploykit.rollout.hooks import HOOKS
@@ -162,9 +162,8 @@ class Phases:
     def _let_other_queues_go(self) -> None:
         """Those with no job to park or rename. Any doubt about which they are keeps all held."""
         rollout, window, parking = self.rollout, self.window, self.backlog.parking
-        settings = (*(it.settings for it in rollout.sites), *rollout.facts.new_settings.values())
-        unfiltered = self.unseen.suspected or any(it.pops_itself for it in settings)
-        if window.failures or unfiltered or rollout.rewrite.reuses_names:
+        doubt = window.failures or self.unseen.suspected or rollout.rewrite.reuses_names
+        if doubt or not can_hold_some(rollout.facts):
             return
         served = {name for _, name in served_queues(rollout.facts)}
 

@@ -70,6 +70,7 @@ class Rollout:
             hazards=self._hazards,
         )
         drain = Drain(fleet, facts, stakes)
+        drain.long_jobs.look_ahead()
         watching = self._begin_watch_plans()
         home, pauses, _ = at_once(
             lambda: create_record(facts, self.actor.id), self.pauses.now, drain.unseen.find_queues

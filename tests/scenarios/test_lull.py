@@ -21,6 +21,7 @@ def fleet(make_fleet):
 def start_and_see_only_slow_paused(fleet, **keys):
     deploy = fleet.start(**keys)
     deploy.wait_until(lambda: fleet.cache.exists(SLOW_PAUSE), "the slow queue's pause")
+    fleet.wait_for_jobs(fleet.push())  # the free worker may have been past its look for the pause
     [waiting] = fleet.push(queue="slow")
     fleet.wait_for_jobs(fleet.push(5))
     assert not fleet.paused()
