@@ -324,3 +324,23 @@ def test_rollback_now_waits_for_a_job_that_an_unknown_horizon_cannot_let_go_of(m
     assert "ProcessPool differs" in rollback.wait().stderr
     assert horizon.releases(fleet) == {"1"}
     fleet.assert_jobs_unharmed()
+
+
+def test_its_workers_go_on_with_their_other_queue_beside_a_long_job(make_horizon):
+    fleet = make_horizon(
+        {"main": {"queue": ["slow", "default"], "balance": False, "minProcesses": 2}}
+    )
+    horizon.settle(fleet, 2)
+    export = fleet.start_held_job("slow")
+    deploy = fleet.start()
+    deploy.wait_for_output("only redis:slow held")
+    fleet.wait_for_jobs(fleet.push())
+    [waiting] = fleet.push(queue="slow")
+
+    assert {run.release for run in fleet.wait_for_jobs(fleet.push(5))} == {"1"}
+    assert fleet.pending("slow") == 1
+    fleet.finish(export)
+
+    assert (result := deploy.wait()).exit_code == 0, result
+    assert fleet.wait_for_jobs([waiting])[0].release == "2"
+    fleet.assert_jobs_unharmed()
