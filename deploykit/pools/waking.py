@@ -8,7 +8,7 @@ from deploykit.agent import steps
 from deploykit.agent.steps import Step, ask_store
 from deploykit.events import step
 from deploykit.fleet.hosts import Fleet
-from deploykit.fleet.site import Site
+from deploykit.fleet.site import Site, look_at_all
 from deploykit.queues.stores import store_of
 from deploykit.workers.fitness import is_supervised
 from deploykit.workers.table import Artisan
@@ -16,6 +16,7 @@ from deploykit.workers.table import Artisan
 # Supervisor starts a replacement on its next event, or else up to a second later.
 WAKE_SUPERVISOR = steps.knock("/var/run/supervisor.sock", "/run/supervisor/supervisor.sock")
 LONGEST_STARTSECS = 30
+_BOOT_SECONDS = 0.5  # the longest that is worth waiting
 _MOST_BLOCKED = 200  # workers that may wait in Redis on one queue
 
 
@@ -35,6 +36,13 @@ def _wake(site: Site, blocked: Mapping[tuple[str, str], int]) -> Iterator[Step]:
         connection = site.settings.worked(name)
         if connection and (wake := store_of(connection).wake(queue, count)):
             yield ask_store(wake)
+
+
+def let_a_worker_boot(sites: Sequence[Site]) -> None:
+    until = time.monotonic() + _BOOT_SECONDS
+    while time.monotonic() < until and not any(w.in_loop for it in sites for w in it.workers):
+        time.sleep(0.01)
+        look_at_all(sites)
 
 
 def let_workers_come_of_age(fleet: Fleet, sites: Sequence[Site]) -> None:

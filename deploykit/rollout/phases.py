@@ -20,6 +20,7 @@ from deploykit.fleet.pauses import describe
 from deploykit.fleet.records import note
 from deploykit.fleet.site import Site, look_at_all
 from deploykit.pools.queue_hold import Queue, can_hold_some, served_queues
+from deploykit.pools.waking import let_a_worker_boot
 from deploykit.rollout import verify
 from deploykit.rollout.health import check_health
 from deploykit.rollout.hooks import HOOKS
@@ -29,6 +30,8 @@ from deploykit.rollout.watching.watch import JobsFail
 from deploykit.rollout.window import Window
 from deploykit.spelling import workers_in_sight
 from deploykit.transport import in_thread
+
+_MANY_JOBS = 5000  # moving them takes the cores from the workers for longer than one needs to boot
 
 
 class Phases:
@@ -181,6 +184,8 @@ class Phases:
         if queues := concerned():
             parking.drop_suspects()
             window.let_others_go(but=queues)
+            if parking.marks.count + rollout.rewrite.journaled > _MANY_JOBS:
+                let_a_worker_boot(rollout.sites)
 
     def _after_resume(self) -> None:
         rollout, window, migrations = self.rollout, self.window, self.rollout.migrations
