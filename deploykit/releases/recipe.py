@@ -33,7 +33,8 @@ say tools "$@"
 
 # These depend on the host's paths and settings, so CI cannot do them.
 _OPTIMIZE_ALL = "php artisan optimize"
-_ON_THE_HOST = ("php artisan storage:link", _OPTIMIZE_ALL)
+_LINK_STORAGE = "php artisan storage:link"
+_ON_THE_HOST = (_LINK_STORAGE, _OPTIMIZE_ALL)
 COMPOSER_INSTALL = "composer install --no-dev --optimize-autoloader --no-interaction --no-progress"
 
 # Vite is a dev dependency, and most of these leave those out under NODE_ENV=production.
@@ -54,17 +55,31 @@ _INSTALL_UNLOCKED = {
 
 # `optimize` ignores the exit status of its parts, and Laravel 13 even prints DONE for a failed
 # one. This runs the app's own `artisan optimize` with each status checked. Older versions have no
-# --except, so that is done here too.
+# --except, so that is done here too. A `storage:link` just before it shares its boot.
 _OPTIMIZE = r"""
 use Illuminate\Foundation\Console\OptimizeCommand;
-use Symfony\Component\Console\Output\{BufferedOutput, OutputInterface};
+use Symfony\Component\Console\Output\{BufferedOutput, ConsoleOutput, OutputInterface};
 
 require getcwd() . '/vendor/autoload.php';
+
+function deploykit_link_storage($artisan)
+{
+    static $tries = 0;
+    if (defined('LINK_STORAGE') && $tries++ === 0) {
+        $artisan->call('storage:link', [], new ConsoleOutput) && exit(1);
+    }
+}
 
 Illuminate\Console\Application::starting(function ($artisan) {
     $checked = function ($command) {
         return get_class($command) !== OptimizeCommand::class ? $command :
             new class extends OptimizeCommand {
+                public function handle()
+                {
+                    deploykit_link_storage($this->getApplication());
+                    return parent::handle();
+                }
+
                 protected function runCommand($command, array $arguments, OutputInterface $output)
                 {
                     if ($command === 'config:cache' && defined('EXCEPT_CONFIG')) {
@@ -87,6 +102,8 @@ Illuminate\Console\Application::starting(function ($artisan) {
     };
     $artisan->getLaravel()->extend(OptimizeCommand::class, $checked);
     $artisan->getLaravel()->extend('command.optimize', $checked);
+    // For an app that has its own `optimize`.
+    $artisan->getLaravel()->terminating(fn () => deploykit_link_storage($artisan));
 });
 
 $_SERVER['argv'] = $argv = ['artisan', 'optimize'];
@@ -104,13 +121,19 @@ def build_commands(
 ) -> list[Command]:
     """The playbook's own commands, or else the default ones for what DESCRIBE found."""
     texts = (_finish if prebuilt else _default)(described) if custom is None else custom
-    optimize = Command(_OPTIMIZE_ALL, join(["php", "-r", _OPTIMIZE]))
-    if custom is None and not cache_config:
-        program = f"const EXCEPT_CONFIG = true;{_OPTIMIZE}"
-        optimize = Command(f"{_OPTIMIZE_ALL} --except=config", join(["php", "-r", program]))
-    return [
-        optimize if text.split() == _OPTIMIZE_ALL.split() else Command(text, text) for text in texts
-    ]
+    commands: list[Command] = []
+    for text in texts:
+        if text.split() != _OPTIMIZE_ALL.split():
+            commands.append(Command(text, text))
+            continue
+        label, program = _OPTIMIZE_ALL, _OPTIMIZE
+        if custom is None and not cache_config:
+            label, program = f"{label} --except=config", f"const EXCEPT_CONFIG = true;{program}"
+        if commands and commands[-1].text.split() == _LINK_STORAGE.split():
+            commands.pop()
+            label, program = f"{_LINK_STORAGE} && {label}", f"const LINK_STORAGE = true;{program}"
+        commands.append(Command(label, join(["php", "-r", program])))
+    return commands
 
 
 def _finish(described: str) -> list[str]:

@@ -118,6 +118,16 @@ def test_a_part_of_optimize_that_fails_quietly_fails_the_build(site):
     assert "No icon set" in refusal.value.output
 
 
+def test_storage_is_linked_also_where_the_app_has_its_own_optimize(site):
+    site.configure()
+    site.commit({"routes/console.php": "<?php Artisan::command('optimize', fn () => 0);"})
+
+    release = site.build(build=("php artisan storage:link", "php artisan optimize"))
+
+    assert (site.folder(release) / "public/storage").is_symlink()
+    assert not (site.folder(release) / "bootstrap/cache/config.php").exists()
+
+
 def test_build_commands_run_in_order_and_none_after_one_that_fails(site, tmp_path):
     log = tmp_path / "ran"
     commands = (f"sleep 0.1; echo 1 >> {log}", f"echo 2 >> {log}; exit 3", f"echo 3 >> {log}")
