@@ -16,7 +16,7 @@ from deploykit.masking import (
     UUID,
     WORD,
 )
-from deploykit.releases.replies import MARK
+from deploykit.releases.replies import MARK, PLAIN
 
 # Lenient, and each line is tried by itself: a file that does not parse holds secrets too, and so
 # does a line that is commented out. The first group is the name; each other is a reading of it.
@@ -85,7 +85,7 @@ RULES = {
     "gap": r"(?:\s|\e\[[0-9;]*m|\xe2\x94\x82)++",  # what a console puts in when it wraps a line
     "ellipsis": r"(?<!\.)\.\.\.(?!\.)|\xe2\x80\xa6|\(truncated",
     "quoted": [UNPARSED, *IN_URLS],
-    "answer": rf"(?m)(^{MARK} \S+ [0-9a-f]*$)",
+    "answer": rf"(?m)(^{MARK} \S+ (?:[0-9a-f]*|[{PLAIN},]*,)$)",
     "stars": STARS,
 }
 

@@ -21,6 +21,15 @@ from deploykit.shell import Script
 
 FORMAT = 1
 _RECENT = 20
+_CHOOSE_RECENT = r"""
+NR <= most { print; next }
+NR <= most + 1000 && found < most {
+  file = "./" $0
+  while ((getline line < file) > 0)
+    if (line ~ /"(failure_mark|migrations)":/) { print; found++; break }
+  close(file)
+}
+"""
 _LONGEST_CAUSE = 500
 _CI_LINKS = ("CI_JOB_URL", "BUILDKITE_BUILD_URL", "CIRCLE_BUILD_URL", "BUILD_URL")
 
@@ -109,11 +118,7 @@ def ending_of(error: DeploykitError | None) -> dict[str, str]:
 
 def read_recent(paths: SitePaths) -> Script:
     """Also the last that renamed or migrated, which a rollback needs however many came after."""
-    return _read(
-        paths,
-        f"{{ ls -t | head -n {_RECENT}; ls -t | tail -n +{_RECENT + 1} | head -n 1000 |"
-        f" xargs -r grep -l -e '\"failure_mark\":' -e '\"migrations\":' | head -n {_RECENT}; }}",
-    )
+    return _read(paths, f"ls -t | awk -v most={_RECENT} {shlex.quote(_CHOOSE_RECENT)}")
 
 
 def read_last(paths: SitePaths, number: int, *, containing: str = "") -> Script:
@@ -123,16 +128,13 @@ def read_last(paths: SitePaths, number: int, *, containing: str = "") -> Script:
 
 def _read(paths: SitePaths, listing: str) -> Script:
     folder = shlex.quote(f"{paths.state}/records")
-    return Script(
-        f"cd {folder} 2>/dev/null || exit 0\n"
-        f'{listing} | while read -r name; do cat "./$name"; printf "\\f"; done'
-    )
+    return Script(f"cd {folder} 2>/dev/null || exit 0\n{listing} | xargs -r tail -n +1 --")
 
 
 def parse_records(output: str) -> list[RunRecord]:
     """Newest first. A line that a crash or a full disk cut short is passed over."""
     records = []
-    for text in output.split("\f"):
+    for text in output.split("\n==> "):  # how `tail` starts each file
         merged: dict[str, Any] = {}
         for line in text.split("\n"):
             with suppress(msgspec.DecodeError):

@@ -18,7 +18,7 @@ from deploykit.shell import Script
 
 # The folder stays closed until `finish` has protected the secrets that the build caches in it.
 _CREATE = rf"""
-mkdir -p "${{folder%/*}}"
+[ -d "${{folder%/*}}" ] || mkdir -p "${{folder%/*}}"
 mkdir -m 700 "$folder"
 : > "$folder/{UNRELEASED}"
 """
@@ -26,10 +26,9 @@ mkdir -m 700 "$folder"
 _STAMP = rf"""
 [ -f "$folder/artisan" ] || refuse "Commit $commit has no \`artisan\` at its root." \
   "Check that \`repository\` and \`ref\` name a Laravel app, and that it is not export-ignored."
-rm -f "$folder/{REVISION}" "$folder/{BAD_RELEASE}"
-env printf '%s\n' "$commit" > "$folder/{REVISION}"
 # Caches that were committed by mistake would hide the host's own settings.
-rm -f "$folder"/bootstrap/cache/*.php
+rm -f "$folder/{REVISION}" "$folder/{BAD_RELEASE}" "$folder"/bootstrap/cache/*.php
+env printf '%s\n' "$commit" > "$folder/{REVISION}"
 mkdir -p "$folder/{VIEWS}" "$folder/public" "$folder/resources/views"
 """
 

@@ -79,7 +79,7 @@ fetch() (
   ! mirror fsck --connectivity-only > /dev/null 2>&1 && rm -rf "$mirror" && update "$@"
 )
 update() {
-  git init --quiet --bare --template= "$mirror" &&
+  { [ -s "$mirror/HEAD" ] || git init --quiet --bare --template= "$mirror"; } &&
     mirror fetch --quiet --force --prune --no-tags --no-recurse-submodules -- "$url" "$@"
 }
 fetch_all() { fetch '+refs/heads/*:refs/heads/*' '+refs/tags/*:refs/tags/*' "$@"; }
@@ -91,7 +91,11 @@ case $ref in
   HEAD | refs/*) names=refs/deploykit/$ref; fetch "+$ref:$names" ;;
   *) fetch_all; names="refs/heads/$ref refs/tags/$ref" ;;
 esac
-match() { say match "$1" "$commit" "$(mirror rev-list -1 --format=%s "$commit" | sed 1d)"; }
+match() {
+  subject=$(mirror rev-list -1 --format=%s "$commit") || :
+  subject=${subject#"commit $commit"}
+  say match "$1" "$commit" "${subject#?}"
+}
 found=
 for name in $names; do
   mirror show-ref --quiet --verify "$name" && commit=$(commit_of "$name") || continue
@@ -116,20 +120,25 @@ fi
 # A name is never used twice: PHP may still hold the old files under it.
 _TAKEN = r"""
 for folder in "$releases"/*; do set -- "$@" "${folder##*/}"; done
-say taken "$@" "$(cat "$root/.dep/latest_release" 2> /dev/null)" \
-  "$(cut -d ' ' -f 4 "$switches" 2> /dev/null | sort -n | tail -n 1)"
+[ ! -e "$root/.dep" ] || set -- "$@" "$(cat "$root/.dep/latest_release" 2> /dev/null)"
+say taken "$@" "$(awk '$4 + 0 > most + 0 { most = $4 } END { print most }' "$switches" \
+  2> /dev/null)"
 """
 
 # Puts $commit, or its $subdirectory, in $folder. Needs Repository.functions.
 EXPORT = r"""
-commit_of "$commit" > /dev/null || fetch_all
-commit_of "$commit" > /dev/null || fetch "$commit" ||
-  refuse "$url does not offer commit $commit to this host." \
-    "If the branch was rewritten just now, deploy again."
-
 app=${subdirectory:+$subdirectory/}
-if [ "$(mirror cat-file -t "$commit:${app}artisan" 2> /dev/null)" != blob ] &&
-  ! mirror cat-file -e "$commit:.gitmodules" 2> /dev/null; then
+kind_of_artisan() { mirror cat-file -t "$commit:${app}artisan" 2> /dev/null || :; }
+artisan=$(kind_of_artisan)
+if [ -z "$artisan" ] && ! commit_of "$commit" > /dev/null; then
+  fetch_all
+  commit_of "$commit" > /dev/null || fetch "$commit" ||
+    refuse "$url does not offer commit $commit to this host." \
+      "If the branch was rewritten just now, deploy again."
+  artisan=$(kind_of_artisan)
+fi
+
+if [ "$artisan" != blob ] && ! mirror cat-file -e "$commit:.gitmodules" 2> /dev/null; then
   found=$(mirror -c core.quotePath=false ls-tree -r --name-only "$commit" |
     sed -n 's,/artisan$,,p' | head -n 1)
   refuse "Commit $commit has no \`artisan\` ${app:+in }${app:-at its root}." \

@@ -41,11 +41,16 @@ for user; do
   case $uid in '' | 0 | "$me") ;; *) uids="$uids $uid" names="${names:+$names and }$user" ;; esac
 done
 
-in_group() { case " $(id -G "$1") " in *" $2 "*) ;; *) return 1 ;; esac; }
+memberships= # each as UID:GID, and those of the web users first
+for uid in $uids ${uids:+"$me"}; do
+  for gid in $(id -G "$uid"); do memberships="$memberships $uid:$gid"; done
+done
+in_group() { case "$memberships " in *" $1:$2 "*) ;; *) return 1 ;; esac; }
 
 # The first group that we may hand files to and that holds every web user.
 group=
-for gid in $(for uid in $uids; do id -G "$uid"; done); do
+for membership in $memberships; do
+  gid=${membership#*:}
   [ "$me" = 0 ] || in_group "$me" "$gid" || continue
   for uid in $uids; do in_group "$uid" "$gid" || continue 2; done
   group=$gid
@@ -59,7 +64,10 @@ allowed() {
   [ $# = 5 ] || return 1
   acl=$(getfacl -cnpe -- "$1" 2> /dev/null) || acl=
   for uid in $uids; do
-    entry=$(printf '%s\n' "$acl" | sed -n "s/^user:$uid:.*:/0/p" | tr rwx- 4210) # as octal
+    entry=
+    case $acl in *"user:$uid:"*)
+      entry=$(printf '%s\n' "$acl" | sed -n "s/^user:$uid:.*:/0/p" | tr rwx- 4210) # as octal
+    esac
     if [ "$uid" = "$3" ]; then bits=$(($5 >> 6))
     elif [ -n "$entry" ]; then bits=$((entry >> 6 | entry >> 3 | entry))
     elif in_group "$uid" "$4"; then bits=$(($5 >> 3))
@@ -75,7 +83,8 @@ trouble() {
   say notice "$1 $2"
 }
 
-in_site() { case $1/ in "$(readlink -f "$root")"/*) ;; *) return 1 ;; esac; }
+site=$(readlink -f "$root") || :
+in_site() { case $1/ in "$site"/*) ;; *) return 1 ;; esac; }
 
 # grant PATH LETTERS: to every web user, on that one file or folder.
 grant() {
@@ -111,7 +120,7 @@ by_acl() {
   acl=$(getfacl -cnp -- "$1" 2> /dev/null) || return 1
   for uid in $uids; do
     entries="$entries,u:$uid:rwX"
-    printf '%s\n' "$acl" | grep -q "^default:user:$uid:rwx" || fresh=yes
+    case $acl in *"default:user:$uid:rwx"*) ;; *) fresh=yes ;; esac
   done
   [ -n "$fresh" ] || return 0
   entries=${entries#,}

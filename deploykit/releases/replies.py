@@ -10,16 +10,28 @@ from shlex import quote
 from deploykit.shell import Script
 
 MARK = "@deploykit"
+PLAIN = "-_./0-9A-Za-z"
 
-# Hex keeps tabs, newlines and bytes that are not UTF-8 in one piece.
+# Hex keeps tabs, newlines and bytes that are not UTF-8 in one piece. It takes four processes, so
+# fields that are plain words are each followed by a comma instead.
 _FUNCTIONS = rf"""
 say() {{
-  printf '\n{MARK} %s %s\n' "$1" "$(shift; printf '%s\0' "$@" | od -An -v -tx1 | tr -d ' \n')"
+  say_kind=$1 say_fields=
+  shift
+  for say_field; do
+    case $say_field in *[!{PLAIN}]*)
+      say_fields=$(printf '%s\0' "$@" | od -An -v -tx1 | tr -d ' \n') || :
+      break
+    esac
+    say_fields=$say_fields$say_field,
+  done
+  printf '\n{MARK} %s %s\n' "$say_kind" "${{say_fields:-,}}"
 }}
 refuse() {{ say refuse "$1" "$2"; exit 1; }}
 
 # These stand for what BusyBox lacks: `readlink -m`, and `stat -c %.9Y` (or Z, as the first word).
 resolved() (
+  [ ! -e "$1" ] || exec readlink -f -- "$1"
   path=$1 missing= hops=0
   until [ -e "$path" ] || [ $((hops += 1)) -gt 99 ]; do
     if [ -L "$path" ]; then
@@ -54,6 +66,8 @@ def said(output: str, kind: str) -> Iterator[list[str]]:
     """The fields of each `say` of this kind."""
     for line in output.split("\n"):
         match line.split():
+            case [mark, found, words] if (mark, found, words[-1]) == (MARK, kind, ","):
+                yield words.split(",")[:-1]
             case [mark, found, digits] if (mark, found) == (MARK, kind):
                 try:
                     yield bytes.fromhex(digits).decode(errors="replace").split("\0")[:-1]

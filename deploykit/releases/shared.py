@@ -44,27 +44,31 @@ is_sqlite() { [ -f "$1" ] && [ "$(head -c 15 "$1" | tr -d '\0')" = 'SQLite forma
 # Replacing the release's copy must not reach through a link that the repository holds.
 make_room() {
   parent=$1
-  while parent=$(dirname "./${parent#./}") && [ "$parent" != . ]; do
+  while [ "$parent" != "${parent%/*}" ]; do
+    parent=${parent%/*}
     [ ! -L "$folder/$parent" ] || refuse "$1 is inside ${parent#./}, a link in the repository." \
       "Name the place that the link leads to in \`shared\`, or remove the link."
   done
-  mkdir -p "$(dirname "$folder/$1")"
+  make_parent "$folder/$1"
 }
+
+make_parent() { [ -d "${1%/*}" ] || mkdir -p "${1%/*}"; }
 
 start_empty() { if [ "$2" = folder ]; then mkdir -p "$1"; else : > "$1"; fi; }
 """
 
 _SKELETON = r"""
 for part in app/public framework/cache/data framework/sessions framework/views logs; do
-  mkdir -p "$folder/storage/$part"
+  [ -d "$folder/storage/$part" ] || mkdir -p "$folder/storage/$part"
 done
 """
 
 # The live release's links to data. Of a release of ours, only those that it inherited: the
 # playbook names the others, and may drop them.
 _LIVE_LINKS = rf"""
+real_releases=$(readlink -f "$releases") || :
 in_a_release() {{
-  case $(readlink -f "$1") in "$(readlink -f "$releases")"/*) ;; *) return 1 ;; esac
+  case $(readlink -f "$1") in "$real_releases"/*) ;; *) return 1 ;; esac
 }}
 
 all_links() {{
@@ -90,7 +94,7 @@ is_indirect() (
   hop=$(readlink "$current/$1")
   case $hop in /*) ;; *) hop=$(pwd -P)/$hop ;; esac
   hop=$(printf '%s\n' "$hop" | sed -E -e :a -e 's,/\.?/,/,' -e ta -e 's,/[^/]+/\.\./,/,' -e ta)
-  case $hop in "$releases"/* | "$current"/* | "$(readlink -f "$releases")"/*) ;; *) exit 1 ;; esac
+  case $hop in "$releases"/* | "$current"/* | "$real_releases"/*) ;; *) exit 1 ;; esac
 )
 """
 
@@ -172,7 +176,7 @@ share() {
     return
   fi
   make_room "$1"
-  mkdir -p "$(dirname "$kept")"
+  make_parent "$kept"
   [ -e "$kept" ] || [ ! -L "$kept" ] ||
     refuse "$kept is a link that leads nowhere." "Restore what it points to, or remove it."
   ! in_a_release "$kept" || refuse "$kept leads into a release, and would be pruned with it." \
@@ -201,7 +205,9 @@ share() {
   fi
   rm -rf "${folder:?}/$1"
   # A relative link survives a move of the whole site, but not releases/ being a link itself.
-  ln -s "../../$(printf %s "$1" | tr -cd / | sed 's|/|../|g')shared/$1" "$folder/$1"
+  up=../.. below=$1
+  while [ "$below" != "${below#*/}" ]; do up=$up/.. below=${below#*/}; done
+  ln -s "$up/shared/$1" "$folder/$1"
   [ "$folder/$1" -ef "$kept" ] || ln -sfn "$kept" "$folder/$1"
 }
 """
@@ -245,10 +251,10 @@ NOTICE_DROPPED_LINKS = r"""
   cd "$current"
   find . -maxdepth 3 \( -name vendor -o -name node_modules \) -prune -o -type l -print |
     while IFS= read -r link; do
+      [ ! "$link" -ef "$folder/$link" ] || continue
       case $(readlink -f "$link") in "$(readlink -f "$shared")"/*) ;; *) continue ;; esac
-      [ "$link" -ef "$folder/$link" ] ||
-        say notice "${link#./} leads into shared/ in the live release, but not in the new one." \
-          "If it is still needed, add it to \`shared\`, or have \`build\` make the link."
+      say notice "${link#./} leads into shared/ in the live release, but not in the new one." \
+        "If it is still needed, add it to \`shared\`, or have \`build\` make the link."
     done
 )
 """

@@ -14,7 +14,7 @@ site_of() {
   printf '%s\n' "$1" |
     sed -E 's,/(\./)+,/,g; s,/(artisan|public)?/*$,,; s,/(current|releases/[^/]+)$,,'
 }
-ours() { [ "$(resolved "$1")" = "$(resolved "$root")" ]; }
+ours() { [ "$1" = "$root" ] || [ "$(resolved "$1")" = "$(resolved "$root")" ]; }
 
 # Lines of: the site, the web server's file that serves it.
 served() {
@@ -30,9 +30,10 @@ served() {
 with_includes() (
   text=$(sed 's/#.*//' "$1")
   printf '%s\n' "$text"
+  case $text in *include*) ;; *) exit ;; esac
   [ "$2" != 0 ] && cd /etc/nginx || exit
-  for file in $(printf '%s\n' "$text" | grep -oE '\binclude\s+[^;]+' | tr -d "\"'" |
-      sed -E 's/^include\s+//; /(sites-enabled|conf\.d)\/\*|mime\.types/d'); do
+  for file in $(printf '%s\n' "$text" | grep -oE '\binclude\s+[^;]+' |
+      sed -E "s/[\"']//g"'; s/^include\s+//; /(sites-enabled|conf\.d)\/\*|mime\.types/d'); do
     [ ! -f "$file" ] || with_includes "$file" $(($2 - 1))
   done
 )
@@ -43,16 +44,18 @@ describe_web() {
   served | while IFS=$(printf '\t') read -r site file; do
     ours "$site" || continue
     text=$(with_includes "$file" 2)
-    mentions() { printf '%s\n' "$text" | grep -cE "$1"; }
-    [ "$(mentions 'fastcgi_pass|php_fastcgi|DocumentRoot')" != 0 ] || continue # only a proxy
-    say served "$(mentions 'SCRIPT_FILENAME.*realpath_root|resolve_root_symlink')" \
+    case $text in *fastcgi_pass* | *php_fastcgi* | *DocumentRoot*) ;; *) continue ;; esac # a proxy
+    say served \
+      "$(printf %s "$text" | grep -cE 'SCRIPT_FILENAME.*realpath_root|resolve_root_symlink')" \
       "$(printf '%s\n' "$text" | sed -nE 's,.*php([0-9]+\.[0-9]+)-fpm.*,\1,p' | head -n 1)"
   done
   for file in $masters; do
-    config=$(tr -d '\0' < "$file" | sed -n 's,.*(\(.*\)).*,\1,p')
+    title=$(tr -d '\0' < "$file") config=
+    case $title in *\(*\)*) config=${title##*\(}; config=${config%\)*} ;; esac
     say fpm "$config" "$(stat -c %U "${file%/*}")" \
       "$(sed -nE 's,^pid *= *(/[^ ;]*).*,\1,p' "$config" | head -n 1)"
-    ini=/etc/php/$(sed 's/^php-fpm//' "${file%/*}/comm")/fpm
+    read -r program < "${file%/*}/comm"
+    ini=/etc/php/${program#php-fpm}/fpm
     say validates "$config" "$(cat /etc/php.ini /etc/php.d/*.ini "$ini/php.ini" \
       "$ini"/conf.d/*.ini "$config" "$ini"/pool.d/*.conf /etc/php-fpm.d/*.conf |
       sed -nE 's,^[^;]*opcache\.validate_timestamps\]?\s*=\s*"?(\w*).*,=\1,p' | tail -n 1)"

@@ -33,6 +33,7 @@ supervisors_files() {
     case $file in *.conf | *.ini) printf '%s\n' "$file" ;; esac
   done
   for main in /etc/supervisord.conf /etc/supervisor/supervisord.conf; do
+    [ -f "$main" ] || continue
     for file in $(ini files "$main" | sed -n "s,%(here)s,${main%/*},g; s/^files=//p" |
         tr -s ' \t' '\n' | sed "s,^[^/],${main%/*}/&,"); do
       printf '%s\n' "$file"

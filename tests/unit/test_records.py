@@ -28,6 +28,6 @@ def test_a_record_of_format_1_is_read():
 @given(st.integers(0, len(FORMAT_1)), st.text())
 def test_a_record_that_was_cut_short_spoils_no_other(length, rubbish):
     newer = FORMAT_1.replace('"at":1', '"at":2').replace('"8"', '"9"')
-    found = parse_records(f"{FORMAT_1[:length]}{rubbish}\f{newer}")
+    found = parse_records(f"{FORMAT_1[:length]}{rubbish}\n==> newer <==\n{newer}")
     assert found[0].release == "9"
     assert len(found) == 2 or length <= FORMAT_1.index("\n")

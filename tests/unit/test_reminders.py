@@ -60,11 +60,11 @@ def test_the_records_of_0_3_0_tell_a_rollback():
     deploy, last = (it["text"] for name, it in files.items() if "/records/" in name)
     undone = last.replace('"action":"deploy"', '"action":"rollback"')
     undone = undone.replace('"release":"3"', '"release":"1"')
-    records = parse_records(f"{deploy}\f{undone}")
+    records = parse_records(f"{deploy}\n==> undone <==\n{undone}")
     assert rolled_back("<commit 2>", records, NO_RELEASES).startswith(" by deploy@lab on ")
 
     ended_later = json.dumps({"outcome": "abandoned", "at": records[0].at + 1})
-    records = parse_records(f"{deploy}{ended_later}\f{undone}")
+    records = parse_records(f"{deploy}{ended_later}\n==> undone <==\n{undone}")
     assert "automatically" in rolled_back("<commit 2>", records, NO_RELEASES)
 
 
