@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from importlib import import_module
 
 from deploykit.local import LocalTransport
 from deploykit.playbook import LOCAL, HostSpec, Playbook
@@ -28,6 +29,7 @@ def log_in_ahead(playbook: Playbook, skipped: Sequence[str]) -> Network:
     # Or the run is refused, and may have meant another host.
     if {spec.host for spec in playbook.hosts}.issuperset(skipped):
         network.connect_ahead(spec.host for spec in hosts if _by_fabric(spec))
+        import_module("deploykit.ssh.login")  # first, since the logins wait for it
     return network
 
 

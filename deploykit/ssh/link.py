@@ -15,6 +15,7 @@ from deploykit.shell import for_any_shell
 from deploykit.ssh.config import Target
 from deploykit.ssh.identities import connect_to_agent
 from deploykit.ssh.internals import wake_senders
+from deploykit.ssh.wire import shut
 from deploykit.transport import Outputs, Pipe, in_background, in_thread
 
 SPAWN_SECONDS = 30  # the first session waits for the host's login scripts
@@ -161,12 +162,6 @@ def deadline(seconds: float, give_up: Callable[[], None]) -> Iterator[threading.
         yield timer
     finally:
         timer.cancel()
-
-
-def shut(connection: socket.socket) -> None:
-    """Unlike closing it, this wakes the threads that are blocked on it."""
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
 
 
 def _read(receive: Callable[[int], bytes]) -> bytes:

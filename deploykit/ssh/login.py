@@ -1,12 +1,10 @@
 """From a target to a link: the wire, the handshake, and what to say when either fails."""
 
-import os
+import logging
 import socket
-import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from typing import Any
 
 import fabric
@@ -18,52 +16,17 @@ from deploykit.ssh.config import Target
 from deploykit.ssh.hostkeys import KnownHost
 from deploykit.ssh.identities import SIGN_SECONDS, HungUp, Keyring
 from deploykit.ssh.internals import SshTransport
-from deploykit.ssh.link import LINK_ERRORS, Link, deadline, shut
-from deploykit.transport import Outputs, in_background
+from deploykit.ssh.link import LINK_ERRORS, Link, deadline
+from deploykit.ssh.wire import Wire
 
 ATTEMPTS = 4
+
+# Without a handler, Python prints the tracebacks that Paramiko logs from its own thread.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class _Passing(HostLost):
     """A failure that may be over in a moment: sshd is restarting, or is shedding logins."""
-
-
-class Wire:
-    """The bytes under one SSH connection: TCP, a jump host's channel or a ProxyCommand."""
-
-    def __init__(self, target: Target, jump: Link | None) -> None:
-        self.proxy_errors: Callable[[], str] = str
-        self._proxy: subprocess.Popen[bytes] | None = None
-        if jump:
-            self.socket = jump.dial(target.host, target.port)
-        elif target.proxy_command:
-            self.socket = self._start_proxy(target.proxy_command)
-        else:
-            self.socket = socket.create_connection((target.host, target.port), target.timeout)
-            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def hang_up(self) -> None:
-        shut(self.socket)
-        if self._proxy:
-            self._proxy.terminate()
-
-    def _start_proxy(self, command: str) -> socket.socket:
-        """Paramiko's ProxyCommand uses no shell, and would die of our Ctrl-C."""
-        near, far = socket.socketpair()
-        with far:
-            self._proxy = subprocess.Popen(
-                [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {command}"],
-                bufsize=0,
-                stdin=far.fileno(),
-                stdout=far.fileno(),
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
-        assert self._proxy.stderr
-        said = Outputs(bytes, partial(self._proxy.stderr.read, 4096))
-        self.proxy_errors = lambda: (said.receive(), said.errors())[1].strip()
-        in_background(self._proxy.wait)
-        return near
 
 
 def log_in(

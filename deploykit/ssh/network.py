@@ -1,24 +1,23 @@
-"""All the SSH connections of one run."""
+"""All the SSH connections of one run.
 
-import logging
+Paramiko is imported late: that takes about as long as the round trip that opens a connection.
+"""
+
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from deploykit.errors import HostLost, Refused
 from deploykit.ssh.config import Target, resolve
-from deploykit.ssh.hostkeys import WrongHost
-from deploykit.ssh.identities import connect_to_agent
-from deploykit.ssh.link import Link
-from deploykit.ssh.login import Wire, log_in
+from deploykit.ssh.wire import Wire
 from deploykit.transport import Transport, in_thread
 
-LOGINS_AT_ONCE = 8  # sshd starts dropping them at 10
+if TYPE_CHECKING:
+    from deploykit.ssh.link import Link
 
-# Without a handler, Python prints the tracebacks that Paramiko logs from its own thread.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
+LOGINS_AT_ONCE = 8  # sshd starts dropping them at 10
 
 
 class Network:
@@ -54,6 +53,8 @@ class Network:
         try:
             return self._log_in(target, is_jump=False)
         except Refused as refusal:
+            from deploykit.ssh.hostkeys import WrongHost
+
             is_down = isinstance(refusal, HostLost) and not target.proxy_command
             if not (is_down or isinstance(refusal, WrongHost)):
                 refusal.fix += f"\n{target.way_round}"
@@ -67,7 +68,7 @@ class Network:
         for close in reversed(closers):
             close()
 
-    def _log_in(self, target: Target, *, is_jump: bool) -> Link:
+    def _log_in(self, target: Target, *, is_jump: bool) -> "Link":
         jump = self._jump(target.jump) if target.jump else None
 
         def open_wire() -> Wire:
@@ -77,16 +78,19 @@ class Network:
             return wire
 
         with self._logins:
+            first = [in_thread(open_wire)]
+            from deploykit.ssh.login import log_in
+
             link = log_in(
                 target,
-                open_wire,
+                lambda: first.pop().result() if first else open_wire(),
                 compress=not is_jump,  # what a jump host carries is already encrypted
                 forward_agent=self._forward_agent and not is_jump,
             )
         self._adopt(target, link.close)
         return link
 
-    def _jump(self, target: Target) -> Link:
+    def _jump(self, target: Target) -> "Link":
         """Hosts share one login to a jump host, and those that waited for it share its failure."""
         with self._lock:
             shared = self._jumps.get(target)
@@ -113,6 +117,8 @@ class Network:
 
 
 def _require_agent(target: Target) -> None:
+    from deploykit.ssh.identities import connect_to_agent
+
     try:
         connect_to_agent(target.agent_to_forward or "").close()
     except OSError:

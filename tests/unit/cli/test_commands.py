@@ -183,7 +183,7 @@ def test_status_and_doctor_do_not_load_redis():
         "print(*sys.modules)"
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
-    assert {b"redis", b"paramiko"} & set(run.stdout.split()) == {b"paramiko"}
+    assert {b"redis", b"deploykit.ssh"} & set(run.stdout.split()) == {b"deploykit.ssh"}
 
 
 def test_version(cli):
