@@ -7,6 +7,7 @@ A variation may have another size: `wide redis jobs=100000 status fix deploykit`
 """
 
 import contextlib
+import os
 import random
 import sqlite3
 import sys
@@ -16,13 +17,15 @@ from tests.lab.database_fleet import DatabaseFleet, insert
 from tests.lab.databases import ENGINES, Databases
 from tests.lab.deployer import DEPLOYKIT
 from tests.lab.fleet import Fleet
+from tests.lab.host import hand_over
 from tests.lab.jobs import QUEUE_PREFIX, payload
 from tests.lab.repository import job_source
-from tests.lab.root import ensure_root
+from tests.lab.root import ensure_root, php_shim
 from tests.lab.stores import fail
+from tests.lab.support import write
 
 BASE = {"jobs": 100, "bytes": 1000, "classes": 10, "hosts": 1}
-VARIATIONS = ("base", "jobs=1000000", "bytes=1000000", "classes=1000", "hosts=20")
+VARIATIONS = ("base", "jobs=1000000", "bytes=1000000", "classes=1000", "hosts=50")
 STORES = ("redis", "mariadb")
 LAUNCHERS = ("deploykit", "invoke")
 RTT_MS = 50
@@ -37,8 +40,35 @@ TASKS = {
     "deploy": ("deploy",),
     "rollback": ("rollback",),
     "retry": ("retry", "--failed"),
+    "since": ("audit", "--since", "HEAD~", "--candidate", "repo"),
+    "history": ("history",),
+    "transcript": ("history", "last"),
+    "logs": ("logs", "--lines", "1000"),
+    "run": ("run", "--all", "--", "php", "artisan", "--version"),
+    "env": ("env",),
+    "env-set": ("env", "--set", "SHOP_TOKEN"),
+    "lock": ("lock", "--reason", "A benchmark"),
+    "unlock": ("unlock",),
+    "pause": ("pause", "--wait"),
+    "resume": ("resume",),
+    "restart": ("restart",),
+    "recover": ("recover",),
+    "guard": ("guard", "--run", "true"),
+    "init": (
+        "init",
+        "--host",
+        "host1",
+        "--ssh-config",
+        "ssh_config",
+        "--repository",
+        "REPO",
+        "--force",
+    ),
+    "completion": ("completion", "--shell", "bash"),
 }
-_ROW = "{:8} {:14} {:9} {:10} {}"
+_WITHOUT_A_PLAYBOOK = ("help", "init", "completion")
+_LOG_LINE = '[2026-01-01 00:00:00] production.INFO: Order 12345 was paid {"total":1999}\n'
+_ROW = "{:8} {:14} {:10} {:10} {}"
 
 
 def run(root, only=()):
@@ -47,7 +77,8 @@ def run(root, only=()):
     tasks, launchers = ([it for it in known if it in only] for known in (TASKS, LAUNCHERS))
     unknown = set(only).difference(stores, variations, tasks, launchers)
     assert not unknown, f"The table has no {', '.join(unknown)}."
-    assert "rollback" not in tasks or "deploy" in tasks, "rollback needs deploy before it."
+    for task in {"rollback", "transcript"}.intersection(tasks):
+        assert "deploy" in tasks, f"{task} needs deploy before it."
     print(_ROW.format("store", "variation", "task", "launcher", "wall, the deployer's CPU, peak"))
     for store in stores or STORES:
         for variation in variations or VARIATIONS:
@@ -74,6 +105,9 @@ class Shop(contextlib.ExitStack):
             for portion in self._payloads():
                 self._push(portion)
             self.fleet.commit(_job("Fresh"), delete=["app/Jobs/Job0.php"])
+            for shop in map(self.fleet.shop, self.fleet.hosts):
+                write(shop / "shared/storage/logs/laravel.log", _LOG_LINE * 20_000)
+                hand_over(shop / "shared/storage/logs")
             (self.fleet.dir / "tasks.py").write_text("from deploykit.cli.tasks import *\n")
             self.push(stack.pop_all())
         return self
@@ -112,14 +146,16 @@ class Shop(contextlib.ExitStack):
             insert(self.sql, payloads, "idle")
 
     def measure(self, launcher, task):
-        argv = [DEPLOYKIT.with_name(launcher), *TASKS[task]]
-        if task != "help":
-            keys = {"renames": RENAMES} if task in ("audit", "deploy") else {}
-            argv += ["--json", "--playbook", self.fleet.playbook(**keys)]
+        name, *words = (self.fleet.repo if it == "REPO" else it for it in TASKS[task])
+        if task not in _WITHOUT_A_PLAYBOOK:
+            keys = {"renames": RENAMES} if task in ("audit", "deploy", "since") else {}
+            words = ["--json", "--playbook", self.fleet.playbook(**keys), *words]
+        argv = [sys.executable, "-c", MEASURED, DEPLOYKIT.with_name(launcher), name, *words]
+        path = f"{php_shim(self.root).parent}:{os.environ['PATH']}"
         if task == "retry":
             for portion in self._payloads():
                 fail(self.sql, portion, self.connection, "retried")
-        result = self.fleet.launch(sys.executable, "-c", MEASURED, *argv).wait(timeout=3600)
+        result = self.fleet.launch(*argv, env={"PATH": path, "SHOP_TOKEN": launcher}).wait(3600)
         assert result.exit_code in ((0, 2) if task == "doctor" else (0,)), result  # 2: a fault
         if task == "audit":
             assert result.json["jobs"] == self.jobs, result
@@ -128,7 +164,7 @@ class Shop(contextlib.ExitStack):
         elif task == "retry":
             assert result.json["queued"] == self.jobs, result
             self._forget_the_retried()
-        held = task != "help" and result.json.get("held")
+        held = task not in _WITHOUT_A_PLAYBOOK and result.json.get("held")
         return result.stderr.splitlines()[-1] + (f", held for {held:.1f} s" if held else "")
 
     def _forget_the_retried(self):

@@ -3,8 +3,8 @@
 import contextlib
 import json
 import os
+import select
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -74,12 +74,14 @@ class Running:
                 os.killpg(self.process.pid, number)
 
     def wait(self, timeout=180):
-        try:
-            self.process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            self.kill()
-            raise TimeoutError(f"still running after {timeout} s:\n{self.output}") from None
-        return Result(self.process.returncode, read(self._stdout), read(self._stderr))
+        if self.running:  # Popen's own wait looks only every 50 ms, which a timing would include
+            with os.fdopen(os.pidfd_open(self.process.pid), "rb") as end:
+                ending = select.poll()
+                ending.register(end)
+                if not ending.poll(timeout and timeout * 1000):
+                    self.kill()
+                    raise TimeoutError(f"still running after {timeout} s:\n{self.output}")
+        return Result(self.process.wait(), read(self._stdout), read(self._stderr))
 
     def kill(self):
         self.signal(signal.SIGKILL)
