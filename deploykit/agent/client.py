@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -113,13 +114,14 @@ class Agent:
             agent = cls(transport.spawn(logged_in(argv) if login else argv), host, php, lease)
         except OSError as error:
             raise _cannot_start(host, php, str(error)) from error
-        agent._outbox.put(msgspec.json.encode(php_sources("deploykit.agent")) + b"\n")
+        program, probe = programs()
+        agent._outbox.put(program + b"\n")
         agent.send(
             {
                 "do": "configure",
                 "patience": lease / 3,
                 "probeCommand": _PROBE,
-                "probeSources": php_sources("deploykit.app"),
+                "probeSources": msgspec.Raw(probe),
             },
             keep_secrets(folders, variables or {}),
         )
@@ -166,10 +168,11 @@ class Agent:
         """The one that was last booted under that name."""
         return App(lambda question, seconds: self.send(steps.ask(name, question, seconds)))
 
-    def boot_ahead(self, name: str, release_dir: str, *, after: str) -> None:
-        """For the next `boot` of that name and folder. It waits for the row `after`."""
+    def boot_ahead(self, name: str, release_dir: str, *, after: str | Step) -> None:
+        """For the next `boot` of that name and folder. It waits for the row or step `after`."""
         name_it, boot = _boot(name, release_dir, {})
-        self.send(name_it, steps.in_turn(after, boot))
+        later = [steps.in_turn(after, boot)] if isinstance(after, str) else [after, boot]
+        self.send(name_it, *later)
         self._booted_ahead[name] = release_dir
 
     def leave(self) -> None:
@@ -244,6 +247,13 @@ class Agent:
         self._ended.set()
         for request in waiting.values():
             request.reply.set_exception(self.lost)
+
+
+@cache
+def programs() -> tuple[bytes, bytes]:
+    """The agent's sources and the probe's, as JSON."""
+    agent, probe = map(php_sources, ("deploykit.agent", "deploykit.app"))
+    return msgspec.json.encode(agent), msgspec.json.encode(probe)
 
 
 def _boot(name: str, folder: str, env: Mapping[str, str]) -> list[Step]:

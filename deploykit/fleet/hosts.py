@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import astuple
 
 from deploykit.agent import steps
-from deploykit.agent.client import Agent, Reply
+from deploykit.agent.client import Agent, Reply, programs
 from deploykit.agent.secrets import find_secrets
 from deploykit.artifact.packing import Artifact
 from deploykit.errors import DeploykitError, UsageError
@@ -156,6 +156,7 @@ def connected(
     fleet = Fleet(playbook, emit)
     network = network or Network(playbook.ssh_config, playbook.forward_agent)
     with network, ExitStack() as agents:
+        programs()  # now, or each host's thread would read them
 
         def connect(spec: HostSpec) -> Host:
             transport = reach(spec, network, agents)

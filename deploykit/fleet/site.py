@@ -27,6 +27,8 @@ from deploykit.workers.wrappers import ancestors
 
 T = TypeVar("T")
 
+LIVE = "live"  # the probe that an audit compares the candidate with
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -145,7 +147,7 @@ class Site:
         """For an audit. It is apart from `store`, since loading a class can end PHP."""
         if not (self.works and self.written_by):
             return None
-        return self.host.agent.boot("live", self.host.paths.release(self.written_by))
+        return self.host.agent.boot(LIVE, self.host.paths.release(self.written_by))
 
     def use_store_of(self, folder: str, *checks: Question[Any]) -> None:
         """Boots the release through which the pause, the restart and the commit are written."""

@@ -20,7 +20,7 @@ from deploykit.releases.paths import Release
 from deploykit.renames.table import RenameTable
 from deploykit.rollout.checks import booting, sqlite
 from deploykit.rollout.checks.flushing_migrations import refuse_flushing_migrations
-from deploykit.rollout.checks.gate_trial import require_working_gate
+from deploykit.rollout.checks.gate_trial import GateTrials
 from deploykit.rollout.checks.redis import require_fit_redis
 from deploykit.rollout.migrating.migrations import Migrations, find_pending
 from deploykit.spelling import count, workers_in_sight
@@ -50,15 +50,17 @@ def preflight(
     check_flags: bool = True,  # not where they were given for another run
 ) -> Iterator[Cleared]:
     action = actor.action
+    trials = GateTrials(sites)
+    trials.start()
     sights = [Sight(it, fleet.playbook, release.name, action == "restart") for it in sites]
     leftovers = Leftovers(fleet, sights)
     with ExitStack() as stack:
         with step(fleet.emit, "preflight") as checking:
             facts = stack.enter_context(booting.check(fleet, sites, release))
-            auditor = open_audit(fleet, facts, allow, renames)  # it boots the live release
+            auditor = open_audit(fleet, facts, allow, renames)
             *_, pending = at_once(
                 lambda: require_fit_redis(fleet, facts),
-                lambda: require_working_gate(sites),
+                trials.require_passed,
                 lambda: _refuse_flushing_hooks(fleet, facts, release),
                 lambda: sqlite.make_writable(fleet, facts, migrates),
                 lambda: find_pending(fleet, facts, release) if migrates else [],

@@ -9,7 +9,8 @@ from msgspec.structs import asdict
 
 from deploykit.agent import steps
 from deploykit.agent.client import StepFailed
-from deploykit.app.client import ProbeError
+from deploykit.app.client import ANSWER_SECONDS, ProbeError
+from deploykit.app.questions import about_release
 from deploykit.backlog.parking import NO_WAY, WayForward
 from deploykit.backlog.rename_history import NOTHING_RENAMED, RenameHistory
 from deploykit.errors import (
@@ -25,9 +26,9 @@ from deploykit.fleet.freeze import look_for_freeze, require_no_freeze
 from deploykit.fleet.holds import SafetyHold
 from deploykit.fleet.hosts import Fleet, Host, connected, hosts_without
 from deploykit.fleet.lock import lock
-from deploykit.fleet.pauses import OperatorPauses, first_look
+from deploykit.fleet.pauses import KEEPER, OperatorPauses, first_look
 from deploykit.fleet.records import Actor, ci_link, ending_of, note_once
-from deploykit.fleet.site import Site
+from deploykit.fleet.site import LIVE, Site
 from deploykit.fleet.telling import telling
 from deploykit.layouts.flushes import guard_build_command, refuse_flushes
 from deploykit.layouts.kinds import layout_of
@@ -150,6 +151,10 @@ class Run:
     def _look(self) -> _Looked:
         first, ours = self.fleet.hosts[0], token(self.actor)  # that host is likely to lead
         early = first_look(first, ours) if first.survey.current and not self.dry_run else None
+        if early:  # for the audit, once the boots that the build waits for are over
+            folder = first.paths.release(str(first.survey.current))
+            booted = steps.ask(KEEPER, about_release.ready(), ANSWER_SECONDS)
+            first.agent.boot_ahead(LIVE, folder, after=booted)
         leader, *others = inspect(self.fleet)
         looked = early if leader.host is first else None
         pauses = OperatorPauses(None if self.dry_run else leader, ours, looked)

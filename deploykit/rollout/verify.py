@@ -84,7 +84,7 @@ def await_workers(
         fleet.emit(Progress(f"waiting for {missing}"))
         proofs = [it.proven_at for it in comebacks.values()]
         if None in proofs:
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(max(_LOOK_SECONDS - trip, 0))
             continue
         if watch:
             watch.ask_what_waits()

@@ -11,6 +11,8 @@ final class Loop
     private static array $tasks = [];
     /** @var true[] By the index of the task. */
     private static array $started = [];
+    /** The longest that the loop may sleep after this round. */
+    public static float $wait = 0;
 
     public static function spawn(\Generator $task): \Generator
     {
@@ -38,21 +40,21 @@ final class Loop
     /** Gives every task a turn, and returns how long the loop may sleep. */
     public static function advance(): float
     {
-        $wait = 0.1;
+        self::$wait = 0.1;
         foreach (self::$tasks as $index => $task) {
             if (isset(self::$started[$index])) {
                 $task->next();
             }
             self::$started[$index] = true; // by valid(), if this is its first turn
             if ($task->valid()) {
-                $wait = min($wait, $task->current());
+                self::$wait = min(self::$wait, $task->current());
             } else {
                 unset(self::$tasks[$index], self::$started[$index]);
-                $wait = 0;
+                self::$wait = 0;
             }
         }
 
-        return $wait;
+        return self::$wait;
     }
 
     /** Ends early when a watched stream is ready, or one of these. */
@@ -80,12 +82,13 @@ final class Turns
         $this->waiting[] = $work;
         try {
             while ($this->waiting[0] !== $work) {
-                yield 0.001;
+                yield INF;
             }
 
             return yield from $work;
         } finally {
             array_shift($this->waiting);
+            Loop::$wait = 0; // for the next in line
         }
     }
 }

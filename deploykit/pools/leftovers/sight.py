@@ -45,7 +45,9 @@ class Sight:
 
     def __post_init__(self) -> None:
         host = self.site.host
-        self._described = host.agent.send(steps.run(web.describe(host.paths.root)))
+        # It is needed late, so it waits for a candidate that is booting.
+        describe = steps.in_turn("web", steps.run(web.describe(host.paths.root)))
+        self._described = host.agent.send(describe)
 
     @cached_property
     def web(self) -> web.Web:

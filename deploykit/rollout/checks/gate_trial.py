@@ -5,16 +5,17 @@ A copy of it, with a lease of its own, is put through a whole hold by the PHP th
 
 import base64
 import re
-import secrets
 import shlex
 from collections.abc import Mapping, Sequence
+from secrets import token_hex
 from typing import NamedTuple
 
 from deploykit.agent import gate, steps
+from deploykit.agent.client import Reply, ran
 from deploykit.errors import Refused
 from deploykit.fleet.site import Site
 from deploykit.releases.replies import last_lines, said, script
-from deploykit.shell import Ran, Script
+from deploykit.shell import Script
 from deploykit.workers.fitness import Fault
 from deploykit.workers.table import Artisan
 
@@ -36,10 +37,10 @@ printf %s "$WRAPPER" > "$folder/artisan"
 touch -t 203701010000 "$lease"
 eval "exec $php \"\$folder/artisan\" {_ARGUMENTS}" &
 name=
-for _ in $(seq 1000); do
+for _ in $(seq 250); do
   read -r _ name state _ 2> /dev/null < "/proc/$!/stat" || break
   [ "$name" != "({gate.GATED})" ] && [ "$state" != Z ] || break
-  sleep 0.005
+  sleep 0.02
 done
 rm "$lease"
 wait $! || :
@@ -53,20 +54,36 @@ class Trial(NamedTuple):
     ini: Mapping[str, str]
 
 
-def require_working_gate(sites: Sequence[Site]) -> None:
-    trials = [
-        (site, ini, site.host.agent.request(steps.run(_script(site, php)), answer=Ran))
-        for site in sites
-        for php, ini in dict(php_of(it, site.host.spec.php) for it in site.workers).items()
-    ]
-    for site, ini, reply in trials:
-        output = reply.result().output
-        if fault := fault_of(_parse(output, ini), site.host.paths.state):
-            raise Refused(
-                f"The workers on {site.name} could not be held during a deploy: {fault.cause}.",
-                fix=fault.fix,
-                output=last_lines(re.sub(r"(?m)^(ini|reached) .*", "", output)),
-            )
+class GateTrials:
+    """One for each way in which a host's workers run PHP. They follow the candidate's boot."""
+
+    def __init__(self, sites: Sequence[Site]) -> None:
+        self._sites = sites
+        self._trials: dict[tuple[Site, tuple[str, ...]], Reply] = {}
+
+    def start(self) -> list[tuple[Site, Mapping[str, str], Reply]]:
+        """Gives those of the workers that are known now."""
+        return [
+            (site, ini, self._trial(site, php))
+            for site in self._sites
+            for php, ini in dict(php_of(it, site.host.spec.php) for it in site.workers).items()
+        ]
+
+    def require_passed(self) -> None:
+        for site, ini, reply in self.start():
+            output = ran(reply).output
+            if fault := fault_of(_parse(output, ini), site.host.paths.state):
+                raise Refused(
+                    f"The workers on {site.name} could not be held during a deploy: {fault.cause}.",
+                    fix=fault.fix,
+                    output=last_lines(re.sub(r"(?m)^(ini|reached) .*", "", output)),
+                )
+
+    def _trial(self, site: Site, php: tuple[str, ...]) -> Reply:
+        if (site, php) not in self._trials:
+            trial = steps.run(_script(site, php), interruptible=False)  # so that it tidies up
+            self._trials[site, php] = site.host.agent.send(steps.in_turn(token_hex(), trial))
+        return self._trials[site, php]
 
 
 def fault_of(trial: Trial, state: str) -> Fault | None:
@@ -110,7 +127,7 @@ def php_of(worker: Artisan, hosts_php: str) -> tuple[tuple[str, ...], Mapping[st
 
 
 def _script(site: Site, php: Sequence[str]) -> Script:
-    folder = f"{site.host.paths.state}/gate-trial-{secrets.token_hex(4)}"
+    folder = f"{site.host.paths.state}/gate-trial-{token_hex(4)}"
     wrapper = gate.wrapper(folder, folder, site.processes.commands, "trial")
     wrapper = wrapper.replace(gate.ORIGINAL, base64.b64encode(_ARTISAN).decode())
     env = {"WRAPPER": wrapper.replace("<?php", _REPORT, 1)}

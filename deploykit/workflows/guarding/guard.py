@@ -50,7 +50,7 @@ from deploykit.releases.config_cache import UNCACHED
 from deploykit.releases.paths import Release
 from deploykit.rollout.candidate import build_ref
 from deploykit.rollout.checks import booting
-from deploykit.rollout.checks.gate_trial import require_working_gate
+from deploykit.rollout.checks.gate_trial import GateTrials
 from deploykit.rollout.checks.redis import require_fit_redis
 from deploykit.rollout.failures import as_error
 from deploykit.rollout.planning import give_up
@@ -266,7 +266,7 @@ class Guard:
             live = Release(str(sites[0].live), "")
             self.facts = facts = self.stack.enter_context(booting.check(fleet, sites, live))
             require_fit_redis(fleet, facts)
-            require_working_gate(sites)
+            GateTrials(sites).require_passed()
             self._require_none_stranded()
             hazards = []
             if facts.retry_after is not None:

@@ -5,7 +5,6 @@
 namespace Deploykit\Probe;
 
 use Illuminate\Cache\RedisStore;
-use Illuminate\Contracts\Console\Kernel;
 use Illuminate\Queue\Console\WorkCommand;
 
 const RESTART_KEY = 'illuminate:queue:restart';
@@ -13,7 +12,7 @@ const RESTART_KEY = 'illuminate:queue:restart';
 /** The names of `queue:work` and of the commands that extend it. */
 function worker_commands(): array
 {
-    $commands = app(Kernel::class)->all();
+    $commands = commands_that_may_work();
     $works = fn ($command) => $command instanceof WorkCommand;
 
     return array_keys(array_filter($commands, $works));
