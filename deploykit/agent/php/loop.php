@@ -7,6 +7,8 @@ final class Loop
 {
     /** @var resource[] Streams whose data should wake the loop. */
     public static array $watched = [];
+    /** @var resource[] Streams that should wake it once, when they have room. */
+    public static array $full = [];
     /** @var \Generator[] */
     private static array $tasks = [];
     /** @var true[] By the index of the task. */
@@ -61,6 +63,7 @@ final class Loop
     public static function sleep(float $seconds, array $read, array $write): void
     {
         $read = array_filter(array_merge($read, self::$watched), fn ($it) => is_resource($it) && ! feof($it));
+        $write = array_merge($write, array_filter(array_splice(self::$full, 0), 'is_resource'));
         $except = [];
         $micros = (int) max(0, $seconds * 1e6);
         if ($read || $write) {

@@ -123,7 +123,10 @@ final class Probe
                 $this->stop();
                 throw new Failure(now() > $until ? "no answer within $seconds s" : $this->lastWords(), $death);
             }
-            yield $this->unsent->isEmpty() ? 0.05 : 0.0005;
+            if (! $this->unsent->isEmpty()) {
+                Loop::$full[] = $pipes[self::QUESTIONS];
+            }
+            yield 0.05;
         }
 
         throw new Failure('the probe was stopped', $death);
