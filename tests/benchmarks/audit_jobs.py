@@ -4,6 +4,7 @@ import contextlib
 import random
 import re
 import uuid
+from functools import partial
 
 from tests.conformance.apps import laid_out, run_script, share_database, write
 from tests.lab.jobs import QUEUE_PREFIX
@@ -74,23 +75,29 @@ def waiting(php, valkey, jobs, *, classes=40, encrypted=False):
         write(apps.folder / "dispatch.php", script)
         run_script(apps, apps.before, "queue.php", str(min(jobs, DISPATCHED)))
         share_database(apps)
-        client, key = valkey.client(), QUEUE_PREFIX + "default"
-        originals, chance = client.lrange(key, 0, -1), random.Random(1)
-        while missing := jobs - client.llen(key):
-            client.rpush(key, *_varied(originals[:missing], chance))
+        fill(valkey.client(), jobs, partial(_varied, chance=random.Random(1)))
         yield apps
 
 
+def fill(client, jobs, vary=list):
+    """Makes the default queue so long, with copies of its jobs under new identities."""
+    key, start = QUEUE_PREFIX + "default", len(b'{"uuid":"')
+    originals = client.lrange(key, 0, -1)
+    while missing := jobs - client.llen(key):
+        copies = vary(originals[:missing])
+        client.rpush(key, *(b"%s%s%s" % (it[:start], _uuid(), it[start + 36 :]) for it in copies))
+
+
+def _uuid():
+    return str(uuid.uuid4()).encode()
+
+
 def _varied(payloads, chance):
-    """New identities, numbers and words, in payloads that stay valid."""
+    """New numbers and words, in payloads that stay valid."""
     digits = bytes.maketrans(b"123456789", bytes(chance.sample(b"123456789", 9)))
     pieces = re.split(rb"(;i:)(\d{3,})", b"\n".join(payloads))
     pieces[2::3] = [number.translate(digits) for number in pieces[2::3]]
     text = b"".join(pieces)
     for word in (b" order ", b" invoice "):
         text = text.replace(word, bytes(chance.sample(word, len(word))))
-    start = len(b'{"uuid":"')
-    return [
-        b"%s%s%s" % (job[:start], str(uuid.uuid4()).encode(), job[start + 36 :])
-        for job in text.split(b"\n")
-    ]
+    return text.split(b"\n")

@@ -1,8 +1,11 @@
-"""Queues that each hold one sort of content, in eight classes. Laravel dispatches every job."""
+"""Queues that hold one sort of content or all of them, each in eight classes."""
 
 import contextlib
 
+from tests.benchmarks.audit_jobs import fill
 from tests.conformance.apps import laid_out, run_script, share_database, write
+
+DISPATCHED = 30_000  # by Laravel itself; the rest are copies of these
 
 # `any('Jobs\Job', ...)` makes an object of one of the eight classes.
 CONTENTS = {
@@ -27,7 +30,7 @@ _CLASSES = {
         "function via() { return ['mail']; } function toMail() {}",
     ),
 }
-_FILES = {
+FILES = {
     "app/Currency.php": "<?php namespace App; enum Currency { case EUR; case USD; case GBP; }",
     "app/Line.php": f"<?php namespace App; class Line {{ {_CONSTRUCTOR} }}",
     "app/Models/User.php": "<?php namespace App\\Models; class User extends "
@@ -39,7 +42,7 @@ _FILES = {
         for n in range(8)
     },
 }
-_HELPERS = """<?php
+HELPERS = """<?php
 use Illuminate\\Database\\Eloquent\\Collection;
 mt_srand(1);
 function any($name, ...$values) { return new ('App\\\\'.$name.mt_rand(0, 7))(...$values); }
@@ -63,10 +66,14 @@ function data($depth) {
 
 
 @contextlib.contextmanager
-def waiting(content, php, valkey, jobs):
-    with laid_out(_FILES, _FILES, php, valkey) as apps:
-        script = f"{_HELPERS} for ($n = 0; $n < {jobs}; $n++) {{ {CONTENTS[content]}; }}"
+def waiting(contents, php, valkey, jobs):
+    """Each job holds one of these contents, chosen at random."""
+    cases = "".join(f"case {n}: {CONTENTS[it]}; break;\n" for n, it in enumerate(contents))
+    choice = f"switch (mt_rand(0, {len(contents) - 1})) {{\n{cases}}}"
+    with laid_out(FILES, FILES, php, valkey) as apps:
+        script = f"{HELPERS} for ($n = 0; $n < {min(jobs, DISPATCHED)}; $n++) {choice}"
         write(apps.folder / "dispatch.php", script)
         run_script(apps, apps.before, "queue.php")
         share_database(apps)
+        fill(valkey.client(), jobs)
         yield apps

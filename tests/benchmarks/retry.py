@@ -26,7 +26,7 @@ from tests.lab.support import wait_for
 # baseline a wait for every job.
 MARIADB = ("--innodb-buffer-pool-size=2G", "--innodb-log-file-size=512M")
 USERS = 1000  # `queue:retry` fetches each job's models
-_HELPERS = contents._HELPERS.replace("mt_rand()], 'sqlite'", f"mt_rand(1, {USERS})], 'mariadb'")
+_HELPERS = contents.HELPERS.replace("mt_rand()], 'sqlite'", f"mt_rand(1, {USERS})], 'mariadb'")
 _SORTS = ", ".join(f"function () {{\n{it};\n}}" for it in contents.CONTENTS.values())
 _DISPATCH = f"""{_HELPERS}
 require __DIR__.'/vendor/autoload.php';
@@ -40,7 +40,7 @@ DB::commit();
 _USERS = f"""Schema::create('users', fn ($table) => $table->id());
     DB::table('users')->insert(array_map(fn ($id) => ['id' => $id], range(1, {USERS})));"""
 _FILES = {
-    **contents._FILES,
+    **contents.FILES,
     **migration(0, then=_USERS),
     **apps.job("Broken", "throw new \\RuntimeException('The gateway timed out.');"),
     "dispatch.php": _DISPATCH,

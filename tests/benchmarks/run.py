@@ -1,9 +1,6 @@
 """Runs the benchmarks, and prints each figure as it comes."""
 
-from functools import partial
-
-from tests.benchmarks import audit, contents, retry, stall, watch, whole, wide
-from tests.benchmarks.figures import Figure
+from tests.benchmarks import audit, retry, stall, watch, whole, wide
 
 
 def run(root, only, runs, deployer):
@@ -16,11 +13,13 @@ def run(root, only, runs, deployer):
         "trips": lambda: whole.round_trips(root, runs, deployer),
         "deploy": lambda: whole.whole_deploy(root, runs, deployer),
         "build": lambda: whole.whole_deploy(root, runs, deployer, real_build=True),
-        "audit": lambda: _audit(runs),
+        "audit-ssh": lambda: audit.over_ssh(root, runs),
+        "contents": lambda: audit.by_content(runs),
+        "audit": lambda: audit.uniform(runs),
         "retry": lambda: retry.retries(root, runs),
     }
     on_request = {
-        "contents": lambda: _contents(runs),
+        "growth": lambda: audit.growth(runs),
         "retry-database": lambda: retry.retries(root, runs, "database"),
         "wide": lambda: wide.run(root) or (),
         "bad-releases": lambda: watch.bad_releases(root, runs),
@@ -36,19 +35,3 @@ def run(root, only, runs, deployer):
             print(figure, end="\n\n", flush=True)
             missed += [figure] if figure.misses_must else []
     return missed
-
-
-def _audit(runs):
-    found, name = audit.measure(runs), "allPendingJobs()"
-    yield Figure(
-        "Audit of 500,000 jobs", found["deploykit"], name, found["laravel"], must=1 / 4, goal=1 / 10
-    )
-    limits = {"unit": "MB", "must": 200, "relative": False}
-    yield Figure("Its memory", found["deploykit MB"], name, found["laravel MB"], **limits)
-
-
-def _contents(runs):
-    for name in contents.CONTENTS:
-        found = audit.measure(runs, 100_000, partial(contents.waiting, name))
-        name = f"Audit of 100,000 jobs: {name.lower()}"
-        yield Figure(name, found["deploykit"], "allPendingJobs()", found["laravel"])
