@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Raw, Struct, field
+from msgspec import Struct
 
 
 class RedisServer(Struct, frozen=True, kw_only=True):
@@ -139,35 +139,13 @@ def untagged(queue: str) -> str:
     return queue[1:-1] if queue[:1] + queue[-1:] == "{}" else queue
 
 
-class HeadData(Struct, gc=False, forbid_unknown_fields=True):
-    name: str = field(name="commandName")
-    command: Raw  # still JSON: undoing its escapes is a third of the work, and can wait
-    batch: str | None = field(name="batchId", default=None)
-
-
-class Head(Struct, gc=False, kw_only=True):
-    """The JSON of an ordinary job: one that holds an object, as Laravel writes it."""
-
-    uuid: str | None = None
-    shown: Raw = field(name="displayName", default=Raw())
-    job: Literal["Illuminate\\Queue\\CallQueuedHandler@call"]
-    timeout: int | float | None = None
-    data: HeadData
-    id: str | None = None
-    attempts: int = 0
-    context: dict[str, dict[str, str] | list[str]] | None = field(
-        name="illuminate:log:context", default=None
-    )
-
-
 class Page(NamedTuple):
     """Some of one queue's payloads, as stored."""
 
     queue: str  # "connection:queue"
     state: JobState
     payloads: list[bytes]
-    heads: list[Head | None] | None = None  # one for each, if the reader has decoded them already
-    behind: int = 0  # how many more jobs are known to follow
+    sound: int = 0  # how many more the host has kept back, as the audit knows their like
 
 
 class Process(Struct, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from secrets import token_hex
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -162,7 +163,7 @@ class Agent:
         """Starts booting the app in that folder. Plans can ask it by its name."""
         if self._booted_ahead.pop(name, None) != release_dir or env:
             self.send(*_boot(name, release_dir, env or {}))
-        return self.app(name)
+        return App(self.app(name).send, lambda: self.boot(token_hex(8), release_dir, env))
 
     def app(self, name: str) -> App:
         """The one that was last booted under that name."""

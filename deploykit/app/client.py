@@ -31,13 +31,17 @@ class BootFailed(ProbeError):
 
 
 class App:
-    def __init__(self, send: Callable[[Question[Any], float], Future[list[Any]]]) -> None:
-        self._send = send
+    def __init__(
+        self,
+        send: Callable[[Question[Any], float], Future[list[Any]]],
+        boot_twin: "Callable[[], App] | None" = None,  # the same release, in another process
+    ) -> None:
+        self.send, self.boot_twin = send, boot_twin
         self._settings: Settings | None = None
 
     def ask(self, question: Question[T], seconds: float = ANSWER_SECONDS) -> Answer[T]:
         """Does not wait, so questions that are asked together share a round trip."""
-        return Answer(self._send(question, seconds), question.answer)
+        return Answer(self.send(question, seconds), question.answer)
 
     def answer(self, question: Question[T]) -> T:
         return self.ask(question).result()

@@ -4,18 +4,18 @@ import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
 
 from deploykit.app import code as ask
 from deploykit.app.client import App, BootFailed, ProbeError
+from deploykit.app.sieve import Sieve
 from deploykit.audit import hazards
 from deploykit.audit.classes.code import Code
 from deploykit.audit.matching.alike import Alike, Judged
-from deploykit.audit.matching.kinds import by_kind
-from deploykit.audit.payloads.envelopes import read_batch, read_decrypted, read_heads, read_payload
+from deploykit.audit.matching.sorter import Sorter
+from deploykit.audit.payloads.envelopes import read_batch, read_decrypted, read_payload
 from deploykit.audit.payloads.parsing import Payload
 from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.payloads.shapes import Sealed, Shape, Unreadable
@@ -23,7 +23,7 @@ from deploykit.audit.possible import possible_shapes
 from deploykit.audit.tally import Tally
 from deploykit.audit.verdicts import Verdict, judge, on_failure_only
 from deploykit.backlog.payload_rewriter import PayloadRewriter
-from deploykit.backlog.sorting import Jobs, Sorting
+from deploykit.backlog.skim import Skim
 from deploykit.errors import Refused
 from deploykit.events import Audited, Emit, Progress
 from deploykit.facts import Page
@@ -35,7 +35,6 @@ from deploykit.renames.live import RenamedLive
 from deploykit.renames.table import RenameTable
 from deploykit.transport import at_once, in_thread
 
-T = TypeVar("T")
 Troubled = dict[int, list[Problem]]  # the jobs of a page that have problems, by their places
 Harmed = Callable[[str, bytes, tuple[Finding, ...]], None]  # a job's queue, bytes and findings
 Batches = Callable[[dict[str, bytes]], dict[str, bytes]]  # options by id: stored, then renamed
@@ -58,7 +57,9 @@ class Audit:
         renames: RenameTable | Sequence[RenameTable] = (),
         doubts: bool = True,  # whether to report what a job may never come to
         batches: Batches | None = None,  # if not as `renames` leave them
+        skim: Skim | None = None,  # of the same queues
     ) -> None:
+        self._skim = skim
         self._doubts, self._renamed_batches = doubts, batches or self._rename_batches
         self._readers, self._emit, self._allow = readers, emit, allow
         self._probes = {CANDIDATE: candidate} | ({LIVE: live} if live else {})
@@ -71,8 +72,9 @@ class Audit:
             self._before = RenamedLive(self._live, self.rewriter.names)
         self._verdicts: dict[Shape, Verdict] = {}
         self._batches: dict[str, list[Problem]] = {}
-        self._sorting = Sorting()
-        self._alike = Alike(self._judge_in_full, partial(ask.verify, candidate))
+        self._sorter = Sorter(partial(ask.decrypt, candidate))
+        self._sieve = Sieve(candidate, unless=self.rewriter.may_change)
+        self._alike = Alike(self._judge_in_full, partial(ask.verify, candidate), self._sieve.learn)
         self._tally = Tally()
         self._timeouts: set[float] = set()  # the least and the greatest among waiting jobs
         self._possible: list[Problem] | None = None
@@ -94,17 +96,13 @@ class Audit:
 
         `harmed` is told of each of those that has a finding.
         """
-        with _probe_errors(), closing(self._sorting):
-            pages: Iterator[Page] = map(
-                self._sorting.notice,
-                chain.from_iterable(reader.unread() for reader in self._readers),
-            )
+        with _probe_errors():
+            pages = self._unread()
             if self._possible is None:
                 self._emit(Progress("comparing the classes that can be queued"))
                 pages = self._begin(pages)
-                self._possible = self._judge_possible()
             next_word = 0.0
-            for page, troubled in self._judge_pages(pages, long=True):
+            for page, troubled in self._judge_pages(pages):
                 _count(self._tally, page, troubled)
                 if harmed:
                     for at, problems in troubled.items():
@@ -175,6 +173,10 @@ class Audit:
         self._emit(Audited(report))
         return report
 
+    def _unread(self) -> Iterator[Page]:
+        for reader in self._readers:
+            yield from reader.unread(self._sieve)
+
     def _begin(self, pages: Iterator[Page]) -> Iterator[Page]:
         """Both releases tell what they can, while the first jobs are on their way."""
 
@@ -182,9 +184,27 @@ class Audit:
             code.known |= ask.ahead(self._probes[code.name], sources=code is self._live)
 
         fetched = in_thread(at_once, fetch, [self._live, self._candidate] if self._live else [])
-        first = list(islice(pages, 1))
+        skim = self._skim if self._skim and self._skim.is_under_way else None
+        first = [] if skim else list(islice(pages, 1))
         fetched.result()
+        self._possible = self._judge_possible()
+        if skim and not self._adopt(skim):
+            skim.close()
         return chain(first, pages)
+
+    def _adopt(self, skim: Skim) -> bool:
+        """Goes on from where it ended, if no job that it has met has a problem."""
+        if self.rewriter:
+            return False
+        for payloads in skim.kept():
+            if not all(it.by_shape and not it.problems for it in self._judge_parsed(payloads)):
+                return False
+        places = [[it.names for it in readers] for readers in (skim.readers, self._readers)]
+        if skim.jobs is None or places[0] != places[1]:
+            return False
+        self._readers = skim.readers
+        self._tally.add("", (), skim.jobs)
+        return True
 
     def _judge_possible(self) -> list[Problem]:
         """This also fetches the facts that jobs arriving later will need."""
@@ -202,39 +222,33 @@ class Audit:
         verdicts = work_out(lambda shape: judge(shape, self._candidate, live), shapes).values()
         return [problem for verdict in verdicts for problem in verdict.new_for_some_value()]
 
-    def _judge_pages(
-        self, pages: Iterable[Page], *, long: bool = False
-    ) -> Iterator[tuple[Page, Troubled]]:
-        sort = self._sorting.sort if long else self._sorting.sort_here
-        for (portion, payloads), sorts in sort(map(self._open, _in_portions(pages))):
-            yield from _by_page(portion, self._alike.problems(payloads, sorts))
-
-    def _open(self, pages: list[Page]) -> tuple[tuple[list[Page], list[bytes]], Jobs]:
-        """The jobs as the candidate will find them."""
-        payloads = _joined([page.payloads for page in pages])
-        heads = _joined([page.heads or read_heads(page.payloads) for page in pages])
-        if self.rewriter:
-            stored, payloads = payloads, self.rewriter.rewrite(payloads)
-            changed = [at for at, raw in enumerate(payloads) if raw is not stored[at]]
-            fresh = dict(zip(changed, read_heads([payloads[at] for at in changed]), strict=True))
-            heads = list(map(fresh.get, range(len(heads)), heads))
-        groups = by_kind(heads, partial(ask.decrypt, self._probes[CANDIDATE]))
-        return ([page._replace(heads=None) for page in pages], payloads), (len(payloads), groups)
+    def _judge_pages(self, pages: Iterable[Page]) -> Iterator[tuple[Page, Troubled]]:
+        """The jobs are judged as the candidate will find them."""
+        for portion in _in_portions(pages):
+            payloads = [raw for page in portion for raw in page.payloads]
+            payloads = self.rewriter.rewrite(payloads) if self.rewriter else payloads
+            yield from _by_page(
+                portion, self._alike.problems(payloads, self._sorter.sort(payloads))
+            )
 
     @refused_without_memory
     def _judge_in_full(self, raws: list[bytes]) -> list[Judged]:
         judged = []
         for start in range(0, len(raws), _JOBS_AT_ONCE):
-            payloads = list(map(read_payload, raws[start : start + _JOBS_AT_ONCE]))
-            self._decrypt([payload for payload in payloads if payload.encrypted is not None])
-            self._judge_batches({payload.batch for payload in payloads if payload.batch})
-            for payload, verdict in zip(payloads, self._verdicts_on(payloads), strict=True):
-                of_batch = self._batches[payload.batch] if payload.batch else []
-                by_shape = payload.is_all_shape and not verdict.tests_values
-                problems = verdict.problems(payload.objects) + of_batch
-                judged.append(Judged(problems, by_shape, payload.signatures))
-            if seen := self._timeouts.union(p.timeout for p in payloads if p.timeout is not None):
-                self._timeouts = {min(seen), max(seen)}
+            judged += self._judge_parsed([*map(read_payload, raws[start : start + _JOBS_AT_ONCE])])
+        return judged
+
+    def _judge_parsed(self, payloads: list[Payload]) -> list[Judged]:
+        judged = []
+        self._decrypt([payload for payload in payloads if payload.encrypted is not None])
+        self._judge_batches({payload.batch for payload in payloads if payload.batch})
+        for payload, verdict in zip(payloads, self._verdicts_on(payloads), strict=True):
+            of_batch = self._batches[payload.batch] if payload.batch else []
+            by_shape = payload.is_all_shape and not verdict.tests_values
+            problems = verdict.problems(payload.objects) + of_batch
+            judged.append(Judged(problems, by_shape, payload.signatures))
+        if seen := self._timeouts.union(p.timeout for p in payloads if p.timeout is not None):
+            self._timeouts = {min(seen), max(seen)}
         return judged
 
     def _verdicts_on(self, payloads: Sequence[Payload]) -> list[Verdict]:
@@ -304,16 +318,12 @@ def _in_portions(pages: Iterable[Page]) -> Iterator[list[Page]]:
     jobs = size = 0
     for page in pages:
         portion.append(page)
-        jobs += len(page.payloads)
+        jobs += len(page.payloads) + page.sound
         if jobs >= _JOBS_AT_ONCE or (size := size + sum(map(len, page.payloads))) > _BYTES_AT_ONCE:
             yield portion
             portion, jobs, size = [], 0, 0
     if portion:
         yield portion
-
-
-def _joined(lists: list[list[T]]) -> list[T]:
-    return lists[0] if len(lists) == 1 else list(chain.from_iterable(lists))
 
 
 def _by_page(pages: list[Page], troubled: Troubled) -> Iterator[tuple[Page, Troubled]]:
@@ -326,7 +336,7 @@ def _by_page(pages: list[Page], troubled: Troubled) -> Iterator[tuple[Page, Trou
 
 
 def _count(tally: Tally, page: Page, troubled: Troubled) -> None:
-    tally.add(page.queue, (), len(page.payloads) - len(troubled))
+    tally.add(page.queue, (), len(page.payloads) + page.sound - len(troubled))
     shared = {id(problems): problems for problems in troubled.values()}  # by jobs that are alike
     for key, jobs in Counter(map(id, troubled.values())).items():
         tally.add(page.queue, shared[key], jobs)

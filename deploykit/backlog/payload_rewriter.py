@@ -41,6 +41,11 @@ class PayloadRewriter:
     def __bool__(self) -> bool:
         return bool(self.names.stages)
 
+    @property
+    def may_change(self) -> str:
+        """A regular expression that finds something in every job that `rewrite` changes."""
+        return self._payloads.may_change if self else ""
+
     def after_switch(self) -> None:
         """From now on a job may have come from the release that it is rewritten for."""
         self.names = self.names.after_switch()
@@ -49,7 +54,7 @@ class PayloadRewriter:
     def rewrite(self, payloads: Sequence[bytes]) -> list[bytes]:
         """In the same order. One that has nothing to rename, or cannot be read, is as it was."""
         jobs = list(payloads)
-        places = self._payloads.may_change(jobs) if self else []
+        places = self._payloads.worth_rewriting(jobs) if self else []
         known = {jobs[at]: self.changed.get(jobs[at]) for at in places}
         fresh = [old for old, new in known.items() if new is None]
         pairs = zip(fresh, self._each(self._payloads.rewrite, fresh), strict=True)

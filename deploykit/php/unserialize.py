@@ -55,11 +55,14 @@ _NAME = re.compile(r"[\w\\\x80-\U0010ffff]+")
 MAX_CUSTOM_DEPTH = 32
 
 
-def unserialize(data: bytes) -> Value:
-    """References come back as the same Python object, so the result may have cycles."""
+def unserialize(data: bytes, repeated: list[bytes | int] | None = None) -> Value:
+    """References come back as the same Python object, so the result may have cycles.
+
+    Of two items with one key only the later is kept, and the key is added to `repeated`.
+    """
     if len(data) > MAX_BYTES:
         raise LimitExceeded(f"it is larger than {MAX_BYTES // 2**20} MB")
-    value, end = _Parser(data).value(0, len(data), 0)
+    value, end = _Parser(data, [] if repeated is None else repeated).value(0, len(data), 0)
     if end != len(data):
         raise UnserializeError(f"extra data at byte {end}")
     return value
@@ -83,8 +86,8 @@ def unmangle(key: str) -> tuple[str | None, str]:
 
 
 class _Parser:
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, data: bytes, repeated: list[bytes | int]) -> None:
+        self.data, self.repeated = data, repeated
         self.slots: list[Value] = []  # what `r:` and `R:` count
         self.slots_are_exact = True
 
@@ -134,7 +137,8 @@ class _Parser:
 
             if key is None:
                 assert isinstance(value, bytes | int)
-                key = value
+                if (key := value) in into:
+                    self.repeated.append(key)
                 continue
             if kind != "reference" and kind != "custom":
                 slots.append(value)

@@ -10,10 +10,11 @@ from deploykit.app.client import App, ProbeError, without_query
 from deploykit.app.question import Question
 from deploykit.app.questions import about_queues
 from deploykit.app.questions.about_queues import JobRow, JobRows
+from deploykit.app.sieve import Sieve
 from deploykit.errors import Refused
 from deploykit.facts import JobState, Page, QueueConnection
 from deploykit.queues.database_ids import UnreadIds
-from deploykit.queues.seen import Seen
+from deploykit.queues.seen import Seen, page_of
 from deploykit.queues.store import Opening, QueueReader, QueueStore
 from deploykit.transport import in_thread
 
@@ -58,10 +59,10 @@ class DatabaseReader:
         self._ids, self._seen = UnreadIds(), Seen()
         self._ready: deque[Page] = deque()  # kept here, in case the caller stops part way
 
-    def unread(self) -> Iterator[Page]:
+    def unread(self, sieve: Sieve | None = None) -> Iterator[Page]:
         """A released job gets a new id, so the last page is also the end of the table."""
         ids, after = self._ids, -1
-        coming: Future[JobRows] | None = self._request(after)
+        coming: Future[JobRows] | None = self._request(after, sieve)
         while coming:
             page, is_last = coming.result(), ids.witnesses(after) is not None
             if not page.full and not is_last:
@@ -72,10 +73,10 @@ class DatabaseReader:
             if page.floor is not None:
                 ids.forget_above(page.floor)
             ids.mark_read([(row.id, row.print) for row in page.rows])
-            coming = self._request(after) if page.full or not is_last else None
+            coming = self._request(after, sieve) if page.full or not is_last else None
             self._ready += [self._new(*group, highest) for group in _grouped(page.rows)]
             while self._ready:
-                if (ready := self._ready.popleft()).payloads:
+                if (ready := self._ready.popleft()).payloads or ready.sound:
                     yield ready
 
     def count(self) -> int:
@@ -87,27 +88,28 @@ class DatabaseReader:
     def close(self) -> None:
         """The connection is the probe's."""
 
-    def _request(self, after: int) -> Future[JobRows]:
+    def _request(self, after: int, sieve: Sieve | None) -> Future[JobRows]:
         """The host reads that page while the one before it is judged."""
         ranges, witnesses = self._ids.gaps(after), self._ids.witnesses(after)
         rows = about_queues.unread_rows(self.names[0], PAGE_JOBS, PAGE_BYTES, ranges, witnesses)
-        return in_thread(self._answer, rows)
+        return in_thread(
+            self._answer, rows, sieve.sifter(self._probe) if sieve and sieve.sifters else None
+        )
 
     def _new(self, queue: str, state: JobState, rows: list[JobRow], highest: int) -> Page:
         # One that is neither released nor read before will run, even if it is a second copy.
-        fresh = [row.payload for row in rows if not row.attempts and row.id > highest]
-        doubtful = [row.payload for row in rows if row.attempts or row.id <= highest]
-        payloads, heads = self._seen.keep_new(doubtful, in_list=False)
-        more, their_heads = self._seen.note(fresh)
-        return Page(self._label(queue), state, payloads + more, heads + their_heads)
+        fresh = [row.job for row in rows if not row.attempts and row.id > highest]
+        doubtful = [row.job for row in rows if row.attempts or row.id <= highest]
+        jobs = self._seen.keep_new(doubtful, in_list=False) + self._seen.note(fresh)
+        return page_of(self._label(queue), state, jobs)
 
     def _label(self, queue: str) -> str:
         owners = (each.name for each in self._connections if each.queue == queue)
         return f"{next(owners, self.names[0])}:{queue}"
 
-    def _answer(self, question: Question[T]) -> T:
+    def _answer(self, question: Question[T], sifter: App | None = None) -> T:
         try:
-            return self._probe.answer(question)
+            return (sifter or self._probe).answer(question)
         except ProbeError as error:
             why = without_query(error)
             raise Refused(

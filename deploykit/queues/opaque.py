@@ -36,7 +36,7 @@ class OpaqueReader:
         self.queues = {connection.queue}  # those that are known to be in use
         self._probe = probe
 
-    def unread(self) -> Iterator[Page]:
+    def unread(self, sieve: object = None) -> Iterator[Page]:
         return iter(())
 
     def count(self) -> int:

@@ -3,18 +3,33 @@
 import json
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
+from zlib import crc32
 
 import msgspec
 
-from deploykit.audit.payloads.envelopes import OBJECT_HANDLER, read_heads
-from deploykit.facts import Head
+from deploykit.audit.payloads.envelopes import OBJECT_HANDLER
+from deploykit.facts import JobState, Page
 
-Jobs = tuple[list[bytes], list[Head | None]]
+Job = bytes | int  # as it is stored, or only its number if a sieve has kept it back
 
 _WORTH_AN_INDEX = 500  # jobs looked up at once
+
+
+class _Data(msgspec.Struct, gc=False):
+    command: msgspec.Raw
+
+
+class _Usual(msgspec.Struct, gc=False):
+    """A job that holds an object, and that no worker has had."""
+
+    uuid: str
+    job: Literal["Illuminate\\Queue\\CallQueuedHandler@call"]
+    data: _Data
+    id: str | None = None
+    attempts: Literal[0] = 0
 
 
 class _Job(msgspec.Struct, gc=False):
@@ -25,6 +40,7 @@ class _Job(msgspec.Struct, gc=False):
     attempts: Any = 0
 
 
+_decode_usual = msgspec.json.Decoder(_Usual).decode
 _decode = msgspec.json.Decoder(_Job).decode
 _encode = msgspec.json.Encoder(order="sorted").encode
 _IN_LIST, _IN_SET = b"l", b"s"
@@ -40,32 +56,30 @@ class Seen:
 
     def __init__(self, queue: bytes = b"", buckets: Buckets | None = None) -> None:
         self._salt, self._buckets = hash(queue), Buckets() if buckets is None else buckets
-        self._unsorted = array("l")  # of hashes; most are never looked up, so they wait here
+        self._unsorted = array("q")  # of hashes; most are never looked up, so they wait here
         self._any_in_sets = False
 
     def has(self, payload: bytes) -> bool:
-        numbers, attempted = _identify([payload], read_heads([payload]))
+        numbers, attempted = _identify([payload])
         return any(self._holds(it) or it in self._unsorted for it in attempted.get(0, numbers))
 
-    def note(self, payloads: list[bytes]) -> Jobs:
+    def note(self, jobs: list[Job]) -> list[Job]:
         """For jobs that are known to be new."""
-        heads = read_heads(payloads)
-        self._unsorted.fromlist(_identify(payloads, heads)[0])
-        return payloads, heads
+        self._unsorted.fromlist(numbers_of(jobs))
+        return jobs
 
-    def keep_new(self, payloads: list[bytes], *, in_list: bool) -> Jobs:
+    def keep_new(self, jobs: list[Job], *, in_list: bool) -> list[Job]:
         """Those that were not seen before, which from now on are."""
-        heads = read_heads(payloads)
-        numbers, attempted = _identify(payloads, heads)
+        numbers, attempted = _identify(jobs)
         # Lists are read by position. A job that no worker has had, and that was never delayed,
         # cannot come up twice: if it has been seen, this is a second copy, and it will run too.
         if in_list and not attempted and not self._met_in_a_set(numbers):
             self._unsorted.fromlist(numbers)
-            return payloads, heads
+            return jobs
         self._index([*numbers, *chain.from_iterable(attempted.values())])
         for at, former in attempted.items():
             numbers[at] = next(filter(self._holds, former), numbers[at])
-        self._any_in_sets |= bool(payloads) and not in_list
+        self._any_in_sets |= bool(jobs) and not in_list
         new = []
         for at, number in enumerate(numbers):
             bucket, mark = self._locate(number)
@@ -74,7 +88,7 @@ class Seen:
                 new.append(at)
             elif in_list and at not in attempted and mark + _IN_SET not in bucket:
                 new.append(at)
-        return [payloads[at] for at in new], [heads[at] for at in new]
+        return [jobs[at] for at in new]
 
     def _holds(self, number: int) -> bool:
         bucket, mark = self._locate(number)
@@ -89,7 +103,7 @@ class Seen:
         if len(wanted) < _WORTH_AN_INDEX:
             found: Any = set(wanted).intersection(self._unsorted) if wanted else ()
         else:
-            found, self._unsorted = self._unsorted, array("l")
+            found, self._unsorted = self._unsorted, array("q")
         for bucket, mark in map(self._locate, found):
             if mark not in bucket:
                 bucket += mark + _IN_LIST
@@ -99,20 +113,25 @@ class Seen:
         return self._buckets[number & 0x3FFF], number.to_bytes(8, "big", signed=True)[:7]
 
 
-def _identify(
-    payloads: list[bytes], heads: Sequence[Head | None]
-) -> tuple[list[int], dict[int, list[int]]]:
+def page_of(queue: str, state: JobState, jobs: list[Job]) -> Page:
+    payloads = [job for job in jobs if type(job) is bytes]
+    return Page(queue, state, payloads, len(jobs) - len(payloads))
+
+
+def numbers_of(jobs: list[Job]) -> list[int]:
+    return _identify(jobs)[0]
+
+
+def _identify(jobs: list[Job]) -> tuple[list[int], dict[int, list[int]]]:
     """A number for each job. For each that was tried, by place, all that it may have had before."""
-    numbers = [
-        hash((head.uuid, head.id, b"" + head.data.command))  # quicker than bytes()
-        if head is not None and head.uuid and not head.attempts
-        else 0
-        for head in heads
-    ]
+    numbers: list[Any] = jobs.copy()
     attempted = {}
-    for at in () if all(numbers) else range(len(numbers)):
-        if not numbers[at]:
-            possible, was_tried = _identify_unusual(payloads[at])
+    for at in [at for at, job in enumerate(jobs) if type(job) is bytes]:
+        try:
+            job = _decode_usual(numbers[at])
+            numbers[at] = _number(job.uuid, job.id or "", memoryview(job.data.command)[1:-1])
+        except (ValueError, RecursionError):
+            possible, was_tried = _identify_unusual(numbers[at])
             numbers[at] = possible[0]
             if was_tried:
                 attempted[at] = possible
@@ -120,16 +139,22 @@ def _identify(
 
 
 def _identify_unusual(payload: bytes) -> tuple[list[int], bool]:
-    try:
+    with suppress(ValueError, RecursionError):
         job = _decode(payload)
         command = job.data.get("command") if isinstance(job.data, dict) else None
         if job.uuid or job.id:
             bodies = _spellings(command) if isinstance(command, str) else [_encode(job.data)]
-            handler = () if job.job == OBJECT_HANDLER else (job.job,)  # as in `_identify`
-            return [hash((job.uuid, job.id, it, *handler)) for it in bodies], bool(job.attempts)
-    except (ValueError, RecursionError):
-        pass
+            uuid, id_ = str(job.uuid or job.id), str(job.id or "")
+            id_ += "" if job.job == OBJECT_HANDLER else f" {job.job}"
+            return [_number(uuid, id_, it[1:-1]) for it in bodies], bool(job.attempts)
     return [hash(payload)], False
+
+
+def _number(uuid: str, id_: str, command: bytes | memoryview) -> int:
+    """As a host's sieve has it, in the 64 bits of a PHP integer."""
+    name = uuid.encode()
+    number = crc32(name + id_.encode()) << 32 | crc32(name[::-1]) ^ crc32(command)
+    return number - (number >> 63 << 64)
 
 
 def _spellings(command: str) -> list[bytes]:

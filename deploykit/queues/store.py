@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 from deploykit.app.client import App
 from deploykit.app.question import Question
 from deploykit.app.questions.about_queues import QueueCounts
+from deploykit.app.sieve import Sieve
 from deploykit.facts import Page, QueueConnection, Settings
 from deploykit.transport import Transport
 
@@ -16,8 +17,11 @@ class QueueReader(Protocol):
 
     names: list[str]  # of the connections that keep their jobs there
 
-    def unread(self) -> Iterator[Page]:
-        """Every waiting job the first time; later, only those that have arrived since."""
+    def unread(self, sieve: Sieve | None = None) -> Iterator[Page]:
+        """Every waiting job the first time; later, only those that have arrived since.
+
+        With a sieve, it may only count the sound ones.
+        """
 
     def count(self) -> int:
         """Pending, delayed and reserved jobs together."""

@@ -40,15 +40,20 @@ class Payloads:
         self._php, self._seals = Serialized(names, seals), seals
         self._in_name = lru_cache(4096)(_in_literal)  # the same few come in every job
 
-    def may_change(self, payloads: Sequence[bytes]) -> list[int]:
-        """The places of those that are worth a `rewrite`."""
+    @property
+    def may_change(self) -> str:
+        """A regular expression that finds a renamed word, or an encrypted command."""
+        return f'{self._php.words}|"command": ?+"(?!O:)'
+
+    def worth_rewriting(self, payloads: Sequence[bytes]) -> list[int]:
+        """The places of those that `rewrite` may change."""
         mentions = self._php.mentions
         return [at for at, raw in enumerate(payloads) if mentions(raw) or PLAIN not in raw]
 
     @refused_without_memory
     def rewrite(self, raw: bytes) -> bytes:
         """What is not a job, or has nothing to rename, comes back as it is."""
-        if len(raw) > MAX_BYTES or not self.may_change([raw]):
+        if len(raw) > MAX_BYTES or not self.worth_rewriting([raw]):
             return raw
         try:
             _is_json(raw)

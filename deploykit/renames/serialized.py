@@ -41,7 +41,8 @@ class Serialized:
         # A word that is not ASCII may be escaped in JSON, so then nothing can be ruled out.
         words = [re.escape(word) if word.isascii() else "" for word in sorted(names.words)]
         # Only among plain words does `re` skip ahead to their first letters.
-        self.mentions = re.compile("|".join(words or ["(?!)"]).encode()).search
+        self.words = "|".join(words or ["(?!)"])
+        self.mentions = re.compile(self.words.encode()).search
 
     def value(self, data: bytes) -> list[Edit]:
         """What cannot be read is left as it is, for the audit to report."""

@@ -8,6 +8,7 @@ from deploykit.backlog.audit import Audit
 from deploykit.backlog.backlog import Backlog
 from deploykit.backlog.old_code import check_silent_renames, classes_at_risk
 from deploykit.backlog.parking import Parking, WayForward
+from deploykit.backlog.skim import Skim
 from deploykit.events import Notice, step
 from deploykit.fleet.facts import FleetFacts
 from deploykit.fleet.hosts import Fleet, at_once, in_parallel
@@ -48,6 +49,7 @@ def preflight(
     migrates: bool,
     renames: Sequence[RenameTable] = (),
     check_flags: bool = True,  # not where they were given for another run
+    skim: Skim | None = None,
 ) -> Iterator[Cleared]:
     action = actor.action
     trials = GateTrials(sites)
@@ -57,7 +59,7 @@ def preflight(
     with ExitStack() as stack:
         with step(fleet.emit, "preflight") as checking:
             facts = stack.enter_context(booting.check(fleet, sites, release))
-            auditor = open_audit(fleet, facts, allow, renames)
+            auditor = open_audit(fleet, facts, allow, renames, skim)
             *_, pending = at_once(
                 lambda: require_fit_redis(fleet, facts),
                 trials.require_passed,
@@ -95,7 +97,11 @@ def preflight(
 
 
 def open_audit(
-    fleet: Fleet, facts: FleetFacts, allow: Sequence[str], renames: Sequence[RenameTable] = ()
+    fleet: Fleet,
+    facts: FleetFacts,
+    allow: Sequence[str],
+    renames: Sequence[RenameTable] = (),
+    skim: Skim | None = None,
 ) -> Audit:
     return Audit(
         live=facts.leader.boot_live(),
@@ -104,6 +110,7 @@ def open_audit(
         emit=fleet.emit,
         allow=allow,
         renames=renames,
+        skim=skim,
     )
 
 

@@ -1,7 +1,7 @@
 """One run on a fleet: its lock, its record and its outcome hooks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from deploykit.app.client import ANSWER_SECONDS, ProbeError
 from deploykit.app.questions import about_release
 from deploykit.backlog.parking import NO_WAY, WayForward
 from deploykit.backlog.rename_history import NOTHING_RENAMED, RenameHistory
+from deploykit.backlog.skim import Skim
 from deploykit.errors import (
     Abandoned,
     DeploykitError,
@@ -36,6 +37,7 @@ from deploykit.playbook import Playbook
 from deploykit.pools.inspecting import inspect
 from deploykit.releases.paths import Release
 from deploykit.rollout.alone import concluded, give_up_alone
+from deploykit.rollout.checks.booting import open_live_queues
 from deploykit.rollout.dry_run import dry_run
 from deploykit.rollout.failures import as_error, explain, is_undecided
 from deploykit.rollout.hooks import HookRunner
@@ -64,6 +66,7 @@ class Run:
     quiet: bool = field(default=False, init=False)  # runs no outcome hooks, and notifies nobody
     outcome: Outcome | None = field(default=None, init=False)
     rollout: Rollout | None = field(default=None, init=False)
+    skim: Skim | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.quiet = bool(self.undoes)
@@ -79,6 +82,16 @@ class Run:
         """Those that the hosts had at the start, if that is known yet."""
         known = self._looked.done() and not self._looked.exception()
         return [hold for site in (self.sites if known else ()) for hold in site.holds]
+
+    @contextmanager
+    def skimming(self) -> Iterator[None]:
+        """Starts on a long backlog, for the audit of a release that is built in this block."""
+        if self.fleet.playbook.renames:  # the audit judges those jobs as they will be
+            yield
+            return
+        self.skim = Skim(lambda: open_live_queues(self.fleet, self.sites))
+        with closing(self.skim):
+            yield
 
     def aim_at(self, release: Release, *, ref: str | None = None) -> None:
         """Starts the record. From here a host that is left alone removes what was built for it."""
@@ -128,6 +141,7 @@ class Run:
             migrates=migrates,
             renames=renamed.stages,
             check_flags=not self.quiet,
+            skim=self.skim,
         ) as cleared:
             check(cleared.backlog.facts)
             self.rollout = Rollout(

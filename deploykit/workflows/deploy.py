@@ -36,7 +36,7 @@ def deploy(
     network: Network | None = None,
 ) -> Outcome:
     way = WayForward(park, wait_for_clear, dead)
-    with start_run(
+    starting = start_run(
         playbook,
         "deploy",
         dry_run=dry_run,
@@ -45,7 +45,8 @@ def deploy(
         skip_hosts=skip_hosts,
         emit=emit,
         network=network,
-    ) as run:
+    )
+    with starting as run, run.skimming():
         vet = vetting(run.fleet, None if dry_run else confirm)
         release = build_ref(run, ref or playbook.ref, clean_install=clean_install, vet=vet)
         with mentioning_parked_jobs(run):

@@ -85,9 +85,9 @@ def opened(apps):
     def counted(probe):
         def send(question, seconds):
             found.questions.append(question.name)
-            return probe._send(question, seconds)
+            return probe.send(question, seconds)
 
-        return App(send)
+        return App(send, probe.boot_twin)
 
     with Agent.start(transport, host="here", php=str(apps.php), login=False) as agent:
         live, candidate = (agent.boot(path.name, str(path)) for path in (apps.before, apps.after))

@@ -61,7 +61,7 @@ def shop(booted):
     booted.asked = []
 
     def send(question, seconds):
-        booted.asked.append(reply := booted.probe._send(question, seconds))
+        booted.asked.append(reply := booted.probe.send(question, seconds))
         return reply
 
     [booted.reader] = open_readers(booted.probe.settings, None, [], App(send))

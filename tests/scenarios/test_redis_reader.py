@@ -259,7 +259,7 @@ def test_any_payload_is_recognised_on_its_own_queue_only(data):
     for job in (data, b'{"id":"a","data":%s}' % data):
         seen = Seen(b"q", buckets := Buckets())
         assert not seen.has(job)
-        assert seen.keep_new([job, job], in_list=False)[0] == [job]
+        assert seen.keep_new([job, job], in_list=False) == [job]
         assert seen.has(job) and not Seen(b"other", buckets).has(job)
 
 
@@ -376,8 +376,7 @@ def test_a_long_list_that_workers_shift_is_read_whole(db, reader, calls, taken):
     assert set(db.lrange(KEY, 0, -1)) <= set(found)
 
 
-def test_a_copy_of_the_last_job_read_hides_nothing_in_a_long_list(db, reader, monkeypatch):
-    monkeypatch.setattr(client.Client, "send_ahead", lambda *_: None)
+def test_a_copy_of_the_last_job_read_hides_nothing_in_a_long_list(db, reader):
     db.rpush(KEY, *jobs(20_000))
     pages = reader.unread()
     first = next(pages).payloads

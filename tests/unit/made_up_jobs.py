@@ -2,23 +2,21 @@
 
 import ast
 import base64
-import hashlib
+import hmac
 import inspect
 import json
 import random
 import re
 
 from deploykit.audit.matching.alike import Alike, Judged
-from deploykit.audit.matching.kinds import by_kind
+from deploykit.audit.matching.sorter import Sorter
 from deploykit.audit.payloads import parsing as payloads
 from deploykit.audit.payloads.envelopes import (
     OBJECT_HANDLER,
     read_decrypted,
-    read_heads,
     read_payload,
 )
 from deploykit.audit.payloads.shapes import Sealed
-from deploykit.backlog.sorting import Sorting
 
 # Every key that the full parse knows, so that one which it comes to read is tried here too.
 KEYS = sorted(
@@ -50,7 +48,20 @@ JOBS = [
     ("App\\Job", ["middleware"]),
     ("App\\Job", ["chainCatchCallbacks"]),
 ]
-WORDS = ["", "a", "b", "0", "redis", 'say "hi"', "Zürich 東京", "x" * 30, "a;b", "\\", "then"]
+WORDS = [
+    "",
+    "a",
+    "b",
+    "0",
+    "redis",
+    'say "hi"',
+    "Zürich 東京",
+    "x" * 30,
+    "a;b/",
+    "😀\n\x7f",
+    "\\",
+    "then",
+]
 TEXTS = ["class", "method", "batchId", "debounceOwner", "connection", "chainConnection"]
 TRAPS = ["App\\Gone", "App\\Jobs\\A", '";s:1:"a', '";}', 'i:1;";i:2;', 'O:1:"A":0:{}', 'a";N;']
 TOKENS = ["N;", "i:7;", "b:0;", "d:NAN;", "a:0:{}", 'O:1:"Z":0:{}', 'E:3:"A:B";', "r:1;", "R:2;"]
@@ -76,7 +87,7 @@ def signed(native, key=b"right"):
 
 
 def digest(serialized, key=b"right"):
-    return base64.b64encode(hashlib.sha256(key + serialized).digest()).decode()
+    return base64.b64encode(hmac.digest(key, serialized, "sha256")).decode()
 
 
 def verify(signatures):
@@ -178,13 +189,20 @@ class Makers:
                 at = self.chance.random() < 0.2
                 texts[at] = self.damage(texts[at])
             job = {
+                "uuid": str(self.chance.random()),
                 "job": OBJECT_HANDLER,
                 "timeout": 9 if self.chance.random() < 0.01 else None,
                 "data": {"commandName": "App\\Job", "command": "sealed" * encrypted + texts[0]},
             }
             if context:
                 job["illuminate:log:context"] = {"data": {"trace": texts[1]}, "hidden": []}
-            yield json.dumps(job).encode()
+            yield self.spelled(job)
+
+    def spelled(self, job):
+        """As Laravel writes it, or Horizon, or another language."""
+        pick = self.chance.choice
+        text = json.dumps(job, ensure_ascii=pick([0, 1]), separators=pick([",:", None]))
+        return (text.replace("/", "\\/") if pick([0, 1]) else text).encode()
 
 
 def decrypt(commands):
@@ -202,12 +220,23 @@ def in_full(raw):
     return Judged(found, payload.is_all_shape, payload.signatures)
 
 
-def sort(pages, sorting=None):
+def sort(pages, on_sound=lambda *_: None, judge=in_full):
     """What is said of each job, and how many were parsed."""
-    parsed, said = [], []
-    alike = Alike(lambda raws: parsed.extend(raws) or list(map(in_full, raws)), verify)
-    sorting = sorting or Sorting()
-    portions = ((page, (len(page), by_kind(read_heads(page), decrypt))) for page in pages)
-    for page, sorts in sorting.sort(portions):
-        said += alike.problems(page, sorts).values()
+    parsed, said, sorter = [], [], Sorter(decrypt)
+    alike = Alike(lambda raws: parsed.extend(raws) or list(map(judge, raws)), verify, on_sound)
+    for page in pages:
+        said += alike.problems(page, sorter.sort(page)).values()
     return said, len(parsed)
+
+
+def repeats_a_key(raw):
+    """PHP never writes that. Such a job may get the verdict of one with both items."""
+    payload = read_payload(raw)
+    if payload.encrypted is not None:
+        read_decrypted(payload, decrypt([payload.encrypted])[0], frozenset())
+    return bool(payload._repeated)
+
+
+def assert_as_in_full(jobs, said):
+    for job, problems in zip(jobs, said, strict=True):
+        assert problems == in_full(job).problems or repeats_a_key(job), job

@@ -2,22 +2,23 @@
 
 import json
 import random
-import re
 from collections import defaultdict
 
 import pytest
 
-from deploykit.audit.matching.repeats import spell_out_cases
-from deploykit.audit.matching.trees import OPENING, level
+from deploykit.audit.matching.grammar import tree, whole
+from deploykit.audit.matching.kinds import compiled, spell_out_cases
 from deploykit.audit.payloads.envelopes import OBJECT_HANDLER, read_payload
 from tests.unit.made_up_jobs import (
     NATIVE,
     TRAPS,
     WORDS,
     Makers,
+    assert_as_in_full,
     in_full,
     instance,
     pairs,
+    repeats_a_key,
     signed,
     sort,
     string,
@@ -94,13 +95,26 @@ def test_the_odd_among_irregular_jobs_get_their_own_verdict(make):
 
     # A few at a time, each lot for a new sorter, which would otherwise learn from them.
     for lot in (jobs[at : at + 15] for at in range(0, len(jobs), 15)):
-        assert sort([usual, lot])[0][100:] == [in_full(job).problems for job in lot]
+        assert_as_in_full(lot, sort([usual, lot])[0][100:])
+
+
+def escaped(value):
+    return json.dumps(value, ensure_ascii=False)[1:-1].encode()
+
+
+def level(value):
+    """The lowest that it matches."""
+    letter = value[:1] if value[:1] in ("a", "O") else "a"
+    for it in range(letter == "O", 3):
+        if compiled(whole(rf"\A{tree(letter, it)}\z", 0)).search(escaped(value)):
+            return it
+    return None
 
 
 def test_trees_of_one_kind_and_level_have_one_shape(seed=1, count=5000):
     shapes = defaultdict(set)
     for value in odd_values(IRREGULAR["objects"], seed, count):
-        if re.match(OPENING, value.encode()) and (found := level(value.encode())) is not None:
+        if (found := level(value)) is not None and not repeats_a_key(holding(value)):
             shapes[value[0], found].add(frozenset(read_payload(holding(value)).parts))
 
     kinds = [("a", 0), ("a", 1), ("a", 2), ("O", 1), ("O", 2)]
@@ -140,35 +154,40 @@ def test_a_closure_that_differs_in_code_scope_or_variables_is_parsed(key, odd):
 def test_spelling_out_cases_changes_no_shape(seed=1, count=3000):
     changed = 0
     for job in map(holding, odd_values(lines, seed, count)):
-        spelled = json.loads(job)
-        command = spelled["data"]["command"]
-        spelled["data"]["command"] = spell_out_cases(command.encode()).decode()
-        changed += spelled["data"]["command"] != command
-        assert in_full(json.dumps(spelled).encode()) == in_full(job), command
+        command = escaped(json.loads(job)["data"]["command"])
+        spelled = b'{"job":%s,"data":{"commandName":"App\\\\Job","command":"%s"}}' % (
+            json.dumps(OBJECT_HANDLER).encode(),
+            spell_out_cases(command),
+        )
+        changed += spell_out_cases(command) != command
+        # A string that looks like a reference gets a wrong length, and so matches nothing.
+        if in_full(spelled).by_shape:
+            assert in_full(spelled) == in_full(job), command
     assert changed > count / 5
 
 
 def test_a_huge_name_is_not_repeated_for_each_reference():
     case = "E" + string("A" * 5000 + ":B")[1:]
-    command = ('O:1:"L":' + pairs([(0, case), *((n, "r:2;") for n in range(1, 500))])).encode()
+    command = escaped('O:1:"L":' + pairs([(0, case), *((n, "r:2;") for n in range(1, 500))]))
     assert spell_out_cases(command) == command
 
 
 @pytest.mark.parametrize(
     ("items", "sound"),
     [
-        *[(pairs([(0, string("x" * size))]), True) for size in (0, 99, 100, 1009, 2_030_405)],
+        *[(pairs([(0, string("x" * size))]), True) for size in (0, 99, 100, 1009, 930_405)],
         *[(f'1:{{i:0;s:{size}:"{"x" * 1009}";}}', False) for size in (9, 109, 1008, 1010, 11009)],
         ("1:{i:0;a:0:{}a:0:{}}", False),
         ("1:{i:0;i:0;a:0:{}}", False),
         ("1:{i:0;a:0:{a:0:{}}}", False),
         ("1:{N;N;}", False),
-        ("1:{\xff}", False),
+        *[(pairs([(n, "N;") for n in range(size)]), True) for size in (9, 10, 101, 12_345)],
+        (pairs([(n, "N;") for n in range(101)]).replace("101", "110", 1), False),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_a_tree_has_every_length_and_size_right(items, sound):
-    assert (level(b"a:" + items.encode("latin-1")) == 0) == sound
+    assert (level("a:" + items) == 0) == sound
 
 
 def test_each_mail_in_the_frameworks_job_is_learnt_apart():

@@ -5,52 +5,24 @@ import re
 
 import pytest
 
-from deploykit.audit.matching import kinds, sorter
-from deploykit.audit.matching.sorter import Sorter
+from deploykit.audit.matching import sorter
 from deploykit.audit.payloads.envelopes import OBJECT_HANDLER
-from deploykit.backlog.sorting import WORTH_A_PROCESS, Sorting
-from deploykit.facts import Page
-from tests.unit.made_up_jobs import Makers, in_full, pairs, sort, string
+from tests.unit.made_up_jobs import Makers, assert_as_in_full, in_full, pairs, sort, string
 
 
 def check(seeds, monkeypatch):
-    monkeypatch.setattr(sorter, "UNROLL_AFTER", 60)
-    monkeypatch.setattr(kinds, "WORTH_DECRYPTING", 20)
+    monkeypatch.setattr(sorter, "WORTH_DECRYPTING", 20)
     spared = 0
     for seed in seeds:
         jobs = list(Makers(seed).jobs(300))
         said, parsed = sort(jobs[at : at + 60] for at in range(0, 300, 60))
-        for job, problems in zip(jobs, said, strict=True):
-            assert problems == in_full(job).problems, (seed, job)
+        assert_as_in_full(jobs, said)
         spared += len(jobs) - parsed
     return spared / (300 * len(seeds))
 
 
 def test_every_job_gets_what_the_full_parse_would_give_it(monkeypatch):
     assert check(range(50), monkeypatch) > 0.05
-
-
-@pytest.mark.parametrize("killed", [False, True])
-def test_a_second_process_changes_no_verdict_even_if_it_dies(killed, monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
-    sorting = Sorting()
-    sorting.notice(Page("redis:default", "pending", [], behind=WORTH_A_PROCESS))
-    process, pages = sorting._process, [list(Makers(seed).jobs(80)) for seed in range(8)]
-    pages += [list(map(ordinary, range(500)))]
-    sorted_here = []
-    monkeypatch.setattr(Sorter, "sort", spy(Sorter.sort, sorted_here))
-    if killed:
-        process.kill()
-
-    said, _ = sort(pages, sorting)
-
-    assert said == [in_full(job).problems for page in pages for job in page]
-    assert bool(sorted_here) == killed
-    assert process.returncode is not None
-
-
-def spy(sort, sizes):
-    return lambda self, jobs, groups: sizes.append(jobs) or sort(self, jobs, groups)
 
 
 def ordinary(number, note=None, ids=None):
@@ -61,8 +33,7 @@ def ordinary(number, note=None, ids=None):
     return json.dumps({"job": OBJECT_HANDLER, "data": data}).encode()
 
 
-@pytest.mark.parametrize("before", [100, 3000])
-def test_only_the_odd_among_many_are_parsed(before):
+def test_only_the_odd_among_many_are_parsed():
     odd = [
         ordinary(1, note="i:5;"),
         ordinary(1, note=string("App\\Gone")),
@@ -73,13 +44,33 @@ def test_only_the_odd_among_many_are_parsed(before):
         ordinary(1)[:-1],
         ordinary(1).replace(b"word", b"w\xffrd"),
         ordinary(1).replace(b"word", b"\\ud800"),
+        ordinary(1).replace(b"word", b"w\xc3rd"),
+        ordinary(1).replace(b"word", b"w\x80rd"),
+        ordinary(1).replace(b"word", b"w\xed\xa0\x80"),
+        ordinary(1).replace(b"word", b"wo\\udc00"),
+        ordinary(1).replace(b"word", b"wo\nd"),
+        ordinary(1, note=string("App\\Gone")).replace(b"App\\\\G", b"\\u0041pp\\\\G"),
+        ordinary(1).replace(b'"job"', b'"task"'),
+        ordinary(1).replace(b"@call", b"@fire"),
+        ordinary(1).replace(b"}}", b"},}"),
+        ordinary(1, ids="a:1:{i:0;" * 5000 + "N;" + "}" * 5000),
         re.sub(rb'"O:.*}"', b"null", ordinary(1)),
         re.sub(rb'"O:.*}"', b'["O:"]', ordinary(1)),
     ]
-    usual = list(map(ordinary, range(before)))
+    usual = list(map(ordinary, range(100)))
     said, parsed = sort([usual[:50], usual, usual + odd])
     assert said[-len(odd) :] == [in_full(job).problems for job in odd]
     assert parsed <= len(odd) + 2
+
+
+def test_a_job_that_repeats_a_key_speaks_for_no_other():
+    def holding(first, second):
+        items = [(first, 'O:1:"A":0:{}'), (second, 'O:1:"B":0:{}')]
+        return ordinary(1, ids="a:" + pairs(items))
+
+    jobs = [holding(0, 0), *[holding(0, 1)] * 30, holding(0, 0)]
+
+    assert sort([jobs])[0] == [in_full(job).problems for job in jobs]
 
 
 if __name__ == "__main__":

@@ -104,9 +104,9 @@ def try_redis(trials: Sequence[tuple[str | None, str, tuple[str, ...]]]) -> dict
 
 @question
 def redis_exchange(
-    id: str, address: str | None, tls_options: str, seconds: float, commands: str
+    id: str, address: str | None, tls_options: str, seconds: float, commands: str, sieve: Any = None
 ) -> str:
-    """Passes bytes to a Redis server that only the host can reach, and gives its reply."""
+    """Passes bytes to a Redis server from the host, and gives its reply."""
 
 
 @question
@@ -123,11 +123,13 @@ class JobRow(Struct, array_like=True, gc=False):
     queue: str
     state: JobState
     attempts: int
-    stored: str | tuple[bytes]  # the latter if it is not UTF-8
+    stored: str | tuple[bytes] | int  # if it is not UTF-8; if a sieve has kept it back
 
     @property
-    def payload(self) -> bytes:
-        return self.stored.encode() if isinstance(self.stored, str) else self.stored[0]
+    def job(self) -> bytes | int:
+        if isinstance(self.stored, tuple):
+            return self.stored[0]
+        return self.stored.encode() if isinstance(self.stored, str) else self.stored
 
 
 class JobRows(Struct):
@@ -138,7 +140,12 @@ class JobRows(Struct):
 
 @question
 def unread_rows(
-    connection: str, limit: int, bytes: int, ranges: Sequence[Any], witnesses: Sequence[Any] | None
+    connection: str,
+    limit: int,
+    bytes: int,
+    ranges: Sequence[Any],
+    witnesses: Sequence[Any] | None,
+    sieve: Any = None,
 ) -> JobRows: ...
 
 

@@ -1,1 +1,1 @@
-"""Grouping alike jobs, so that only one of each group is parsed in full."""
+"""Telling with regular expressions which jobs are alike, so that few are parsed in full."""

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from itertools import chain, compress
 from typing import NamedTuple
 
-from deploykit.audit.matching.sorter import MAX_SORTS, UNSORTED
+from deploykit.audit.matching.sorter import Sort
 from deploykit.audit.payloads.envelopes import command_of
 from deploykit.audit.payloads.problems import Problem
 from deploykit.audit.payloads.signatures import Signature, signatures_in
+
+MAX_SORTS = 50_000  # past that they are worked out again
 
 
 class Judged(NamedTuple):
@@ -25,20 +27,24 @@ class Alike:
         self,
         judge: Callable[[list[bytes]], list[Judged]],
         verify: Callable[[list[Signature]], list[bool]],
+        on_sound: Callable[[Sort, bool], None],  # a sort with no problem, and whether it is signed
     ) -> None:
-        self._judge, self._verify = judge, verify
+        self._judge, self._verify, self._on_sound = judge, verify, on_sound
         self._forget()
 
-    def problems(self, payloads: Sequence[bytes], sorts: Sequence[int]) -> dict[int, list[Problem]]:
+    def problems(
+        self, payloads: Sequence[bytes], sorts: Sequence[Sort | None]
+    ) -> dict[int, list[Problem]]:
         """Of each payload that has any, by its place and in order."""
         if len(self._known) + len(self._one_by_one) > MAX_SORTS:
             self._forget()
         if self._sound.issuperset(sorts):
             return {}
-        new = set(sorts).difference(self._known, self._one_by_one)
-        judged = self._in_full(payloads, sorted(map(sorts.index, new)))
+        examples = {sort: at for at, sort in enumerate(sorts) if sort and sort not in self._known}
+        new = {at: sort for sort, at in examples.items() if sort not in self._one_by_one}
+        judged = self._in_full(payloads, sorted(new))
         for at, found in judged.items():
-            self._learn(sorts[at], payloads[at], found)
+            self._learn(new[at], payloads[at], found)
 
         known = list(map(self._known.get, sorts))
         alone = [at for at, problems in enumerate(known) if problems is None and at not in judged]
@@ -48,15 +54,15 @@ class Alike:
         return {at: problems for at, problems in enumerate(known) if problems}
 
     def _forget(self) -> None:
-        self._known: dict[int, list[Problem]] = {}
-        self._sound: set[int] = set()  # known to need nothing more
-        self._signed: set[int] = set()
-        self._one_by_one = {UNSORTED}
+        self._known: dict[Sort | None, list[Problem]] = {}
+        self._sound: set[Sort] = set()  # known to need nothing more
+        self._signed: set[Sort] = set()
+        self._one_by_one: set[Sort] = set()
 
     def _in_full(self, payloads: Sequence[bytes], places: list[int]) -> dict[int, Judged]:
         return dict(zip(places, self._judge([payloads[at] for at in places]), strict=True))
 
-    def _learn(self, sort: int, payload: bytes, judged: Judged) -> None:
+    def _learn(self, sort: Sort, payload: bytes, judged: Judged) -> None:
         signed = {it for it in judged.signatures if it.hash is not None}
         # Those of an encrypted job, for one, are not to be found without parsing.
         if not judged.by_shape or (signed and not signed.issubset(_signatures(payload))):
@@ -67,8 +73,10 @@ class Alike:
             self._signed.add(sort)
         elif not judged.problems:
             self._sound.add(sort)
+        if not judged.problems:
+            self._on_sound(sort, bool(signed))
 
-    def _wrongly_signed(self, payloads: Sequence[bytes], sorts: Sequence[int]) -> list[int]:
+    def _wrongly_signed(self, payloads: Sequence[bytes], sorts: Sequence[Sort | None]) -> list[int]:
         places = list(compress(range(len(sorts)), map(self._signed.__contains__, sorts)))
         found = [_signatures(payloads[at]) for at in places]
         valid = self._verify(list(chain.from_iterable(found)))

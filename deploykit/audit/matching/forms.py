@@ -8,14 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from deploykit.audit.matching.readings import (
-    STD_CLASS,
-    Reading,
-    is_wrapper,
-    readings_of,
-)
-from deploykit.audit.matching.repeats import spell_out_cases
-from deploykit.audit.matching.spellings import BETWEEN
+from deploykit.audit.matching.grammar import STD_CLASS
+from deploykit.audit.matching.readings import Reading, readings_of
 from deploykit.audit.payloads.parsing import MAX_ARGUMENTS, MAY_NAME_A_CLASS, may_carry_a_call
 from deploykit.php.unserialize import (
     Array,
@@ -26,11 +20,13 @@ from deploykit.php.unserialize import (
     unserialize,
 )
 
-MAX_SLOTS, MAX_DEPTH = 1000, 24
-MAX_KEYS = 48  # an array with more has data for keys
-MAX_EXACT_BYTES = 999
-MAX_VARYING = 4  # places in an array of plain data; with more it is taken for a tree
-_DATA = (STD_CLASS, False, False)  # among a slot's objects
+MAX_SLOTS, MAX_DEPTH = 600, 24
+MAX_KEYS = 100  # of an array whose layout is learnt
+MAX_LEAVES = 64
+MAX_EXACT_BYTES = 4000
+_LETTERS = {int: "i", float: "d", bool: "b", bytes: "s", type(None): "N", EnumCase: "E"}
+
+Scalar = bool | int | float | bytes | EnumCase | None
 
 
 @dataclass
@@ -40,35 +36,15 @@ class Slot:
     reading: Reading
     optional: bool = False
     arguments: bool = False  # a short array here is a record, and only a long one a bag
-    scalars: set[type] = field(default_factory=set)  # other than strings
-    lengths: set[int] = field(default_factory=set)  # of strings whose text is of no account
-    texts: set[bytes] = field(default_factory=set)  # the other strings
-    cases: set[EnumCase] = field(default_factory=set)
-    objects: "dict[tuple[str, bool, bool], Record]" = field(default_factory=dict)
+    free: set[str] = field(default_factory=set)  # the letters of scalars whose values do not count
+    exact: dict[str, set[Scalar]] = field(default_factory=dict)  # the others, by letter
+    objects: "dict[tuple[str, bool, bool, bool], Record]" = field(default_factory=dict)
     serialized: "Slot | None" = None  # a value inside a string
     reference: bool = False
-    empty: bool = False  # an array, as the next three are
+    trees: set[tuple[str, int]] = field(default_factory=set)  # see `grammar.tree`
+    empty: bool = False  # an array, as the next two are
     record: "Record | None" = None
     bag: "Bag | None" = None
-    tree: bool = False  # see `trees.py`
-
-    def inside(self) -> "Iterator[Slot]":
-        """Those of its arrays and its stdClass, at any depth."""
-        fields = [*(self.record or ()), *self.objects.get(_DATA, ())]
-        for slot in (*(it for _, it in fields), *([self.bag.item] if self.bag else ())):
-            yield slot
-            yield from slot.inside()
-
-    @property
-    def is_plain(self) -> bool:
-        objects = self.objects.keys() - {_DATA}
-        return not (self.texts or self.cases or objects or self.serialized or self.reference)
-
-    @property
-    def varies(self) -> bool:
-        """In ways that each make another signature."""
-        others = (self.lengths, self.empty, self.record, self.bag, self.tree, self.objects)
-        return self.optional or len(self.scalars) + sum(map(bool, others)) > 1
 
 
 Record = list[tuple[bytes | int, Slot]]
@@ -76,128 +52,188 @@ Record = list[tuple[bytes | int, Slot]]
 
 @dataclass
 class Bag:
-    """Arrays of any size, whose keys and order are of no account."""
+    """Arrays in which it counts only which sorts of *leaf* there are, not where or how often.
 
-    item: Slot
-    named: bool = False  # some keys are strings
-    largest: int = 0
+    A leaf is a link of a chain, or else what is neither plain data nor an array. Its slot is
+    *closed*: all that it matches has one shape.
+    """
+
+    leaves: list[Slot] = field(default_factory=list)
+    depth: int = 1  # of the arrays around the deepest
 
 
-class _TooLarge(Exception):
-    pass
+class _Unfit(Exception):
+    """No pattern could match such a value, or it would be too large."""
 
 
 class Form:
     """Learns the layout of one kind of job from examples, so that a pattern can match it."""
 
-    def __init__(self, readings: list[Reading]) -> None:
-        self._readings = readings
-        self._with_bags, self.spells_out_cases = True, False
-        self._begin()
+    def __init__(self) -> None:
+        self.command = Slot(Reading.SERIALIZED)
+        # A reference counts the values before it, so in such a job the whole layout counts.
+        self.with_references = Slot(Reading.SERIALIZED)
+        self.context: list[tuple[str, Slot]] = []  # closed, with the keys of `context_entries`
+        self.spells_out_cases = False  # before a job is matched
+        self.size = 0
 
-    def learn(self, job: bytes) -> None:
-        ready = spell_out_cases(job) if self.spells_out_cases else job
-        texts = ready.split(BETWEEN, len(self.roots) - 1)
-        with suppress(UnserializeError, _TooLarge):
-            for root, text in zip(self.roots, texts, strict=False):
-                self._met: dict[int, Value] = {}
-                self._add(root, unserialize(text), 0)
-        # A reference counts the values before it, so their number has to be known.
-        if self._has_references and self._has_bags:
-            # First try without those to enum cases. If others remain, do without bags and trees.
-            self._with_bags = self.spells_out_cases = not self.spells_out_cases
-            self._begin()
-            self.learn(job)
+    def learn(self, command: bytes, context: list[tuple[str, bytes]]) -> None:
+        by_layout = b";r:" in command
+        if b";R:" in command or any(b";r:" in entry.lower() for _, entry in context):
+            return
+        learner = _Learner(MAX_SLOTS - self.size, by_layout=by_layout)
+        with suppress(UnserializeError, _Unfit):
+            learner.add(self.with_references if by_layout else self.command, unserialize(command))
+            for key, entry in context:
+                closed, size = _closed(Reading.TYPE, unserialize(entry), 0)
+                if (key, closed) not in self.context:
+                    learner.make_room(size + 1)
+                    self.context.append((key, closed))
+        self.size += learner.size
 
-    def _begin(self) -> None:
-        self.size, self._has_bags, self._has_references = 0, False, False
-        self.roots = [Slot(reading) for reading in self._readings]
+
+class _Learner:
+    """Adds one example to slots."""
+
+    def __init__(self, room: int, *, by_layout: bool = False, closed: bool = False) -> None:
+        self.size, self._room, self._by_layout, self._closed = 0, room, by_layout, closed
+        self._met: dict[int, Value] = {}
+
+    def make_room(self, slots: int) -> None:
+        if self.size + slots > self._room:
+            raise _Unfit
+        self.size += slots
+
+    def add(self, slot: Slot, value: Value, depth: int = 0) -> None:
+        if depth > MAX_DEPTH:
+            raise _Unfit
+        if isinstance(value, Object | EnumCase) and id(value) in self._met:
+            if not self._by_layout or slot.reading is not Reading.TYPE:
+                raise _Unfit
+            slot.reference = True
+        elif isinstance(value, dict):
+            self._add_array(slot, value, depth)
+        elif isinstance(value, Object):
+            self._add_object(slot, value, depth)
+        elif isinstance(value, bytes) and _holds_a_value(slot, value):
+            slot.serialized = slot.serialized or self._slot(Reading.SERIALIZED)
+            self.add(slot.serialized, unserialize(value), depth + 1)
+        else:
+            self._add_scalar(slot, value)
 
     def _slot(self, reading: Reading, *, optional: bool = False) -> Slot:
-        if self.size >= MAX_SLOTS:
-            raise _TooLarge
-        self.size += 1
+        self.make_room(1)
         listed = reading is Reading.ARGUMENTS
         return Slot(Reading.TYPE if listed else reading, optional, listed)
 
-    def _add(self, slot: Slot, value: Value, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise _TooLarge
-        if isinstance(value, bytes):
-            self._add_string(slot, value, depth)
-        elif isinstance(value, dict):
-            self._add_array(slot, value, depth)
-        elif not isinstance(value, Object | EnumCase):
-            slot.scalars.add(type(value))
-        elif id(value) in self._met:
-            self._has_references = True
-            slot.reference = slot.reading is Reading.TYPE
-        elif isinstance(value, EnumCase):
+    def _add_scalar(self, slot: Slot, value: Scalar) -> None:
+        letter = _LETTERS[type(value)]
+        if value is None or (slot.reading is Reading.TYPE and _level(value) == 0):
+            slot.free.add(letter)
+        elif isinstance(value, bytes) and len(value) > MAX_EXACT_BYTES:
+            raise _Unfit
+        elif len(values := slot.exact.setdefault(letter, set())) < 2:
+            values.add(value)
+        if isinstance(value, EnumCase):
             self._met[id(value)] = value
-            slot.cases.add(value)
-        else:
-            self._met[id(value)] = value
-            special = is_wrapper(value), may_carry_a_call(value)
-            record = slot.objects.setdefault((value.name, *special), [])
-            self._merge(record, value.fields, readings_of(value), depth)
-            if value.name == STD_CLASS and self._in_any_order(slot):
-                self._make_tree_if_irregular(slot)
 
-    def _add_string(self, slot: Slot, value: bytes, depth: int) -> None:
-        if slot.reading is not Reading.VALUE and value.startswith((b"O:", b"a:")):
-            with suppress(UnserializeError):
-                inner = unserialize(value)
-                slot.serialized = slot.serialized or self._slot(slot.reading)
-                self._add(slot.serialized, inner, depth + 1)
-                return
-        if slot.reading is Reading.TYPE and not MAY_NAME_A_CLASS.match(value):
-            slot.lengths.add(len(value))
-        elif len(value) <= MAX_EXACT_BYTES and len(slot.texts) < 2:
-            slot.texts.add(value)
+    def _add_object(self, slot: Slot, found: Object, depth: int) -> None:
+        self._met[id(found)] = found
+        if found.custom is not None:
+            raise _Unfit
+        if not self._by_layout and (level := _level(found)):
+            slot.trees.add(("O", level))
+        else:
+            # How its fields are read depends on these.
+            has = found.fields.__contains__
+            key = found.name, has(b"mailable"), has(b"notification"), may_carry_a_call(found)
+            self._merge(slot.objects.setdefault(key, []), found.fields, readings_of(found), depth)
 
     def _add_array(self, slot: Slot, array: Array, depth: int) -> None:
+        is_call = slot.arguments and len(array) <= MAX_ARGUMENTS
+        in_any_order = slot.reading in (Reading.TYPE, Reading.LINKS) and not self._by_layout
         if not array:
             slot.empty = True
-            return
-        is_list = all(isinstance(key, int) for key in array)
-        too_many = max(len(array), len(slot.record or ())) > MAX_KEYS
-        is_call = slot.arguments and len(array) <= MAX_ARGUMENTS
-        in_any_order = self._in_any_order(slot) and not is_call
-        if in_any_order and (is_list or too_many or (slot.bag and slot.bag.named)):
-            slot.bag = bag = slot.bag or Bag(self._slot(slot.reading))
-            bag.largest, self._has_bags = max(bag.largest, len(array)), True
-            if not is_list:
-                slot.record, bag.named = slot.record if slot.arguments else None, True
-            for item in array.values():
-                self._add(bag.item, item, depth + 1)
-        else:
+        elif is_call or not in_any_order or not self._add_in_any_order(slot, array, depth):
+            if len(array) > MAX_KEYS:
+                raise _Unfit
             slot.record = slot.record or []
-            reading = Reading.TYPE if slot.reading is Reading.VARIABLES else slot.reading
+            reading = _OF_ITEMS.get(slot.reading, slot.reading)
             self._merge(slot.record, array, [reading] * len(array), depth)
-        if in_any_order:
-            self._make_tree_if_irregular(slot)
 
-    def _in_any_order(self, slot: Slot) -> bool:
-        return self._with_bags and slot.reading is Reading.TYPE
-
-    def _make_tree_if_irregular(self, slot: Slot) -> None:
-        inside = [] if slot.arguments else list(slot.inside())
-        is_irregular = slot.tree or sum(it.varies for it in inside) > MAX_VARYING
-        if (is_irregular or any(it.tree for it in inside)) and all(it.is_plain for it in inside):
-            slot.record, slot.bag, slot.tree = None, None, True
-            slot.objects.pop(_DATA, None)
-            self.size, self._has_bags = self.size - len(inside), True
+    def _add_in_any_order(self, slot: Slot, array: Array, depth: int) -> bool:
+        """False where a closed slot would have to tell bags apart."""
+        is_chain = slot.reading is Reading.LINKS
+        if not is_chain and (level := _level(array)) is not None:
+            slot.trees.add(("a", level))
+            return True
+        bag = slot.bag or Bag()
+        for leaf, nested in ((it, 1) for it in array.values()) if is_chain else _leaves(array):
+            closed, size = _closed(_OF_ITEMS.get(slot.reading, slot.reading), leaf, depth + 1)
+            bag.depth = max(bag.depth, nested)
+            if closed not in bag.leaves:
+                if self._closed and bag.leaves:
+                    return False
+                if len(bag.leaves) >= MAX_LEAVES:
+                    raise _Unfit
+                self.make_room(size + 1)
+                bag.leaves.append(closed)
+        slot.bag = bag
+        return True
 
     def _merge(self, record: Record, fields: Array, readings: list[Reading], depth: int) -> None:
         """Laravel leaves out a property that has its default, so any key may turn out optional."""
-        at, is_first = 0, not record
+        at, is_first, filled = 0, not record, []
         for (key, value), reading in zip(fields.items(), readings, strict=True):
             found = next((n for n in range(at, len(record)) if record[n][0] == key), None)
             if found is None:
                 record.insert(found := at, (key, self._slot(reading, optional=not is_first)))
             for _, skipped in record[at:found]:
                 skipped.optional = True
-            self._add(record[found][1], value, depth + 1)
+            filled.append((record[found][1], value))
             at = found + 1
         for _, skipped in record[at:]:
             skipped.optional = True
+        for slot, value in filled:  # only now, so that no record is left without a key
+            self.add(slot, value, depth + 1)
+
+
+_OF_ITEMS = {Reading.VARIABLES: Reading.TYPE, Reading.LINKS: Reading.SERIALIZED}
+
+
+def _closed(reading: Reading, value: Value, depth: int) -> tuple[Slot, int]:
+    """A slot that has learnt only this value, and how many it has inside."""
+    learner, slot = _Learner(MAX_SLOTS, closed=True), Slot(reading)
+    learner.add(slot, value, depth)
+    return slot, learner.size
+
+
+def _holds_a_value(slot: Slot, text: bytes) -> bool:
+    if slot.reading is Reading.SERIALIZED and text.startswith((b"O:", b"a:")):
+        with suppress(UnserializeError):
+            unserialize(text)
+            return True
+    return False
+
+
+def _level(value: Value, depth: int = 0) -> int | None:
+    """As in `grammar.tree`. None if it is not plain data."""
+    if depth > MAX_DEPTH:
+        raise _Unfit
+    if isinstance(value, Object):
+        is_data = value.name == STD_CLASS and value.custom is None
+        inside = _level(value.fields, depth) if is_data else None
+        return None if inside is None else min(inside + 1, 2)
+    if isinstance(value, dict):
+        levels = [_level(item, depth + 1) for item in value.values()]
+        return None if None in levels else max(filter(None, levels), default=0)
+    is_name = isinstance(value, bytes) and MAY_NAME_A_CLASS.match(value)
+    return None if is_name or isinstance(value, EnumCase) else 0
+
+
+def _leaves(array: Array, depth: int = 1) -> Iterator[tuple[Value, int]]:
+    for item in array.values():
+        if isinstance(item, dict):
+            yield from _leaves(item, depth + 1)
+        elif _level(item) != 0:
+            yield item, depth

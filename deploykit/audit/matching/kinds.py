@@ -1,102 +1,105 @@
-"""Takes the serialized values out of jobs, and puts those of one class together."""
+"""Takes a job's JSON apart, and readies its command for the pattern of its kind.
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+A host does the same with the same expressions, in `app/php/sifting/sieve.php`.
+"""
 
-import msgspec
+import re
+from contextlib import suppress
+from functools import cache
 
-from deploykit.audit.matching.spellings import BETWEEN
-from deploykit.audit.payloads.envelopes import context_entries
-from deploykit.facts import Head
+import pcre2
 
-WORTH_DECRYPTING = 64  # jobs; of fewer, too many would be decrypted again for the full parse
+from deploykit.audit.matching.grammar import JSON_NUMBER, JSON_TEXT, json_value, whole
+from deploykit.audit.matching.spellings import KEY, PLAIN, TEXT, listed, literal
+from deploykit.audit.payloads.envelopes import CONTEXT, OBJECT_HANDLER
 
-Decrypt = Callable[[list[str]], list[bytes | None]]
+MAX_BYTES = 2 << 20  # of a job that is matched
+MAX_CASES = 32  # that are spelled out in one job
+REFERENCE = r";r:(\d{1,5});"
 
-_decode_strings = msgspec.json.Decoder(list[str]).decode
-
-
-class Kind(NamedTuple):
-    """All that counts in a job's JSON, other than its serialized values."""
-
-    name: str
-    timeout: int | float | None
-    context_keys: tuple[str, ...]
-    carried: bytes | None = None  # such as the mail in a job of the framework's; only for speed
-    encrypted: bool = False
-
-
-class Group(NamedTuple):
-    """The jobs of one kind in a page."""
-
-    kind: Kind
-    places: list[int]
-    commands: bytes | list[bytes]  # a JSON array, which is cheap to pass on, or else decrypted
-    contexts: list[bytes]  # for each job, if this kind has any
-
-    def texts(self) -> list[bytes]:
-        """Each job's command, and then the entries of its Context."""
-        commands = self.commands
-        if isinstance(commands, bytes):
-            commands = list(map(str.encode, _strings(commands)))
-        return list(map(bytes.__add__, commands, self.contexts)) if self.contexts else commands
+_NAME = f'"({JSON_TEXT})"'
+_SIMPLE = json_value(0)
+# The end of a plain command is guessed. The pattern of its kind matches no wrong guess.
+_COMMAND = rf'"((?>O:(?:[^}}]*+\}}(?!"))*+[^}}]*+\}}|(?!O:){JSON_TEXT}))"'
+_DATA = f'"commandName": ?+{_NAME}|"command": ?+{_COMMAND}|"batchId": ?+{_SIMPLE}'
+_MEMBERS = {
+    "uuid": f'(?>"({PLAIN}*+)"|null)',
+    "displayName": f"(?>{_NAME}|null)",
+    "timeout": f"(?>null|({JSON_NUMBER}))",
+    "data": listed("{", _DATA, "}"),
+    CONTEXT: r"(?>null|\[\]|((?=\{)(?&json2)))",
+    "id": f'(?>"({PLAIN}*+)"|null)',
+    "attempts": r"(?>0|([1-9]\d{0,8}))",
+    "job": f'"{literal(OBJECT_HANDLER)}(")',
+}
 
 
-def by_kind(heads: Sequence[Head | None], decrypt: Decrypt) -> list[Group]:
-    """Jobs that are out of the ordinary are left out."""
-    contexts: dict[int, bytes] = {}
-    found: dict[tuple[Any, ...], tuple[list[int], list[msgspec.Raw]]]
-    found = defaultdict(lambda: ([], []))
-    for at, head in enumerate(heads):
-        if head is not None:
-            data, keys = head.data, ()
-            if head.context is not None and (entries := context_entries(head.context)):
-                keys, values = zip(*entries, strict=True)
-                contexts[at] = BETWEEN + BETWEEN.join(values)
-            places, commands = found[data.name, head.timeout, keys]
-            places.append(at)
-            commands.append(data.command)
-    for key in [key for key in found if key[0].startswith("Illuminate\\")]:
-        for at, command in zip(*found.pop(key), strict=True):
-            places, commands = found[*key, (head := heads[at]) and bytes(head.shown)]
-            places.append(at)
-            commands.append(command)
-
-    # A command that is not like the first of its class will match nothing.
-    groups, sealed = [], []
-    for key, (places, commands) in found.items():
-        kind, array = Kind(*key), msgspec.json.encode(commands)
-        if array.startswith(b'["O:'):
-            groups.append(Group(kind, places, array, []))
-        else:
-            sealed.append((kind, places, array))
-    if sum(len(places) for _, places, _ in sealed) >= WORTH_DECRYPTING:
-        groups += _opened(sealed, decrypt)
-    for group in groups:
-        if group.kind.context_keys:
-            group.contexts.extend(map(contexts.__getitem__, group.places))
-    return groups
+def _member(*keys: str) -> str:
+    """One of these, or one that no rule reads."""
+    other = f'(?!(?:{"|".join(_MEMBERS)})"){PLAIN}*+": ?+{json_value(4)}'
+    known = (f'{key}": ?+{_MEMBERS.get(key, _SIMPLE)}' for key in keys)
+    return f'"(?>{"|".join(known)}|{other})'
 
 
-def _opened(sealed: list[tuple[Kind, list[int], bytes]], decrypt: Decrypt) -> Iterator[Group]:
-    of_each = [_strings(array) for _, _, array in sealed]
-    opened = iter(decrypt([command for commands in of_each for command in commands]))
-    for (kind, places, _), commands in zip(sealed, of_each, strict=True):
-        plain = {
-            at: text
-            for at, command, text in zip(places, commands, opened, strict=False)
-            if text
-            and not command.startswith("O:")
-            and not (kind.context_keys and BETWEEN in text)  # it would hide where that begins
-        }
-        yield Group(kind._replace(encrypted=True), list(plain), list(plain.values()), [])
+def _optional(*keys: str) -> str:
+    return "".join(f'(?:,"{key}":{_SIMPLE})?+' for key in keys)
 
 
-def _strings(array: bytes) -> list[str]:
-    """What is not a valid string becomes an empty one, which matches nothing."""
+# The same groups as in any order, in half the time.
+_IN_LARAVELS_ORDER = (
+    rf'\{{"uuid":{_MEMBERS["uuid"]},"displayName":{_NAME},"job":"{literal(OBJECT_HANDLER)}"'
+    f'{_optional("maxTries", "maxExceptions", "failOnTimeout", "backoff")},"timeout":'
+    f"{_MEMBERS['timeout']}{_optional('retryUntil', 'deleteWhenMissingModels')}"
+    rf',"data":\{{"commandName":{_NAME},"command":{_COMMAND}{_optional("batchId")}\}}'
+    rf"(?:,{_member('createdAt', CONTEXT, 'id', 'attempts', 'delay')})*+(\}})"
+)
+_IN_ANY_ORDER = listed("{", _member(*_MEMBERS), "}") + "(?(4)(?(5)(?(9)|(*F))|(*F))|(*F))"
+# Its groups: uuid, displayName, timeout, commandName, command, Context, id and attempts.
+ENVELOPE = whole(rf"\A(?|{_IN_LARAVELS_ORDER}|{_IN_ANY_ORDER})[\r\n]*+\z", 9)
+# For a number, a colon, a key and a command: the enum case that comes after so many values.
+NTH_CASE = whole(rf"\A(?&values){KEY}(?=E:1?\d?\d:)(E:{TEXT};)", 1)
+
+_references = re.compile(REFERENCE.encode()).findall
+
+
+def take_apart(job: bytes) -> list[bytes] | None:
+    """Its kind, timeout, Context and command, as JSON has them. None if it is not ordinary."""
+    parts = len(job) <= MAX_BYTES and substitute(compiled(ENVELOPE), b"$4\n$2\n$3\n$6\n$5", job)
+    if not parts:
+        return None
+    name, shown, *rest = parts.split(b"\n", 4)
+    # The framework's jobs each carry one of the app's classes, which is what they are shown as.
+    return [b"%s %s" % (name, shown) if name.startswith(b"Illuminate\\") else name, *rest]
+
+
+def spell_out_cases(command: bytes) -> bytes:
+    """PHP writes an enum case once, and then as a reference, which counts the values before it.
+
+    That number differs with the size of every array on the way. The case gives the same shape.
+    """
+    for number in list(dict.fromkeys(_references(command)))[:MAX_CASES]:
+        before = b"%d:i:0;" % (int(number) - 1)
+        if found := substitute(compiled(NTH_CASE), b"$1\n", before + command):
+            case, _, rest = found.partition(b"\n")
+            command = command.removesuffix(rest) + rest.replace(b";r:%s;" % number, b";" + case)
+    return command
+
+
+def substitute(expression: pcre2.Pattern, template: bytes, text: bytes) -> bytes | None:
+    """None if it does not match, or if matching takes more than PCRE allows."""
     try:
-        return _decode_strings(array)
-    except ValueError:
-        items = msgspec.json.decode(array, type=list[msgspec.Raw])
-        return [_strings(b"[%s]" % item)[0] for item in items] if len(items) > 1 else [""]
+        result, matches = expression.subn(template, text)
+    except pcre2.LibraryError:
+        return None
+    return bytes(result) if matches else None
+
+
+def compile_expression(source: str) -> pcre2.Pattern:
+    """Raises PatternError if it is too large."""
+    expression = pcre2.compile(source.encode(), jit=False)
+    with suppress(pcre2.LibraryError):  # a system may forbid it
+        expression.jit_compile()
+    return expression
+
+
+compiled = cache(compile_expression)

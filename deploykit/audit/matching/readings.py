@@ -3,10 +3,9 @@
 from enum import Enum, auto
 from typing import Any
 
+from deploykit.audit.matching.grammar import STD_CLASS
 from deploykit.audit.payloads.parsing import READ_BY_VALUE, may_carry_a_call
 from deploykit.php.unserialize import Object
-
-STD_CLASS = "stdClass"  # as `json_decode()` makes them: its keys are data
 
 
 class Reading(Enum):
@@ -15,11 +14,12 @@ class Reading(Enum):
     TYPE = auto()  # of an array, whether it is empty and which kinds of item it has
     VALUE = auto()
     SERIALIZED = auto()  # by value, but of a string that unserializes, only the value inside it
+    LINKS = auto()  # of an array, which items it has if they are read in that way
     VARIABLES = auto()  # of an array, its keys, and each item by its type
     ARGUMENTS = auto()  # the same of a short array, and of anything else its type
 
 
-_OF_ANY_OBJECT = dict.fromkeys(READ_BY_VALUE, Reading.VALUE) | {b"chained": Reading.SERIALIZED}
+_OF_ANY_OBJECT = dict.fromkeys(READ_BY_VALUE, Reading.VALUE) | {b"chained": Reading.LINKS}
 _OF_A_WRAPPER = {b"data": Reading.SERIALIZED} | dict.fromkeys(
     b"channels class method options \0*\0data relations collectionClass".split(), Reading.VALUE
 )
@@ -31,7 +31,7 @@ _OF_A_CLOSURE = {
 }
 
 
-def is_wrapper(found: Object) -> bool:
+def _is_wrapper(found: Object) -> bool:
     """Whether it may be the framework's stand-in for a model, or for what a job really runs."""
     by_keys = b"mailable" in found.fields or b"notification" in found.fields
     return (by_keys and found.name != STD_CLASS) or found.name.startswith("Illuminate\\")
@@ -42,7 +42,7 @@ def readings_of(found: Object) -> list[Reading]:
     readings: dict[Any, Reading] = {}
     if found.name != STD_CLASS:
         readings.update(_OF_ANY_OBJECT)
-    if is_wrapper(found):
+    if _is_wrapper(found):
         readings.update(_OF_A_WRAPPER)
     if found.name.startswith("Laravel\\SerializableClosure\\"):
         readings.update(_OF_A_CLOSURE)

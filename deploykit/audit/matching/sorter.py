@@ -4,93 +4,130 @@ Every job is matched against a pattern, byte for byte. Any that does not match s
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+import pcre2
 
 from deploykit.audit.matching.forms import Form
-from deploykit.audit.matching.kinds import Group, Kind
+from deploykit.audit.matching.kinds import spell_out_cases, take_apart
 from deploykit.audit.matching.patterns import Pattern
-from deploykit.audit.matching.readings import Reading
+from deploykit.audit.payloads.envelopes import context_entries
 
 LEARN_AFTER = 16  # jobs that did not match
-UNROLL_AFTER = 1000  # jobs that did
-EXAMPLES = 16
-MAX_KINDS, MAX_SORTS = 5000, 50_000  # past that they are worked out again
-MAX_BYTES = 2 << 20  # of a job that is matched, which can take many times its size in memory
-UNSORTED = 0
+LESSONS, EXAMPLES = 4, 20  # in one page; in one lesson
+MAX_KINDS = 2000  # past that they are learnt again
+WORTH_DECRYPTING = 64  # jobs; of fewer, too many would be decrypted again for the full parse
+SEALED = b"sealed "  # before the kind of an encrypted job
+
+Decrypt = Callable[[list[str]], list[bytes | None]]
+Sort = tuple[Pattern, bytes]  # with the timeout and the signature
 
 
-class _Matcher:
-    """For the jobs of one kind."""
-
-    def __init__(self, entries: int, numbers: Iterator[int]) -> None:
-        self.form = Form([Reading.SERIALIZED, *[Reading.TYPE] * entries])
-        self._sorts: dict[Hashable, int] = defaultdict(numbers.__next__, {None: UNSORTED})
-        self._pattern: Pattern | None = None
-        self._unrolled: Pattern | None = None
-        self._matched = 0
-        self._missed, self._patience = 0, float(LEARN_AFTER)
-
-    @property
-    def size(self) -> int:
-        return len(self._sorts)
-
-    def sort(self, texts: list[bytes]) -> Iterator[int]:
-        if max(map(len, texts), default=0) > MAX_BYTES:
-            texts = [text if len(text) <= MAX_BYTES else b"" for text in texts]
-        return map(self._sorts.__getitem__, self._signatures(texts))
-
-    def _signatures(self, texts: list[bytes]) -> list[Hashable | None]:
-        if self._unrolled is None and self._matched >= UNROLL_AFTER:
-            self._unrolled = Pattern(self.form, unrolled=True)
-        self._matched += len(texts) if self._pattern else 0
-        found = _match(texts, self._unrolled, self._pattern)
-        if None not in found:
-            return found
-        missed = [text for text, signature in zip(texts, found, strict=True) if signature is None]
-        self._missed += len(missed)
-        if self._missed < self._patience:
-            return found
-        for text in missed[:: len(missed) // EXAMPLES + 1]:
-            self.form.learn(text)
-        self._pattern = Pattern(self.form)
-        self._sorts.clear()  # signatures mean something else now
-        self._sorts[None] = UNSORTED
-        self._unrolled, self._matched = None, 0
-        # Compiling a slot costs about as much as parsing a job.
-        self._missed, self._patience = 0, max(self._patience, self.form.size) * 1.5
-        return self._pattern.signatures(texts)
+class _Job(NamedTuple):
+    at: int
+    timeout: bytes
+    context: bytes
+    command: bytes
 
 
 class Sorter:
-    """Gives jobs that must get one verdict the same number, which it takes from `numbers`."""
+    def __init__(self, decrypt: Decrypt) -> None:
+        self._decrypt = decrypt
+        self._matchers: dict[bytes, _Matcher] = {}
 
-    def __init__(self, numbers: Iterator[int]) -> None:
-        self._numbers = numbers
-        self._matchers: dict[Kind, _Matcher] = {}
+    def sort(self, payloads: Sequence[bytes]) -> list[Sort | None]:
+        """Jobs of one sort differ only in what no shape shows."""
+        sorts: dict[int, Sort] = {}
+        if len(self._matchers) > MAX_KINDS:
+            self._matchers.clear()
+        for kind, jobs in self._by_kind(payloads).items():
+            matcher = self._matchers.get(kind) or self._matchers.setdefault(kind, _Matcher(kind))
+            sorts |= matcher.sort(jobs)
+        return list(map(sorts.get, range(len(payloads))))
 
-    def sort(self, jobs: int, groups: Iterable[Group]) -> list[int]:
-        """A number for each job. Jobs that share one differ only in what no shape shows."""
-        matchers = self._matchers
-        if len(matchers) > MAX_KINDS or sum(each.size for each in matchers.values()) > MAX_SORTS:
-            matchers.clear()
-        sorts = [UNSORTED] * jobs
-        for group in groups:
-            if (kind := group.kind) not in matchers:
-                matchers[kind] = _Matcher(len(kind.context_keys), self._numbers)
-            for at, sort in zip(group.places, matchers[kind].sort(group.texts()), strict=True):
-                sorts[at] = sort
+    def _by_kind(self, payloads: Sequence[bytes]) -> dict[bytes, list[_Job]]:
+        found: dict[bytes, list[_Job]] = defaultdict(list)
+        sealed: list[tuple[bytes, _Job]] = []
+        for at, parts in enumerate(map(take_apart, payloads)):
+            if parts and parts[3].startswith(b"O:"):
+                found[parts[0]].append(_Job(at, *parts[1:]))
+            elif parts:
+                sealed.append((parts[0], _Job(at, *parts[1:])))
+        for kind, job in self._opened(sealed) if len(sealed) >= WORTH_DECRYPTING else ():
+            found[SEALED + kind].append(job)
+        return found
+
+    def _opened(self, sealed: list[tuple[bytes, _Job]]) -> Iterator[tuple[bytes, _Job]]:
+        """With each command as JSON would have it."""
+        opened = self._decrypt([_unescaped(job.command) for _, job in sealed])
+        for (kind, job), plain in zip(sealed, opened, strict=True):
+            with suppress(UnicodeError):
+                if plain:
+                    yield kind, job._replace(command=msgspec.json.encode(plain.decode())[1:-1])
+
+
+class _Matcher:
+    """For the jobs of one kind. A new pattern is only for the jobs that the earlier ones miss, so
+    that what is known of their sorts stays of use."""
+
+    def __init__(self, kind: bytes) -> None:
+        self._kind, self._form = kind, Form()
+        self._patterns: list[Pattern] = []
+        self._missed, self._patience = 0, LEARN_AFTER
+
+    def sort(self, jobs: list[_Job]) -> dict[int, Sort]:
+        """Of those that match, by their places."""
+        sorts: dict[int, Sort] = {}
+        for pattern in self._patterns:
+            sorts |= _matching(pattern, jobs)
+            jobs = [job for job in jobs if job.at not in sorts]
+        self._missed += len(jobs)
+        if self._missed >= self._patience:
+            self._missed, self._patience = 0, self._patience * 3 // 2
+            sorts |= self._learn(jobs)
         return sorts
 
+    def _learn(self, jobs: list[_Job]) -> dict[int, Sort]:
+        """From a few of them at a time, for as long as that helps."""
+        sorts: dict[int, Sort] = {}
+        for _ in range(LESSONS):
+            missed = [job for job in jobs if job.at not in sorts]
+            if len(missed) <= len(jobs) // 100:
+                break
+            for job in missed[:: len(missed) // EXAMPLES + 1]:
+                self._learn_from(job)
+            try:
+                matched = _matching(Pattern(self._kind, self._form), jobs)
+            except pcre2.PatternError:
+                self._form = Form()  # it has grown too large for one expression
+                break
+            if len(matched) <= len(sorts):
+                break
+            sorts = matched
+        self._patterns += [pattern for pattern, _ in islice(sorts.values(), 1)]
+        return sorts
 
-def _match(texts: list[bytes], *patterns: Pattern | None) -> list[Hashable | None]:
-    """Each pattern gets what those before it did not match."""
-    found: list[Hashable | None] = [None] * len(texts)
-    for number, pattern in enumerate(filter(None, patterns)):
-        if not number:
-            found = pattern.signatures(texts)
-        elif None in found:
-            again = iter(
-                pattern.signatures([t for t, s in zip(texts, found, strict=True) if s is None])
-            )
-            found = [next(again) if signature is None else signature for signature in found]
-    return found
+    def _learn_from(self, job: _Job) -> None:
+        command = spell_out_cases(job.command)
+        self._form.spells_out_cases |= command != job.command
+        with suppress(ValueError):  # if the end of its command was guessed wrong
+            entries = context_entries(msgspec.json.decode(job.context or b"{}"))
+            self._form.learn(_unescaped(command).encode(), entries)
+
+
+def _matching(pattern: Pattern, jobs: list[_Job]) -> dict[int, Sort]:
+    sorts = {}
+    for at, timeout, context, stored in jobs:
+        command = spell_out_cases(stored) if pattern.spells_out_cases else stored
+        signature = pattern.signature(command + b"\n" + context if context else command)
+        if signature is not None:
+            sorts[at] = pattern, timeout + signature
+    return sorts
+
+
+def _unescaped(text: bytes) -> str:
+    return msgspec.json.decode(b'"%s"' % text, type=str)

@@ -1,41 +1,30 @@
 """Opens the JSON that a queue stores, and the rows that go with it."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from deploykit.audit.payloads.parsing import CLOSURE, Payload
 from deploykit.audit.payloads.shapes import Handler, Held, Sealed, Unreadable
-from deploykit.facts import Head
 from deploykit.php.unserialize import MAX_BYTES, LimitExceeded, is_name
 
 OBJECT_HANDLER = "Illuminate\\Queue\\CallQueuedHandler@call"
+CONTEXT = "illuminate:log:context"
 
 
 class _Envelope(msgspec.Struct):
     job: str
     data: Any = None
     timeout: Any = None
-    context: Any = msgspec.field(name="illuminate:log:context", default=None)
+    context: Any = msgspec.field(name=CONTEXT, default=None)
 
 
 _decode = msgspec.json.Decoder(_Envelope).decode
-_decode_head = msgspec.json.Decoder(Head).decode
-
-
-def read_heads(payloads: Sequence[bytes]) -> list[Head | None]:
-    """None for each that is out of the ordinary."""
-    if max(map(len, payloads), default=0) <= MAX_BYTES:
-        with suppress(ValueError, RecursionError):
-            return list(map(_decode_head, payloads))
-    return list(map(_read_head, payloads))
 
 
 def command_of(payload: bytes) -> bytes:
     """Of a job that the sorter has matched."""
-    return msgspec.json.decode(_decode_head(payload).data.command, type=str).encode()
+    return str(_decode(payload).data["command"]).encode()
 
 
 def context_entries(context: dict[str, Any]) -> list[tuple[str, bytes]]:
@@ -86,13 +75,6 @@ def read_batch(options: bytes) -> Payload:
     payload.name = CLOSURE  # if its signature is wrong, there is no job's class to blame
     payload.add_batch_options(payload.parse(options))
     return payload
-
-
-def _read_head(raw: bytes) -> Head | None:
-    try:
-        return _decode_head(raw) if len(raw) <= MAX_BYTES else None
-    except (ValueError, RecursionError):
-        return None
 
 
 def _read_envelope(envelope: _Envelope, payload: Payload) -> None:

@@ -74,17 +74,18 @@ class Payload:
         self._arrays: dict[int, tuple[Array, Held]] = {}
         self._jobs: list[tuple[Value, bool]] = []
         self._parsed = 0
+        self._repeated: list[bytes | int] = []  # keys; a pattern also sees the items that they hide
 
     @property
     def is_all_shape(self) -> bool:
-        return not any(map(_depends_on_values, self.parts))
+        return not self._repeated and not any(map(_depends_on_values, self.parts))
 
     def parse(self, data: bytes) -> Value:
         self._parsed += len(data)
         try:
             if self._parsed > _MAX_PARSED_BYTES:
                 raise LimitExceeded("it nests too many serialized strings")
-            return unserialize(data)
+            return unserialize(data, self._repeated)
         except UnserializeError as error:
             self.give_up(error)
             return None

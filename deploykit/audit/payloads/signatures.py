@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-_SIGNED = re.compile(rb'Signed":2:\{s:12:"serializable";s:(\d{1,9}):"')
-_HASH = re.compile(rb'";s:4:"hash";s:44:"([^"]{44})";')
+SIGNED = re.compile(rb'Signed":2:\{s:12:"serializable";s:(\d{1,9}):"')
+HASH = re.compile(rb'";s:4:"hash";s:44:"([^"]{44})";')
 
 
 class Signature(NamedTuple):
@@ -17,8 +17,8 @@ class Signature(NamedTuple):
 def signatures_in(command: bytes) -> list[Signature]:
     """Text that only looks like one gives a false one."""
     found, at = [], 0
-    while start := _SIGNED.search(command, at):
+    while start := SIGNED.search(command, at):
         at = start.end() + int(start[1])  # any inside it are left out
-        end = _HASH.match(command, at)
+        end = HASH.match(command, at)
         found.append(Signature(command[start.end() : at], end[1] if end else b""))
     return found

@@ -4,7 +4,8 @@ import hashlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 import redis
@@ -27,16 +28,18 @@ class Lua(NamedTuple):
     arguments: Sequence[Word] = ()
 
 
-class Client:
-    """Only for reads: a batch is sent again after a failure. One thread at a time.
+def reading_script(name: str) -> str:
+    folder = files(__package__)
+    return "".join(folder.joinpath(it).read_text(encoding="utf-8") for it in ("walk.lua", name))
 
-    Unlike a redis-py pipeline, it can send a batch now and take the replies later.
-    """
+
+class Client:
+    """Only for reads: a batch is sent again after a failure. One thread at a time."""
 
     def __init__(
         self,
         server: RedisServer,
-        transport: Transport,
+        transport: Transport | None,  # None to have the probe relay
         patience: float = 0,
         probe: App | None = None,
         *,
@@ -50,8 +53,6 @@ class Client:
         self._subscriber = subscriber
         self._used = time.monotonic()
         self._closed = False
-        self._ahead: list[Command] = []  # sent, and their replies not yet taken
-        self._ahead_wanted = False
 
     @property
     def can_subscribe(self) -> bool:
@@ -73,16 +74,6 @@ class Client:
         except redis.RedisError as error:
             raise explain(self.server, error) from None
 
-    def send_ahead(self, requests: Sequence[Command | Lua]) -> None:
-        """Has the server work on the next `ask` meanwhile. Asking anything else discards that."""
-        if self._connection.is_connected and self.can_subscribe and not self._ahead and requests:
-            with suppress(redis.RedisError), self._talking():
-                self._send(commands := _commands(requests))
-                self._ahead, self._ahead_wanted = commands, True
-
-    def discard_ahead(self) -> None:
-        self._ahead_wanted = False
-
     def be_patient(self) -> None:
         self._patience = RESTART_SECONDS
 
@@ -97,14 +88,14 @@ class Client:
 
     def close(self) -> None:
         self._closed = True
-        self._hang_up()
+        self._connection.disconnect()
 
     def _exchange_after_rest(self, commands: list[Command]) -> list[Any]:
         """The end of a connection that was idle says nothing about the server."""
         rested = self._connection.is_connected and not self._subscriber
         idle = time.monotonic() - self._used if rested else 0
         if idle > FIREWALL_IDLE_SECONDS:
-            self._hang_up()
+            self._connection.disconnect()
         try:
             return self._exchange(commands)
         except redis.RedisError as error:
@@ -113,18 +104,12 @@ class Client:
         return self._exchange(commands)
 
     def _exchange(self, commands: list[Command]) -> list[Any]:
-        ahead, self._ahead = self._ahead, []
         with self._talking():
-            replies = [self._reply() for _ in ahead]
-            if not (self._ahead_wanted and ahead == commands):
-                self._send(commands)
-                replies = [self._reply() for _ in commands]
+            packed = b"".join(self._connection.pack_commands(commands))
+            self._connection.send_packed_command([packed])
+            replies = [self._reply() for _ in commands]
         self._used = time.monotonic()
         return replies
-
-    def _send(self, commands: list[Command]) -> None:
-        packed = b"".join(self._connection.pack_commands(commands))
-        self._connection.send_packed_command([packed])
 
     def _reply(self) -> Any:
         reply = self._connection.read_response()
@@ -136,14 +121,10 @@ class Client:
         try:
             yield
         except BaseException as error:
-            self._hang_up()  # or the next batch would get the rest of these replies
+            self._connection.disconnect()  # or the next batch would get the rest of these replies
             if self._closed and isinstance(error, ValueError | AttributeError):
                 raise redis.ConnectionError from None  # another thread took the socket away
             raise
-
-    def _hang_up(self) -> None:
-        self._ahead = []
-        self._connection.disconnect()
 
 
 def _commands(requests: Sequence[Command | Lua]) -> list[Command]:

@@ -39,7 +39,7 @@ class Cluster:
     """Stands in for a Client and for its KeyFinder. One thread at a time."""
 
     def __init__(
-        self, server: RedisServer, transport: Transport, patience: float, probe: App | None
+        self, server: RedisServer, transport: Transport | None, patience: float, probe: App | None
     ) -> None:
         self.server = server
         self.answered = threading.Event()

@@ -25,7 +25,7 @@ Command = tuple[Word, ...]
 class HostConnection(redis.Connection):
     """redis-py logs in, speaks the protocol and raises the errors. Only the socket is ours."""
 
-    def __init__(self, server: RedisServer, transport: Transport, probe: App | None) -> None:
+    def __init__(self, server: RedisServer, transport: Transport | None, probe: App | None) -> None:
         super().__init__(
             host=server.host,
             port=0,  # so that redis-py can never reach a server from this machine
@@ -38,7 +38,8 @@ class HostConnection(redis.Connection):
             socket_read_size=1 << 18,
         )
         self.server, self.transport, self.probe = server, transport, probe
-        self.relayed = bool(probe and (server.on_socket or (server.tls and server.tls_on_host)))
+        only_from_php = server.on_socket or (server.tls and server.tls_on_host)
+        self.relayed = bool(probe and (only_from_php or not transport))
         self.relay_id = uuid.uuid4().hex
 
     def can_read(self, timeout: float = 0) -> bool:
@@ -48,7 +49,7 @@ class HostConnection(redis.Connection):
     def _connect(self) -> Any:
         """The abstract method by which each of redis-py's kinds of connection gives its socket."""
         try:
-            if not self.relayed:
+            if self.transport and not self.relayed:
                 return _forward(self.server, self.transport)
         except (OSError, ValueError, OverflowError) as error:
             # sshd may forbid forwarding, and the host may trust an authority that we do not.

@@ -9,7 +9,7 @@ and if one of them has lost members meanwhile, the pass is not `settled`.
 Checking a span makes Redis hash all its jobs. A deep set of delayed jobs is spared that while Redis
 has given no news of its key, its low end is as it was, and so is the size of every span.
 
-The middle of a long list is read without the script: see `runs.py`.
+The middle of a long list is read several pages at a time: see `runs.py`.
 """
 
 import hashlib
@@ -20,10 +20,10 @@ from typing import Any, NamedTuple
 
 from deploykit.facts import JobState
 from deploykit.queues.redis.connection import Word
-from deploykit.queues.redis.runs import Run, even_run
-from deploykit.queues.seen import Seen
+from deploykit.queues.redis.runs import LONG, Run
+from deploykit.queues.seen import Job, Seen
 
-# The first three are as in read.lua.
+# The first three are as in the scripts.
 PIECE_JOBS, PIECE_BYTES, HASH = 1000, 1 << 20, 10
 FRONT_PIECES = 5
 MOST_COUNTED = 500  # spans, of seven arguments each; ElastiCache Serverless takes 3,999
@@ -107,11 +107,9 @@ class Cursor:
         self._spans = {state: _merged(spans) for state, spans in self._spans.items()}
 
     def steps(self) -> list[ScriptCall]:
-        """For the next round trip. Empty during a run, and once the pass is over."""
+        """For the next round trip. Empty once the pass is over."""
         if self.has_news:
             self._distrust()
-        if self.run:
-            return []
         if self._front_read:
             return [ScriptCall(self, [span], False) for span in self._all() if not span.current]
         if self._counts:
@@ -125,7 +123,7 @@ class Cursor:
             steps += [ScriptCall(self, [span], False) for span in self._all() if span not in front]
         return steps
 
-    def take(self, step: ScriptCall, reply: list[Any]) -> Iterator[tuple[JobState, list[bytes]]]:
+    def take(self, step: ScriptCall, reply: list[Any]) -> Iterator[tuple[JobState, list[Job]]]:
         """Moves on past a step's reply, and gives the jobs in it. Some may have been `seen`."""
         pending, *parts = reply
         whole = len(parts) == len(step.spans) + len(step.counted)
@@ -157,12 +155,14 @@ class Cursor:
                 span.changed, span.current = part != 0, span.vouched and whole
             self._only_counted = True
 
-    def take_run(self, reply: list[bytes]) -> list[bytes]:
-        assert self.run
-        index, last, head = self.position
-        new, index, self.run = self.run.take(index, last, reply)
-        if new:
-            self.position = (index, hashlib.sha1(new[-1]).hexdigest().encode(), head)
+    def take_run(self, start: int, reply: list[Job]) -> list[Job]:
+        """The new jobs in a page of the run, which ends if there are none."""
+        new = self.run.take(start, reply) if self.run else []
+        if not new:
+            self.run = None
+        elif isinstance(last := new[-1], bytes):  # as the last always is
+            digest = hashlib.sha1(last).hexdigest().encode()
+            self.position = (start + len(reply) - 1, digest, self.position[2])
             self.left -= len(new)
         return new
 
@@ -176,7 +176,7 @@ class Cursor:
     def _all(self) -> list[Span]:
         return [span for spans in self._spans.values() for span in spans]
 
-    def _take_list(self, reply: list[Any]) -> tuple[list[bytes], bool]:
+    def _take_list(self, reply: list[Any]) -> tuple[list[Job], bool]:
         index, last, head, first, left, new, weight = reply
         if first is not None and not self.seen.has(first):
             # What was taken for the last job read is a copy of it, as `queue:retry` makes.
@@ -185,7 +185,7 @@ class Cursor:
         self.position = (index, last, head)
         self.stalls = self.stalls + 1 if left and left >= self.left else max(self.stalls - 1, 0)
         self.left = left
-        self.run = even_run(new, left, weight)
+        self.run = Run(self.keys[0], index, left, new, weight) if new and left >= LONG else None
         return new, left == 0
 
     def _split(self, span: Span, reply: list[Any], in_front: bool) -> list[Span]:

@@ -7,34 +7,7 @@
 --        (or "?" to check it and fetch nothing, or "#" only to count it)
 -- Reply  the list's part, then a part for each span, as far as the budget went
 
-local PIECE_JOBS, PIECE_BYTES, HASH, SEARCH, LONG = 1000, 1048576, 10, 20000, 10000
-local jobs, bytes = tonumber(ARGV[1]), tonumber(ARGV[2])
-
-local function spend(payload)
-  if jobs <= 0 or bytes <= 0 then return false end
-  jobs, bytes = jobs - 1, bytes - #payload
-  return true
-end
-
-local function size(command, key, kind)
-  return redis.call('TYPE', key).ok == kind and redis.call(command, key) or 0
-end
-
--- Calls visit(item, index) from first to last, which may be backwards, until it returns true.
--- Jobs can be huge, so it fetches few until it has seen that they are not.
-local function walk(command, key, first, last, step, visit)
-  local at, count = first, 1
-  while (last - at) * step >= 0 do
-    local to = at + step * math.min(count - 1, (last - at) * step)
-    local items, largest = redis.call(command, key, math.min(at, to), math.max(at, to)), 1
-    for n = 1, #items do
-      local item = items[step > 0 and n or #items + 1 - n]
-      if visit(item, at) then return at end
-      largest, at = math.max(largest, #item), at + step
-    end
-    count = math.min(count * 4, 250, math.ceil(PIECE_BYTES / largest))
-  end
-end
+local PIECE_JOBS, HASH, SEARCH, LONG = 1000, 10, 20000, 1000
 
 -- Jobs leave a list at its head and join at its tail, so the last one read can only have moved
 -- towards the head. If it has left, so has all that was read before it.

@@ -3,19 +3,21 @@
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from importlib.resources import files
 from itertools import islice
 from typing import Any
 
+from deploykit.app.sieve import Sieve
 from deploykit.errors import Refused
 from deploykit.facts import JobState, Page, QueueConnection, untagged
-from deploykit.queues.redis.client import Client, Lua
+from deploykit.queues.redis.bulk import Bulk
+from deploykit.queues.redis.client import Client, Lua, reading_script
 from deploykit.queues.redis.cluster import Cluster, share_a_slot
 from deploykit.queues.redis.connection import Command
 from deploykit.queues.redis.cursor import PARTS, Cursor, ScriptCall
 from deploykit.queues.redis.failures import AcrossSlots
 from deploykit.queues.redis.keys import KeyFinder, stem_of
-from deploykit.queues.seen import Buckets, Seen
+from deploykit.queues.redis.runs import LONG
+from deploykit.queues.seen import Buckets, Job, Seen, page_of
 
 PAGE_JOBS, PAGE_BYTES = 5000, 4 << 20  # for a round trip, shared among its calls
 LEAST_SHARE = 1 / 250
@@ -24,7 +26,7 @@ MAX_PASSES = 6  # a set that is emptying never settles; its jobs are met in the 
 MAX_STALLS = 100
 FEW_QUEUES = 100
 
-_READ = files(__package__).joinpath("read.lua").read_text(encoding="utf-8")
+_READ = reading_script("read.lua")
 _COUNT = """
 local count = 0
 if redis.call('TYPE', KEYS[1]).ok == 'list'
@@ -41,9 +43,11 @@ return count
 class RedisReader:
     """`connections` all keep their jobs in the client's place. The first one names the queues."""
 
-    def __init__(self, client: Client | Cluster, connections: Sequence[QueueConnection]) -> None:
+    def __init__(
+        self, client: Client | Cluster, bulk: Bulk, connections: Sequence[QueueConnection]
+    ) -> None:
         self.names = [connection.name for connection in connections]
-        self._client, self._connections = client, connections
+        self._client, self._bulk, self._connections = client, bulk, connections
         self._stem = stem_of(client.server)
         self._finder = client if isinstance(client, Cluster) else KeyFinder(client)
         self._slotted = client.server.cluster
@@ -54,11 +58,11 @@ class RedisReader:
         self._watching = False
         self._learn({self._stem + each.queue.encode() for each in connections})
 
-    def unread(self) -> Iterator[Page]:
+    def unread(self, sieve: Sieve | None = None) -> Iterator[Page]:
         for earlier_passes in range(MAX_PASSES):
             self._begin_pass()
             trips = 0
-            while self._read(find=not trips):
+            for _ in self._read_pass(sieve):
                 trips += 1
                 while self._ready:
                     yield self._ready.popleft()
@@ -74,57 +78,77 @@ class RedisReader:
     def close(self) -> None:
         self._finder.close()
         self._client.close()
+        self._bulk.close()
 
     def _is_deep(self) -> bool:
         return any(cursor.is_deep for cursor in self._cursors.values())
 
     def _begin_pass(self) -> None:
         with self._lock:
-            if isinstance(self._client, Client):
-                self._client.discard_ahead()
             self._watching |= self._is_deep()
             watched = self._watching and self._finder.watch()
             for cursor in self._cursors.values():
                 cursor.begin_pass(watched=watched)
 
-    def _steps(self) -> tuple[list[ScriptCall], list[Cursor]]:
-        """And the cursors that are in a run."""
-        cursors = self._cursors.values()
-        wanted = (step for cursor in cursors for step in cursor.steps())
-        return list(islice(wanted, CALLS_AT_ONCE)), [cursor for cursor in cursors if cursor.run]
+    def _read_pass(self, sieve: Sieve | None) -> Iterator[None]:
+        """Stops after each round trip, whose jobs are then ready."""
+        jobs = None  # that the last one brought
+        while steps := self._steps():
+            with self._lock:
+                calls = _calls(steps)
+                if jobs is None:
+                    replies = self._ask_and_learn(calls)
+                else:
+                    in_bulk = self._bulk.ask(calls, sieve) if sieve and jobs >= LONG else None
+                    replies = in_bulk or self._client.ask(calls)
+                jobs = self._take(steps, replies)
+            running = [cursor for cursor in self._cursors.values() if cursor.run]
+            if sieve:
+                sieve.expect(sum(cursor.left for cursor in running))
+            yield
+            yield from self._read_runs(running, sieve)
 
-    def _read(self, *, find: bool) -> bool:
-        """One round trip, unless the pass is over."""
+    def _steps(self) -> list[ScriptCall]:
         with self._lock:
-            steps, running = self._steps()
-            if not (calls := _calls(steps, running)):
-                return False
-            replies = self._ask_and_learn(calls) if find else self._client.ask(calls)
-            taken: list[tuple[Cursor, JobState, list[bytes]]] = [
-                (step.cursor, state, jobs)
-                for step, reply in zip(steps, replies, strict=False)
-                for state, jobs in step.cursor.take(step, reply)
-            ]
-            for cursor, reply in zip(running, replies[len(steps) :], strict=True):
-                taken.append((cursor, "pending", cursor.take_run(reply)))
-            taken = [it for it in taken if it[2]]
-            for cursor, state, jobs in taken:
-                new, heads = cursor.seen.keep_new(jobs, in_list=state == "pending")
-                if new:
-                    self._ready.append(
-                        Page(self._label(cursor.keys[0]), state, new, heads, cursor.left)
-                    )
-            # Not sooner: by now the process that sorts has finished, and a core is free for Redis.
-            if taken and isinstance(self._client, Client):
-                self._client.send_ahead(_calls(*self._steps()))
-            for step in steps:
-                if step.cursor.stalls > MAX_STALLS:
-                    raise Refused(
-                        f"Jobs arrive on {self._label(step.cursor.keys[0])} faster than "
-                        "deploykit can read them.",
-                        fix="Wait for the burst to end, or deploy from nearer to the hosts.",
-                    )
-            return True
+            wanted = (step for cursor in self._cursors.values() for step in cursor.steps())
+            return list(islice(wanted, CALLS_AT_ONCE))
+
+    def _take(self, steps: list[ScriptCall], replies: list[Any]) -> int:
+        taken = [
+            (step.cursor, state, jobs)
+            for step, reply in zip(steps, replies, strict=False)
+            for state, jobs in step.cursor.take(step, reply)
+        ]
+        for it in taken:
+            self._make_ready(*it)
+        for step in steps:
+            if step.cursor.stalls > MAX_STALLS:
+                raise Refused(
+                    f"Jobs arrive on {self._label(step.cursor.keys[0])} faster than "
+                    "deploykit can read them.",
+                    fix="Wait for the burst to end, or deploy from nearer to the hosts.",
+                )
+        return sum(len(jobs) for *_, jobs in taken)
+
+    def _read_runs(self, cursors: list[Cursor], sieve: Sieve | None) -> Iterator[None]:
+        """Whatever a run leaves unread, the script reads next."""
+        pages = (
+            ((cursor, start), call)
+            for cursor in cursors
+            if cursor.run
+            for start, call in cursor.run.calls(PAGE_JOBS, PAGE_BYTES)
+            if cursor.run
+        )
+        for (cursor, start), reply in self._bulk.stream(pages, sieve):
+            with self._lock:
+                self._make_ready(cursor, "pending", cursor.take_run(start, reply))
+            yield
+        for cursor in cursors:
+            cursor.run = None
+
+    def _make_ready(self, cursor: Cursor, state: JobState, jobs: list[Job]) -> None:
+        if new := jobs and cursor.seen.keep_new(jobs, in_list=state == "pending"):
+            self._ready.append(page_of(self._label(cursor.keys[0]), state, new))
 
     def _ask_each_queue(self, script: str) -> dict[bytes, Any]:
         def calls() -> list[Lua]:
@@ -173,11 +197,8 @@ class RedisReader:
         return f"{next(owners, self._connections[0]).name}:{queue}"
 
 
-def _calls(steps: list[ScriptCall], running: list[Cursor]) -> list[Command | Lua]:
-    fetching = len(running) + sum(step.fetches and not step.cursor.is_unlikely for step in steps)
+def _calls(steps: list[ScriptCall]) -> list[Lua]:
+    fetching = sum(step.fetches and not step.cursor.is_unlikely for step in steps)
     share = max(1 / (fetching or 1), LEAST_SHARE)
     jobs, size = int(PAGE_JOBS * share) or 1, int(PAGE_BYTES * share)
-    return [
-        *(Lua(_READ, step.cursor.keys, [jobs, size, *step.words()]) for step in steps),
-        *(it.run.command(it.keys[0], it.position[0], jobs, size) for it in running if it.run),
-    ]
+    return [Lua(_READ, step.cursor.keys, [jobs, size, *step.words()]) for step in steps]

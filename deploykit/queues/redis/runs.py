@@ -1,50 +1,58 @@
-"""Reading the middle of a long list with a bare LRANGE. No I/O.
+"""The middle of a long list, as pages that can be asked for before earlier ones are back. No I/O.
 
-Passing jobs through Lua costs Redis several times as much, but only a script can stop at a number
-of bytes. So this is for lists that weigh what their first page suggests, which leaves no room for
-many large jobs. The script reads the list's end, and checks that its place was not mistaken.
+Workers shift the list meanwhile, so the pages overlap, and each has to go on where the last ended.
+The script reads the list's end, and checks that its place was not mistaken.
+
+Passing jobs through Lua costs Redis several times as much as a bare LRANGE, but only a script can
+stop at a number of bytes. So LRANGE is for *even* lists: those that weigh what their first page
+suggests, which leaves no room for many large jobs.
 """
 
-import hashlib
-from typing import NamedTuple
+from collections.abc import Iterator
+from statistics import fmean
 
+from deploykit.queues.redis.client import Lua, reading_script
 from deploykit.queues.redis.connection import Command
+from deploykit.queues.seen import Job, numbers_of
 
+LONG = 1000  # jobs, as in read.lua
 OVERHEAD = 1.1  # Redis's memory for each byte of a list
 SPARE_BYTES = 16 << 20  # that the rest may weigh beyond that
-FIRST_OVERLAP, LEAST_OVERLAP = 200, 10
+FIRST_OVERLAP, LEAST_OVERLAP = 200, 30  # jobs
+
+_RANGE = reading_script("range.lua")
 
 
-class Run(NamedTuple):
-    left: int
-    job_bytes: int
-    overlap: int = FIRST_OVERLAP  # jobs read again, because workers shift the list meanwhile
+class Run:
+    def __init__(self, key: bytes, index: int, left: int, page: list[Job], weight: int) -> None:
+        """`page` ended at `index`. `weight` is the list's memory for each job, if that is known."""
+        self._key, self._first, self._left = key, index + 1, left
+        job_bytes = fmean(len(job) for job in page if isinstance(job, bytes)) + 1
+        self._is_even = bool(weight) and (weight - job_bytes * OVERHEAD) * left <= SPARE_BYTES
+        self._job_bytes = job_bytes if self._is_even else 1.5 * max(job_bytes, weight)
+        self._index, self._tail = index, numbers_of(page[-LEAST_OVERLAP:])
+        self._overlap = FIRST_OVERLAP
 
-    def command(self, key: bytes, index: int, jobs: int, size: int) -> Command:
-        """For what follows the job that was at `index`, within a budget."""
-        count = min(self.left, jobs, size // self.job_bytes) or 1
-        return ("LRANGE", key, self._start(index), index + count)
+    def calls(self, jobs: int, size: int) -> Iterator[tuple[int, Command | Lua]]:
+        """Each within that budget, with the index at which it starts."""
+        count = min(jobs, int(size / self._job_bytes)) or 1
+        # Short pages may be so only because of a few large jobs, so the script soon looks again.
+        for first in range(self._first, self._first + min(self._left, count * count), count):
+            start = max(first - min(self._overlap, count // 4 + 1), 0)
+            if self._is_even:
+                yield start, ("LRANGE", self._key, start, first + count - 1)
+            else:
+                yield start, Lua(_RANGE, [self._key], [first + count - start, size, start])
 
-    def take(
-        self, index: int, last: bytes, reply: list[bytes]
-    ) -> "tuple[list[bytes], int, Run | None]":
-        """The jobs after the one whose hash is `last`, the final one's index, and what remains."""
-        start = self._start(index)
-        for at in reversed(range(min(len(reply), index - start + 1))):
-            if hashlib.sha1(reply[at]).hexdigest().encode() == last:
-                new, shift = reply[at + 1 :], index - start - at
-                rest = Run(self.left - len(new), self.job_bytes, 3 * shift + LEAST_OVERLAP)
-                return new, start + len(reply) - 1, rest if new and rest.left > 0 else None
-        return [], index, None  # it has moved too far, and the script will search for it
-
-    def _start(self, index: int) -> int:
-        return max(index - self.overlap, 0)
-
-
-def even_run(page: list[bytes], left: int, weight: int) -> Run | None:
-    """`weight` is the list's memory for each job, if it was asked for."""
-    if not page or not weight:
-        return None
-    job_bytes = sum(map(len, page)) // len(page) + 1
-    excess = (weight - job_bytes * OVERHEAD) * (left + len(page))
-    return Run(left, job_bytes) if excess <= SPARE_BYTES else None
+    def take(self, start: int, reply: list[Job]) -> list[Job]:
+        """The jobs after those that have been read. None, if it does not hold their end."""
+        expected, tail = self._index - start, self._tail
+        numbers = numbers_of(reply[: max(2 * expected + 2, 0)])
+        # Further on, if this page was read before the last one.
+        for at in sorted(range(len(numbers)), key=lambda at: abs(at - expected)):
+            common = min(at + 1, len(tail))
+            if numbers[at + 1 - common : at + 1] == tail[-common:]:
+                self._index, self._tail = start + len(reply) - 1, numbers_of(reply[-LEAST_OVERLAP:])
+                self._overlap = max(3 * abs(at - expected) + LEAST_OVERLAP, self._overlap // 2)
+                return reply[at + 1 :]
+        return []

@@ -78,6 +78,7 @@ class _Server:
         in_use: bool,
     ) -> None:
         # Only now, so that a command that reads no queue does not wait for redis-py.
+        from deploykit.queues.redis.bulk import Bulk
         from deploykit.queues.redis.client import Client
         from deploykit.queues.redis.cluster import Cluster
         from deploykit.queues.redis.reader import RedisReader
@@ -88,7 +89,7 @@ class _Server:
         self.client: Client | Cluster = (Cluster if server.cluster else Client)(
             server, transport, FIRST_CONTACT_SECONDS * in_use, probe
         )
-        self.reader = RedisReader(self.client, connections)
+        self.reader = RedisReader(self.client, Bulk(server, transport, probe), connections)
         self.count = in_thread(RedisReader.count, self.reader)
 
     def holds_jobs(self, deadline: float) -> bool:

@@ -75,6 +75,12 @@ def check(fleet: Fleet, sites: list[Site], release: Release) -> closing[FleetFac
     return closing(facts)
 
 
+def open_live_queues(fleet: Fleet, sites: list[Site]) -> tuple[App, list[QueueReader]]:
+    """For a skim, which has no use for an error."""
+    leader, names = sites[0], _named_connections(fleet, sites)
+    return leader.store, open_readers(leader.settings, leader.host.transport, names, leader.store)
+
+
 def _named_connections(fleet: Fleet, sites: list[Site]) -> list[str]:
     of_workers = {w.connection(sites[0].settings) for site in sites for w in site.workers}
     return [*fleet.playbook.queue.connections, *sorted(of_workers)]

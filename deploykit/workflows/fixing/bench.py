@@ -128,7 +128,7 @@ class Replay:
         self.names, self._spool = reader.names, spool
         self._places = [self._keep(page) for page in reader.unread()]
 
-    def unread(self) -> Iterator[Page]:
+    def unread(self, sieve: object = None) -> Iterator[Page]:
         for start, size in self._places:
             self._spool.seek(start)
             yield msgspec.msgpack.decode(self._spool.read(size), type=Page)
@@ -136,7 +136,7 @@ class Replay:
     def _keep(self, page: Page) -> tuple[int, int]:
         try:
             start = self._spool.tell()
-            size = self._spool.write(msgspec.msgpack.encode(page._replace(heads=None)))
+            size = self._spool.write(msgspec.msgpack.encode(page))
             self._spool.flush()
         except OSError as error:
             with suppress(OSError):  # closing tries the same write again

@@ -72,15 +72,19 @@ function page_of_ids(\Closure $jobs, array $chunks, int $limit, int $bytes): arr
     return [$ids, false];
 }
 
-/** Each as [id, print, queue, state, attempts, payload]. Text compresses far better than base64. */
-function job_rows(Builder $query): array
+/** Each as [id, print, queue, state, attempts, payload], with a number for one that is kept back. */
+function job_rows(Builder $query, ?Sieve $sieve): array
 {
-    return array_map(fn ($row) => [
+    $rows = $query->orderBy('id')->get()->all();
+    $sound = $sieve ? $sieve->numbers(array_map(fn ($row) => (string) $row->payload, $rows)) : [];
+    $stored = fn (string $job) => preg_match('//u', $job) ? $job : [base64_encode($job)]; // text compresses better
+
+    return array_map(fn ($row, int $at) => [
         (int) $row->id,
         row_print($row),
         (string) $row->queue,
         $row->reserved_at !== null ? 'reserved' : ($row->available_at > time() ? 'delayed' : 'pending'),
         (int) $row->attempts,
-        preg_match('//u', $row->payload) ? $row->payload : [base64_encode($row->payload)],
-    ], $query->orderBy('id')->get()->all());
+        $sound[$at] ?? $stored((string) $row->payload),
+    ], $rows, array_keys($rows));
 }

@@ -35,16 +35,24 @@ function any_row_reserved(string $connection, array $queues): bool
  * `witnesses` are rows that were read before, as [id, print], lowest first. `floor` is the highest
  * of them that is still there; every id above it is read, whatever `ranges` says.
  */
-function unread_rows(string $connection, array $ranges, ?array $witnesses, int $limit, int $bytes): array
-{
-    $read = function (\Closure $jobs) use ($ranges, $witnesses, $limit, $bytes): array {
+function unread_rows(
+    string $connection,
+    array $ranges,
+    ?array $witnesses,
+    int $limit,
+    int $bytes,
+    ?array $sieve = null
+): array {
+    $sieve = $sieve ? Sieve::told($sieve) : null;
+    $read = function (\Closure $jobs) use ($ranges, $witnesses, $limit, $bytes, $sieve): array {
         if (($floor = standing_witness($jobs, $witnesses)) !== null) {
             $ranges = array_filter($ranges, fn ($range) => $range[0] <= $floor);
         }
         $chunks = array_merge(array_chunk($ranges, 200), $floor === null ? [] : [[[$floor + 1, PHP_INT_MAX]]]);
         [$ids, $full] = page_of_ids($jobs, $chunks, $limit, $bytes);
+        $rows = job_rows($jobs()->whereIntegerInRaw('id', $ids), $sieve);
 
-        return ['floor' => $floor, 'full' => $full, 'rows' => job_rows($jobs()->whereIntegerInRaw('id', $ids))];
+        return ['floor' => $floor, 'full' => $full, 'rows' => $rows];
     };
 
     return read_jobs($connection, ['floor' => -1, 'rows' => [], 'full' => false], $read);

@@ -60,9 +60,16 @@ function try_redis(array $trials): object
 }
 
 /** Sends bytes on a connection that is kept under `id`, and gives the bytes of the replies. */
-function redis_exchange(string $id, ?string $address, string $tlsOptions, float $seconds, string $commands): string
-{
+function redis_exchange(
+    string $id,
+    ?string $address,
+    string $tlsOptions,
+    float $seconds,
+    string $commands,
+    ?array $sieve = null
+): string {
     static $wires = [];
+    $sieve = $sieve ? Sieve::told($sieve) : null;
     if ($address) {
         unset($wires[$id]);
         $wires[$id] = open_wire($address, json_decode($tlsOptions, true), $seconds);
@@ -71,7 +78,7 @@ function redis_exchange(string $id, ?string $address, string $tlsOptions, float 
     $commands = base64_decode($commands);
     fwrite($wire, $commands);
     for ([$replies, $due] = ['', count_commands($commands)]; $due > 0; $due--) {
-        $replies .= $reply = read_value($wire);
+        $replies .= $reply = read_value($wire, $sieve);
         if ($reply[0] === '-') {
             break; // Redis may hang up after an error, and the caller goes no further
         }

@@ -1,0 +1,121 @@
+<?php
+
+// Keeping back the jobs that the deployer need not see. It wrote every expression, and it named
+// each signature after judging a job that has it: see `audit/matching/`.
+
+namespace Deploykit\Probe;
+
+final class Sieve
+{
+    private const MAX_SIGNATURES = 200000;
+
+    private static ?Sieve $latest = null;
+    private array $rules;
+    /** @var array<string, array<int, array{string, bool}>> By kind and number, with whether to spell out cases. */
+    private array $patterns = [];
+    /** @var array<int, array<string, bool>> Whether it has signed closures, by pattern and signature. */
+    private array $sound = [];
+    private int $signatures = 0;
+
+    /** One that has missed some news only keeps back less. */
+    public static function told(array $news): self
+    {
+        $it = self::$latest;
+        if (! $it || $it->rules !== $news['rules'] || $it->signatures > self::MAX_SIGNATURES) {
+            self::$latest = $it = new self;
+            $it->rules = $news['rules'];
+        }
+        foreach ($news['patterns'] as [$kind, $number, $expression, $withCases]) {
+            if (unless_error('//', false, fn () => preg_match($expression, '') !== false)) {
+                $it->patterns[$kind][$number] = [$expression, $withCases];
+                ksort($it->patterns[$kind]);
+            }
+        }
+        foreach ($news['sound'] as [$number, $signature, $signed]) {
+            $it->sound[$number][$signature] = $signed;
+            $it->signatures++;
+        }
+
+        return $it;
+    }
+
+    /**
+     * The sound ones, each as the number by which `queues/seen.py` knows it.
+     *
+     * @param array<int, string> $jobs
+     * @return array<int, int>
+     */
+    public function numbers(array $jobs): array
+    {
+        ['envelope' => $envelope, 'bytes' => $bytes, 'unless' => $unless, 'sealed' => $sealed] = $this->rules;
+        [$patterns, $sound, $numbers] = [$this->patterns, $this->sound, []];
+        // A call of a helper would be a tenth of the time that a job takes.
+        foreach ($jobs as $at => $job) {
+            if (\strlen($job) > $bytes || ! \preg_match($envelope, $job, $parts)) {
+                continue;
+            }
+            [, $uuid, $shown, $timeout, $kind, $stored, $context, $id, $attempts] = $parts;
+            if (! $uuid || $attempts || ! $stored || ($unless && \preg_match($unless, $job) !== 0)) {
+                continue;
+            }
+            if ($isSealed = $stored[0] !== 'O') {
+                $kind = $sealed.$kind;
+            }
+            $its = $patterns[$kind] ?? $patterns["$kind $shown"] ?? [];
+            $command = $its && $isSealed ? $this->opened($stored) : $stored;
+            foreach ($its as $number => [$expression, $withCases]) {
+                $ready = $withCases ? $this->withCases($command) : $command;
+                if (\preg_match($expression, $context ? "$ready\n$context" : $ready, $groups)) {
+                    $signed = $sound[$number][$timeout.\implode("\n", $groups)] ?? null;
+                    if ($signed === false || ($signed && $this->isSignedRightly(\json_decode("\"$command\"")))) {
+                        $numbers[$at] = \crc32($uuid.$id) << 32 | \crc32(\strrev($uuid)) ^ \crc32($stored);
+                    }
+                    break;
+                }
+            }
+        }
+
+        return PHP_INT_SIZE < 8 ? [] : $numbers;
+    }
+
+    /** As JSON would have it. */
+    private function opened(string $stored): string
+    {
+        $flags = JSON_UNESCAPED_SLASHES | JSON_UNESCAPED_UNICODE | JSON_UNESCAPED_LINE_TERMINATORS;
+        $open = fn () => json_encode(app('encrypter')->decryptString(json_decode("\"$stored\"")), $flags);
+
+        return (string) substr((string) unless_error('//', '', $open), 1, -1);
+    }
+
+    private function withCases(string $command): string
+    {
+        if (! \preg_match_all($this->rules['reference'], $command, $references)) {
+            return $command;
+        }
+        foreach (\array_slice(\array_unique($references[1]), 0, $this->rules['cases']) as $number) {
+            $before = ($number - 1).':i:0;';
+            if (\preg_match($this->rules['case'], $before.$command, $found)) {
+                $end = \strlen($found[0]) - \strlen($before);
+                $rest = \str_replace(";r:$number;", ";$found[1]", \substr($command, $end));
+                $command = \substr($command, 0, $end).$rest;
+            }
+        }
+
+        return $command;
+    }
+
+    private function isSignedRightly(string $command): bool
+    {
+        static $sign;
+        $sign ??= quick_signer();
+        for ($at = 0; $found = \preg_match($this->rules['signed'], $command, $start, PREG_OFFSET_CAPTURE, $at);) {
+            $at = ($from = $start[0][1] + \strlen($start[0][0])) + (int) $start[1][0];
+            $hasHash = \preg_match($this->rules['hash'], $command, $hash, 0, $at);
+            if (! $hasHash || $hash[1] !== $sign(\substr($command, $from, $at - $from))) {
+                return false;
+            }
+        }
+
+        return $found === 0;
+    }
+}
