@@ -32,6 +32,7 @@ Reply = Future[list[Any]]
 
 MARK = b"\x1edeploykit "
 STARTUP_SECONDS = 30
+_reading_programs = threading.Lock()
 
 # PHP reads the rest of the program from its input, so nothing is written to the host.
 _AGENT_FLAGS = ["disable_functions=", "open_basedir=", "memory_limit=-1", "display_errors=stderr"]
@@ -250,9 +251,14 @@ class Agent:
             request.reply.set_exception(self.lost)
 
 
-@cache
 def programs() -> tuple[bytes, bytes]:
     """The agent's sources and the probe's, as JSON."""
+    with _reading_programs:  # or each host's thread would read them
+        return _programs()
+
+
+@cache
+def _programs() -> tuple[bytes, bytes]:
     agent, probe = map(php_sources, ("deploykit.agent", "deploykit.app"))
     return msgspec.json.encode(agent), msgspec.json.encode(probe)
 

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterable
+from itertools import islice
 from typing import IO, TextIO, cast
 
 from rich.console import Console
 from rich.text import Text
 
 from deploykit.cli.streams import Stream
+
+_LINES_AT_ONCE = 1000  # rich needs a few kilobytes for each
 
 
 class Screen:
@@ -25,5 +28,6 @@ class Screen:
         return min(self.console.width, 100) if self.interactive else None
 
     def show(self, lines: Iterable[Text]) -> None:
-        if lines := list(lines):
-            self.console.print(Text("\n").join(lines))
+        rest = iter(lines)
+        while some := list(islice(rest, _LINES_AT_ONCE)):
+            self.console.print(Text("\n").join(some))

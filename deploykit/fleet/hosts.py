@@ -156,7 +156,7 @@ def connected(
     fleet = Fleet(playbook, emit)
     network = network or Network(playbook.ssh_config, playbook.forward_agent)
     with network, ExitStack() as agents:
-        programs()  # now, or each host's thread would read them
+        programs()  # while the logins that were started ahead are under way
 
         def connect(spec: HostSpec) -> Host:
             transport = reach(spec, network, agents)

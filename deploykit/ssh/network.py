@@ -17,14 +17,14 @@ from deploykit.transport import Transport, in_thread
 if TYPE_CHECKING:
     from deploykit.ssh.link import Link
 
-LOGINS_AT_ONCE = 8  # sshd starts dropping them at 10
+LOGINS_AT_ONCE = 8  # that may pass through one sshd, which starts dropping them at 10
 
 
 class Network:
     def __init__(self, ssh_config: Path | None = None, forward_agent: bool = False) -> None:
         self._ssh_config = ssh_config
         self._forward_agent = forward_agent
-        self._logins = threading.Semaphore(LOGINS_AT_ONCE)
+        self._logins: dict[tuple[str, int] | None, threading.Semaphore] = {}
         self._lock = threading.Lock()
         self._jumps: dict[Target, Future[Link]] = {}
         self._ahead: dict[str, Future[Transport]] = {}
@@ -77,7 +77,8 @@ class Network:
             self._adopt(target, wire.hang_up)
             return wire
 
-        with self._logins:
+        server = None if jump or target.proxy_command else (target.host, target.port)
+        with self._logins.setdefault(server, threading.Semaphore(LOGINS_AT_ONCE)):
             first = [in_thread(open_wire)]
             from deploykit.ssh.login import log_in
 

@@ -13,6 +13,7 @@ from deploykit.backlog.stragglers import finish_renames
 from deploykit.errors import NeedsAPerson, Refused
 from deploykit.events import Emit, HostOutcome, Notice, Outcome, step
 from deploykit.fleet.facts import FleetFacts
+from deploykit.fleet.hosts import in_parallel
 from deploykit.fleet.records import RunRecord
 from deploykit.fleet.site import Site
 from deploykit.layouts.build import rebuild
@@ -45,7 +46,8 @@ def recover(
         layout, emit = layout_of(run.fleet), run.fleet.emit
         with step(emit, "inspect") as inspecting:
             release = _rightful_release(run)
-            faults = [fault for site in run.sites for fault in _faults(run, site, release)]
+            found = in_parallel(lambda site: list(_faults(run, site, release)), run.sites)
+            faults = [fault for of_a_site in found for fault in of_a_site]
             inspecting.detail = f"release {release.name} should be live"
         renamed = for_recovery(run.sites, release)
         if not faults:

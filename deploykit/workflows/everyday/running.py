@@ -100,8 +100,8 @@ def run(
         started = in_parallel(
             lambda pair: _start(*pair, argv, terminal), zip(specs, transports, strict=True)
         )
-        for host in fleet.hosts if fleet else ():
-            host.agent.send().result()  # or the command would run, and could not be shown
+        for reply in [host.agent.send() for host in fleet.hosts] if fleet else ():
+            reply.result()  # or the command would run, and could not be shown
         with ExitStack() as stack:
             stack.enter_context(_stopped_on_failure(started))
             if console and terminal:

@@ -58,20 +58,23 @@ def _those_that_answer(
 
     def reach(spec: HostSpec) -> Fleet | DeploykitError:
         try:
-            fleet = stack.enter_context(connected(playbook, [spec], emit))
+            fleet = stacks[spec].enter_context(connected(playbook, [spec], emit))
             fleet.hosts[0].agent.send().result()
         except DeploykitError as error:
             return error
         return fleet
 
-    with ExitStack() as stack:
-        reached = in_parallel(reach, hosts_without(playbook, skipped))
+    stacks = {spec: ExitStack() for spec in hosts_without(playbook, skipped)}
+    try:
+        reached = in_parallel(reach, stacks)
         errors = [it for it in reached if isinstance(it, DeploykitError)]
         if len(errors) == len(reached):
             raise errors[0]
         for error in errors:
             emit(Notice(error.cause))
         yield [it for it in reached if isinstance(it, Fleet)]
+    finally:
+        in_parallel(ExitStack.close, stacks.values())  # each waits for a round trip
 
 
 def _look(fleet: Fleet, limit: int, part: str) -> tuple[str, Holder | None]:

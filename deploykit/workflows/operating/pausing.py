@@ -77,8 +77,9 @@ def pause(
                     sites, queue, about_pauses.set_pause(*_named(queue), signature, lasts)
                 )
                 _check_set(sites, pauses, queue)
-                for site in sites:
-                    site.host.agent.send(steps.attempt(*unblock(site, site.workers))).result()
+                wakes = {it.host.agent: steps.attempt(*unblock(it, it.workers)) for it in sites}
+                for reply in [agent.send(wake) for agent, wake in wakes.items()]:
+                    reply.result()
             _require_hosts(posts, emit, "pause", needed=wait)
             _require_hearing(sites, queue, "pause", doubt_will_do=wait)
             if queue and not any(workers_of(site, queue) for site in sites):
