@@ -184,7 +184,7 @@ class Audit:
             code.known |= ask.ahead(self._probes[code.name], sources=code is self._live)
 
         fetched = in_thread(at_once, fetch, [self._live, self._candidate] if self._live else [])
-        skim = self._skim if self._skim and self._skim.is_under_way else None
+        skim = self._skim if self._skim and self._skim.is_of_use else None
         first = [] if skim else list(islice(pages, 1))
         fetched.result()
         self._possible = self._judge_possible()
@@ -200,7 +200,7 @@ class Audit:
             if not all(it.by_shape and not it.problems for it in self._judge_parsed(payloads)):
                 return False
         places = [[it.names for it in readers] for readers in (skim.readers, self._readers)]
-        if skim.jobs is None or places[0] != places[1]:
+        if skim.jobs is None or not skim.is_of_use or places[0] != places[1]:
             return False
         self._readers = skim.readers
         self._tally.add("", (), skim.jobs)

@@ -36,18 +36,23 @@ class Skim:
     def __init__(self, open_queues: Callable[[], Opened]) -> None:
         self.readers: Sequence[QueueReader] = ()  # they go on from where it ended
         self.jobs: int | None = None  # once it has read them all
-        self._kept: queue.SimpleQueue[list[Payload] | None] = queue.SimpleQueue()
+        self._kept: queue.SimpleQueue[tuple[App, list[Payload]] | None] = queue.SimpleQueue()
         self._room, self._closed = MOST_KEPT, threading.Event()
         in_background(self._serve, open_queues)
 
     @property
-    def is_under_way(self) -> bool:
-        """Or it has read all. False if it has given up."""
+    def is_of_use(self) -> bool:
+        """So far."""
         return not self._closed.is_set()
 
     def kept(self) -> Iterator[list[Payload]]:
         """As they come, until it has ended."""
-        return iter(self._kept.get, None)
+        for live, payloads in iter(self._kept.get, None):
+            # The others passed with the live key. These must show that the candidate has it.
+            if not all(ask.verify(live, [it for one in payloads for it in one.signatures])):
+                self.close()
+                return
+            yield payloads
 
     def close(self) -> None:
         self._closed.set()
@@ -85,9 +90,7 @@ class Skim:
         if self._room < 0:
             raise _Useless
         payloads = list(map(read_payload, raws))
-        # The others are checked with the live key. These have to show that the candidate has it.
-        if not all(ask.verify(live, [it for one in payloads for it in one.signatures])):
-            raise _Useless
         judged = [Judged([], it.is_all_shape, it.signatures) for it in payloads]
-        self._kept.put(payloads)
+        if payloads:
+            self._kept.put((live, payloads))
         return judged

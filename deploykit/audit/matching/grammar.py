@@ -3,6 +3,8 @@
 A regular expression cannot count, but it can have a branch for each digit: having read the 3 of
 `s:35:`, it reads the rest of the number, that rest's share of the text, and then 30 bytes more.
 So every string's length and every array's size is checked in the one match.
+
+A short expression is a fast one: PHP compares all of it with its cache before each match.
 """
 
 import re
@@ -24,7 +26,7 @@ from deploykit.audit.matching.spellings import (
 
 STD_CLASS = "stdClass"  # as `json_decode()` makes them: its keys are data
 JSON_NUMBER = r"-?(?:0|[1-9]\d{0,17}+)(?:\.\d++)?+"
-JSON_TEXT = f"(?:{PLAIN}++|{BYTE})*+"
+JSON_TEXT = rf"(?:{PLAIN}++|\\\\|(?&bytes0))*+"
 _CALL = re.compile(r"\(\?&(\w+)\)")
 # Nothing that nests deeper than PHP allows may match. With JIT, the stack ends sooner than that.
 _OPTIONS = "(*LIMIT_DEPTH=16000)(?s)"
@@ -43,8 +45,8 @@ def tree(letter: str, level: int) -> str:
 
 
 def json_value(depth: int) -> str:
-    nested = f"|(?&json{depth})" if depth else ""
-    return f'(?>null|false|true|{JSON_NUMBER}|"{JSON_TEXT}"{nested})'
+    """The most usual ones take no call."""
+    return rf"(?>null|false|[1-9]\d{{0,17}}+(?![.\d])|(?&json{depth}))"
 
 
 def whole(source: str, groups: int) -> str:
@@ -91,10 +93,20 @@ def _bytes(digit: int, place: int) -> str:
     return each if place > 1 else f"(?>{PLAIN}{{{digit * 10**place}}}|{each})"
 
 
+def _short_text(limit: int) -> str:
+    return any_of([*str(length), f":{QUOTE}{PLAIN}{{{length}}}"] for length in range(limit))
+
+
 def _plain(level: int) -> str:
     return "|".join([STRING, SCALAR, tree("a", level), *([tree("O", level)] if level else [])])
 
 
+def _nested_json(item: str) -> str:
+    member = f'"{JSON_TEXT}": ?+{item}'
+    return f"(?>(?&json0)|{listed('[', item, ']')}|{listed('{', member, '}')})"
+
+
+_KEY = f"(?>s:{_short_text(10)}{QUOTE};|{KEY})"
 _FLAT = f"[sE]:{TEXT};|{SCALAR}|r:\\d++;"
 _ROUTINES = {
     "rare_byte": f"(?>{RARE_BYTE})",
@@ -103,21 +115,17 @@ _ROUTINES = {
     **{f"bytes{place}": f"(?>(?&bytes{place - 1}){{10}})" for place in range(2, 6)},
     **_counted("any_text", 6, f":{QUOTE}", _bytes),
     # Most strings are short and have no escape, and each call of a subroutine takes time.
-    "text": f"(?>{any_of([*str(n), f':{QUOTE}{PLAIN}{{{n}}}'] for n in range(20))}|(?&any_text))",
+    "text": f"(?>{_short_text(20)}|(?&any_text))",
     "plain": f"(?>{_plain(0)})",
-    **_many("plain0_items", f"{KEY}(?:{_plain(0)})", r":\{"),
-    **_many("plain1_items", f"{KEY}(?:{_plain(1)})", r":\{"),
-    **_many("plain2_items", f"{KEY}(?:{_plain(2)})", r":\{"),
+    **_many("plain0_items", f"{_KEY}(?:{_plain(0)})", r":\{"),
+    **_many("plain1_items", f"{_KEY}(?:{_plain(1)})", r":\{"),
+    **_many("plain2_items", f"{_KEY}(?:{_plain(2)})", r":\{"),
     # Any value whose lengths and sizes are right, and such a value inside a string.
     "value": rf"(?>{_FLAT}|(?:a|O:{TEXT}):(?&any_items)\}})",
-    **_many("any_items", f"{KEY}(?&value)", r":\{"),
+    **_many("any_items", f"{_KEY}(?:{SCALAR}|(?&value))", r":\{"),
     "serialized": rf"(?>s:(?={TEXT};(.*+))\d++:{QUOTE}(?&value){QUOTE};(?=\g{{-1}}\z))",
     # As a reference counts them: an array or an object comes before all that it holds.
-    **_many("values", rf"{KEY}(?:{_FLAT}|(?:a|O:{TEXT}):\d++:\{{)\}}*+", ":"),
-    **{
-        f"json{depth}": listed("[", json_value(depth - 1), "]")
-        + "|"
-        + listed("{", f'"{JSON_TEXT}": ?+{json_value(depth - 1)}', "}")
-        for depth in range(1, 5)
-    },
+    **_many("values", rf"{_KEY}(?:{_FLAT}|(?:a|O:{TEXT}):\d++:\{{)\}}*+", ":"),
+    "json0": f'(?>null|false|true|{JSON_NUMBER}|"{JSON_TEXT}")',
+    **{f"json{depth}": _nested_json(f"(?&json{depth - 1})") for depth in range(1, 5)},
 }

@@ -41,8 +41,8 @@ class Pattern:
         self.spells_out_cases = form.spells_out_cases
         writer = _Writer()
         command = writer.either([*writer.choices(form.command), writer.slot(form.with_references)])
-        context = writer.context(form.context)
-        self.source = whole(rf"\A{command}(?:\n{context})?+\z\K", writer.groups)
+        context = rf"(?:\n{writer.context(form.context)})?+"
+        self.source = whole(rf"\A{command}{context}\z\K".replace(_SEAM, ""), writer.groups)
         self._expression = compile_expression(self.source)
         self._template = b"\n" + b"\n".join(b"${%d}" % n for n in range(1, writer.groups + 1))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 QUOTE = r'\\"'
-PLAIN = r"[ !#-\[\]-\x7f]"  # a byte that JSON writes as it is, and that is a whole character
+PLAIN = r"[]-~ !#-[]"  # a byte that JSON writes as it is, and that is a whole character
 SCALARS = {
     "i": r"i:-?\d{1,19}+;",
     "N": "N;",
@@ -18,7 +18,7 @@ TEXT = f"(?&text){QUOTE}"  # a length, and so many bytes in quotes
 STRING = rf"s:(?!\d++:{QUOTE}{MAY_NAME_A_CLASS}){TEXT};"  # one that names no class
 KEY = f"(?>s:{TEXT};|{SCALARS['i']})"
 
-_HEX, _TAIL = "[0-9a-fA-F]", r"[\x80-\xbf]"
+_HEX, _TAIL = r"[\da-fA-F]", r"[\x80-\xbf]"
 _HIGH, _LOW = "[dD][89abAB]", "[dD][c-fC-F]"
 # An escape that stands for several bytes leaves a digit behind for each but the first.
 # An escaped letter is not matched, so that a name has only one spelling.
@@ -26,6 +26,7 @@ RARE_BYTE = "|".join(
     [
         rf"(?!\xe0[\x80-\x9f]|\xed[\xa0-\xbf])[\xe0-\xef](?={_TAIL}{{2}})",
         rf"(?!\xf0[\x80-\x8f]|\xf4[\x90-\xbf])[\xf0-\xf4](?={_TAIL}{{3}})",
+        r"\x7f",
         rf"\\u00(?:[01]{_HEX}|7[fF])",
         rf"\\u(?!00[0-7])0[0-7]{_HEX}(?={_HEX})",
         rf"\\u(?!0[0-7]|{_HIGH}|{_LOW}){_HEX}{{2}}(?={_HEX}{{2}})",

@@ -64,7 +64,7 @@ final class Sieve
             $its = $patterns[$kind] ?? $patterns["$kind $shown"] ?? [];
             $command = $its && $isSealed ? $this->opened($stored) : $stored;
             foreach ($its as $number => [$expression, $withCases]) {
-                $ready = $withCases ? $this->withCases($command) : $command;
+                $ready = $withCases && \strpos($command, 'r:') ? $this->withCases($command) : $command;
                 if (\preg_match($expression, $context ? "$ready\n$context" : $ready, $groups)) {
                     $signed = $sound[$number][$timeout.\implode("\n", $groups)] ?? null;
                     if ($signed === false || ($signed && $this->isSignedRightly(\json_decode("\"$command\"")))) {
