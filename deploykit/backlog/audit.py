@@ -188,8 +188,12 @@ class Audit:
         first = [] if skim else list(islice(pages, 1))
         fetched.result()
         self._possible = self._judge_possible()
-        if skim and not self._adopt(skim):
-            skim.close()
+        if skim:
+            is_reading = skim.jobs is None
+            if not self._adopt(skim):
+                skim.close()
+            elif is_reading:  # so it has only just seen the end of each queue
+                return iter(())
         return chain(first, pages)
 
     def _adopt(self, skim: Skim) -> bool:

@@ -39,7 +39,7 @@ class Bulk:
     ) -> Iterator[tuple[T, Any]]:
         """The replies in order. It goes slowly while the sieve keeps little back."""
         sent: deque[tuple[T, Future[list[Any] | None]]] = deque()
-        waiting, turn, ahead = iter(calls), 0, 1
+        waiting, turn, ahead = iter(calls), 0, 2
         while not self._given_up:
             sifters = sieve.sifters if sieve else []
             ahead = min(ahead * 2, MOST_AHEAD if sifters else UNSIFTED_AHEAD)
