@@ -34,8 +34,8 @@ class Sieve:
             "unless": unless and _for_php(unless),
             "sealed": SEALED.decode(),
             "reference": _for_php(kinds.REFERENCE),
-            "case": _for_php(kinds.NTH_CASE),
-            "cases": kinds.MAX_CASES,
+            "target": _for_php(kinds.TARGET),
+            "targets": kinds.MAX_TARGETS,
             "signed": _for_php(signatures.SIGNED.pattern.decode()),
             "hash": _for_php(r"\G" + signatures.HASH.pattern.decode()),
         }
@@ -93,7 +93,7 @@ class _Sifter(App):
             news = {
                 "rules": self._rules,
                 "patterns": [
-                    (it.kind.decode(), it.number, _for_php(it.source), it.spells_out_cases)
+                    (it.kind.decode(), it.number, _for_php(it.source), it.spells_out)
                     for it in patterns
                 ],
                 "sound": [(it.number, text.decode(), signed) for (it, text), signed in sound],

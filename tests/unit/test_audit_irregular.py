@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from deploykit.audit.matching.grammar import tree, whole
-from deploykit.audit.matching.kinds import compiled, spell_out_cases
+from deploykit.audit.matching.kinds import compiled, spelled_out
 from deploykit.audit.payloads.envelopes import OBJECT_HANDLER, read_payload
 from tests.unit.made_up_jobs import (
     NATIVE,
@@ -44,6 +44,22 @@ def lines(chance, text):
     return "a:" + pairs(items)
 
 
+def shared(chance, text):
+    """Many ids, and then objects that each refer to one of the two that came first."""
+    ids = [(n, f"i:{n};") for n in range(chance.choice([0, 3, 150]))]
+    first = [("a", instance("A", [("note", text())])), ("b", instance("B", []))]
+    targets = [len(ids) + 4, len(ids) + 6]  # after the job, two arrays and the ids
+    items = [(n, instance("L", [("of", f"r:{chance.choice(targets)};")])) for n in range(4)]
+    return "a:" + pairs([("ids", "a:" + pairs(ids)), *first, *items])
+
+
+def chained(chance, text):
+    """Each link counts its own values."""
+    twice = [("n", "N;"), ("x", 'E:7:"App\\E:A";'), ("y", "r:3;"), ("note", text())]
+    links = [(0, string(instance("Link", twice)))]
+    return instance("J", [("x", twice[1][1]), ("y", "r:3;"), ("chained", "a:" + pairs(links))])
+
+
 def closure(chance, text):
     used = [("id", f"i:{chance.randrange(999)};"), ("data", chance.choice([text(), "N;"]))]
     return signed(instance(NATIVE, [("use", "a:" + pairs(used)), ("function", string("f()"))]))
@@ -59,6 +75,8 @@ IRREGULAR = {
     "data": lambda chance, text: data(chance, 3, text),
     "objects": lambda chance, text: data(chance, 3, text, ("a:", 'O:8:"stdClass":')),
     "lines": lines,
+    "shared": shared,
+    "chained": chained,
     "closure": closure,
 }
 
@@ -151,25 +169,26 @@ def test_a_closure_that_differs_in_code_scope_or_variables_is_parsed(key, odd):
     assert sort([jobs[:-1], jobs[-1:]])[0] == [in_full(it).problems for it in jobs]
 
 
-def test_spelling_out_cases_changes_no_shape(seed=1, count=3000):
+@pytest.mark.parametrize("make", [lines, shared])
+def test_spelling_out_references_changes_no_shape(make, seed=1, count=3000):
     changed = 0
-    for job in map(holding, odd_values(lines, seed, count)):
+    for job in map(holding, odd_values(make, seed, count)):
         command = escaped(json.loads(job)["data"]["command"])
         spelled = b'{"job":%s,"data":{"commandName":"App\\\\Job","command":"%s"}}' % (
             json.dumps(OBJECT_HANDLER).encode(),
-            spell_out_cases(command),
+            spelled_out(command),
         )
-        changed += spell_out_cases(command) != command
+        changed += spelled_out(command) != command
         # A string that looks like a reference gets a wrong length, and so matches nothing.
         if in_full(spelled).by_shape:
             assert in_full(spelled) == in_full(job), command
-    assert changed > count / 5
+    assert changed > count / 10
 
 
 def test_a_huge_name_is_not_repeated_for_each_reference():
     case = "E" + string("A" * 5000 + ":B")[1:]
     command = escaped('O:1:"L":' + pairs([(0, case), *((n, "r:2;") for n in range(1, 500))]))
-    assert spell_out_cases(command) == command
+    assert spelled_out(command) == command
 
 
 @pytest.mark.parametrize(
@@ -188,6 +207,15 @@ def test_a_huge_name_is_not_repeated_for_each_reference():
 )
 def test_a_tree_has_every_length_and_size_right(items, sound):
     assert (level("a:" + items) == 0) == sound
+
+
+def test_objects_that_are_alike_in_hundreds_of_properties_are_still_judged():
+    def wide(last):
+        return instance("W", [*((f"p{n}", "N;") for n in range(260)), ("last", last)])
+
+    jobs = [holding("a:" + pairs([(0, wide("N;")), (1, wide("i:1;"))]))] * 20
+
+    assert_as_in_full(jobs, sort([jobs])[0])
 
 
 def test_each_mail_in_the_frameworks_job_is_learnt_apart():

@@ -74,15 +74,16 @@ class Form:
         # A reference counts the values before it, so in such a job the whole layout counts.
         self.with_references = Slot(Reading.SERIALIZED)
         self.context: list[tuple[str, Slot]] = []  # closed, with the keys of `context_entries`
-        self.spells_out_cases = False  # before a job is matched
+        self.spells_out = False  # references, before a job is matched
         self.size = 0
 
     def learn(self, command: bytes, context: list[tuple[str, bytes]]) -> None:
+        """Raises UnserializeError."""
         by_layout = b";r:" in command
         if b";R:" in command or any(b";r:" in entry.lower() for _, entry in context):
             return
         learner = _Learner(MAX_SLOTS - self.size, by_layout=by_layout)
-        with suppress(UnserializeError, _Unfit):
+        with suppress(_Unfit):
             learner.add(self.with_references if by_layout else self.command, unserialize(command))
             for key, entry in context:
                 closed, size = _closed(Reading.TYPE, unserialize(entry), 0)

@@ -14,8 +14,8 @@ from deploykit.audit.matching.spellings import KEY, PLAIN, TEXT, listed, literal
 from deploykit.audit.payloads.envelopes import CONTEXT, OBJECT_HANDLER
 
 MAX_BYTES = 2 << 20  # of a job that is matched
-MAX_CASES = 32  # that are spelled out in one job
-REFERENCE = r";r:(\d{1,5});"
+MAX_TARGETS = 32  # of references that are spelled out in one job
+REFERENCE = r";r:([1-9]\d{0,4});"
 
 _NAME = f'"({JSON_TEXT})"'
 _SIMPLE = json_value(0)
@@ -56,8 +56,12 @@ _IN_LARAVELS_ORDER = (
 _IN_ANY_ORDER = listed("{", _member(*_MEMBERS), "}") + "(?(4)(?(5)(?(9)|(*F))|(*F))|(*F))"
 # Its groups: uuid, displayName, timeout, commandName, command, Context, id and attempts.
 ENVELOPE = whole(rf"\A(?|{_IN_LARAVELS_ORDER}|{_IN_ANY_ORDER})[\r\n]*+\z", 9)
-# For a number, a colon, a key and a command: the enum case that comes after so many values.
-NTH_CASE = whole(rf"\A(?&values){KEY}(?=E:1?\d?\d:)(E:{TEXT};)", 1)
+# For a number, a colon, a key and a command: the enum case or object after so many values. Not one
+# that may hold a closure, which is judged by the first place where it is met.
+TARGET = whole(
+    rf"\A(?&values){KEY}(E:{TEXT};|(?=O:)(?!.*?SerializableClosure)(?&value))",
+    1,
+)
 
 _references = re.compile(REFERENCE.encode()).findall
 
@@ -72,17 +76,20 @@ def take_apart(job: bytes) -> list[bytes] | None:
     return [b"%s %s" % (name, shown) if name.startswith(b"Illuminate\\") else name, *rest]
 
 
-def spell_out_cases(command: bytes) -> bytes:
-    """PHP writes an enum case once, and then as a reference, which counts the values before it.
+def spelled_out(command: bytes) -> bytes:
+    """PHP writes an object or an enum case once, and then as the number of values before it.
 
-    That number differs with the size of every array on the way. The case gives the same shape.
+    That differs with the size of every array on the way. A copy gives the same shape. Copies shift
+    the later numbers, so the last comes first, and none is made unless no reference remains.
     """
-    for number in list(dict.fromkeys(_references(command)))[:MAX_CASES]:
-        before = b"%d:i:0;" % (int(number) - 1)
-        if found := substitute(compiled(NTH_CASE), b"$1\n", before + command):
-            case, _, rest = found.partition(b"\n")
-            command = command.removesuffix(rest) + rest.replace(b";r:%s;" % number, b";" + case)
-    return command
+    spelled = command
+    for number in sorted(set(map(int, _references(command))), reverse=True)[:MAX_TARGETS]:
+        before, reference = b"%d:i:0;" % (number - 1), b";r:%d;" % number
+        if found := substitute(compiled(TARGET), b"$1\n", before + spelled):
+            target, _, rest = found.partition(b"\n")
+            if len(spelled) + rest.count(reference) * len(target) <= MAX_BYTES:
+                spelled = spelled.removesuffix(rest) + rest.replace(reference, b";" + target)
+    return command if b";r:" in spelled else spelled
 
 
 def substitute(expression: pcre2.Pattern, template: bytes, text: bytes) -> bytes | None:

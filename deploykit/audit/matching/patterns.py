@@ -38,7 +38,7 @@ class Pattern:
     def __init__(self, kind: bytes, form: Form) -> None:
         """Raises PatternError if it is too large."""
         self.kind, self.number = kind, next(_numbers)
-        self.spells_out_cases = form.spells_out_cases
+        self.spells_out = form.spells_out
         writer = _Writer()
         command = writer.either([*writer.choices(form.command), writer.slot(form.with_references)])
         context = rf"(?:\n{writer.context(form.context)})?+"

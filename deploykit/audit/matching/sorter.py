@@ -13,9 +13,10 @@ import msgspec
 import pcre2
 
 from deploykit.audit.matching.forms import Form
-from deploykit.audit.matching.kinds import spell_out_cases, take_apart
+from deploykit.audit.matching.kinds import spelled_out, take_apart
 from deploykit.audit.matching.patterns import Pattern
 from deploykit.audit.payloads.envelopes import context_entries
+from deploykit.php.unserialize import UnserializeError
 
 LEARN_AFTER = 16  # jobs that did not match
 LESSONS, EXAMPLES = 4, 20  # in one page; in one lesson
@@ -102,7 +103,7 @@ class _Matcher:
                 self._learn_from(job)
             try:
                 matched = _matching(Pattern(self._kind, self._form), jobs)
-            except pcre2.PatternError:
+            except (pcre2.PatternError, RecursionError):
                 self._form = Form()  # it has grown too large for one expression
                 break
             if len(matched) <= len(sorts):
@@ -112,18 +113,23 @@ class _Matcher:
         return sorts
 
     def _learn_from(self, job: _Job) -> None:
-        command = spell_out_cases(job.command)
-        self._form.spells_out_cases |= command != job.command
         with suppress(ValueError):  # if the end of its command was guessed wrong
             entries = context_entries(msgspec.json.decode(job.context or b"{}"))
-            self._form.learn(_unescaped(command).encode(), entries)
+            for command in dict.fromkeys([spelled_out(job.command), job.command]):
+                with suppress(UnserializeError):  # a string held what looks like a reference
+                    self._form.learn(_unescaped(command).encode(), entries)
+                    self._form.spells_out |= command != job.command
+                    return
 
 
 def _matching(pattern: Pattern, jobs: list[_Job]) -> dict[int, Sort]:
     sorts = {}
     for at, timeout, context, stored in jobs:
-        command = spell_out_cases(stored) if pattern.spells_out_cases else stored
-        signature = pattern.signature(command + b"\n" + context if context else command)
+        command = spelled_out(stored) if pattern.spells_out else stored
+        line = context and b"\n" + context
+        signature = pattern.signature(command + line)
+        if signature is None and command != stored:
+            signature = pattern.signature(stored + line)
         if signature is not None:
             sorts[at] = pattern, timeout + signature
     return sorts

@@ -18,6 +18,7 @@ from deploykit.queues.seen import Job, numbers_of
 LONG = 1000  # jobs, as in read.lua
 OVERHEAD = 1.1  # Redis's memory for each byte of a list
 SPARE_BYTES = 16 << 20  # that the rest may weigh beyond that
+HEAVIEST_PAGE = 1.2  # a first page that outweighs the average would make room for large jobs
 FIRST_OVERLAP, LEAST_OVERLAP = 200, 30  # jobs
 
 _RANGE = reading_script("range.lua")
@@ -28,7 +29,8 @@ class Run:
         """`page` ended at `index`. `weight` is the list's memory for each job, if that is known."""
         self._key, self._first, self._left = key, index + 1, left
         job_bytes = fmean(len(job) for job in page if isinstance(job, bytes)) + 1
-        self._is_even = bool(weight) and (weight - job_bytes * OVERHEAD) * left <= SPARE_BYTES
+        excess = (weight - job_bytes * OVERHEAD) * left
+        self._is_even = job_bytes <= weight * HEAVIEST_PAGE and excess <= SPARE_BYTES
         self._job_bytes = job_bytes if self._is_even else 1.5 * max(job_bytes, weight)
         self._index, self._tail = index, numbers_of(page[-LEAST_OVERLAP:])
         self._overlap = FIRST_OVERLAP

@@ -8,10 +8,11 @@ namespace Deploykit\Probe;
 final class Sieve
 {
     private const MAX_SIGNATURES = 200000;
+    private const MOST_BYTES_WITHOUT_JIT = 4000; // then a long job takes much time and memory
 
     private static ?Sieve $latest = null;
     private array $rules;
-    /** @var array<string, array<int, array{string, bool}>> By kind and number, with whether to spell out cases. */
+    /** @var array<string, array<int, array{string, bool}>> By kind and number, with whether to spell references out. */
     private array $patterns = [];
     /** @var array<int, array<string, bool>> Whether it has signed closures, by pattern and signature. */
     private array $sound = [];
@@ -25,9 +26,9 @@ final class Sieve
             self::$latest = $it = new self;
             $it->rules = $news['rules'];
         }
-        foreach ($news['patterns'] as [$kind, $number, $expression, $withCases]) {
+        foreach ($news['patterns'] as [$kind, $number, $expression, $spellsOut]) {
             if (unless_error('//', false, fn () => preg_match($expression, '') !== false)) {
-                $it->patterns[$kind][$number] = [$expression, $withCases];
+                $it->patterns[$kind][$number] = [$expression, $spellsOut];
                 ksort($it->patterns[$kind]);
             }
         }
@@ -49,6 +50,7 @@ final class Sieve
     {
         ['envelope' => $envelope, 'bytes' => $bytes, 'unless' => $unless, 'sealed' => $sealed] = $this->rules;
         [$patterns, $sound, $numbers] = [$this->patterns, $this->sound, []];
+        $bytes = PCRE_JIT_SUPPORT && ini_get('pcre.jit') ? $bytes : self::MOST_BYTES_WITHOUT_JIT;
         // A call of a helper would be a tenth of the time that a job takes.
         foreach ($jobs as $at => $job) {
             if (\strlen($job) > $bytes || ! \preg_match($envelope, $job, $parts)) {
@@ -63,9 +65,12 @@ final class Sieve
             }
             $its = $patterns[$kind] ?? $patterns["$kind $shown"] ?? [];
             $command = $its && $isSealed ? $this->opened($stored) : $stored;
-            foreach ($its as $number => [$expression, $withCases]) {
-                $ready = $withCases && \strpos($command, 'r:') ? $this->withCases($command) : $command;
-                if (\preg_match($expression, $context ? "$ready\n$context" : $ready, $groups)) {
+            $line = $context ? "\n$context" : '';
+            foreach ($its as $number => [$expression, $spellsOut]) {
+                $ready = $spellsOut && \strpos($command, 'r:') ? $this->spelledOut($command) : $command;
+                $matches = \preg_match($expression, $ready.$line, $groups)
+                    || ($ready !== $command && \preg_match($expression, $command.$line, $groups));
+                if ($matches) {
                     $signed = $sound[$number][$timeout.\implode("\n", $groups)] ?? null;
                     if ($signed === false || ($signed && $this->isSignedRightly(\json_decode("\"$command\"")))) {
                         $numbers[$at] = \crc32($uuid.$id) << 32 | \crc32(\strrev($uuid)) ^ \crc32($stored);
@@ -87,21 +92,24 @@ final class Sieve
         return (string) substr((string) unless_error('//', '', $open), 1, -1);
     }
 
-    private function withCases(string $command): string
+    /** As in `kinds.py`. */
+    private function spelledOut(string $command): string
     {
-        if (! \preg_match_all($this->rules['reference'], $command, $references)) {
-            return $command;
-        }
-        foreach (\array_slice(\array_unique($references[1]), 0, $this->rules['cases']) as $number) {
+        \preg_match_all($this->rules['reference'], $spelled = $command, $references);
+        $numbers = \array_unique($references[1]);
+        \rsort($numbers);
+        foreach (\array_slice($numbers, 0, $this->rules['targets']) as $number) {
             $before = ($number - 1).':i:0;';
-            if (\preg_match($this->rules['case'], $before.$command, $found)) {
-                $end = \strlen($found[0]) - \strlen($before);
-                $rest = \str_replace(";r:$number;", ";$found[1]", \substr($command, $end));
-                $command = \substr($command, 0, $end).$rest;
+            if (\preg_match($this->rules['target'], $before.$spelled, $found)) {
+                $rest = \substr($spelled, $end = \strlen($found[0]) - \strlen($before));
+                $growth = \substr_count($rest, $reference = ";r:$number;") * \strlen($found[1]);
+                if (\strlen($spelled) + $growth <= $this->rules['bytes']) {
+                    $spelled = \substr($spelled, 0, $end).\str_replace($reference, ";$found[1]", $rest);
+                }
             }
         }
 
-        return $command;
+        return \preg_match('/;r:/', $spelled) ? $command : $spelled;
     }
 
     private function isSignedRightly(string $command): bool
