@@ -62,7 +62,9 @@ on_derived() {
 finish_copy() { eval "$install"; }
 """
 
-# `npm ci` would begin by deleting the copy. All that is left of its work is the packages' scripts.
+# `npm ci` would begin by deleting the copy, so it does not run. A package's install script may read
+# the app, unless it is one of a few that are known not to. A failed download of an optional package
+# does not fail the install.
 _NPM = r"""
 is_locked() {
   [ ! -e binding.gyp ] &&
@@ -75,15 +77,30 @@ inputs() {
   env | grep ^NODE_ | sort
   cat package.json package-lock.json npm-shrinkwrap.json .npmrc
 }
-stands_alone() { :; }
+stands_alone() {
+  node -e '
+    const read = (file) => JSON.parse(require("fs").readFileSync(file)).packages;
+    const wanted = read(require("fs").existsSync("npm-shrinkwrap.json")
+      ? "npm-shrinkwrap.json" : "package-lock.json"), there = read(process.argv[1]);
+    const name = (path) => path.split("node_modules/").pop();
+    const libc = process.report.getReport().header.glibcVersionRuntime ? "glibc" : "musl";
+    const allows = (list, it) => !list || list.includes(it) ||
+      (list.every((one) => one[0] === "!") && !list.includes("!" + it));
+    const suits = (it) =>
+      allows(it.os, process.platform) && allows(it.cpu, process.arch) && allows(it.libc, libc);
+    const optional = new Set([wanted[""], ...Object.values(there)]
+      .flatMap((it) => Object.keys(it.optionalDependencies || {})));
+    const known = ["esbuild", "core-js", "@tailwindcss/oxide", "@parcel/watcher"];
+    process.exit(+Object.entries(wanted).some(([path, it]) => path in there
+      ? it.hasInstallScript && !known.includes(name(path))
+      : optional.has(name(path)) && suits(it)));
+  ' "$last_file" 2> /dev/null
+}
 on_derived() {
   find node_modules -mindepth 1 -path 'node_modules/.*' ! -path 'node_modules/*/*' \
     ! -name .bin ! -name .package-lock.json -prune "$@"
 }
-finish_copy() {
-  grep -q '"hasInstallScript"' "$last_file" || return 0
-  eval "npm rebuild ${install#npm ci}" && touch "$last_file"
-}
+finish_copy() { :; }
 """
 
 _INSTALLERS = {

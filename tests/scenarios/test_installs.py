@@ -16,10 +16,6 @@ from tests.lab.support import write
 
 COMPOSER, NPM = "composer install --no-dev -o -n", "npm ci --no-audit && npm run build"
 _TOOL = {
-    "package.json": json.dumps(
-        {"name": "tool", "version": "1.0.0", "bin": "tool", "scripts": {"install": "sh setup"}}
-    ),
-    "setup": 'cp "$INIT_CWD/schema" generated\n',
     "tool": "#!/bin/sh\nmkdir node_modules/.cache && cat app/Page.php > public/built\n",
 }
 _LIBRARY = {
@@ -44,7 +40,6 @@ class Shop:
         site.commit(
             {
                 "app/Page.php": "<?php namespace App; class Page {}",
-                "schema": "1",
                 "own/composer.json": '{"name": "acme/own", "version": "1.0.0"}',
                 "finish": "ls vendor/acme > discovered",
             },
@@ -66,15 +61,22 @@ class Shop:
         lock = {"content-hash": "0" * 32, "packages": packages, "packages-dev": []}
         self.site.commit({"composer.json": json.dumps(manifest), "composer.lock": json.dumps(lock)})
 
-    def with_npm(self, setup="", **scripts):
-        file = self._pack("tool", _TOOL | {"setup": _TOOL["setup"] + setup})
+    def with_npm(self, setup="", optional=None, **scripts):
+        """`optional` describes a package that cannot be downloaded."""
+        package = {"name": "tool", "version": "1.0.0", "bin": "tool"}
+        package |= {"scripts": {"install": setup}} if setup else {}
+        file = self._pack("tool", _TOOL | {"package.json": json.dumps(package)})
         self.site.build(build=(f"npm cache add {file}",), env=self.env)
         digest = base64.b64encode(hashlib.sha512(file.read_bytes()).digest()).decode()
         address = "http://localhost:1/tool/-/tool-1.0.0.tgz"  # never asked: the cache has it
         tool = {"version": "1.0.0", "resolved": address, "integrity": f"sha512-{digest}"}
-        tool |= {"bin": {"tool": "tool"}, "hasInstallScript": True}
+        tool |= {"bin": {"tool": "tool"}, "hasInstallScript": bool(setup)}
         manifest = {"name": "shop", "dependencies": {"tool": "1.0.0"}}
         lock = {"lockfileVersion": 3, "packages": {"": manifest, "node_modules/tool": tool}}
+        if optional is not None:
+            manifest["optionalDependencies"] = {"extra": "1.0.0"}
+            extra = {"version": "1.0.0", "resolved": address.replace("tool", "extra")}
+            lock["packages"]["node_modules/extra"] = extra | {"optional": True} | optional
         manifest = manifest | {"scripts": {"build": "tool"} | scripts}
         settings = "dangerously-allow-all-scripts=true\nregistry=http://localhost:1/\n"
         files = {"package.json": json.dumps(manifest), "package-lock.json": json.dumps(lock)}
@@ -117,11 +119,11 @@ def inodes(release):
 
 def test_a_release_from_copied_packages_equals_a_clean_build(shop, site):
     shop.with_composer()
-    shop.with_npm()
+    shop.with_npm(optional={"os": ["darwin"]})
     assert shop.deploy(COMPOSER, NPM) == set()
     first = site.current.resolve()
     untouched = contents(first)
-    site.commit({"app/Page.php": "<?php namespace App; class Page {} // 2", "schema": "2"})
+    site.commit({"app/Page.php": "<?php namespace App; class Page {} // 2"})
     site.commit({"app/Added.php": "<?php namespace App; class Added {}"})
 
     assert shop.deploy(COMPOSER, NPM) == {"vendor", "node_modules"}
@@ -131,7 +133,6 @@ def test_a_release_from_copied_packages_equals_a_clean_build(shop, site):
 
     assert contents(copied) == contents(site.current.resolve())
     assert "Added" in (copied / "vendor/composer/autoload_classmap.php").read_text()
-    assert (copied / "node_modules/tool/generated").read_text() == "2"
     assert (copied / "public/built").read_text().endswith("// 2")
     assert contents(first) == untouched
     assert not inodes(first) & inodes(copied)
@@ -177,7 +178,7 @@ def test_packages_that_depend_on_the_app_are_never_copied(shop, site):
         assert not shop.deploy(COMPOSER) and not shop.deploy(COMPOSER), unusual
     assert (site.current / "vendor/acme/library/lint").read_text().count("patched") == 1
 
-    for unusual in ({"postinstall": "true"}, {"setup": "pwd > built-in"}):
+    for unusual in ({"postinstall": "true"}, {"setup": "true"}, {"optional": {"os": ["linux"]}}):
         shop.with_npm(**unusual)
         assert not shop.deploy(NPM) and not shop.deploy(NPM), unusual
 
@@ -187,8 +188,6 @@ def test_node_modules_is_installed_anew_with_other_settings_or_if_it_is_gone(sho
     shop.deploy(NPM)
 
     assert not shop.deploy(NPM, npm_config_ignore_scripts="true")
-    assert not (site.current / "node_modules/tool/generated").exists()
     shutil.rmtree(site.current / "node_modules")
     assert not shop.deploy(NPM, npm_config_ignore_scripts="true")
     assert shop.deploy(NPM, npm_config_ignore_scripts="true")
-    assert not (site.current / "node_modules/tool/generated").exists()
