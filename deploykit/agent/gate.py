@@ -35,7 +35,7 @@ class Gate:
         return [steps.remove(only_file(self.paths.state)), *self._lease_and_wrap()]
 
     def close_only(self, queues: Sequence[str]) -> list[Step]:
-        """Takes their names as workers spell them. The empty one is a connection's default."""
+        """Takes their names as workers spell them."""
         only = {"format": 1, "queues": queues, "workers": _FILTERED, "filter": _read(_FILTER)}
         return [*self._lease_and_wrap(), steps.put(only_file(self.paths.state), only)]
 

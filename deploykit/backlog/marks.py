@@ -107,12 +107,9 @@ class Marks:
         return steps.remove(_file(site))
 
     def _lines(self) -> list[dict[str, Any]]:
-        readers = (*self._facts.readers, *self._facts.arrivals)
-        names = sorted((name for reader in readers for name in reader.names), key=len, reverse=True)
         lines = []
         for (label, awaited), jobs in self._unsent.items():
-            name = next(name for name in names if label.startswith(f"{name}:"))
-            queue = label.removeprefix(f"{name}:")
+            name, queue = self._facts.split_label(label)
             lines.append({"connection": name, "queue": queue, "awaited": awaited, "jobs": jobs})
         return lines
 

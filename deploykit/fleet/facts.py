@@ -50,6 +50,12 @@ class FleetFacts:
         waits = (it.retry_after or 0 for it in self.in_use if is_movable(it))
         return min(waits, default=None)
 
+    def split_label(self, label: str) -> tuple[str, str]:
+        """A queue's connection and name, either of which may have a colon."""
+        names = [name for reader in (*self.readers, *self.arrivals) for name in reader.names]
+        name = max((it for it in names if label.startswith(f"{it}:")), key=len)
+        return name, label.removeprefix(f"{name}:")
+
     def close(self) -> None:
         for reader in (*self.readers, *self.arrivals):
             reader.close()

@@ -70,8 +70,7 @@ class QueueHold:
         for settings in (site.settings, self.facts.new_settings[site]):
             for it in settings.connections.values():
                 found |= {source for source, target in it.forwards if untagged(target) in names}
-                found |= {""} if {it.queue, untagged(it.queue)} & found else set()
-        return sorted({*found, *(f"{{{name}}}" for name in found if name)})
+        return sorted({*found, *(f"{{{name}}}" for name in found)})
 
 
 def served_queues(facts: FleetFacts) -> set[Queue]:

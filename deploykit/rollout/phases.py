@@ -172,8 +172,10 @@ class Phases:
 
         def concerned() -> set[Queue]:
             """Empty if that would be all of them."""
-            labels = (it.partition(":") for it in (*parking.marks.labels, *rollout.rewrite.queues))
-            queues = {(connection, untagged(name)) for connection, _, name in labels}
+            labels = map(
+                rollout.facts.split_label, (*parking.marks.labels, *rollout.rewrite.queues)
+            )
+            queues = {(connection, untagged(name)) for connection, name in labels}
             return queues if served - {name for _, name in queues} else set()
 
         if not concerned():

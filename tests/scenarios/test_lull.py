@@ -8,7 +8,7 @@ from tests.lab import apps, versions
 from tests.lab.database_fleet import insert
 from tests.lab.fleet import CACHE_PREFIX, QUEUE_PREFIX
 from tests.lab.jobs import payload
-from tests.lab.support import wait_for
+from tests.lab.support import DEPLOY_PATH, wait_for
 
 SLOW_PAUSE = CACHE_PREFIX + "illuminate:queue:paused:redis:slow"
 
@@ -189,3 +189,30 @@ def test_workers_that_went_on_come_under_the_safety_hold_when_parking_fails(no_p
     assert result.exit_code == 6, result
     fleet.wait_until_held("host1", 2)
     assert fleet.pending("slow") == 2
+
+
+def test_a_worker_that_names_no_queue_is_held_only_for_its_own_default(make_fleet):
+    config = """<?php $on = fn ($queue) => ['driver' => 'redis', 'queue' => $queue];
+        return ['connections' => array_map($on, [
+            'redis' => 'default', 'w:0' => 'default', 'w:1' => 'slow', 'w:2' => 'slow',
+        ])];"""
+    work = f"php {DEPLOY_PATH}/current/artisan queue:work w:%(process_num)d --sleep=0.2"
+    fleet = make_fleet(
+        hosts=1,
+        workers=3,
+        files={"config/queue.php": config},
+        env={"CACHE_STORE": "file"},
+        program={"command": work},
+    )
+    export = fleet.start_held_job("slow")
+    free = set(fleet.worker_pids("host1")) - {export.pid}
+
+    deploy = fleet.start()
+    deploy.wait_until(lambda: free.isdisjoint(fleet.worker_pids("host1")), "the free ones' exit")
+    [waiting] = fleet.push(queue="slow")
+
+    assert {run.release for run in fleet.wait_for_jobs(fleet.push(5))} == {"1"}
+    fleet.finish(export)
+    result = deploy.wait()
+    assert result.exit_code == 0, result
+    assert fleet.wait_for_jobs([waiting])[0].release == result.json["release"]
