@@ -64,6 +64,8 @@ def await_workers(
         trip = time.monotonic() - asked
         if watch:
             watch.require_sound()
+            if watch.has_held_the_workers:  # so they will not come back, and it will say why
+                return dict.fromkeys(comebacks, 0)
         for site, comeback in comebacks.items():
             _require_on_course(site, comeback, watch)
         late = {site: it.missing for site, it in comebacks.items() if it.missing}

@@ -189,8 +189,13 @@ def test_a_rollback_that_the_audit_blocks_ends_in_parking(make_fleet):
 
 
 def test_where_parking_fails_the_workers_are_held(make_fleet):
+    # Only one worker boots in time, so the other is still awaited when the hold begins.
+    slow = """<?php $first = storage_path('first');
+        if (in_array('queue:work', $_SERVER['argv']) && ! @mkdir($first)) {
+            while (! glob('/var/www/shop/.deploykit/holds/*')) usleep(20000);
+        }"""
     fleet = make_fleet(hosts=1, files=BILLING)
-    fleet.commit(BROKEN | fleet.migration(1))
+    fleet.commit(BROKEN | fleet.migration(1) | {"routes/console.php": slow})
     push, keys = backlog(fleet)
     running = fleet.start(**keys)
     running.wait_for_output("switch is waiting")
@@ -206,7 +211,7 @@ def test_where_parking_fails_the_workers_are_held(make_fleet):
     assert fleet.pending() == len(ids) - len(fleet.failed_jobs()) >= 180
 
     fleet.redis.delete("shop-database-deploykit:parked")
-    fleet.commit(MENDED)
+    fleet.commit(MENDED | {"routes/console.php": "<?php"})
     assert fleet.deploy().exit_code == 0
     wait_for(lambda: not fleet.pending())
 

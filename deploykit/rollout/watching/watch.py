@@ -71,6 +71,11 @@ class Watch:
             fix = wording.way_out(self._failing, rolled_back=True, kept=self.keeps_failed_jobs)
             raise JobsFail(wording.failing(self.seen, self._failing), fix=fix)
 
+    @property
+    def has_held_the_workers(self) -> bool:
+        """As it does where failing jobs cannot be parked."""
+        return bool(self._errors)
+
     def saw_jobs_end_workers(self) -> bool:
         """Those workers had booted, then."""
         self._look(0)
