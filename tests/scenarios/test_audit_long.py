@@ -6,7 +6,6 @@ import os
 import pytest
 
 from deploykit.audit.matching import sorter
-from deploykit.backlog import sorting
 from deploykit.workflows.auditing.local import audit_checkouts
 from tests.benchmarks import audit_jobs, contents
 from tests.lab.jobs import QUEUE_PREFIX
@@ -21,7 +20,7 @@ def php_on_the_path(php, monkeypatch):
 
 def test_one_altered_closure_among_many_is_found(php, valkey):
     db = valkey.client()
-    with contents.waiting("Closures", php, valkey, 300) as apps:
+    with contents.waiting(["Closures"], php, valkey, 300) as apps:
         db.lset(KEY, 250, db.lindex(KEY, 250).replace(b'\\"0000', b'\\"1000'))
 
         report = audit_checkouts(apps.before, apps.after, emit=lambda _: None)
@@ -32,7 +31,6 @@ def test_one_altered_closure_among_many_is_found(php, valkey):
 def test_a_long_queue_gets_the_report_of_the_full_parse(php, valkey, monkeypatch):
     db = valkey.client()
     monkeypatch.setattr(audit_jobs, "DISPATCHED", 1000)
-    monkeypatch.setattr(sorting, "WORTH_A_PROCESS", 1)
     with audit_jobs.waiting(php, valkey, 12_000, classes=8) as apps:
         for file in (apps.after / "app").rglob("*.php"):
             text = file.read_text().replace("case Lost;", "")
@@ -42,7 +40,6 @@ def test_a_long_queue_gets_the_report_of_the_full_parse(php, valkey, monkeypatch
         db.lset(KEY, 11_000, json.dumps(odd))
 
         fast = audit_checkouts(apps.before, apps.after, emit=lambda _: None)
-        monkeypatch.setattr(sorting, "WORTH_A_PROCESS", 10**9)
         monkeypatch.setattr(sorter, "LEARN_AFTER", 10**9)
         assert fast == audit_checkouts(apps.before, apps.after, emit=lambda _: None)
 

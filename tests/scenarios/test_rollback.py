@@ -52,7 +52,7 @@ def test_now_waits_for_no_job_and_a_waiting_rollback_suggests_it(make_fleet, dat
     later = fleet.push(4)
     assert {run.release for run in fleet.wait_for_jobs(later)} == {"1"}
     assert fleet.finish(held).release == "2"
-    fleet.settle()
+    wait_for(lambda: held.pid not in fleet.worker_pids("host1"), what="the old worker's exit")
     fleet.assert_all_on("1")
     fleet.assert_jobs_unharmed()
 

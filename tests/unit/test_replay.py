@@ -16,7 +16,7 @@ def reader(*pages):
 
 def test_every_audit_of_a_fix_gets_the_same_jobs_from_each_store():
     stores = [
-        [Page("a:x", "pending", [b"\xff" * 90, b""], behind=1), Page("a:x", "delayed", [b"2"])],
+        [Page("a:x", "pending", [b"\xff" * 90, b""], sound=1), Page("a:x", "delayed", [b"2"])],
         [Page("b:y", "reserved", [b"3" * 90])],
     ]
     with SpooledTemporaryFile(150) as spool:
