@@ -1,4 +1,4 @@
-"""Reads a long backlog while the release that is to run it is still being built.
+"""Reads a long backlog ahead of its audit: while the candidate is built, and its code is judged.
 
 Sorting jobs takes no candidate. So this keeps one job of each sort, and every job of no sort, and
 only counts the others. If the audit then finds no problem in those, it has found none in any.

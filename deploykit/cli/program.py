@@ -45,7 +45,6 @@ def main() -> None:
         check(words)
     except DeploykitError as error:
         fail(error, as_json="--json" in words, reports=reports_asked_for(words))
-    gc.set_threshold(50_000)  # imports and pages of jobs make many objects, and few cycles
     atexit.register(gc.freeze)  # or Python takes a tenth of a second to free what it is leaving
     Deploykit(namespace=namespace, name="deploykit", binary="deploykit").run()
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,13 +31,13 @@ def audit_checkouts(
     emit: Emit,
 ) -> Report:
     """`renames` are the lines of a playbook's table."""
-    with local_rig(live, candidate, emit) as rig:
+    with local_rig(live, candidate, emit, skims=not renames) as rig:
         table = RenameTable.parse(renames or {})
         return rig.audit(renames=table, allow=allow, failed=failed, emit=emit)
 
 
 @contextmanager
-def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
+def local_rig(live: Path, candidate: Path, emit: Emit, *, skims: bool = False) -> Iterator["Rig"]:
     folders = {"live": app_folder(live, "live"), "candidate": app_folder(candidate, "candidate")}
     transport = LocalTransport()
     with ExitStack() as stack:
@@ -44,6 +45,7 @@ def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
             agent = stack.enter_context(Agent.start(transport, host="this machine", login=False))
             probes = {name: agent.boot(name, str(folder)) for name, folder in folders.items()}
             # These take as long to import as the apps take to boot.
+            from deploykit.backlog.skim import Skim
             from deploykit.queues.redis import import_ahead
             from deploykit.queues.stores import open_readers
             from deploykit.workers import drift
@@ -51,11 +53,15 @@ def local_rig(live: Path, candidate: Path, emit: Emit) -> Iterator["Rig"]:
 
             import_ahead()
             old, new = (_settings(probes[name], folder) for name, folder in folders.items())
-            opened = open_readers(old, transport, (), probes["live"])
-            readers = [stack.enter_context(closing(reader)) for reader in opened]
+            open_them = partial(open_readers, old, transport, (), probes["live"])
+            readers = [stack.enter_context(closing(reader)) for reader in open_them()]
+            skim = None
+            if skims:
+                skim = stack.enter_context(closing(Skim(lambda: (probes["live"], open_them()))))
         for move in drift.moves(old, new, [reader.names[0] for reader in readers], []):
             emit(Notice(f"A deploy would strand waiting jobs: in the candidate {move.how}."))
-        yield Rig(agent, probes["live"], probes["candidate"], str(folders["candidate"]), readers)
+        folder = str(folders["candidate"])
+        yield Rig(agent, probes["live"], probes["candidate"], folder, readers, skim)
 
 
 def real_path(path: Path) -> Path:

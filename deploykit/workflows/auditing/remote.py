@@ -24,14 +24,14 @@ def audit_ref(
     failed: bool = False,
     emit: Emit,
 ) -> Report:
-    with remote_rig(playbook, ref or playbook.ref, emit) as rig:
+    with remote_rig(playbook, ref or playbook.ref, emit, skims=True) as rig:
         renames = RenameTable.parse(playbook.renames)
         return rig.audit(renames=renames, allow=allow, failed=failed, emit=emit)
 
 
 @contextmanager
 def remote_rig(
-    playbook: Playbook, ref: str, emit: Emit, *, needs_assets: bool = True
+    playbook: Playbook, ref: str, emit: Emit, *, needs_assets: bool = True, skims: bool = False
 ) -> Iterator[Rig]:
     # A host with workers also shows which queue connections they use.
     spec = next((spec for spec in playbook.hosts if "worker" in spec.roles), playbook.hosts[0])
@@ -39,10 +39,14 @@ def remote_rig(
         [host] = fleet.hosts
         host.look()
         run = Run(fleet, Actor.now("audit"), dry_run=True, allow=(), skipped=())
+        if skims:
+            stack.enter_context(run.skimming())
         release = build_ref(run, ref, needs_assets=needs_assets)
         with step(emit, "boot"):
             checked = stack.enter_context(booting.check(fleet, run.sites, release))
         site, readers = checked.leader, [*checked.readers, *checked.arrivals]
         folder = host.paths.release(site.live) if site.works and site.live else None
         live = host.agent.boot(LIVE, folder) if folder else None
-        yield Rig(host.agent, live, checked.candidate, host.paths.folder(release), readers)
+        yield Rig(
+            host.agent, live, checked.candidate, host.paths.folder(release), readers, run.skim
+        )

@@ -17,6 +17,7 @@ from deploykit.audit.shims import MARK, Needs, Shim, unneeded
 from deploykit.audit.unmatched import allowed_in_vain
 from deploykit.audit.verdicts import Verdict
 from deploykit.backlog.audit import Audit
+from deploykit.backlog.skim import Skim
 from deploykit.events import Emit, Notice, step
 from deploykit.findings import Report
 from deploykit.queues.store import QueueReader
@@ -32,6 +33,7 @@ class Rig:
     candidate: App
     folder: str  # the candidate's, where the agent runs
     readers: Sequence[QueueReader]
+    skim: Skim | None = None
 
     def audit(
         self, *, renames: RenameTable, allow: Collection[str], failed: bool, emit: Emit
@@ -47,6 +49,7 @@ class Rig:
                 emit=emit,
                 allow=allow,
                 renames=renames,
+                skim=self.skim,
             )
             report = audit.run()
             auditing.detail = f"{count(report.jobs, 'job')} read"
