@@ -37,11 +37,13 @@ _reading_programs = threading.Lock()
 # PHP reads the rest of the program from its input, so nothing is written to the host.
 _AGENT_FLAGS = ["disable_functions=", "open_basedir=", "memory_limit=-1", "display_errors=stderr"]
 _AGENT_FLAGS += ["zend.exception_ignore_args=1"]  # or a crash could show a secret
-_AGENT = [
-    *(f"-d{flag}" for flag in _AGENT_FLAGS),
-    "-r",
-    "foreach (json_decode(fgets(STDIN)) as $s) eval(substr($s, 5)); // deploykit agent",
-]
+# The link may go silent before all of it has come.
+_AGENT = (
+    'stream_set_blocking(STDIN, false); for ($p = ""; substr($p, -1) !== PHP_EOL;) {'
+    " $in = [STDIN]; if (feof(STDIN) || ! stream_select($in, $no, $no, %d)) exit(1);"
+    " $p .= fgets(STDIN); } foreach (json_decode($p) as $s) eval(substr($s, 5));"
+    " // deploykit agent"
+)
 _PROBE = [
     "-dmemory_limit=-1",
     "-r",
@@ -111,7 +113,7 @@ class Agent:
 
         It masks the secrets among `variables`, and those of the files in `folders`.
         """
-        argv = [php, *_AGENT]
+        argv = [php, *(f"-d{flag}" for flag in _AGENT_FLAGS), "-r", _AGENT % STARTUP_SECONDS]
         try:
             agent = cls(transport.spawn(logged_in(argv) if login else argv), host, php, lease)
         except OSError as error:
