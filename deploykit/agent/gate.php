@@ -102,7 +102,9 @@ if ($deploykitLater) {
 
         return $watcher && $watcher->hasStopped();
     };
-    for ($waited = false; ($soon = $shut()) || $held() || $stopped(); $waited = true) {
+    for ($waited = $isPast = false; ($soon = $shut()) || $held() || (! $isPast && $stopped()); $waited = true) {
+        // A watch that follows a hold is another run's, which the next gate looks at afresh.
+        $isPast = $isPast || ($watcher && ($soon || $held()));
         if (! $waited) {
             @file_put_contents('/proc/self/comm', $gate['name']);
             // Only one process can listen on a name, so one worker of these queues is the first.
