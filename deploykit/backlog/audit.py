@@ -231,9 +231,8 @@ class Audit:
         for portion in _in_portions(pages):
             payloads = [raw for page in portion for raw in page.payloads]
             payloads = self.rewriter.rewrite(payloads) if self.rewriter else payloads
-            yield from _by_page(
-                portion, self._alike.problems(payloads, self._sorter.sort(payloads))
-            )
+            sorts = self._sorter.sort(payloads)
+            yield from _by_page(portion, self._alike.problems(payloads, sorts))
 
     @refused_without_memory
     def _judge_in_full(self, raws: list[bytes]) -> list[Judged]:

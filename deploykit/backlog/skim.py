@@ -70,9 +70,8 @@ class Skim:
             self._closed.wait()
 
     def _read(self, live: App) -> int:
-        if (
-            expected := sum(it.count() for it in self.readers if not not_read([it]))
-        ) < WORTH_SKIMMING:
+        expected = sum(it.count() for it in self.readers if not not_read([it]))
+        if expected < WORTH_SKIMMING:
             raise _Useless
         sieve, jobs = Sieve(live), 0
         sieve.expect(expected)

@@ -32,7 +32,7 @@ class Bulk:
         self._given_up = False
 
     def ask(self, calls: Sequence[Command | Lua], sieve: Sieve) -> list[Any] | None:
-        return self._ask(calls, sieve.sifters[0] if sieve.sifters else None)
+        return self._ask(calls, next(iter(sieve.sifters), None))
 
     def stream(
         self, calls: Iterable[tuple[T, Command | Lua]], sieve: Sieve | None

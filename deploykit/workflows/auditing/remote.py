@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from deploykit.backlog.audit import LIVE
 from deploykit.events import Emit, step
 from deploykit.findings import Report
 from deploykit.fleet.hosts import connected
 from deploykit.fleet.records import Actor
+from deploykit.fleet.site import LIVE
 from deploykit.playbook import Playbook
 from deploykit.renames.table import RenameTable
 from deploykit.rollout.candidate import build_ref
